@@ -1,0 +1,36 @@
+# Serves ./model_repository, or the folder in MODEL_REPOSITORY, after `preproc-gen generate`.
+#   docker compose up              a CPU repository
+#   docker compose up triton-gpu   a GPU repository
+# Each generated repository has a compose file of its own, tuned to its contents.
+x-triton: &triton
+  image: nvcr.io/nvidia/tritonserver:26.06-py3
+  command: [tritonserver, --model-repository=/models]
+  volumes:
+    - type: bind
+      source: ${MODEL_REPOSITORY:-./model_repository}
+      target: /models
+      read_only: true
+      # Otherwise Docker would make an empty folder that only root can write to.
+      bind: {create_host_path: false}
+  ports:
+    - 127.0.0.1:8000:8000
+    - 127.0.0.1:8001:8001
+    - 127.0.0.1:8002:8002
+  shm_size: 2gb
+  healthcheck:
+    test: [CMD, curl, --fail, --silent, "http://localhost:8000/v2/health/ready"]
+    interval: 10s
+    timeout: 5s
+    start_period: 120s
+
+services:
+  triton: *triton
+  triton-gpu:
+    <<: *triton
+    profiles: [gpu]
+    command: [tritonserver, --model-repository=/models, "--cuda-memory-pool-byte-size=0:268435456"]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: 1, capabilities: [gpu]}

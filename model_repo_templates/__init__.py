@@ -1,0 +1,1 @@
+"""Files that preproc-gen copies into a model repository or parses."""

@@ -1,0 +1,1 @@
+"""Python-based stand-ins for the backends that nvidia-pytriton lacks."""

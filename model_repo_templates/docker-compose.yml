@@ -1,0 +1,22 @@
+# The generator fills in the image and the command, and drops `deploy` for a CPU repository.
+services:
+  triton:
+    image:
+    command:
+    volumes:
+      - .:/models:ro
+    ports:
+      - 127.0.0.1:8000:8000
+      - 127.0.0.1:8001:8001
+      - 127.0.0.1:8002:8002
+    shm_size: 2gb
+    healthcheck:
+      test: [CMD, curl, --fail, --silent, "http://localhost:8000/v2/health/ready"]
+      interval: 10s
+      timeout: 5s
+      start_period: 120s
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: 1, capabilities: [gpu]}

@@ -1,0 +1,1 @@
+"""NAME_postprocess: a Python-backend model that needs only numpy."""

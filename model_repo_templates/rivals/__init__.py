@@ -1,0 +1,1 @@
+"""The other ways to preprocess, which `bench` measures against."""

@@ -1,0 +1,32 @@
+"""The images in files and folders."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from preproc_gen.errors import InputError
+
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff"),
+    *(".gif", ".avif", ".heic", ".jp2", ".ppm", ".pgm"),
+}
+
+
+def find_images(paths: Iterable[str | os.PathLike]) -> list[Path]:
+    """A file counts whatever its name. A folder gives its images at any depth, sorted."""
+    found = []
+    for path in map(Path, paths):
+        if not path.is_dir():
+            found.append(path)
+            continue
+        inside = sorted(
+            file
+            for file in path.rglob("*")
+            if file.suffix.lower() in _SUFFIXES
+            and not any(part.startswith(".") for part in file.relative_to(path).parts)
+            and file.is_file()
+        )
+        if not inside:
+            raise InputError(f"{path} holds no images. Name a folder of photos, or the files.")
+        found += inside
+    return found

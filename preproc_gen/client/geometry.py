@@ -1,0 +1,73 @@
+"""Where an image lies on the network's canvas."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from preproc_gen.errors import InputError
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The `geometry` output. `top` and `left` are negative under a crop."""
+
+    source_height: int
+    source_width: int
+    resized_height: int
+    resized_width: int
+    top: int
+    left: int
+    canvas_height: int
+    canvas_width: int
+    #: The ratio that YOLO's letterbox function returns, as (width, height): before rounding.
+    ratio: tuple[float, float]
+
+    @property
+    def padding(self) -> tuple[float, float]:
+        """The (dw, dh) that YOLO's letterbox function returns: half of the total padding."""
+        return (
+            (self.canvas_width - self.resized_width) / 2,
+            (self.canvas_height - self.resized_height) / 2,
+        )
+
+    def to_source(self, coordinates: ArrayLike, clip: bool = False) -> np.ndarray:
+        """Map xyxy boxes [..., 4] or xy points [..., 2] from the canvas to the source image."""
+        values, scale, offset = self._terms(coordinates)
+        mapped = (values - offset) / scale
+        if clip:
+            return np.clip(
+                mapped, 0, np.resize([self.source_width, self.source_height], len(scale))
+            )
+        return mapped
+
+    def to_canvas(self, coordinates: ArrayLike) -> np.ndarray:
+        """Map xyxy boxes [..., 4] or xy points [..., 2] from the source image to the canvas."""
+        values, scale, offset = self._terms(coordinates)
+        return values * scale + offset
+
+    def _terms(self, coordinates: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        values = np.asarray(coordinates, np.float64)
+        if values.shape == (0,):
+            values = values.reshape(0, 4)
+        if values.shape[-1:] not in ((2,), (4,)):
+            raise InputError(
+                f"Expected boxes of shape [..., 4] or points of shape [..., 2], got {values.shape}."
+            )
+        scale = [self.resized_width / self.source_width, self.resized_height / self.source_height]
+        length = values.shape[-1]
+        return values, np.resize(scale, length), np.resize([self.left, self.top], length)
+
+
+def from_output(row: np.ndarray, resize: Mapping[str, Any], size: ArrayLike | None) -> Geometry:
+    height, width, new_height, new_width, top, left, canvas_height, canvas_width = row.tolist()
+    ratio = (new_width / width, new_height / height)
+    if resize["mode"] == "not_larger":
+        target = (resize["height"], resize["width"]) if size is None else np.ravel(size).tolist()
+        both = min(target[0] / height, target[1] / width)
+        ratio = (both, both) if resize["upscale"] or both < 1 else (1.0, 1.0)
+    return Geometry(
+        height, width, new_height, new_width, top, left, canvas_height, canvas_width, ratio
+    )

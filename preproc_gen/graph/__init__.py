@@ -1,0 +1,1 @@
+"""The pipeline as a DALI graph. No other package imports DALI."""

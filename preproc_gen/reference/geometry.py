@@ -1,0 +1,104 @@
+"""Sizes and offsets, in plain Python as training code computes them."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from preproc_gen.spec.model import Resize, Spec
+
+_ROUNDINGS: dict[str, Callable[[float], int]] = {
+    "half_even": round,
+    "half_up": lambda value: math.floor(value + 0.5),
+    "dali": lambda value: math.floor(value + 0.5),
+    "floor": math.floor,
+    "ceil": math.ceil,
+}
+
+
+class Layout(NamedTuple):
+    """The eight numbers of the `geometry` output."""
+
+    source_height: int
+    source_width: int
+    resized_height: int
+    resized_width: int
+    top: int
+    left: int
+    canvas_height: int
+    canvas_width: int
+
+    @property
+    def content(self) -> tuple[slice, slice]:
+        """The rows and columns of the canvas that show the image."""
+        return (
+            slice(max(self.top, 0), min(self.top + self.resized_height, self.canvas_height)),
+            slice(max(self.left, 0), min(self.left + self.resized_width, self.canvas_width)),
+        )
+
+    def mask(self) -> np.ndarray:
+        inside = np.zeros((self.canvas_height, self.canvas_width), bool)
+        inside[self.content] = True
+        return inside
+
+
+def layout(spec: Spec, height: int, width: int) -> Layout:
+    new_height, new_width = resized_size(spec.resize, height, width)
+    top, canvas_height = _place(spec, "height", new_height)
+    left, canvas_width = _place(spec, "width", new_width)
+    return Layout(height, width, new_height, new_width, top, left, canvas_height, canvas_width)
+
+
+def exact_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
+    """The resized size before rounding."""
+    if rule.mode == "none":
+        return height, width
+    if rule.mode == "stretch":
+        return rule.height, rule.width
+    if rule.mode == "not_smaller":
+        short, long = sorted((height, width))
+        if rule.max_size and long / short * rule.height > rule.max_size:
+            new_short = rule.max_size * short / long
+            new_long = new_short * long / short
+            return (new_short, new_long) if height <= width else (new_long, new_short)
+        if rule.height * width >= rule.width * height:
+            return rule.height, rule.height * width / height
+        return rule.width * height / width, rule.width
+    number = np.float32 if rule.rounding == "dali" else np.float64
+    ratio = min(number(rule.height) / number(height), number(rule.width) / number(width))
+    if not rule.upscale:
+        ratio = min(ratio, number(1))
+    return float(number(height) * ratio), float(number(width) * ratio)
+
+
+def resized_size(rule: Resize, height: int, width: int) -> tuple[int, int]:
+    exact = exact_size(rule, height, width)
+    sides = [_ROUNDINGS[rule.rounding](side) for side in exact]
+    if rule.max_size:
+        # DETR rounds the short side, and leaves alone an image whose short side is right.
+        short = 0 if height <= width else 1
+        sides[short] = round(exact[short])
+        if sides[short] == min(height, width):
+            return height, width
+    return max(sides[0], 1), max(sides[1], 1)
+
+
+def _place(spec: Spec, side: str, length: int) -> tuple[int, int]:
+    """The offset and the canvas's length on one axis."""
+    pad = spec.pad
+    if spec.crop:
+        kept = getattr(spec.crop, side)
+        return -_ROUNDINGS[spec.crop.rounding]((length - kept) / 2), kept
+    if margins := pad.margins:
+        if side == "height":
+            return margins.top, margins.top + length + margins.bottom
+        return margins.left, margins.left + length + margins.right
+    if not spec.pads or pad.axes not in ("both", side):
+        return 0, length
+    padding = getattr(spec.resize, side) - length
+    if pad.stride:
+        padding %= pad.stride
+    if pad.sides == "one-sided":
+        return 0, length + padding
+    return (padding + (pad.odd_pixel == "start")) // 2, length + padding

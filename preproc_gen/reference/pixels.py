@@ -1,0 +1,79 @@
+"""The tensor that training code would compute."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from preproc_gen.reference.geometry import Layout, layout
+from preproc_gen.spec.model import Spec, Tensor
+
+_OPENCV_FILTERS = {"opencv_linear": cv2.INTER_LINEAR, "opencv_cubic": cv2.INTER_CUBIC}
+_PILLOW_FILTERS = {
+    "pillow_bilinear": Image.Resampling.BILINEAR,
+    "pillow_bicubic": Image.Resampling.BICUBIC,
+}
+_BORDERS = {
+    "constant": cv2.BORDER_CONSTANT,
+    "reflect": cv2.BORDER_REFLECT_101,
+    "symmetric": cv2.BORDER_REFLECT,
+    "replicate": cv2.BORDER_REPLICATE,
+    "circular": cv2.BORDER_WRAP,
+}
+
+
+@dataclass(frozen=True)
+class Expected:
+    pixels: np.ndarray
+    layout: Layout
+
+
+def preprocess(spec: Spec, rgb: np.ndarray) -> Expected:
+    where = layout(spec, *rgb.shape[:2])
+    image = _resized(rgb, where, spec.resize.filter)
+    top, left = max(-where.top, 0), max(-where.left, 0)
+    image = image[top : top + where.canvas_height, left : left + where.canvas_width]
+    fill = spec.pad.fill_rgb
+    if spec.tensor.color == "bgr":
+        image, fill = image[..., ::-1], fill[::-1]
+    if spec.pad.after_normalize:
+        values = add_border(_normalized(image, spec.tensor), where, spec.pad.border, fill)
+    else:
+        values = _normalized(add_border(image, where, spec.pad.border, fill), spec.tensor)
+    if spec.tensor.layout == "chw":
+        values = values.transpose(2, 0, 1)
+    return Expected(np.ascontiguousarray(values, spec.tensor.dtype), where)
+
+
+def _resized(rgb: np.ndarray, where: Layout, name: str) -> np.ndarray:
+    size = (where.resized_width, where.resized_height)
+    if name in _OPENCV_FILTERS:
+        return cv2.resize(rgb, size, interpolation=_OPENCV_FILTERS[name])
+    # Pillow's own order, spelled out because recent versions reverse it for very tall images.
+    narrowed = Image.fromarray(rgb).resize((size[0], len(rgb)), _PILLOW_FILTERS[name])
+    return np.asarray(narrowed.resize(size, _PILLOW_FILTERS[name]))
+
+
+def add_border(
+    content: np.ndarray, where: Layout, border: str, fill: tuple[float, ...]
+) -> np.ndarray:
+    rows, columns = where.content
+    margins = (
+        rows.start,
+        where.canvas_height - rows.stop,
+        columns.start,
+        where.canvas_width - columns.stop,
+    )
+    return cv2.copyMakeBorder(content, *margins, _BORDERS[border], value=fill)
+
+
+def _normalized(image: np.ndarray, tensor: Tensor) -> np.ndarray:
+    return (image / tensor.divide_by - np.array(tensor.mean)) / np.array(tensor.std)
+
+
+def to_levels(pixels: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """A tensor back in grey levels: float64, HWC and RGB."""
+    values = pixels.transpose(1, 2, 0) if tensor.layout == "chw" else pixels
+    levels = (values * np.array(tensor.std) + np.array(tensor.mean)) * tensor.divide_by
+    return levels[..., ::-1] if tensor.color == "bgr" else levels

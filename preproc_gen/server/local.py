@@ -1,0 +1,117 @@
+"""The lifetime of a local tritonserver."""
+
+import http.client
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+from preproc_gen.errors import ServerError
+from preproc_gen.server import preflight, supervisor
+from preproc_gen.server.installation import STAND_IN_BACKENDS, Installation
+from preproc_gen.server.preflight import HOST, Ports
+from preproc_gen.tensors import LOCAL_SERVER_NAME, NO_DRIVER_VARIABLE
+
+_START_SECONDS = 120
+
+
+class LocalServer:
+    """A context manager that is entered once every model is ready."""
+
+    def __init__(
+        self,
+        repository: Path,
+        ports: Ports | None = None,
+        no_driver: bool = False,
+    ) -> None:
+        preflight.check_servable(repository)
+        self._installation = Installation.find()
+        self._repository = repository.resolve()
+        self._no_driver = no_driver
+        self.ports = preflight.claim(ports or Ports())
+        self.url = f"{HOST}:{self.ports.grpc}"
+
+    def __enter__(self) -> "LocalServer":
+        scratch = Path(tempfile.mkdtemp(prefix="preproc-gen-"))
+        self._installation.install_backends(scratch)
+        self._log = tempfile.TemporaryFile("ab+")
+        self._logged = 0
+        environment = self._installation.environment()
+        if self._no_driver:
+            environment[NO_DRIVER_VARIABLE] = "1"
+        self.process = subprocess.Popen(
+            [sys.executable, "-I", supervisor.__file__, scratch, *self._command(scratch)],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            # Ctrl-C must reach only the owner, which then stops the server in order.
+            start_new_session=True,
+        )
+        try:
+            self._wait_until_ready()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.communicate()
+        self._log.close()
+
+    def _command(self, scratch: Path) -> list[str]:
+        command = [
+            str(self._installation.executable),
+            f"--id={LOCAL_SERVER_NAME}, DALI {version('nvidia-dali-cuda120')}",
+            f"--model-repository={self._repository}",
+            f"--backend-directory={scratch}",
+            "--allow-gpu-metrics=false",
+            "--exit-timeout-secs=5",
+        ]
+        for name, port in zip(self.ports._fields, self.ports, strict=True):
+            command += [f"--{name}-address={HOST}", f"--{name}-port={port}"]
+        for backend in ("python", *STAND_IN_BACKENDS):
+            command.append(f"--backend-config={backend},shm-region-prefix-name={scratch.name}_")
+        return command
+
+    def _wait_until_ready(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not self._is_ready():
+            if self.process.poll() is not None:
+                raise self.failure("Triton could not load the repository")
+            if time.monotonic() > deadline:
+                raise self.failure(f"Triton was not ready within {_START_SECONDS} s")
+            time.sleep(0.05)
+
+    def _is_ready(self) -> bool:
+        try:
+            with closing(http.client.HTTPConnection(HOST, self.ports.http, timeout=2)) as link:
+                link.request("GET", "/v2/health/ready")
+                return link.getresponse().status == 200
+        except (OSError, http.client.HTTPException):
+            return False
+
+    def _log_from(self, start: int) -> bytes:
+        descriptor = self._log.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size - start, start)
+
+    def new_log(self) -> str:
+        """What Triton has logged since the last call."""
+        text = self._log_from(self._logged)
+        self._logged += len(text)
+        return text.decode(errors="replace")
+
+    def failure(self, what: str) -> ServerError:
+        lines = self._log_from(0).decode(errors="replace").splitlines()
+        errors = [
+            re.sub(r"\\n.*", "", found[1]).strip('"')
+            for line in lines
+            if (found := re.match(r"E\d{4} [^\]]*\] (.*)", line))
+        ]
+        causes = [error for error in errors if "failed to load" in error] or errors or lines[-5:]
+        return ServerError("\n  ".join([f"{what}:", *dict.fromkeys(causes[:10])]))

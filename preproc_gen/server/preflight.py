@@ -1,0 +1,92 @@
+"""Catching, before the start, what would make the server fail or hang."""
+
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2 as pb
+
+from preproc_gen.errors import InputError, SetupError
+from preproc_gen.server.installation import STAND_IN_BACKENDS
+
+HOST = "127.0.0.1"
+
+
+class Ports(NamedTuple):
+    """0 asks for any free port."""
+
+    http: int = 0
+    grpc: int = 0
+    metrics: int = 0
+
+
+def claim(ports: Ports) -> Ports:
+    chosen = [port for port in ports if port]
+    if len(set(chosen)) < len(chosen):
+        raise InputError("--http-port, --grpc-port and --metrics-port must all differ.")
+    bound = []
+    with ExitStack() as sockets:
+        for name, port in zip(ports._fields, ports, strict=True):
+            probe = sockets.enter_context(socket.socket())
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((HOST, port))
+            except OSError as error:
+                raise SetupError(
+                    f"Cannot listen on port {port}: {error.strerror}. Stop what is using it, "
+                    f"or choose another with --{name}-port."
+                ) from error
+            bound.append(probe.getsockname()[1])
+    return Ports(*bound)
+
+
+def read_configs(repository: Path) -> dict[str, pb.ModelConfig]:
+    """By model name. A model without a config is left for Triton to complete."""
+    configs = {}
+    for folder in sorted(repository.glob("[!.]*")):
+        if folder.is_dir():
+            path = folder / "config.pbtxt"
+            try:
+                configs[folder.name] = text_format.Parse(
+                    path.read_bytes() if path.exists() else b"", pb.ModelConfig()
+                )
+            except (text_format.ParseError, UnicodeDecodeError) as error:
+                raise InputError(f"{path} is not a valid Triton config: {error}") from error
+    if not configs:
+        raise InputError(
+            f"{repository} holds no models. Run `preproc-gen generate` first, or name the "
+            "folder that it wrote."
+        )
+    return configs
+
+
+def check_servable(repository: Path) -> None:
+    in_container = f"Serve it with `docker compose up` in {repository}"
+    configs = read_configs(repository)
+    for name, config in configs.items():
+        backend = config.backend or config.platform.partition("_")[0]
+        if backend not in ("", "ensemble", "python", *STAND_IN_BACKENDS):
+            backend = backend.replace("tensorrt", "TensorRT")
+            raise SetupError(
+                f"'{name}' needs the {backend} backend, which only Triton's container has. "
+                f"{in_container}."
+            )
+    for name, config in configs.items():
+        if any(group.kind == pb.ModelInstanceGroup.KIND_GPU for group in config.instance_group):
+            raise SetupError(
+                f"'{name}' runs on a GPU, and local serving is CPU only. {in_container}, or "
+                "generate it with --device cpu. `preproc-gen verify` checks it without a GPU."
+            )
+
+
+def merging_dali_models(repository: Path) -> list[str]:
+    """The DALI models that NVIDIA's backend fails under load on a host without a driver."""
+    return [
+        name
+        for name, config in read_configs(repository).items()
+        if config.backend == "dali"
+        and config.max_batch_size > 1
+        and list(config.dynamic_batching.preferred_batch_size) != [1]
+    ]

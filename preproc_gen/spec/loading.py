@@ -1,0 +1,110 @@
+"""From a preset, a model's files, a YAML file and flags to one spec."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from preproc_gen.errors import InputError
+from preproc_gen.spec.files import names_in_order, parse_yaml, read_bytes, read_labels
+from preproc_gen.spec.layers import Layer, Stack, flatten
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.presets import load_preset
+from preproc_gen.spec.rules import settle
+from preproc_gen.tensors import SPEC_FORMAT
+
+
+def user_layer(content: Mapping[str, Any], origin: str, folder: Path = Path()) -> Layer:
+    """Typed settings, with the files that they name found from `folder`."""
+    check_format(content, origin)
+    values = flatten(content, origin)
+    if isinstance(path := values.get("model.path"), str):
+        values["model.path"] = str(folder / Path(path).expanduser())
+    labels = values.get("model.labels")
+    if isinstance(labels, str):
+        values["model.labels"] = read_labels(labels, folder)
+    elif isinstance(labels, dict):
+        values["model.labels"] = names_in_order(labels, origin)
+    return Layer(origin, values)
+
+
+def file_layer(path: Path) -> Layer:
+    content = parse_yaml(read_bytes(path), str(path))
+    if not isinstance(content, dict):
+        raise InputError(
+            f"{path} holds no settings. A spec has lines such as 'resize: {{height: 640}}'; "
+            "`preproc-gen presets ultralytics` prints one to start from."
+        )
+    return user_layer(content, str(path), path.parent)
+
+
+def assignment_layer(assignment: str) -> Layer:
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise InputError(f"--set {assignment}: write it as key=value, such as pad.fill=0.")
+    return user_layer({key: parse_yaml(text, f"--set {key}")}, "--set")
+
+
+def last_value(layers: Sequence[Layer], key: str) -> Any:
+    return next((layer.values[key] for layer in reversed(layers) if key in layer.values), None)
+
+
+def stack_up(layers: Sequence[Layer]) -> Stack:
+    """Stack layers, lowest first, over the preset that the highest of them names."""
+    stack = Stack()
+    name = last_value(layers, "preset")
+    preset = None if name is None else load_preset(str(name))
+    for layer in [preset.layer(), *layers] if preset else layers:
+        stack.add(layer)
+    if preset:
+        stack.put("preset", preset.name, preset.layer())
+    return stack
+
+
+def spec_from(content: Mapping[str, Any]) -> Spec:
+    """A resolved spec from settings in the shape of a spec file."""
+    return settle(stack_up([user_layer(content, "the spec")]))
+
+
+def check_format(content: Mapping[str, Any], origin: str) -> None:
+    found = str(content.get("format", SPEC_FORMAT))
+    if found.isdecimal() and int(found) > SPEC_FORMAT:
+        raise InputError(
+            f"{origin} has format {found}, and this release reads up to format {SPEC_FORMAT}. "
+            "Upgrade preproc-gen."
+        )
+
+
+def stored_spec(content: Mapping[str, Any], origin: str) -> Spec:
+    """A spec that was resolved earlier, from a manifest or a server."""
+    check_format(content, origin)
+    try:
+        return Spec.model_validate(content)
+    except ValidationError as error:
+        field = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(
+            f"The spec in {origin} has a field that this release cannot read ({field}). "
+            "Upgrade preproc-gen, or generate the pipeline again."
+        ) from error
+
+
+def as_yaml(spec: Spec) -> str:
+    """The preprocessing of a spec, as a file to edit."""
+    shown = {"format", "input", "decode", "resize", "crop", "pad", "tensor"}
+    content = json.loads(
+        spec.model_dump_json(include=shown),
+        parse_float=lambda text: int(float(text)) if float(text).is_integer() else float(text),
+    )
+    return yaml.dump(content, Dumper=_SpecDumper, sort_keys=False)
+
+
+class _SpecDumper(yaml.SafeDumper):
+    """Sections as blocks, and the three channels on one line."""
+
+
+_SpecDumper.add_representer(
+    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
+)

@@ -1,0 +1,196 @@
+"""The spec. Stages run in a fixed order: decode, resize, crop, pad, normalise."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from preproc_gen.spec.fields import (
+    Fraction,
+    HyphenatedWord,
+    Margin,
+    ModelName,
+    PerChannel,
+    Positive,
+    Section,
+    Several,
+    Side,
+    Word,
+)
+from preproc_gen.spec.targets import DEFAULT_TAG, Tag
+from preproc_gen.tensors import SPEC_FORMAT
+
+Filter = Literal["opencv_linear", "opencv_cubic", "pillow_bilinear", "pillow_bicubic"]
+Border = Literal["constant", "reflect", "symmetric", "replicate", "circular"]
+Decoder = Literal[
+    "yolov5",
+    "yolov8",
+    "end2end",
+    "rtdetr_ultralytics",
+    "yolox",
+    "yolox_decoded",
+    "detr",
+    "rtdetr",
+    "efficient_nms",
+    "classifier",
+    "none",
+]
+ElementType = Literal[
+    "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
+]
+
+
+class Decode(Section):
+    exif_orientation: bool = True
+
+
+class Limits(Section):
+    megapixels: Annotated[float, Field(gt=0, le=700)] = 120
+    megabytes: Annotated[float, Field(gt=0, le=2000)] = 128
+    request_size: Side = 4096
+
+    @property
+    def pixels(self) -> int:
+        return round(self.megapixels * 1e6)
+
+    @property
+    def bytes(self) -> int:
+        return round(self.megabytes * 1e6)
+
+
+class Resize(Section):
+    mode: Word[Literal["not_larger", "not_smaller", "stretch", "none"]] = "not_larger"
+    height: Side = 640
+    width: Side = 640
+    max_size: Side | None = None
+    upscale: bool = True
+    rounding: Word[Literal["half_even", "half_up", "floor", "ceil", "dali"]] = "half_even"
+    filter: Word[Filter] = "opencv_linear"
+
+
+class Crop(Section):
+    height: Side
+    width: Side
+    rounding: Word[Literal["half_even", "half_up", "floor"]] = "half_even"
+
+
+class Margins(Section):
+    top: Margin = 0
+    bottom: Margin = 0
+    left: Margin = 0
+    right: Margin = 0
+
+
+class Pad(Section):
+    sides: HyphenatedWord[Literal["two-sided", "one-sided", "none"]] = "two-sided"
+    axes: Word[Literal["both", "height", "width"]] = "both"
+    odd_pixel: Word[Literal["end", "start"]] = "end"
+    stride: Side | None = None
+    margins: Margins | None = None
+    border: Word[Border] = "constant"
+    fill: PerChannel[float] | None = None
+    after_normalize: bool = False
+
+    @property
+    def fill_rgb(self) -> tuple[float, float, float]:
+        return self.fill or ((0.0, 0.0, 0.0) if self.after_normalize else (114.0, 114.0, 114.0))
+
+
+class Tensor(Section):
+    color: Word[Literal["rgb", "bgr"]] = "rgb"
+    layout: Word[Literal["chw", "hwc"]] = "chw"
+    dtype: Word[Literal["float32", "float16", "uint8"]] = "float32"
+    divide_by: Positive = 255
+    mean: PerChannel[float] = (0, 0, 0)
+    std: PerChannel[Positive] = (1, 1, 1)
+    mask: bool = False
+
+
+class Port(Section):
+    """An input or output of the network. `shape` includes the batch axis."""
+
+    name: str
+    dtype: Word[ElementType]
+    shape: Several[Annotated[int, Field(ge=-1)]]
+
+
+class Network(Section):
+    path: str
+    decoder: Word[Decoder] | None = None
+    labels: tuple[str, ...] | None = None
+    score_threshold: Fraction = 0.25
+    iou_threshold: Fraction = 0.45
+    class_agnostic: bool = False
+    max_detections: Annotated[int, Field(ge=1, le=100_000)] = 300
+    top_k: Annotated[int, Field(ge=1)] = 5
+    softmax: bool = True
+    inputs: tuple[Port, ...] = ()
+    outputs: tuple[Port, ...] = ()
+
+
+class Serving(Section):
+    """A field left at None is chosen by the device when the spec is resolved."""
+
+    device: Word[Literal["cpu", "gpu"]] = "cpu"
+    triton: Tag = DEFAULT_TAG
+    max_batch_size: Annotated[int, Field(ge=1, le=1024)] = 8
+    threads: Annotated[int, Field(ge=1, le=256)] = 4
+    instances: Annotated[int, Field(ge=1, le=64)] | None = None
+    dynamic_batching: bool | None = None
+    queue_delay_microseconds: Annotated[int, Field(ge=0, le=10_000_000)] = 100
+    guard: bool | None = None
+    warmup: bool | None = None
+
+
+class Kubernetes(Section):
+    repository: Annotated[str, Field(pattern=r"^(s3|gs|as)://\S+$")] | None = None
+    claim: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")] = "model-repository"
+    secret: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")] | None = None
+    min_replicas: Annotated[int, Field(ge=1)] = 2
+    max_replicas: Annotated[int, Field(ge=1)] = 8
+
+
+class Spec(Section):
+    format: Annotated[int, Field(ge=1, le=SPEC_FORMAT)] = SPEC_FORMAT
+    name: ModelName = "letterbox"
+    preset: str | None = None
+    input: Word[Literal["encoded", "raw"]] = "encoded"
+    per_request: Several[Word[Literal["fill", "size"]]] = ()
+    limits: Limits = Limits()
+    decode: Decode = Decode()
+    resize: Resize = Resize()
+    crop: Crop | None = None
+    pad: Pad = Pad()
+    tensor: Tensor = Tensor()
+    model: Network | None = None
+    serving: Serving = Serving()
+    kubernetes: Kubernetes | None = None
+
+    @property
+    def pads(self) -> bool:
+        """Whether any image can get a border."""
+        if self.pad.margins:
+            return True
+        return self.resize.mode == "not_larger" and self.pad.sides != "none"
+
+    @property
+    def canvas(self) -> tuple[int, int]:
+        """The output's height and width, each -1 where it depends on the request."""
+        if self.crop:
+            return self.crop.height, self.crop.width
+        height, width = self.resize.height, self.resize.width
+        if "size" in self.per_request:
+            return -1, -1
+        if self.resize.mode == "stretch":
+            margins = self.pad.margins or Margins()
+            return height + margins.top + margins.bottom, width + margins.left + margins.right
+        if not self.pads or self.pad.margins or self.pad.stride:
+            return -1, -1
+        return (
+            -1 if self.pad.axes == "width" else height,
+            -1 if self.pad.axes == "height" else width,
+        )
+
+    @property
+    def decoder(self) -> str | None:
+        """The decoder that NAME_postprocess applies, if there is one."""
+        return self.model.decoder if self.model and self.model.decoder != "none" else None
