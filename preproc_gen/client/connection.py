@@ -99,6 +99,13 @@ class Connection:
                 f"gRPC port (usually 8001), TLS and credentials. gRPC says: {error.message()}"
             ) from error
 
+    def backend(self) -> tuple[str, str | None]:
+        """What runs DALI models there, and its DALI version, which only `serve` reports."""
+        name, _, dali_version = self.server.name.partition(", DALI ")
+        if name == tensors.LOCAL_SERVER_NAME:
+            return f"the Python-based dali backend of `{name}`", dali_version
+        return "the server's own dali backend", None
+
     def close(self) -> None:
         self._client.close()
 
@@ -144,6 +151,11 @@ class Connection:
                 f"'{name}' has the newer format {spec['format']}. Upgrade preproc-gen."
             )
         return spec
+
+    def bare_infer(self, model: str, name: str, value: np.ndarray) -> Any:
+        """tritonclient's own call and reply, with nothing around them: the baseline of `bench`."""
+        sent = triton.InferInput(name, value.shape, np_to_triton_dtype(value.dtype))
+        return self._client.infer(model, [sent.set_data_from_numpy(value)], headers=self._headers)
 
     def infer(
         self, model: str, inputs: Mapping[str, np.ndarray], outputs: Sequence[str] = ()

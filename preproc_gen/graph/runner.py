@@ -1,5 +1,6 @@
 """Running a model.dali in this process, the way Triton's backend does."""
 
+import ctypes
 import runpy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,15 @@ from nvidia.dali import Pipeline
 from preproc_gen.graph import serialized
 
 DALI_VERSION: str = nvidia.dali.__version__
+
+
+def gpu_available() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    # It fails when the driver sees no device.
+    return driver.cuInit(0) == 0
 
 
 def serialize_script(path: Path) -> bytes:

@@ -29,7 +29,7 @@ class Resolved:
 def resolve(typed: Sequence[Layer], from_file: Path | None = None) -> Resolved:
     model_path, preset = last_value(typed, "model.path"), last_value(typed, "preset")
     file = read_network(Path(str(model_path))) if model_path else None
-    imported = _imported(from_file) if from_file else None
+    imported = imported_settings(from_file) if from_file else None
     if file and not imported and not preset and is_ultralytics(file.metadata):
         imported = from_ultralytics(file.metadata, file.path)
     notes = list(imported.notes) if imported else []
@@ -57,7 +57,7 @@ def resolve(typed: Sequence[Layer], from_file: Path | None = None) -> Resolved:
     return Resolved(spec, file, notes)
 
 
-def _imported(path: Path) -> Imported:
+def imported_settings(path: Path) -> Imported:
     if path.suffix.lower() == ".onnx" or is_plan(path):
         return from_ultralytics(read_network(path).metadata, path)
     return import_json(path)

@@ -7,14 +7,11 @@ from preproc_gen.graph.build import build_model
 from preproc_gen.network.reading import FileTail, NetworkFile
 from preproc_gen.repository import configs
 from preproc_gen.repository.ensemble import ensemble
+from preproc_gen.repository.manifest import graph_path
 from preproc_gen.repository.warmup import warmup_files
 from preproc_gen.spec.model import Spec
 
 Content = bytes | FileTail
-
-
-def graph_path(name: str) -> str:
-    return f"{tensors.preprocess_model(name)}/1/model.dali"
 
 
 def template_files(package: str, folder: str) -> dict[str, bytes]:

@@ -12,7 +12,7 @@ from preproc_gen.spec import targets
 from preproc_gen.spec.files import read_json
 from preproc_gen.spec.loading import check_format, stored_spec
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import SPEC_FORMAT
+from preproc_gen.tensors import SPEC_FORMAT, preprocess_model
 
 MANIFEST = "manifest.json"
 _TOOL = "preproc-gen"
@@ -41,6 +41,10 @@ class Manifest:
     def edited(self, repository: Path) -> list[str]:
         """The owned files that differ from what was written, or are gone."""
         return [name for name, digest in self.files.items() if sha256(repository / name) != digest]
+
+
+def graph_path(name: str) -> str:
+    return f"{preprocess_model(name)}/1/model.dali"
 
 
 def sha256(path: Path) -> str | None:

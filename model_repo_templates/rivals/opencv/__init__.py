@@ -1,0 +1,1 @@
+"""The letterbox in OpenCV, as a Python-backend model."""

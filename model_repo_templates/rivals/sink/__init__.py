@@ -1,0 +1,1 @@
+"""Where a tensor that was preprocessed on the client arrives."""

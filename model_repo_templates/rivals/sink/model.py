@@ -1,0 +1,12 @@
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+
+class TritonPythonModel:
+    def execute(self, requests: list[Any]) -> list[Any]:
+        sizes = [
+            np.array([[request.inputs()[0].as_numpy().size]], np.int32) for request in requests
+        ]
+        return [pb_utils.InferenceResponse([pb_utils.Tensor("count", size)]) for size in sizes]

@@ -1,0 +1,1 @@
+"""Working out what a preprocessing model does, through inference requests alone."""

@@ -1,0 +1,76 @@
+"""Where an image of a given size lands on the canvas, from two ramps."""
+
+import numpy as np
+
+from preproc_gen.audit.subject import Size, Subject
+from preproc_gen.audit.values import Values
+from preproc_gen.reference.geometry import Layout
+
+_SPAN = 220
+_STEP = 6
+
+
+def ramp(size: Size, axis: int) -> np.ndarray:
+    """Red rises and green falls along the axis, so their difference is free of rounding bias.
+
+    Both drift along the other axis, which averages the rounding away. Blue is 0 for one axis and
+    255 for the other, which tells the image from a constant border of any colour.
+    """
+    along, across = (
+        np.expand_dims((np.arange(size[each], dtype=np.float32) + 0.5) / size[each], 1 - each)
+        for each in (axis, 1 - axis)
+    )
+    image = np.full((*size, 3), 255 * axis, np.uint8)
+    image[..., 0] = 12.5 + 9 * across + _SPAN * along
+    image[..., 1] = 12.5 + 9 * across + _SPAN * (1 - along)
+    return image
+
+
+def measure_layout(subject: Subject, values: Values, size: Size) -> Layout | None:
+    """None where the output is no placed copy of the image."""
+    outputs = [values.to_levels(subject.show(ramp(size, axis))) for axis in (0, 1)]
+    if outputs[0].shape != outputs[1].shape:
+        return None
+    inside = outputs[1][..., 2] - outputs[0][..., 2] > 128
+    spans = [np.flatnonzero(inside.any(axis=1 - axis)) for axis in (0, 1)]
+    if not len(spans[0]):
+        return None
+    box = tuple(slice(span[0], span[-1] + 1) for span in spans)
+    placed = []
+    for axis, span in enumerate(spans):
+        content = outputs[axis][box]
+        fraction = (content[..., 0] - content[..., 1]).mean(axis=1 - axis) / (2 * _SPAN) + 0.5
+        padded = len(span) < inside.shape[axis]
+        placed.append((int(span[0]), len(fraction)) if padded else _fit(fraction))
+    if not placed[0] or not placed[1]:
+        return None
+    (top, height), (left, width) = placed[0], placed[1]
+    return Layout(*size, height, width, top, left, *inside.shape)
+
+
+def _fit(fraction: np.ndarray) -> tuple[int, int] | None:
+    """The offset and length of the ramp, which may be cropped or have copies as its border."""
+    rises = fraction[_STEP:] - fraction[:-_STEP]
+    if not np.any(rises > 1e-3):
+        return None
+    rising = np.concatenate([[0], rises > 0.4 * np.median(rises[rises > 1e-3]), [0]])
+    runs = np.flatnonzero(np.diff(rising)).reshape(-1, 2)
+    lengths = runs[:, 1] - runs[:, 0]
+    whole = runs[lengths >= 0.97 * lengths.max()]
+    start, end = whole[np.abs(whole.mean(axis=1) - len(fraction) / 2).argmin()]
+    margin = (end - start) // 10
+    positions = np.arange(start + _STEP + margin, end - margin)
+    if len(positions) < 4:
+        return None
+    slope, intercept = np.polyfit(positions + 0.5, fraction[positions], 1)
+    if slope < 1e-5:
+        return None
+    exact, centre = 1 / slope, (0.5 - intercept) / slope
+    length = round(exact)
+    if abs(exact - length) > 0.25:
+        # Sub-pixel scaling. The centre is still exact, and gives the length's parity.
+        parity = round(2 * centre) % 2
+        length = 2 * round((exact - parity) / 2) + parity
+    offset = centre - length / 2
+    # OpenCV's nearest neighbour sits up to half a pixel late.
+    return (0 if length == len(fraction) and abs(offset) < 0.75 else round(offset - 0.1)), length

@@ -1,0 +1,94 @@
+"""The resize and padding rules that agree with measured layouts."""
+
+import random
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
+
+from preproc_gen.audit.subject import Size
+from preproc_gen.reference.geometry import Layout, layout, resized_size
+from preproc_gen.spec.model import Crop, Margins, Pad, Resize, Spec
+
+_ROUNDINGS: Any = ("half_even", "half_up", "dali", "floor", "ceil")
+_BASE = Spec()
+
+
+def fitting_rules(measured: Sequence[Layout]) -> list[Spec]:
+    """Each as a spec of which only `resize`, `crop` and the geometry of `pad` mean anything."""
+    rules = [
+        _BASE.model_copy(update={"resize": resize, "crop": crop, "pad": pad})
+        for resize in _resize_rules(measured)
+        if all(resized_size(resize, *each[:2]) == each[2:4] for each in measured)
+        for crop, pad in _placements(resize, measured[0])
+    ]
+    return agreeing(rules, measured)
+
+
+def agreeing(rules: Sequence[Spec], measured: Sequence[Layout]) -> list[Spec]:
+    return [rule for rule in rules if all(layout(rule, *each[:2]) == each for each in measured)]
+
+
+def _resize_rules(measured: Sequence[Layout]) -> Iterator[Resize]:
+    # Rounding may leave even the limiting side one pixel off its target.
+    heights, widths = (
+        sorted({each[at] + off for each in measured for at in columns for off in (0, 1)})
+        for columns in ((2, 6), (3, 7))
+    )
+    build = Resize.model_construct
+    yield build(mode="none")
+    for height, width in product(heights, widths):
+        yield build(mode="stretch", height=height, width=width)
+        for rounding, upscale in product(_ROUNDINGS, (True, False)):
+            yield build(height=height, width=width, rounding=rounding, upscale=upscale)
+            if upscale and rounding != "dali":
+                yield build(mode="not_smaller", height=height, width=width, rounding=rounding)
+    for side, cap, rounding in product(heights, widths, ("floor", "half_even")):
+        if side < cap:
+            cover: Any = {"mode": "not_smaller", "rounding": rounding}
+            yield build(height=side, width=side, max_size=cap, **cover)
+
+
+def _placements(resize: Resize, seen: Layout) -> Iterator[tuple[Crop | None, Pad]]:
+    build: Any = Pad.model_construct
+    bare = build(sides="none")
+    yield None, bare
+    bottom = seen.canvas_height - seen.resized_height - seen.top
+    right = seen.canvas_width - seen.resized_width - seen.left
+    around = {"top": seen.top, "bottom": bottom, "left": seen.left, "right": right}
+    if min(around.values()) >= 0 and any(around.values()):
+        yield None, build(sides="none", margins=Margins.model_construct(None, **around))
+    if resize.mode == "not_larger":
+        sides = (("two-sided", "end"), ("two-sided", "start"), ("one-sided", "end"))
+        for (side, odd), stride, axes in product(
+            sides, (None, 8, 16, 32, 64, 128), ("both", "height", "width")
+        ):
+            yield None, build(sides=side, odd_pixel=odd, stride=stride, axes=axes)
+    elif seen.canvas_height <= resize.height and seen.canvas_width <= resize.width:
+        for rounding in _ROUNDINGS[:2] + _ROUNDINGS[3:4]:
+            size: Any = {"height": seen.canvas_height, "width": seen.canvas_width}
+            yield Crop.model_construct(rounding=rounding, **size), bare
+
+
+def telling_sizes(rule: Spec) -> list[Size]:
+    """Ordinary sizes at which rules for this target may part ways, ties and odd padding first."""
+    height, width = min(rule.resize.height, 1333), min(rule.resize.width, 1333)
+    sizes = [(2 * height // 3 | 1, width), (height, 2 * width // 3 | 1)]
+    for odd in (1, 3):
+        sizes += [(height * 9 // 32 * 4 + odd, 2 * width), (2 * height, width * 9 // 32 * 4 + odd)]
+    chance = random.Random(0)
+    for _ in range(120):
+        long = chance.randint(100, 1500)
+        short = round(long * chance.uniform(0.55, 1))
+        sizes.append((short, long) if chance.random() < 0.5 else (long, short))
+    # Ties whose ratio is not exact in binary, where float32 and float64 round differently.
+    for factor, odd in product((6, 10, 14), range(1, 60, 2)):
+        sizes.append(((height * 3 // 8 * 2 + odd) * factor // 2, factor * width))
+    return [size for size in sizes if max(size) <= 4096]
+
+
+def most_telling(rules: Sequence[Spec], sizes: Sequence[Size]) -> Size | None:
+    """The size that best tells these rules apart, if any does."""
+    rules = rules[:: max(len(rules) // 100, 1)]
+    outcomes = {size: len({layout(rule, *size) for rule in rules}) for size in sizes}
+    best = max(outcomes, key=outcomes.__getitem__)
+    return best if outcomes[best] > 1 else None

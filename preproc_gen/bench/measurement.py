@@ -1,0 +1,100 @@
+"""Timed rounds, and their statistics."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+GENERATED = "generated"
+
+
+@dataclass(frozen=True)
+class Round:
+    images_per_second: float
+    latencies: list[float]
+
+
+def timed_round(step: Callable[[int], int], seconds: float, callers: int = 1) -> Round:
+    """Each caller repeats `step`, which takes a running number and returns its count of images."""
+
+    def loop(caller: int) -> tuple[int, list[float]]:
+        images, latencies = 0, list[float]()
+        while not latencies or time.perf_counter() < start + seconds:
+            before = time.perf_counter()
+            images += step(caller + callers * len(latencies))
+            latencies.append(time.perf_counter() - before)
+        return images, latencies
+
+    with ThreadPoolExecutor(callers) as pool:
+        start = time.perf_counter()
+        counts, latencies = zip(
+            *(map(loop, [0]) if callers == 1 else pool.map(loop, range(callers))), strict=True
+        )
+        return Round(
+            sum(counts) / (time.perf_counter() - start), [x for part in latencies for x in part]
+        )
+
+
+@dataclass
+class Measurement:
+    where: str
+    # Cores in process; requests in flight through a server.
+    parallelism: int
+    workload: str
+    contender: str
+    error_levels: float | None = None
+    bytes_sent: int | None = None
+    peak_megabytes: int | None = None
+    rounds: list[Round] = field(default_factory=list)
+
+    @property
+    def group(self) -> tuple[str, int, str]:
+        return self.where, self.parallelism, self.workload
+
+    def as_json(self, generated: "Measurement") -> dict[str, Any]:
+        rates = [each.images_per_second for each in self.rounds]
+        latencies = [1000 * value for each in self.rounds for value in each.latencies]
+        # Round by round, so that a machine's slow spells cancel.
+        ratios = [
+            ours.images_per_second / rate
+            for ours, rate in zip(generated.rounds, rates, strict=True)
+        ]
+        return {key: value for key, value in vars(self).items() if key != "rounds"} | {
+            "images_per_second": round(statistics.median(rates), 1),
+            "spread": round((max(rates) - min(rates)) / statistics.median(rates), 3),
+            "p50_ms": round(float(np.percentile(latencies, 50)), 1),
+            "p99_ms": round(float(np.percentile(latencies, 99)), 1),
+            "generated_speedup": round(statistics.median(ratios), 2),
+        }
+
+
+def interleave(
+    runs: Sequence[Callable[[], Round]], into: Sequence[Measurement], rounds: int
+) -> None:
+    """Give each a turn in every round, in an order that rotates."""
+    order = list(range(len(runs)))
+    for number in range(rounds):
+        shift = number % len(order)
+        for index in order[shift:] + order[:shift]:
+            into[index].rounds.append(runs[index]())
+
+
+def reset_peak_memory(pid: int) -> None:
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
+def memory_megabytes(pid: int, kind: str = "VmHWM") -> int:
+    """The peak of a process's resident memory or, with VmRSS, its present value."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition(f"{kind}:")[2].split()[0]) * 1024 // 1_000_000
+
+
+def descendants(pid: int) -> list[int]:
+    listings = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for listing in listings for child in listing.read_text().split()]
+    return children + [each for child in children for each in descendants(child)]

@@ -1,0 +1,35 @@
+"""The rivals that run inside Triton, as models to put beside the generated pipeline."""
+
+from pathlib import Path
+
+from preproc_gen import tensors
+from preproc_gen.errors import InputError
+from preproc_gen.repository import configs
+from preproc_gen.repository.contents import template_files
+from preproc_gen.spec import signatures
+from preproc_gen.spec.model import Spec
+from preproc_gen.tensors import Signature
+
+OPENCV_MODEL, SINK_MODEL = "bench_opencv", "bench_sink"
+
+
+def write_rivals(spec: Spec, repository: Path) -> None:
+    pixels = signatures.preprocess_outputs(spec)[:1]
+    count = [Signature(tensors.COUNT, "int32", (1,))]
+    models = {
+        "rivals/opencv": configs.declare(
+            OPENCV_MODEL, 1, signatures.preprocess_inputs(spec), pixels
+        ),
+        "rivals/sink": configs.declare(SINK_MODEL, 1, pixels, count),
+    }
+    if taken := [config.name for config in models.values() if (repository / config.name).exists()]:
+        raise InputError(f"{repository / taken[0]} exists already. Remove it first.")
+    for package, config in models.items():
+        config.backend = "python"
+        config.instance_group.add(kind="KIND_CPU", count=2)
+        files = template_files(package, config.name)
+        for name, data in (
+            files | {f"{config.name}/config.pbtxt": configs.as_text(config)}
+        ).items():
+            (repository / name).parent.mkdir(parents=True, exist_ok=True)
+            (repository / name).write_bytes(data)

@@ -1,0 +1,47 @@
+"""The command line. Each command imports what is heavy inside its body, so --help stays quick."""
+
+import signal
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from preproc_gen import __version__
+from preproc_gen.cli import audit, bench, generate, infer, presets, preview, serve, verify
+from preproc_gen.errors import InputError, PreprocGenError, SetupError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PreprocGenError as error:
+            status, message = error.exit_status, str(error)
+        except ModuleNotFoundError as error:
+            status = SetupError.exit_status
+            message = f"{error.name} is not installed. Reinstall preproc-gen; DALI needs Linux."
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            status = InputError.exit_status if error.filename else SetupError.exit_status
+            message = f"{error.filename or 'The system'}: {error.strerror or error}."
+        except KeyboardInterrupt:
+            status, message = 128 + signal.SIGINT, "Interrupted."
+        click.echo(f"Error: {message}", err=True)
+        sys.exit(status)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Write, serve and verify exact DALI preprocessing for NVIDIA Triton.
+
+    Exit status: 0 success, 1 a mismatch, 2 bad input, 3 the environment or the server.
+    """
+    # The spec's own limit on megapixels applies instead of Pillow's.
+    warnings.filterwarnings("ignore", message="Image size .* exceeds limit")
+
+
+for module in (generate, serve, verify, infer, audit, presets, preview, bench):
+    main.add_command(module.command)

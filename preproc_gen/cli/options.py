@@ -1,0 +1,138 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from preproc_gen.errors import InputError
+
+if TYPE_CHECKING:
+    from preproc_gen.spec.layers import Layer
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+PATH = click.Path(path_type=Path)
+DEFAULT_REPOSITORY = "model_repository"
+DEFAULT_URL = "localhost:8001"
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+# The spec checks these values, so that a flag and a YAML key give the same message.
+spec_options = _together(
+    click.option("--preset", metavar="NAME", help="A model family; see `presets`."),
+    click.option(
+        "--from",
+        "from_file",
+        type=PATH,
+        help="A preprocessor_config.json, a timm config.json or an Ultralytics ONNX file.",
+    ),
+    click.option("--size", metavar="N", help="The network's height and width.  [default: 640]"),
+    click.option("--height", metavar="H", help="The network's height."),
+    click.option("--width", metavar="W", help="The network's width."),
+    click.option("--pad", metavar="two-sided|one-sided|none", help="Where the padding goes."),
+    click.option("--stride", metavar="N", help="Pad only to the minimum rectangle."),
+    click.option("--stretch", is_flag=True, help="Ignore the aspect ratio."),
+    click.option("--no-upscale", is_flag=True, help="Never enlarge an image."),
+    click.option("--fill", metavar="V|R,G,B", help="The padding's colour.  [default: 114]"),
+    click.option(
+        "--border", metavar="MODE", help="constant, reflect, symmetric, replicate or circular."
+    ),
+    click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any spec key."),
+)
+
+_KEYS = {
+    "preset": "preset",
+    "name": "name",
+    "pad": "pad.sides",
+    "stride": "pad.stride",
+    "fill": "pad.fill",
+    "border": "pad.border",
+    "input": "input",
+    "layout": "tensor.layout",
+    "dtype": "tensor.dtype",
+    "color": "tensor.color",
+    "mean": "tensor.mean",
+    "std": "tensor.std",
+    "device": "serving.device",
+    "triton": "serving.triton",
+    "model": "model.path",
+    "decoder": "model.decoder",
+    "labels": "model.labels",
+}
+_SWITCHES: dict[str, dict[str, Any]] = {
+    "stretch": {"resize.mode": "stretch"},
+    "no_upscale": {"resize.upscale": False},
+    "mask": {"tensor.mask": True},
+    "kubernetes": {"kubernetes": {}},
+}
+
+
+def typed_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]:
+    """The YAML file, then each flag, then each --set."""
+    from preproc_gen.spec.layers import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Stack
+    from preproc_gen.spec.loading import assignment_layer, file_layer, user_layer
+
+    layers = [file_layer(spec_file)] if spec_file else []
+    if flags["size"] is not None and (flags["height"], flags["width"]) != (None, None):
+        raise InputError("--size contradicts --height and --width. Give one or the other.")
+    for side, key in (("height", NETWORK_HEIGHT), ("width", NETWORK_WIDTH)):
+        flag = side if flags["size"] is None else "size"
+        if flags[flag] is not None:
+            checked = Stack()
+            checked.add(user_layer({f"resize.{side}": flags[flag]}, f"--{flag}"))
+            layers.append(Layer(f"--{flag}", {key: getattr(checked.spec().resize, side)}))
+    for flag, value in flags.items():
+        origin = "--" + flag.replace("_", "-")
+        if flag in _KEYS and value is not None:
+            layers.append(user_layer({_KEYS[flag]: value}, origin))
+        elif flag in _SWITCHES and value:
+            layers.append(user_layer(_SWITCHES[flag], origin))
+    return layers + [assignment_layer(assignment) for assignment in flags["assignments"]]
+
+
+def _headers(_context: object, _parameter: object, lines: tuple[str, ...]) -> dict[str, str]:
+    pairs = [line.partition(":") for line in lines]
+    if not all(colon for _, colon, _ in pairs):
+        raise click.BadParameter("write it as 'Name: value'")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+# Named as the arguments of Client.
+connection_options = _together(
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        default=60,
+        show_default=True,
+        help="Seconds to wait for the server.",
+    ),
+    click.option(
+        "--header",
+        "headers",
+        multiple=True,
+        callback=_headers,
+        metavar="'NAME: VALUE'",
+        help="Send with every request.",
+    ),
+    click.option("--ssl", is_flag=True, help="Use TLS."),
+    click.option("--root-certificates", type=PATH, help="The PEM file to trust."),
+    click.option("--private-key", type=PATH, help="The client's PEM key."),
+    click.option("--certificate-chain", type=PATH, help="The client's PEM certificates."),
+)
+
+
+def take_connection(flags: dict[str, Any]) -> dict[str, Any]:
+    names = ("timeout", "headers", "ssl", "root_certificates", "private_key", "certificate_chain")
+    return {name: flags.pop(name) for name in names}

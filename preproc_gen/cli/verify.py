@@ -1,0 +1,42 @@
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, connection_options, json_option
+from preproc_gen.errors import InputError
+
+
+@click.command("verify")
+@click.argument("repository", metavar="[DIR]", type=PATH, default=DEFAULT_REPOSITORY)
+@click.option("--images", type=PATH, multiple=True, help="A photo or a folder to check as well.")
+@click.option("--name", help="The pipeline, where there are several.")
+@click.option("--serve", is_flag=True, help="Check through a Triton that is started for it.")
+@click.option("--url", metavar="HOST:PORT", help="Check a running Triton.")
+@json_option
+@connection_options
+def command(
+    repository: Path,
+    images: tuple[Path, ...],
+    name: str | None,
+    serve: bool,
+    url: str | None,
+    as_json: bool,
+    **connection: Any,
+) -> None:
+    """Compare a pipeline with an independent OpenCV and Pillow reference."""
+    if serve and url:
+        raise InputError("--serve contradicts --url. Give one or the other.")
+
+    from preproc_gen.client.folders import find_images
+    from preproc_gen.verify.run import verify_files, verify_url
+
+    files = find_images(images)
+    if url:
+        report = verify_url(url, name or "letterbox", files, repository, connection)
+    else:
+        report = verify_files(repository, name, files, serve)
+    click.echo(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
+    sys.exit(report.exit_status)

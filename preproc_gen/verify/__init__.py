@@ -1,0 +1,1 @@
+"""Comparing what a pipeline computes with the reference."""

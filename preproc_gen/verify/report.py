@@ -1,0 +1,123 @@
+"""The result of a verification, as a table or as JSON."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from preproc_gen.audit.finding import Finding
+from preproc_gen.errors import MISMATCH_STATUS, InputError
+from preproc_gen.table import table
+from preproc_gen.verify.comparison import Comparison
+from preproc_gen.verify.detections import Agreement
+from preproc_gen.verify.executors import Executed
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    comparison: Comparison
+    detections: Agreement | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.comparison.ok and not (self.detections and self.detections.unmatched)
+
+    def as_json(self) -> dict[str, Any]:
+        found = self.comparison
+        return {
+            "name": self.name,
+            "ok": self.ok,
+            "geometry": {
+                "ok": found.geometry_ok,
+                "expected": found.expected,
+                "actual": found.actual,
+            },
+            "padding": {
+                "ok": found.padding_ok,
+                "error": found.padding_error,
+                "mask_ok": found.mask_ok,
+            },
+            "content": {
+                "ok": found.content_ok,
+                "error": found.content_error,
+                "tolerance": found.tolerance,
+            },
+            "detections": self.detections and asdict(self.detections),
+        }
+
+    def as_row(self) -> list[str]:
+        found = self.comparison
+        geometry = "exact" if found.geometry_ok else "WRONG"
+        padding = content = "WRONG SHAPE OR TYPE"
+        if found.shape_ok:
+            padding = "exact" if found.padding_ok else f"OFF BY {found.padding_error:g}"
+            padding = padding if found.mask_ok else "WRONG MASK"
+            content = f"{found.content_error:g} of {found.tolerance}"
+            content = content if found.content_ok else f"OFF BY {content} allowed"
+        row = [self.name, f"{found.expected[1]}x{found.expected[0]}", geometry, padding, content]
+        if self.detections:
+            matched, unmatched = self.detections.matched, self.detections.unmatched
+            row.append(f"{matched} agree" + (f", {unmatched} DIFFER" if unmatched else ""))
+        return row
+
+
+@dataclass
+class Report:
+    pipeline: str
+    executed: Executed
+    results: list[Result] = field(default_factory=list)
+    # Why each image could not be checked, by its name.
+    failures: dict[str, str] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def mismatches(self) -> list[Result]:
+        return [result for result in self.results if not result.ok]
+
+    @property
+    def exit_status(self) -> int:
+        return MISMATCH_STATUS if self.mismatches else InputError.exit_status * bool(self.failures)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.exit_status == 0,
+            "pipeline": self.pipeline,
+            "executed": asdict(self.executed),
+            "cases": [result.as_json() for result in self.results],
+            "failures": [{"image": name, "error": why} for name, why in self.failures.items()],
+            "findings": [finding.as_json() for finding in self.findings],
+            "notes": self.notes,
+        }
+
+    def as_text(self) -> str:
+        header = ["case", "size", "geometry", "padding", "content (grey levels)"]
+        header += ["detections"] * any(result.detections for result in self.results)
+        parts = [self._what_ran(), table(header, [result.as_row() for result in self.results])]
+        parts += [
+            f"{result.name}: geometry is {list(found.actual)}, and should be {list(found.expected)}."
+            for result in self.results
+            if (found := result.comparison).actual != found.expected
+        ][:3]
+        parts += [finding.as_text() for finding in self.findings]
+        parts += self.notes
+        if self.failures:
+            lines = [f"  {name}: {why}" for name, why in self.failures.items()]
+            parts.append("\n".join(["Could not be checked:", *lines]))
+        count = len(self.results)
+        verdict = f"{'INCOMPLETE' if self.failures else 'PASS'}: {count} cases match the reference."
+        if self.mismatches:
+            verdict = f"FAIL: {len(self.mismatches)} of {count} cases differ from the reference."
+        return "\n\n".join([*parts, verdict])
+
+    def _what_ran(self) -> str:
+        ran = self.executed
+        lines = [
+            f"Pipeline  {self.pipeline}",
+            f"Backend   {ran.backend}"
+            + (f", Triton {ran.server_version}" if ran.server_version else ""),
+            f"DALI      {ran.dali_version or 'not reported'} (written for {ran.target_dali_version})",
+            f"Device    {ran.device.upper()}",
+        ]
+        if ran.cpu_twin:
+            lines[-1] += " twin of a GPU repository: its GPU operators did not run"
+        return "\n".join(lines)
