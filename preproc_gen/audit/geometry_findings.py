@@ -136,7 +136,8 @@ def geometry_findings(seen: Observation, expected: Spec, name: str) -> Iterator[
             if expected.resize.mode.startswith("not")
             else found.resize.rounding,
         ),
-        f"The model rounds sizes {describe_rounding(found)}, and {name} {describe_rounding(expected)}",
+        f"The model rounds sizes {describe_rounding(found)}, "
+        f"and {name} {describe_rounding(expected)}",
         "compute the size in the graph from peek_image_shape, in FLOAT64, and pass it to resize",
     )
     if found.crop and expected.crop:

@@ -192,6 +192,6 @@ def _observe_exif(seen: Observation) -> None:
         elif same(output, subject.show(upright)):
             seen.exif[orientation] = True
         else:
-            what = f"A JPEG with EXIF orientation {orientation} comes out neither upright nor as stored"
+            what = f"A JPEG with EXIF orientation {orientation} is neither upright nor as stored"
             seen.unexplained.append(Unexplained(what, upright))
             return

@@ -68,7 +68,8 @@ def filter_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Fi
         yield finding(
             "antialias",
             replace(found, antialias=wanted.antialias),
-            f"Antialiasing is {state[found.antialias]}, and {name} has it {state[wanted.antialias]}",
+            f"Antialiasing is {state[found.antialias]}, "
+            f"and {name} has it {state[wanted.antialias]}",
             f"pass antialias={wanted.antialias} to resize",
         )
     if found.subpixel:

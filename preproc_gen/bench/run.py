@@ -42,8 +42,9 @@ class Plan:
 
 def _setting(plan: Plan) -> dict[str, Any]:
     named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cores = len(os.sched_getaffinity(0))
     return {
-        "processor": f"{named[1] if named else platform.machine()}, {len(os.sched_getaffinity(0))} cores",
+        "processor": f"{named[1] if named else platform.machine()}, {cores} cores",
         "method": f"median of {plan.rounds} interleaved rounds of {plan.seconds:g} s",
     }
 

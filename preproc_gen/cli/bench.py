@@ -12,7 +12,7 @@ _COUNT = click.IntRange(1, 1024)
 
 
 def _counts(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int]:
-    parts = text.split(",") if text else []
+    parts: list[Any] = text.split(",") if text else []
     return sorted({_COUNT.convert(part, parameter, context) for part in parts})
 
 

@@ -94,7 +94,7 @@ class Report:
         header += ["detections"] * any(result.detections for result in self.results)
         parts = [self._what_ran(), table(header, [result.as_row() for result in self.results])]
         parts += [
-            f"{result.name}: geometry is {list(found.actual)}, and should be {list(found.expected)}."
+            f"{result.name}: geometry is {list(found.actual)}, not {list(found.expected)}."
             for result in self.results
             if (found := result.comparison).actual != found.expected
         ][:3]
@@ -115,7 +115,8 @@ class Report:
             f"Pipeline  {self.pipeline}",
             f"Backend   {ran.backend}"
             + (f", Triton {ran.server_version}" if ran.server_version else ""),
-            f"DALI      {ran.dali_version or 'not reported'} (written for {ran.target_dali_version})",
+            f"DALI      {ran.dali_version or 'not reported'} "
+            f"(written for {ran.target_dali_version})",
             f"Device    {ran.device.upper()}",
         ]
         if ran.cpu_twin:
