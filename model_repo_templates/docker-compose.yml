@@ -1,4 +1,6 @@
 # The generator fills in the image and the command, and drops `deploy` for a CPU repository.
+# Compose would take the name from the folder, and fails on one without Latin letters.
+name: preproc-gen
 services:
   triton:
     image:

@@ -16,7 +16,7 @@ from preproc_gen.reference.pixels import add_border
 from preproc_gen.spec.model import Border, Spec
 
 # Familiar sizes first, since findings quote the first size that shows them.
-_FIRST_SIZES = ((427, 640), (721, 1280), (1500, 829), (823, 1500), (65, 97))
+_FIRST_SIZES = ((427, 640), (721, 1280), (1500, 829), (823, 1500))
 _MOST_EXTRA_SIZES = 6
 EXIF_SIZE = (240, 320)
 _EXIF_ORIENTATION = 0x0112
@@ -75,6 +75,10 @@ def _measure(seen: Observation, size: Size) -> Layout | None:
 def _observe_geometry(seen: Observation) -> bool:
     fixed = seen.subject.fixed_size
     if not all(_measure(seen, size) for size in ([fixed] if fixed else _FIRST_SIZES)):
+        return False
+    # Small enough to grow, but not so much that the ramp's steps blur its length.
+    small = max(max(seen.layouts[-1][2:4]) * 2 // 5, 33)
+    if not fixed and not _measure(seen, (small * 2 // 3 | 1, small | 1)):
         return False
     seen.rules = rules.fitting_rules(seen.layouts)
     if seen.rules and not fixed:

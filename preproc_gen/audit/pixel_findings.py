@@ -56,7 +56,13 @@ def filter_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Fi
             yield finding("filter", replace(way, kernel=wanted.kernel), summary, interp)
             break
     else:
-        if found.antialias and wanted.antialias and not found.reweights:
+        # Under a crop the edges are out of sight, and both ways fit.
+        if (
+            found.antialias
+            and wanted.antialias
+            and not found.reweights
+            and resampling.misfit(replace(found, reweights=True), seen.probes)
+        ):
             yield finding(
                 "filter",
                 replace(found, reweights=True),

@@ -8,21 +8,20 @@ from preproc_gen.reference.geometry import Layout
 
 _SPAN = 220
 _STEP = 6
+_DITHER = np.random.default_rng(0).uniform(0, 8, (61, 59)).astype(np.float32)
 
 
 def ramp(size: Size, axis: int) -> np.ndarray:
     """Red rises and green falls along the axis, so their difference is free of rounding bias.
 
-    Both drift along the other axis, which averages the rounding away. Blue is 0 for one axis and
+    Both carry the same dither, which averages the rounding away. Blue is 0 for one axis and
     255 for the other, which tells the image from a constant border of any colour.
     """
-    along, across = (
-        np.expand_dims((np.arange(size[each], dtype=np.float32) + 0.5) / size[each], 1 - each)
-        for each in (axis, 1 - axis)
-    )
+    along = np.expand_dims((np.arange(size[axis], dtype=np.float32) + 0.5) / size[axis], 1 - axis)
+    base = 13 + np.tile(_DITHER, np.floor_divide(size, _DITHER.shape) + 1)[: size[0], : size[1]]
     image = np.full((*size, 3), 255 * axis, np.uint8)
-    image[..., 0] = 12.5 + 9 * across + _SPAN * along
-    image[..., 1] = 12.5 + 9 * across + _SPAN * (1 - along)
+    image[..., 0] = base + _SPAN * along
+    image[..., 1] = base + _SPAN * (1 - along)
     return image
 
 

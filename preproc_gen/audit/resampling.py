@@ -136,4 +136,8 @@ def identify(
         return round(max(error(way, probe, samples=12) for probe in probes))
 
     best = likely if likely and rough_error(likely) <= 1 else min(_CANDIDATES, key=rough_error)
-    return best, next((probe for probe in probes if error(best, probe) > TOLERANCE), None)
+    return best, misfit(best, probes)
+
+
+def misfit(way: Resampling, probes: Sequence[Probe]) -> Probe | None:
+    return next((probe for probe in probes if error(way, probe) > TOLERANCE), None)

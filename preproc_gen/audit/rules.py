@@ -77,7 +77,7 @@ def telling_sizes(rule: Spec) -> list[Size]:
         sizes += [(height * 9 // 32 * 4 + odd, 2 * width), (2 * height, width * 9 // 32 * 4 + odd)]
     chance = random.Random(0)
     for _ in range(120):
-        long = chance.randint(100, 1500)
+        long = chance.randint(max(100, height // 2, width // 2), 1500)
         short = round(long * chance.uniform(0.55, 1))
         sizes.append((short, long) if chance.random() < 0.5 else (long, short))
     # Ties whose ratio is not exact in binary, where float32 and float64 round differently.

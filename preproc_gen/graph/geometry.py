@@ -55,6 +55,9 @@ def resized_size(resize: Resize, source: Node, target: Node) -> Node:
     exact = source * (ratio if resize.upscale else math.min(ratio, 1))
     if resize.rounding == "dali":
         exact = cast(exact, "float64")
+    if resize.rounding == "ceil":
+        # The limiting side may come out a hair above its target.
+        exact = math.min(exact, target)
     return math.max(_rounded(exact, resize.rounding), 1)
 
 

@@ -28,6 +28,7 @@ _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
         "instance": (5, "string"),
     },
     "Pipeline": {
+        "threads": (1, "int32"),
         "batch_size": (2, "int32"),
         "operators": (5, ["Operator"]),
         "outputs": (7, ["Edge"]),

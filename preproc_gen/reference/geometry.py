@@ -75,6 +75,8 @@ def exact_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
 def resized_size(rule: Resize, height: int, width: int) -> tuple[int, int]:
     exact = exact_size(rule, height, width)
     sides = [_ROUNDINGS[rule.rounding](side) for side in exact]
+    if rule.mode == "not_larger":
+        sides = [min(sides[0], rule.height), min(sides[1], rule.width)]
     if rule.max_size:
         # DETR rounds the short side, and leaves alone an image whose short side is right.
         short = 0 if height <= width else 1

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import venv
 from dataclasses import dataclass
 from importlib.resources import files
 from importlib.util import find_spec
@@ -50,22 +51,25 @@ class Installation:
         if not self._stub.exists():
             raise SetupError(f"This nvidia-pytriton does not support Python {_PYTHON}. {_INSTALL}")
         # The loader lists the libraries and exits, without running the program.
-        environment = self.environment() | {"LD_TRACE_LOADED_OBJECTS": "1"}
+        environment = self.environment(Path(sys.prefix)) | {"LD_TRACE_LOADED_OBJECTS": "1"}
         listing = subprocess.run([self._stub], env=environment, capture_output=True, text=True)
         missing = [line.split()[0] for line in listing.stdout.splitlines() if "not found" in line]
+        if listing.returncode:
+            # The loader's own words name the file that it could not use.
+            missing.append(listing.stderr.partition("libraries: ")[2].strip())
         if missing:
             raise SetupError(
-                f"Triton's Python backend needs {', '.join(missing)}, which is missing. Install "
-                f"it (on Debian or Ubuntu: apt install libpython{_PYTHON}), or use a Python "
-                "built with --enable-shared."
+                "Triton's Python backend needs a library that is missing or broken "
+                f"({', '.join(missing)}). Install it (on Debian or Ubuntu: apt install "
+                f"libpython{_PYTHON}), or use a Python built with --enable-shared."
             )
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, python: Path) -> dict[str, str]:
         environment = dict(os.environ)
         environment.pop("PYTHONHOME", None)
         prefixes = {
-            # The embedded interpreter finds this environment by the first python on the PATH.
-            "PATH": [str(Path(sys.executable).parent)],
+            # The embedded interpreter finds its environment by the first python on the PATH.
+            "PATH": [str(python / "bin")],
             "LD_LIBRARY_PATH": [
                 sysconfig.get_config_var("LIBDIR"),
                 str(self.root.parent.parent / "nvidia_pytriton.libs"),
@@ -73,8 +77,7 @@ class Installation:
         }
         for name, folders in prefixes.items():
             environment[name] = os.pathsep.join(filter(None, [*folders, environment.get(name)]))
-        # Importing a model must leave its repository unchanged.
-        return environment | {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUTF8": "1"}
+        return environment
 
     def install_backends(self, folder: Path) -> None:
         # Copies, because Triton refuses symbolic links.
@@ -84,3 +87,16 @@ class Installation:
             (folder / name).mkdir()
             source = files("model_repo_templates") / "backends" / name / "model.py"
             (folder / name / "model.py").write_bytes(source.read_bytes())
+
+    def install_python(self, folder: Path) -> None:
+        """An environment for the stub that sees exactly this process's packages.
+
+        The stub ignores PYTHONPATH and the user's packages, so it could run another DALI.
+        """
+        venv.create(folder, symlinks=True)
+        packages = list(map(os.fsencode, sys.path[1:]))
+        (folder / "lib" / f"python{_PYTHON}" / "site-packages" / "owner.pth").write_text(
+            # Importing a model must leave its repository unchanged.
+            "import sys; sys.dont_write_bytecode = True\n"
+            f"import os, site; list(map(site.addsitedir, map(os.fsdecode, {packages!r})))\n"
+        )

@@ -39,9 +39,12 @@ class LocalServer:
     def __enter__(self) -> "LocalServer":
         scratch = Path(tempfile.mkdtemp(prefix="preproc-gen-"))
         self._installation.install_backends(scratch)
+        self._installation.install_python(scratch / "env")
+        # Triton hands a model's path to a shell unquoted, and hangs on a space in it.
+        (scratch / "models").symlink_to(self._repository)
         self._log = tempfile.TemporaryFile("ab+")
         self._logged = 0
-        environment = self._installation.environment()
+        environment = self._installation.environment(scratch / "env")
         if self._no_driver:
             environment[NO_DRIVER_VARIABLE] = "1"
         self.process = subprocess.Popen(
@@ -68,7 +71,7 @@ class LocalServer:
         command = [
             str(self._installation.executable),
             f"--id={LOCAL_SERVER_NAME}, DALI {version('nvidia-dali-cuda120')}",
-            f"--model-repository={self._repository}",
+            f"--model-repository={scratch / 'models'}",
             f"--backend-directory={scratch}",
             "--allow-gpu-metrics=false",
             "--exit-timeout-secs=5",

@@ -1,5 +1,6 @@
 """Catching, before the start, what would make the server fail or hang."""
 
+import shlex
 import socket
 from contextlib import ExitStack
 from pathlib import Path
@@ -66,6 +67,11 @@ def check_servable(repository: Path) -> None:
     in_container = f"Serve it with `docker compose up` in {repository}"
     configs = read_configs(repository)
     for name, config in configs.items():
+        if shlex.quote(name) != name:
+            raise InputError(
+                f"This Triton would hang on the model name '{name}'. Rename its folder, using "
+                "only ASCII letters, digits, '_', '-' and '.'."
+            )
         backend = config.backend or config.platform.partition("_")[0]
         if backend not in ("", "ensemble", "python", *STAND_IN_BACKENDS):
             backend = backend.replace("tensorrt", "TensorRT")

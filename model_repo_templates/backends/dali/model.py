@@ -30,7 +30,7 @@ class TritonPythonModel:
     @staticmethod
     def auto_complete_config(draft: Any) -> Any:
         config_file = Path(pb_utils.get_model_dir()).parent / "config.pbtxt"
-        text = config_file.read_text() if config_file.exists() else ""
+        text = config_file.read_text("utf-8") if config_file.exists() else ""
         rules.complete(draft.as_dict(), text, _read_model(draft.as_dict()))
         return draft
 
@@ -48,9 +48,13 @@ class TritonPythonModel:
         self._outputs = [output["name"] for output in config["output"]]
         self._split = rules.split_outputs(config)
         self._batched = config["max_batch_size"] > 0
-        batch_size = config["max_batch_size"] or serialized.parse(model).batch_size
+        stored = serialized.parse(model)
         threads = int(rules.parameter(config, "num_threads", "-1"))
-        self._runner = Runner(model, batch_size, threads)
+        self._runner = Runner(
+            model,
+            config["max_batch_size"] or stored.batch_size,
+            threads if threads > 0 else max(stored.threads, 1),
+        )
 
     def execute(self, requests: list[Any]) -> list[Any]:
         batches = [requests] if self._batched else [[request] for request in requests]
@@ -60,8 +64,9 @@ class TritonPythonModel:
                 responses += self._run(batch)
             except (RuntimeError, ValueError, TypeError) as problem:
                 # As in NVIDIA's backend, one bad request fails its whole batch.
-                error = pb_utils.TritonError(f"DALI error: {problem}")
-                responses += [pb_utils.InferenceResponse(error=error) for _ in batch]
+                # Each needs an error of its own: sharing one crashes the server.
+                errors = [pb_utils.TritonError(f"DALI error: {problem}") for _ in batch]
+                responses += [pb_utils.InferenceResponse(error=error) for error in errors]
         return responses
 
     def _run(self, requests: list[Any]) -> list[Any]:

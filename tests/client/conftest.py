@@ -1,0 +1,30 @@
+import pytest
+
+from preproc_gen.server.local import LocalServer
+from tests.support.commands import cli, generate
+
+# As in a GPU repository, and with a long wait so that batches really form.
+MERGING = ["--set=serving={dynamic_batching: true, queue_delay_microseconds: 20000}", "--size=96"]
+
+
+@pytest.fixture(scope="package")
+def server(tmp_path_factory):
+    repository = tmp_path_factory.mktemp("sdk") / "models"
+    generate(repository, "letterbox")
+    generate(repository, "raw", "--input=raw", "--size=96")
+    generate(repository, "merging", *MERGING)
+    generate(repository, "unguarded", *MERGING, "--set=serving.guard=false")
+    generate(repository, "rectangle", *MERGING, "--stride=8", "--no-upscale", "--mask")
+    generate(repository, "unpadded", *MERGING, "--pad=none", "--mask", "--mean=0.5")
+    generate(repository, "requested", *MERGING, "--set=per_request=fill,size")
+    generate(repository, "filled", *MERGING, "--set=per_request=fill", "--color=bgr")
+    with LocalServer(repository) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def driverless(tmp_path_factory):
+    repository = tmp_path_factory.mktemp("driverless") / "models"
+    cli("generate", "-o", repository, "--size=96")
+    with LocalServer(repository, no_driver=True) as running:
+        yield running

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from preproc_gen.client import Geometry, InputError
+from preproc_gen.reference.geometry import layout
+from preproc_gen.spec.loading import spec_from
+
+SIDE = st.integers(1, 4096)
+
+
+@given(st.sampled_from(["ultralytics", "yolox", "clip", "detr", "vit"]), SIDE, SIDE)
+def test_the_images_corners_map_to_its_place_and_back(preset, height, width):
+    where = Geometry(*layout(spec_from({"preset": preset}), height, width), (1, 1))
+    right, bottom = where.left + where.resized_width, where.top + where.resized_height
+    placed, whole = [where.left, where.top, right, bottom], [0, 0, width, height]
+    assert where.to_canvas(whole) == pytest.approx(placed)
+    assert where.to_source(placed) == pytest.approx(whole)
+    assert where.to_source(np.reshape(placed, (2, 2))).ravel() == pytest.approx(whole)
+
+
+def test_clipping_empty_lists_and_wrong_shapes():
+    where = Geometry(427, 640, 427, 640, 106, 0, 640, 640, (1, 1))
+    assert where.to_source([]).shape == (0, 4)
+    assert where.to_source([[0, 0, 700, 640]], clip=True).tolist() == [[0, 0, 640, 427]]
+    with pytest.raises(InputError, match=r"got \(1, 3\)"):
+        where.to_source([[1, 2, 3]])

@@ -1,0 +1,98 @@
+import json
+import os
+import shutil
+import subprocess
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from preproc_gen.server.preflight import read_configs
+from tests.support import ROOT
+from tests.support.commands import cli
+
+
+def compose_services(folder, *flags):
+    """As the real docker-compose resolves them."""
+    if not shutil.which("docker-compose") and not os.environ.get("CI"):
+        pytest.skip("needs docker-compose, which conda-forge has")
+    command = ["docker-compose", *flags, "config", "--format=json"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
+    assert done.stderr == b""
+    return json.loads(done.stdout)["services"]
+
+
+def check_service(service, repository, gpu):
+    assert service["image"] == "nvcr.io/nvidia/tritonserver:26.06-py3"
+    (volume,) = service["volumes"]
+    assert (volume["source"], volume["read_only"]) == (str(repository), True)
+    assert f"--model-repository={volume['target']}" in service["command"]
+    assert {(port["host_ip"], port["target"]) for port in service["ports"]} == {
+        ("127.0.0.1", port) for port in (8000, 8001, 8002)
+    }
+    assert "/v2/health/ready" in service["healthcheck"]["test"][-1]
+    assert int(service["shm_size"]) >= 1 << 30
+    assert ("nvidia" in json.dumps(service.get("deploy"))) == gpu
+
+
+def test_the_projects_compose_file():
+    (service,) = compose_services(ROOT).values()
+    check_service(service, ROOT / "model_repository", gpu=False)
+    service = compose_services(ROOT, "--profile=gpu")["triton-gpu"]
+    check_service(service, ROOT / "model_repository", gpu=True)
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize("folder", ["my models $HOME", "模型"])
+def test_a_generated_compose_file(device, folder, here):
+    cli("generate", "-o", folder, "--device", device)
+    service = compose_services(folder)["triton"]
+    service["volumes"][0]["source"] = service["volumes"][0]["source"].replace("$$", "$")
+    check_service(service, here / folder, device == "gpu")
+
+
+def test_a_gpu_repository_is_tuned(here):
+    cli("generate", "--device=gpu", "--size=1280", "--set=serving.max_batch_size=16")
+    config = read_configs(here / "model_repository")["letterbox_preprocess"]
+    assert config.input[0].allow_ragged_batch
+    assert config.dynamic_batching.max_queue_delay_microseconds > 0
+    assert [(group.kind == group.KIND_GPU, group.count) for group in config.instance_group] == [
+        (True, 1)
+    ]
+    assert config.model_warmup[0].batch_size == 16
+    assert int(config.parameters["num_threads"].string_value) > 1
+    compose = yaml.safe_load((here / "model_repository" / "docker-compose.yml").read_text())
+    pool = compose["services"]["triton"]["command"][-1]
+    assert int(pool.removeprefix("--cuda-memory-pool-byte-size=0:")) >= 16 * 3 * 1280 * 1280 * 4
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--set=kubernetes.claim=my-models"],
+        ["--device=gpu", "--set=kubernetes={repository: 's3://bucket/$(A)', secret: keys}"],
+    ],
+)
+def test_kubernetes_manifests_pass_the_real_schemas(flags, here):
+    cli("generate", "--kubernetes", *flags)
+    text = (here / "model_repository" / "kubernetes.yaml").read_text()
+    deployment, service, autoscaler = documents = list(yaml.safe_load_all(text))
+    for document in documents:
+        kubernetes_validate.validate(document, kubernetes_validate.utils.latest_version(), True)
+    template = deployment["spec"]["template"]
+    pod, (triton,) = template["spec"], template["spec"]["containers"]
+    assert pod["securityContext"]["runAsNonRoot"]
+    assert {"startupProbe", "readinessProbe", "livenessProbe"} <= triton.keys()
+    assert {each["name"] for each in pod["volumes"]} == {
+        each["name"] for each in triton["volumeMounts"]
+    }
+    assert service["spec"]["selector"] == template["metadata"]["labels"]
+    assert autoscaler["spec"]["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
+    if "--device=gpu" in flags:
+        assert "--model-repository=s3://bucket/$$(A)" in triton["args"]
+        assert triton["resources"]["limits"]["nvidia.com/gpu"] == 1
+    else:
+        assert pod["volumes"][0]["persistentVolumeClaim"]["claimName"] == "my-models"
+    triton["readynessProbe"] = {}
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(deployment, kubernetes_validate.utils.latest_version(), True)

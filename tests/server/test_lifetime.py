@@ -1,0 +1,115 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from preproc_gen.client import Client
+from tests.support import handwritten
+from tests.support.commands import cli, eventually, generate, refusal, snapshot
+from tests.support.environments import with_dali
+from tests.support.images import photo
+from tests.support.servers import FREE_PORTS, is_running, serving
+
+# A shell that stays as the parent, instead of replacing itself with the command.
+SHELL = ["sh", "-c", '"$@"; true', "sh"]
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lifetime") / "my modèls"
+    generate(folder, "letterbox", "--set=serving.guard=true")
+    return folder
+
+
+def shared_memory(pids):
+    maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in pids)
+    return {Path(word) for word in maps.split() if word.startswith("/dev/shm/")}
+
+
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGKILL", "the parent dies"])
+def test_it_leaves_nothing_behind(repository, ending):
+    before = snapshot(repository)
+    with serving(repository, before=SHELL if " " in ending else []) as server:
+        assert f"preproc-gen verify --url {server.url}" in server.banner
+        assert server.url.startswith("127.0.0.1:")
+        with Client(server.url) as client:
+            assert client.preprocess([photo()])[0].pixels.shape == (3, 640, 640)
+        regions = shared_memory(server.family)
+        assert regions and len(server.family) >= 4
+        server.send_signal(getattr(signal, ending, signal.SIGKILL))
+        if server.wait() != -signal.SIGKILL:
+            assert server.returncode == 0
+        else:
+            eventually(lambda: not any(map(is_running, server.family)))
+        assert not any(map(is_running, server.family))
+    assert [region for region in regions if region.exists()] == []
+    assert snapshot(repository) == before
+
+
+def test_models_import_what_the_command_itself_would(here):
+    """Otherwise the DALI version that a server reports might not be the one that runs."""
+    handwritten.add_opencv(here / "models", "model")
+    code = here / "models" / "model" / "1" / "model.py"
+    code.write_text(
+        f"from nvidia import dali\nassert dali.__version__ == '2.1.1'\n{code.read_text()}"
+    )
+    with serving(here / "models", env=with_dali("2.1.1")) as server:
+        assert "Triton is ready" in server.banner
+
+
+def test_a_busy_port_is_named_with_its_flag(repository):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        message = refusal("serve", repository, *FREE_PORTS, f"--grpc-port={port}", status=3)
+    assert str(port) in message and "--grpc-port" in message
+
+
+def test_a_gpu_repository_is_sent_to_the_container(here):
+    cli("generate", "--device=gpu")
+    assert "docker compose up" in refusal("serve", status=3)
+
+
+def test_a_name_that_would_hang_triton_is_refused(here):
+    handwritten.add_opencv(here, "letterbox copy")
+    assert "Rename its folder" in refusal("serve", here)
+
+
+def test_no_repository_says_to_generate(here):
+    assert "generate" in refusal("serve")
+
+
+def test_a_model_that_fails_to_load_ends_the_command_with_the_cause(here):
+    handwritten.add_opencv(here, "broken")
+    (here / "broken" / "1" / "model.py").write_text("import a_missing_module")
+    assert "a_missing_module" in refusal("serve", here, *FREE_PORTS, status=3)
+
+
+def test_a_missing_libpython_is_named(repository, here):
+    """The real stub, under a Python whose library folder is empty."""
+    library = f"libpython3.{sys.version_info.minor}.so.1.0"
+    program = (
+        "import sysconfig, preproc_gen.cli as cli\n"
+        f"sysconfig.get_config_vars()['LIBDIR'] = {str(here)!r}\n"
+        "cli.main()"
+    )
+    # The system's own copies are hidden too.
+    hide = (
+        'for each in /usr/lib/*/"$0" /usr/local/lib/"$0"; do '
+        '[ ! -e "$each" ] || mount --bind /dev/null "$each" || exit 99; done; exec "$@"'
+    )
+    command = ["unshare", "-rm", "sh", "-c", hide, library, sys.executable, "-c", program]
+    if subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    environment = os.environ | {"LD_LIBRARY_PATH": ""}
+    done = subprocess.run(
+        [*command, "serve", repository, *FREE_PORTS],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 3, done.stderr
+    assert library in done.stderr and "apt install" in done.stderr

@@ -1,0 +1,67 @@
+"""Ordinary files of every kind, each with the pixels that it shows."""
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps
+
+from preproc_gen.drawing.scene import scene
+from tests.support.images import encoded, noise
+
+UPRIGHT = scene(216, 162)
+# What each orientation tag undoes.
+_STORED_AS = {
+    1: lambda image: image,
+    2: np.fliplr,
+    3: lambda image: np.rot90(image, 2),
+    4: np.flipud,
+    5: lambda image: image.transpose(1, 0, 2),
+    6: np.rot90,
+    7: lambda image: np.rot90(image, 2).transpose(1, 0, 2),
+    8: lambda image: np.rot90(image, -1),
+}
+
+
+def rotated(orientation, kind, **options):
+    stored = np.ascontiguousarray(_STORED_AS[orientation](UPRIGHT))
+    return encoded(stored, kind, orientation, **options)
+
+
+def _by_opencv(data):
+    return data, cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+
+
+def ordinary_files():
+    """By name: the bytes, the right RGB pixels, and the grey levels that decoders may differ by."""
+    image = Image.fromarray(UPRIGHT)
+    grey, palette = ImageOps.grayscale(image), image.quantize(64)
+    as_rgb = {"grey": np.dstack([np.asarray(grey)] * 3), "palette": np.asarray(palette.convert())}
+    alpha = np.dstack([UPRIGHT, noise(216, 162)[..., 0]])
+    deep = UPRIGHT[..., ::-1].astype(np.uint16) * 257
+    files = {
+        "progressive": _by_opencv(encoded(image, "JPEG", progressive=True)),
+        "grey JPEG": _by_opencv(encoded(grey, "JPEG")),
+        "multi-picture": _by_opencv(encoded(image, "MPO", save_all=True, append_images=[grey])),
+        "trailing bytes": _by_opencv(encoded(image, "JPEG") + b"a phone's own notes" * 50),
+        "grey PNG": (encoded(grey), as_rgb["grey"]),
+        "grey TIFF": (encoded(grey, "TIFF"), as_rgb["grey"]),
+        "grey TIFF with alpha": (encoded(grey.convert("LA"), "TIFF"), as_rgb["grey"]),
+        "palette PNG": (encoded(palette, transparency=3), as_rgb["palette"]),
+        "palette BMP": (encoded(palette, "BMP"), as_rgb["palette"]),
+        "GIF": (encoded(palette, "GIF"), as_rgb["palette"]),
+        "PNG with alpha": (encoded(alpha), UPRIGHT),
+        "TIFF with alpha": (encoded(alpha, "TIFF"), UPRIGHT),
+        "WebP with alpha": (encoded(alpha, "WEBP", lossless=True, exact=True), UPRIGHT),
+        "BMP": (encoded(image, "BMP"), UPRIGHT),
+        "16-bit PNG": (cv2.imencode(".png", deep)[1].tobytes(), UPRIGHT),
+        "16-bit TIFF": (cv2.imencode(".tiff", deep)[1].tobytes(), UPRIGHT),
+        "1x1": (encoded(noise(1, 1)), noise(1, 1)),
+        "2x3000": (encoded(noise(3000, 2)), noise(3000, 2)),
+    }
+    for orientation in _STORED_AS:
+        files[f"JPEG {orientation}"] = _by_opencv(rotated(orientation, "JPEG"))
+        for kind in ("PNG", "TIFF", "WEBP"):
+            files[f"{kind} {orientation}"] = (rotated(orientation, kind, lossless=True), UPRIGHT)
+    found = {name: (*pair, 0) for name, pair in files.items()}
+    found["CMYK"] = (*_by_opencv(encoded(image.convert("CMYK"), "JPEG")), 2)
+    found["AVIF"] = (encoded(image, "AVIF", quality=100, subsampling="4:4:4"), UPRIGHT, 3)
+    return found

@@ -1,0 +1,13 @@
+from dataclasses import astuple
+
+from preproc_gen.reference.decode import decode
+from preproc_gen.spec.model import Spec
+from preproc_gen.verify.cases import Case
+from preproc_gen.verify.comparison import Output, compare
+
+
+def is_right(client, file, result, **requested):
+    """Whether a result of the SDK equals the reference for this file."""
+    spec = Case("", file, **requested).spec(Spec.model_validate(client.spec))
+    output = Output(result.pixels, astuple(result.geometry)[:8], result.mask)
+    return compare(spec, decode(file), output).ok

@@ -1,0 +1,133 @@
+import shutil
+
+import pytest
+from nvidia.dali import fn, math, pipeline_def, types
+
+from preproc_gen.graph.runner import DALI_VERSION, gpu_available
+from preproc_gen.server.local import LocalServer
+from preproc_gen.spec.presets import preset_names
+from tests.support.commands import cli, cli_json, generate, refusal
+from tests.support.images import bad_uploads, photo
+
+MODES = {name: ["--preset", name] for name in preset_names()} | {
+    "rectangle": ["--stride=32", "--no-upscale", "--height=384", "--width=640", "--mask"],
+    "stretched": ["--stretch", "--no-upscale", "--layout=hwc", "--dtype=uint8", "--size=300"],
+    "unpadded": ["--pad=none", "--mask", "--input=raw", "--color=bgr", "--dtype=float16"],
+    "coloured": ["--pad=one-sided", "--fill=1,2,3", "--mean=.4,.5,.6", "--std=.2", "--size=321"],
+    "tall_only": ["--set=pad.axes=height", "--set=pad.after_normalize=true", "--mean=.5"],
+    "margins": ["--set=pad.margins={top: 1, left: 70}", "--border=symmetric", "--size=200"],
+    "requested": ["--set=per_request=fill,size", "--size=256"],
+    "reflect": ["--border=reflect", "--layout=hwc", "--size=256"],
+    "replicate": ["--border=replicate", "--size=256"],
+    "circular": ["--border=circular", "--pad=one-sided", "--size=256"],
+}
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    repository = tmp_path_factory.mktemp("modes") / "models"
+    for name, flags in MODES.items():
+        generate(repository, name, *flags)
+    with LocalServer(repository, no_driver=True) as server:
+        yield server.url
+
+
+@pytest.mark.parametrize("name", MODES)
+def test_every_preset_and_mode_verifies_through_triton_with_no_local_file(url, name, here):
+    report = cli_json("verify", "--url", url, "--name", name)
+    assert len(report["cases"]) >= 13
+    assert report["executed"]["server_version"].startswith("2.51")
+    assert report["executed"]["dali_version"] == DALI_VERSION
+
+
+def test_the_public_photos_verify_in_process(data, here):
+    cli("generate")
+    report = cli_json("verify", "--images", data)
+    assert len(report["cases"]) > 60
+    assert report["executed"]["backend"] == "DALI in this process"
+
+
+@pipeline_def(batch_size=8, num_threads=1, device_id=None, exec_dynamic=False)
+def faulty(fault):
+    """The default letterbox, reporting the right geometry whatever it does to the pixels."""
+    colours = types.BGR if fault == "channels" else types.RGB
+    image = fn.decoders.image(fn.external_source(name="image"), output_type=colours)
+    source = fn.cast(fn.shapes(image)[:2], dtype=types.FLOAT64)
+    exact = source * (640 / math.max(source, source[::-1]))
+    size = math.max(exact + 2.0**52 - 2.0**52, 1)
+    offset = math.floor((640 - size) / 2)
+    geometry = fn.cast(fn.cat(source, size, offset, size * 0 + 640), dtype=types.INT32)
+    image = fn.resize(image, size=fn.cast(size, dtype=types.FLOAT), antialias=fault == "antialias")
+    image = fn.slice(
+        image,
+        start=-geometry[4:6] - (fault == "shift") * 1,
+        shape=geometry[6:],
+        axes=[0, 1],
+        out_of_bounds_policy="pad",
+        fill_values=115 if fault == "fill" else 114,
+    )
+    return fn.crop_mirror_normalize(image, std=255.0), geometry + (fault == "geometry") * 1
+
+
+def plant(fault):
+    cli("generate")
+    faulty(fault).serialize(filename="model_repository/letterbox_preprocess/1/model.dali")
+
+
+def test_the_graph_for_planting_faults_passes_without_one(here):
+    plant("none")
+    assert "Changed since it was generated" in cli("verify").stdout
+
+
+@pytest.mark.parametrize(
+    ("fault", "parts", "causes"),
+    [
+        ("shift", {"padding", "content"}, ["unexplained"]),
+        ("channels", {"content"}, ["channel_order"]),
+        ("fill", {"padding"}, ["fill"]),
+        ("antialias", {"content"}, ["antialias"]),
+        ("geometry", {"geometry"}, []),
+    ],
+)
+def test_a_planted_fault_fails_in_its_own_part_and_is_diagnosed(fault, parts, causes, here):
+    plant(fault)
+    report = cli_json("verify", status=1)
+    every = ("geometry", "padding", "content")
+    assert {part for case in report["cases"] for part in every if not case[part]["ok"]} == parts
+    assert sorted({finding["cause"] for finding in report["findings"]}) == causes
+
+
+def test_a_planted_fault_fails_through_a_server_too(here):
+    plant("antialias")
+    text = cli("verify", "--serve", status=1).stdout
+    assert "FAIL" in text and "pass antialias=False to resize" in text
+
+
+@pytest.mark.skipif(gpu_available(), reason="with a GPU there is no twin")
+@pytest.mark.parametrize("flags", [[], ["--serve"]])
+def test_a_gpu_repository_is_reported_as_a_cpu_twin(flags, here):
+    cli("generate", "--device=gpu")
+    assert "CPU twin of a GPU repository" in cli("verify", *flags).stdout
+
+
+def test_it_goes_on_past_bad_images_and_lists_them(here):
+    cli("generate", "--size=64")
+    (here / "photos").mkdir()
+    for index, (data, _) in enumerate(bad_uploads().values()):
+        (here / "photos" / f"{index}.jpg").write_bytes(data)
+    (here / "photos" / "Z.PNG").write_bytes(photo())
+    report = cli_json("verify", "--images=photos", "--images=absent.jpg", status=2)
+    assert report["cases"][-1]["name"] == "photos/Z.PNG" and report["cases"][-1]["ok"]
+    causes = [cause for _, cause in bad_uploads().values()] + ["No such file"]
+    for failure, cause in zip(report["failures"], causes, strict=True):
+        assert cause in failure["error"]
+
+
+def test_a_missing_or_broken_repository_is_explained(here):
+    assert "generate" in refusal("verify")
+    cli("generate")
+    assert "'letterbox'" in refusal("verify", "--name=leterbox")
+    (here / "model_repository/letterbox_preprocess/1/model.dali").write_bytes(b"junk")
+    assert "Generate it again" in refusal("verify")
+    shutil.rmtree(here / "model_repository" / "letterbox_preprocess")
+    assert "model.dali" in refusal("verify")
