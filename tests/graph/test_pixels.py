@@ -5,8 +5,8 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from preproc_gen.errors import InputError
-from preproc_gen.graph.serialized import parse
 from preproc_gen.graph.build import build_model
+from preproc_gen.graph.serialized import parse
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.spec.loading import spec_from
 from preproc_gen.verify.comparison import TOLERANCES, compare

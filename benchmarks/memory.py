@@ -1,0 +1,69 @@
+"""Whether memory stays flat, in the server and in `infer`. Usage: memory.py YOLOX_ONNX"""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from preproc_gen.bench.measurement import descendants, memory_megabytes
+from preproc_gen.client.connection import Connection, RequestFailed
+from preproc_gen.drawing.scene import scene
+from preproc_gen.server.local import LocalServer
+
+COMMAND = [sys.executable, "-m", "preproc_gen"]
+chance = random.Random(0)
+
+
+def mixed_files() -> list[bytes]:
+    """JPEG, PNG and WebP up to 1920 pixels a side. One in ten is cut short."""
+    files = []
+    for index in range(100):
+        image = scene(chance.randint(16, 1080), chance.randint(16, 1920), index)
+        data = cv2.imencode(chance.choice([".jpg", ".jpg", ".png", ".webp"]), image)[1].tobytes()
+        files.append(data[: len(data) // 2] if index % 10 == 0 else data)
+    return files
+
+
+def server_memory(server: LocalServer) -> None:
+    files, connection = mixed_files(), Connection(server.url)
+    for count in range(1, 5001):
+        # Past the SDK's own checks, so that the bad files reach the server.
+        try:
+            connection.infer(
+                "letterbox", {"image": np.frombuffer(chance.choice(files), "u1")[None]}
+            )
+        except RequestFailed as failure:
+            assert failure.refusal
+        if count % 1000 == 0:
+            used = sum(memory_megabytes(pid, "VmRSS") for pid in descendants(server.process.pid))
+            print(f"server after {count} requests: {used} MB", flush=True)
+
+
+def infer_memory(server: LocalServer, folder: Path) -> None:
+    cv2.imwrite(str(folder / "photo.jpg"), scene(480, 640))
+    for count in (500, 5000):
+        photos = folder / str(count)
+        photos.mkdir()
+        for index in range(count):
+            os.link(folder / "photo.jpg", photos / f"{index}.jpg")
+        arguments = [photos, "--url", server.url, "--json", "--coco", folder / "results.json"]
+        process = subprocess.Popen([*COMMAND, "infer", *arguments], stdout=subprocess.PIPE)
+        # The peak so far, read while the process still has work left.
+        lines = enumerate(process.stdout or ())
+        peaks = [memory_megabytes(process.pid) for line, _ in lines if line == count - 100]
+        assert process.wait() == 0
+        print(f"infer over {count} images: peak {peaks[0]} MB", flush=True)
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    models = Path(scratch) / "models"
+    flags = ["-o", models, "--model", sys.argv[1], "--preset=yolox"]
+    subprocess.run([*COMMAND, "generate", *flags], check=True, stdout=subprocess.DEVNULL)
+    with LocalServer(models) as running:
+        server_memory(running)
+        infer_memory(running, Path(scratch))

@@ -1,0 +1,49 @@
+"""What the bench reports. Nothing here judges a speed."""
+
+from PIL import Image
+
+from preproc_gen.bench.measurement import Measurement, Round, interleave
+from preproc_gen.server.local import LocalServer
+from tests.support.commands import cli, cli_json, generate, refusal
+from tests.support.images import photo
+
+QUICK = ["--rounds=2", "--seconds=0", "--concurrency=2"]
+
+
+def test_every_contender_is_measured_at_every_size(here):
+    report = cli_json("bench", *QUICK, "--cores=1", "--chart=chart.png")
+    assert report["setting"]["device"] == "cpu" and "Triton 2.51" in report["setting"]["server"]
+    rows = {(row["where"], row["contender"], row["workload"]): row for row in report["results"]}
+    assert len(rows) == (5 + 4) * 4
+    for row in rows.values():
+        assert row["images_per_second"] > 0 and row["peak_megabytes"] > 0
+        assert row["p99_ms"] >= row["p50_ms"] > 0 and row["spread"] >= 0
+        if "generated" in row["contender"] or "OpenCV" in row["contender"]:
+            assert row["error_levels"] <= 1
+    assert rows["in process", "usual DALI recipe", "1920x1080"]["error_levels"] > 10
+    assert rows["server", "OpenCV on the client", "640x427"]["bytes_sent"] == 4 * 3 * 640 * 640
+    assert rows["server", "generated", "640x427"]["bytes_sent"] < 200_000
+    assert Image.open("chart.png").width > 1000
+
+
+def test_any_server_with_your_own_images(here):
+    generate("models", "letterbox", "--size=96")
+    (here / "a.jpg").write_bytes(photo())
+    with LocalServer(here / "models") as server:
+        text = cli("bench", *QUICK, "--images=a.jpg", "--url", server.url).stdout
+    assert all(words in text for words in ("your images", "bare tritonclient", "--write-rivals"))
+    (here / "a.jpg").write_text("text")
+    assert "a.jpg" in refusal("bench", "--images=a.jpg")
+
+
+def test_rounds_are_interleaved_and_compared_one_by_one():
+    order, rates = [], {"a": iter([10, 100, 30]), "b": iter([5, 50, 10])}
+
+    def run(name):
+        return lambda: order.append(name) or Round(next(rates[name]), [0.001, 0.003])
+
+    ours, theirs = (Measurement("here", 1, "images", name) for name in "ab")
+    interleave([run("a"), run("b")], [ours, theirs], 3)
+    row = theirs.as_json(ours)
+    assert "".join(order) == "abbaab"
+    assert (row["images_per_second"], row["spread"], row["generated_speedup"]) == (10, 4.5, 2)

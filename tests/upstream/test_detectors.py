@@ -1,0 +1,143 @@
+"""Decoders against upstream's post-processing, and real exports through the real server."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+import ultralytics
+from PIL import Image
+from torchvision.ops import box_iou
+from ultralytics.utils.nms import non_max_suppression
+from ultralytics.utils.ops import scale_boxes
+from yolox.utils import postprocess
+
+from model_repo_templates.postprocess import decoders, selection
+from preproc_gen.client import Client
+from preproc_gen.server.local import LocalServer
+from tests.support.commands import cli_json, generate
+
+# 1280x720, letterboxed to 640.
+GEOMETRY = np.array([720, 1280, 360, 640, 140, 0, 640, 640])
+
+
+def ours(decoder, threshold, **outputs):
+    arrays = {name: tensor[0].numpy() for name, tensor in outputs.items()}
+    candidates = decoders.decode(decoder, arrays, (640, 640), threshold)
+    return np.column_stack(selection.select(candidates, GEOMETRY, 0.45, False, 300))
+
+
+def assert_same(actual, boxes, scores, classes):
+    wanted = np.column_stack([np.clip(boxes, 0, [1280, 720] * 2), scores, classes])
+    assert len(wanted) > 10
+    np.testing.assert_allclose(actual, wanted[np.argsort(-scores.numpy())][:300], atol=0.01)
+
+
+def random_rows(scores):
+    torch.manual_seed(0)
+    boxes = torch.rand(1, 2000, 4) * torch.tensor([640, 640, 200, 200])
+    return torch.cat([boxes, torch.rand(1, 2000, scores) ** 3], 2)
+
+
+def test_yolov8_equals_ultralytics():
+    columns = random_rows(5).transpose(1, 2)
+    (found,) = non_max_suppression(columns.clone(), 0.25, 0.45, max_time_img=60)
+    boxes = scale_boxes((640, 640), found[:, :4], (720, 1280))
+    assert_same(ours("yolov8", 0.25, predictions=columns), boxes, found[:, 4], found[:, 5])
+
+
+@pytest.mark.parametrize("decoder", ["yolov5", "yolox_decoded"])
+def test_rows_with_objectness_equal_yolox(decoder):
+    rows = random_rows(6)
+    (found,) = postprocess(rows.clone(), 5, 0.25, 0.45)
+    boxes = scale_boxes((640, 640), found[:, :4], (720, 1280))
+    assert_same(
+        ours(decoder, 0.25, predictions=rows), boxes, found[:, 4] * found[:, 5], found[:, 6]
+    )
+
+
+@pytest.mark.parametrize(
+    ("decoder", "processor"),
+    [
+        ("detr", transformers.DetrImageProcessorPil),
+        ("rtdetr", transformers.RTDetrImageProcessorPil),
+    ],
+)
+def test_queries_equal_transformers(decoder, processor):
+    torch.manual_seed(0)
+    logits, boxes = torch.randn(1, 100, 9) * 3 - 4, torch.rand(1, 100, 4)
+    raw = SimpleNamespace(logits=logits, pred_boxes=boxes)
+    (found,) = processor().post_process_object_detection(raw, 0.6, [(720, 1280)])
+    actual = ours(decoder, 0.6, logits=logits, boxes=boxes)
+    assert_same(actual, found["boxes"], found["scores"], found["labels"])
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "decoder"),
+    [
+        ("yolo11n.yaml", {}, "yolov8"),
+        ("yolo11n.yaml", {"dynamic": True}, "yolov8"),
+        ("yolo11n.yaml", {"nms": True}, "end2end"),
+        ("yolo26n.yaml", {"nms": False}, "end2end"),
+        ("yolo11n-cls.yaml", {}, "classifier"),
+        ("yolo11n-seg.yaml", {}, "none"),
+        ("rtdetr-l.yaml", {}, "rtdetr_ultralytics"),
+    ],
+    ids=str,
+)
+def test_a_real_ultralytics_export_needs_no_flag(config, options, decoder, here):
+    """The weights are random, so this shows the wiring and not the boxes."""
+    model = (ultralytics.RTDETR if "detr" in config else ultralytics.YOLO)(config)
+    generate(
+        "models", "m", "--model", model.export(format="onnx", imgsz=320, simplify=False, **options)
+    )
+    spec = json.loads((here / "models" / "m" / "manifest.json").read_text())["spec"]
+    assert (spec["model"]["decoder"], spec["resize"]["height"]) == (decoder, 320)
+    assert decoder == "none" or spec["model"]["labels"] == list(model.names.values())
+    assert cli_json("verify", "models", "--serve")["ok"]
+
+
+class _Outputs(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values, pixel_mask):
+        outputs = self.model(pixel_values, pixel_mask)
+        return outputs.logits, outputs.pred_boxes
+
+
+def test_detr_through_the_ensemble_finds_what_transformers_finds(
+    hub_file, data, here, record_property
+):
+    names = ("config.json", "model.safetensors", "preprocessor_config.json")
+    config, _, settings = (hub_file("facebook/detr-resnet-50", name) for name in names)
+    model = transformers.DetrForObjectDetection.from_pretrained(config.parent).eval()
+    processor = transformers.AutoImageProcessor.from_pretrained(config.parent, backend="pil")
+    torch.onnx.export(
+        _Outputs(model).eval(),
+        (torch.zeros(1, 3, 800, 1066), torch.ones(1, 800, 1066, dtype=torch.int64)),
+        "detr.onnx",
+        input_names=["pixel_values", "pixel_mask"],
+        output_names=["logits", "pred_boxes"],
+        dynamic_axes={"pixel_values": {2: "h", 3: "w"}, "pixel_mask": {1: "h", 2: "w"}},
+        dynamo=False,
+    )
+    generate("models", "letterbox", "--model=detr.onnx", "--from", settings, "--labels", config)
+    overlaps = []
+    with LocalServer(here / "models") as server, Client(server.url) as client:
+        for path in sorted((data / "coco" / "images").iterdir())[:6]:
+            image = Image.open(path).convert("RGB")
+            with torch.no_grad():
+                raw = model(**processor(image, return_tensors="pt"))
+            (wanted,) = processor.post_process_object_detection(raw, 0.9, [image.size[::-1]])
+            (found,) = client.detect(path, score_threshold=0.85)
+            assert (found.scores > 0.95).sum() <= len(wanted["scores"]) <= len(found)
+            best = box_iou(wanted["boxes"], torch.from_numpy(found.boxes)).max(dim=1)
+            labels = [model.config.id2label[number] for number in wanted["labels"].tolist()]
+            assert [found.labels[index] for index in best.indices] == labels
+            overlaps += best.values.tolist()
+    record_property("objects, and the least IoU", (len(overlaps), min(overlaps)))
+    assert len(overlaps) > 20 and min(overlaps) > 0.9
