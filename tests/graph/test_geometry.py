@@ -30,7 +30,7 @@ def size_graph(spec, with_placement=True):
     runner = Runner(serialize(graph, tables, tables), 1, 2)
 
     def run(sizes):
-        target = np.zeros(sizes.shape) + [[spec.resize.height], [spec.resize.width]]
+        target = np.full(sizes.shape, [[spec.resize.height], [spec.resize.width]], np.float64)
         source = np.concatenate([sizes[0], sizes[1, ::-1]], dtype=np.float64)
         outputs = runner.run({"source": [source], "target": [target.ravel()]})
         halves = [batch[0].reshape(2, -1) for batch in outputs]

@@ -1,5 +1,4 @@
 import json
-import os
 import resource
 import shutil
 import subprocess
@@ -74,7 +73,7 @@ def test_a_compose_file_of_the_users_is_kept(here):
     (here / "docker-compose.yml").write_text("services: {}")
     assert "Kept your own" in cli("generate", "-o", ".").stdout
     assert (here / "docker-compose.yml").read_text() == "services: {}"
-    assert os.path.samefile(".", here)
+    assert here.samefile(".")
 
 
 @pytest.mark.parametrize("target", ["/proc/models", "file", "file/models"])

@@ -12,7 +12,16 @@ from preproc_gen.spec.rules import settle
 from tests.support import ROOT
 from tests.support.commands import cli, refusal, snapshot
 
-CLEAN = "resize:\n  height: 320\n  width: 416\npad:\n  sides: one-sided\ntensor:\n  color: bgr\n  std: 0.001\n"
+CLEAN = """\
+resize:
+  height: 320
+  width: 416
+pad:
+  sides: one-sided
+tensor:
+  color: bgr
+  std: 0.001
+"""
 AS_TYPED = {
     "BOM": b"\xef\xbb\xbf" + CLEAN.encode(),
     "UTF-16": CLEAN.encode("utf-16"),
