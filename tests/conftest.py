@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -18,9 +21,11 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def data():
     """Public photos and a real detector, which are kept outside the project."""
-    folder = ROOT.parent / "shared" / "data"
+    folder = Path(
+        os.environ.get("PREPROC_GEN_TEST_DATA", ROOT.parent / "shared" / "data")
+    ).resolve()
     if not folder.is_dir():
-        pytest.skip("the public test data is not in ../shared/data")
+        pytest.skip(f"the public test data is not in {folder}; see docs/development.md")
     return folder
 
 
