@@ -51,6 +51,7 @@ SPEC_FILTERS = {
     "opencv_cubic": Resampling("cubic (a = -0.75)"),
     "pillow_bilinear": Resampling("linear", True, True),
     "pillow_bicubic": Resampling("cubic (a = -0.5)", True, True),
+    "pillow12_bicubic": Resampling("cubic (a = -0.5)", True, True),
 }
 _CANDIDATES = [
     Resampling(kernel, *variant, subpixel)

@@ -7,7 +7,7 @@ import numpy as np
 from nvidia.dali import fn, math, types
 
 from preproc_gen.graph.geometry import Plan
-from preproc_gen.graph.nodes import Node, cast, constant
+from preproc_gen.graph.nodes import Node, cast, choose, constant
 from preproc_gen.graph.shortcuts import linear_on_cpu
 from preproc_gen.spec.model import Spec
 
@@ -54,9 +54,10 @@ def resize(spec: Spec, image: Node, plan: Plan) -> Node:
         image = _opencv_cubic_pass(image, window, _HEIGHT, plan.source[_WIDTH], longest)
         image = _opencv_cubic_pass(image, window, _WIDTH, window.size[_HEIGHT], longest)
         return cast(image, "uint8")
-    kernel = types.INTERP_CUBIC if spec.resize.filter == "pillow_bicubic" else types.INTERP_LINEAR
-    image = _pillow_pass(image, window, _WIDTH, plan.source[_HEIGHT], kernel)
-    return _pillow_pass(image, window, _HEIGHT, window.size[_WIDTH], kernel)
+    if spec.resize.filter == "pillow_bicubic":
+        return _pillow13_bicubic(image, window, plan)
+    kernel = types.INTERP_LINEAR if spec.resize.filter == "pillow_bilinear" else types.INTERP_CUBIC
+    return _pillow_width_first(image, window, plan.source, kernel)
 
 
 def _whole_linear(spec: Spec, image: Node, plan: Plan) -> Node:
@@ -68,6 +69,28 @@ def _whole_linear(spec: Spec, image: Node, plan: Plan) -> Node:
     if spec.serving.device == "cpu":
         return linear_on_cpu(image, plan)
     return fn.resize(image, size=cast(plan.resized, "float32"), antialias=False)
+
+
+def _pillow13_bicubic(image: Node, window: _Window, plan: Plan) -> Node:
+    """Pillow 13 does the height first on tall images. The order shows where a cubic overshoots."""
+    lost = plan.source - plan.resized
+    tall = lost[_HEIGHT] > math.max(2 * lost[_WIDTH], 0)
+
+    def turned(pair: Node) -> Node:
+        return tall * pair[::-1] + (1 - tall) * pair
+
+    def transposed(pixels: Node) -> Node:
+        return fn.transpose(pixels, perm=[1, 0, 2], transpose_layout=False)
+
+    image = choose(tall, transposed, lambda pixels: pixels, [image])
+    window = _Window(turned(window.start), turned(window.end), turned(window.size))
+    image = _pillow_width_first(image, window, turned(plan.source), types.INTERP_CUBIC)
+    return choose(tall, transposed, lambda pixels: pixels, [image])
+
+
+def _pillow_width_first(image: Node, window: _Window, source: Node, kernel: Any) -> Node:
+    image = _pillow_pass(image, window, _WIDTH, source[_HEIGHT], kernel)
+    return _pillow_pass(image, window, _HEIGHT, window.size[_WIDTH], kernel)
 
 
 def _pillow_pass(image: Node, window: _Window, axis: int, other_length: Node, kernel: Any) -> Node:

@@ -13,6 +13,7 @@ _OPENCV_FILTERS = {"opencv_linear": cv2.INTER_LINEAR, "opencv_cubic": cv2.INTER_
 _PILLOW_FILTERS = {
     "pillow_bilinear": Image.Resampling.BILINEAR,
     "pillow_bicubic": Image.Resampling.BICUBIC,
+    "pillow12_bicubic": Image.Resampling.BICUBIC,
 }
 _BORDERS = {
     "constant": cv2.BORDER_CONSTANT,
@@ -50,9 +51,13 @@ def _resized(rgb: np.ndarray, where: Layout, name: str) -> np.ndarray:
     size = (where.resized_width, where.resized_height)
     if name in _OPENCV_FILTERS:
         return cv2.resize(rgb, size, interpolation=_OPENCV_FILTERS[name])
-    # Pillow's own order, spelled out because recent versions reverse it for very tall images.
-    narrowed = Image.fromarray(rgb).resize((size[0], len(rgb)), _PILLOW_FILTERS[name])
-    return np.asarray(narrowed.resize(size, _PILLOW_FILTERS[name]))
+    # Pillow's two passes are spelled out, so that their order does not depend on its version.
+    height, width = rgb.shape[:2]
+    rows_lost, columns_lost = height - size[1], width - size[0]
+    height_first = name == "pillow_bicubic" and rows_lost > max(0, 2 * columns_lost)
+    halfway = (width, size[1]) if height_first else (size[0], height)
+    kernel = _PILLOW_FILTERS[name]
+    return np.asarray(Image.fromarray(rgb).resize(halfway, kernel).resize(size, kernel))
 
 
 def add_border(

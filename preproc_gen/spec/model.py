@@ -19,7 +19,9 @@ from preproc_gen.spec.fields import (
 from preproc_gen.spec.targets import DEFAULT_TAG, Tag
 from preproc_gen.tensors import SPEC_FORMAT
 
-Filter = Literal["opencv_linear", "opencv_cubic", "pillow_bilinear", "pillow_bicubic"]
+Filter = Literal[
+    "opencv_linear", "opencv_cubic", "pillow_bilinear", "pillow_bicubic", "pillow12_bicubic"
+]
 Border = Literal["constant", "reflect", "symmetric", "replicate", "circular"]
 Decoder = Literal[
     "yolov5",

@@ -10,7 +10,13 @@ from preproc_gen.reference.pixels import add_border, preprocess, to_levels
 from preproc_gen.spec.model import Spec
 
 # The worst error of each filter in grey levels, as measured on noise.
-TOLERANCES = {"opencv_linear": 1, "opencv_cubic": 1, "pillow_bilinear": 2, "pillow_bicubic": 2}
+TOLERANCES = {
+    "opencv_linear": 1,
+    "opencv_cubic": 1,
+    "pillow_bilinear": 2,
+    "pillow_bicubic": 2,
+    "pillow12_bicubic": 2,
+}
 # nvJPEG's inverse DCT is not libjpeg's. This allowance has not been measured on a GPU.
 GPU_JPEG_LEEWAY = 4
 

@@ -26,7 +26,8 @@ def device_of(operator):
 
 @pytest.mark.parametrize("content", VARIANTS, ids=str)
 def test_a_gpu_graph_keeps_its_pixels_on_the_device(content):
-    graph = serialized.parse(build_model(spec_from(content | {"serving": {"device": "gpu"}})))
+    spec = spec_from(content | {"serving": {"device": "gpu"}})
+    graph = serialized.parse(build_model(spec))
     for operator in graph.operators:
         device = device_of(operator)
         assert operator.name in REGISTERED[device], (operator.name, device)
@@ -37,7 +38,8 @@ def test_a_gpu_graph_keeps_its_pixels_on_the_device(content):
         if "decoders" in operator.name:
             assert device == "mixed"
             assert serialized.argument(operator, "jpeg_fancy_upsampling")
-        if "conditional" in operator.name:
+        # That filter branches for its result's sake, not for speed.
+        if "conditional" in operator.name and spec.resize.filter != "pillow_bicubic":
             assert device == "cpu", "a CPU-only shortcut"
     devices = [edge.device for edge in graph.outputs]
     assert devices == ["gpu", "cpu", "gpu"][: len(devices)]

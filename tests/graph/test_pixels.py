@@ -1,5 +1,6 @@
 import cv2
 import numpy as np
+import PIL.Image
 import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
@@ -168,6 +169,16 @@ def test_each_tolerance_is_the_measured_error_and_is_documented(name):
     assert max(errors) == TOLERANCES[name]
     rows = (ROOT / "docs" / "presets.md").read_text().splitlines()
     assert any(f"`{name}`" in row and f"| {TOLERANCES[name]} |" in row for row in rows)
+
+
+@pytest.mark.skipif(PIL.__version__ < "13", reason="older versions do the width first")
+@pytest.mark.parametrize("size", [(1245, 265), (265, 1245), (400, 100), (426, 325), (427, 325)])
+def test_bicubic_follows_pillows_own_order_of_passes(size):
+    image = noise(*size)
+    rule = {"mode": "stretch", "height": 224, "width": 224, "filter": "pillow_bicubic"}
+    wanted = np.asarray(PIL.Image.fromarray(image).resize((224, 224), PIL.Image.BICUBIC))
+    pixels = pipeline({"resize": rule} | PLAIN_PIXELS)[1].run(image).pixels
+    assert cv2.absdiff(pixels, wanted).max() <= TOLERANCES["pillow_bicubic"]
 
 
 def test_padding_is_fused_with_normalising_or_done_by_fn_pad():
