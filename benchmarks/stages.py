@@ -52,8 +52,10 @@ def stages(name: str, jpeg: bytes, side: int = 640) -> list[str]:
     return [name, *(f"{times[index]:.1f} / {times[index + 1]:.1f}" for index in (0, 2, 4))]
 
 
-os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 cv2.setNumThreads(1)
 tiny = cv2.imencode(".jpg", np.zeros((8, 8, 3), np.uint8))[1].tobytes()
+unpinned = stages("8x8 to 8x8, on any core", tiny, 8)
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 rows = [stages(each.name, each.files[0]) for each in workloads([], Path(sys.argv[1]))]
-print(table(["DALI / OpenCV", "decode", "resize", "whole"], [stages("8x8 to 8x8", tiny, 8), *rows]))
+rows += [stages("8x8 to 8x8", tiny, 8), unpinned]
+print(table(["DALI / OpenCV", "decode", "resize", "whole"], rows))
