@@ -98,8 +98,12 @@ def names_in_order(content: Any, origin: str) -> list[str]:
     if isinstance(content, dict):
         content = content.get("names") or content.get("id2label") or content
     if isinstance(content, list):
-        return [str(name) for name in content]
+        content = dict(enumerate(content))
     if isinstance(content, dict) and content and all(str(key).isdecimal() for key in content):
+        if unnamed := [key for key, name in content.items() if name is None]:
+            raise InputError(
+                f"{origin}: class {unnamed[0]} has no name. Give it one; 'null' needs quotes."
+            )
         numbered = {int(key): str(name) for key, name in content.items()}
         return [numbered.get(number, str(number)) for number in range(max(numbered) + 1)]
     raise InputError(f"{origin} has no class names. Give a list, or a mapping such as '0: cat'.")

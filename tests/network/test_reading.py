@@ -74,6 +74,9 @@ def test_bad_models_are_explained(here):
     assert "'prompt'" in refused(here, "--model=two.onnx")
     networks.colour_classifier("m.onnx", save_as_external_data=True, location="w", size_threshold=0)
     assert "80 names, but m.onnx scores 3" in refused(here, "--model=m.onnx", "--labels=coco")
+    for names in ("names: [cat, null, dog]", "names:\n  0: cat\n  1:\n  2: dog"):
+        (here / "data.yaml").write_text(names)
+        assert "class 1 has no name" in refused(here, "--model=m.onnx", "--labels=data.yaml")
     (here / "w").unlink()
     assert "external data file 'w'" in refused(here, "--model=m.onnx")
 
