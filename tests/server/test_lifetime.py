@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,11 @@ def repository(tmp_path_factory):
     return folder
 
 
+def undo_nohup():
+    """A test run under nohup would pass that on, and `serve` would outlive its parent."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 def shared_memory(pids):
     maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in pids)
     return {Path(word) for word in maps.split() if word.startswith("/dev/shm/")}
@@ -33,7 +39,8 @@ def shared_memory(pids):
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGKILL", "the parent dies"])
 def test_it_leaves_nothing_behind(repository, ending):
     before = snapshot(repository)
-    with serving(repository, before=SHELL if " " in ending else []) as server:
+    shell = SHELL if " " in ending else []
+    with serving(repository, before=shell, preexec_fn=undo_nohup) as server:
         assert f"preproc-gen verify --url {server.url}" in server.banner
         assert server.url.startswith("127.0.0.1:")
         with Client(server.url) as client:
@@ -48,6 +55,21 @@ def test_it_leaves_nothing_behind(repository, ending):
         assert not any(map(is_running, server.family))
     assert [region for region in regions if region.exists()] == []
     assert snapshot(repository) == before
+
+
+def test_under_nohup_it_outlives_its_parent(repository):
+    with serving(repository, before=[*SHELL, "nohup"]) as shell:
+        try:
+            shell.kill()
+            shell.wait()
+            os.kill(shell.family[0], signal.SIGHUP)
+            # Time for it to stop, if it were going to.
+            time.sleep(2)
+            with Client(shell.url, timeout=10) as client:
+                assert client.preprocess([photo()])[0].pixels.shape == (3, 640, 640)
+        finally:
+            os.kill(shell.family[0], signal.SIGTERM)
+            eventually(lambda: not any(map(is_running, shell.family)))
 
 
 def test_models_import_what_the_command_itself_would(here):
