@@ -93,6 +93,18 @@ def test_a_typed_size_is_held_against_the_model(url):
     assert [finding["cause"] for finding in findings] == ["resize_rule"]
 
 
+def test_an_imported_file_sets_what_is_expected(url, here):
+    settings = here / "preprocessor_config.json"
+    settings.write_text(
+        '{"image_processor_type": "ViTImageProcessor", "size": 320, "resample": 2,'
+        ' "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
+    )
+    findings = audit(url, "stretch", "--from", settings, status=1)["findings"]
+    causes = {finding["cause"] for finding in findings}
+    assert "normalization" in causes
+    assert "resize_rule" not in causes
+
+
 def test_the_written_spec_replaces_the_model(url, here):
     audit(url, "peculiar", "--write-spec", "found.yaml", status=1)
     assert audit(url, "peculiar", "found.yaml", status=0)["findings"] == []
