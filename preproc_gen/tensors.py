@@ -31,6 +31,18 @@ SPEC_FORMAT = 1
 LOCAL_SERVER_NAME = "preproc-gen serve"
 NO_DRIVER_VARIABLE = "PREPROC_GEN_NO_DRIVER"
 
+# The values of `model.decoder` under which an ensemble returns no boxes.
+WITHOUT_BOXES = (None, "none", "classifier")
+
+# Each border's out_of_bounds_policy. DALI's "reflect" repeats the edge, as numpy's symmetric does.
+DALI_BORDERS = {
+    "constant": "pad",
+    "reflect": "reflect_101",
+    "symmetric": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
+
 # From numpy's name of a type to Triton's.
 TRITON_TYPES = {
     "bool": "BOOL",

@@ -82,10 +82,6 @@ def _placed(where: Layout) -> str:
     )
 
 
-def _changed(spec: Spec, section: str, **values: Any) -> Spec:
-    return spec.model_copy(update={section: getattr(spec, section).model_copy(update=values)})
-
-
 def _finding(seen: Observation, cause: str, cured: Spec, summary: str, cure: str) -> list[Finding]:
     """A finding only if some measured size differs from what the cured rule would give."""
     for actual in seen.layouts:
@@ -129,8 +125,7 @@ def geometry_findings(seen: Observation, expected: Spec, name: str) -> Iterator[
     yield from _finding(
         seen,
         "size_rounding",
-        _changed(
-            found,
+        found.changed(
             "resize",
             rounding=expected.resize.rounding
             if expected.resize.mode.startswith("not")
@@ -144,7 +139,7 @@ def geometry_findings(seen: Observation, expected: Spec, name: str) -> Iterator[
         yield from _finding(
             seen,
             "crop_offset",
-            _changed(found, "crop", rounding=expected.crop.rounding),
+            found.changed("crop", rounding=expected.crop.rounding),
             f"The crop's offset is rounded {_ROUNDINGS[found.crop.rounding]}, and in {name} "
             f"{_ROUNDINGS[expected.crop.rounding]}",
             'pass rounding="truncate" to crop to round down, or compute the offset and use slice',
@@ -166,7 +161,7 @@ def geometry_findings(seen: Observation, expected: Spec, name: str) -> Iterator[
         yield from _finding(
             seen,
             "odd_padding_side",
-            _changed(found, "pad", odd_pixel=expected.pad.odd_pixel),
+            found.changed("pad", odd_pixel=expected.pad.odd_pixel),
             f"The odd pixel of padding is {places[found.pad.odd_pixel]}, and {name} puts it "
             f"{places[expected.pad.odd_pixel]}",
             f'pass rounding="{rounding}" to crop',

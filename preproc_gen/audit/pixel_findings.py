@@ -11,14 +11,7 @@ from preproc_gen.audit.observation import EXIF_SIZE, Observation, exif_probe
 from preproc_gen.audit.resampling import SPEC_FILTERS, Resampling
 from preproc_gen.audit.values import TOLERANCE, Values
 from preproc_gen.spec.model import Spec, Tensor
-
-_BORDER_POLICIES = {
-    "constant": "pad",
-    "reflect": "reflect_101",
-    "symmetric": "reflect",
-    "replicate": "edge",
-    "circular": "wrap",
-}
+from preproc_gen.tensors import DALI_BORDERS
 
 
 def numbers(values: np.ndarray) -> str:
@@ -98,7 +91,7 @@ def border_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Fi
             f"The border is {seen.border}, and {name} uses {pad.border}",
             size,
             f"{seen.border} for {pad.border}",
-            f'pad with slice and out_of_bounds_policy="{_BORDER_POLICIES[pad.border]}"',
+            f'pad with slice and out_of_bounds_policy="{DALI_BORDERS[pad.border]}"',
         )
     elif seen.fill is not None:
         values, fill = values_of(expected.tensor), np.array(pad.fill_rgb)

@@ -10,6 +10,7 @@ from preproc_gen.reference.geometry import Layout, layout, resized_size
 from preproc_gen.spec.model import Crop, Margins, Pad, Resize, Spec
 
 _ROUNDINGS: Any = ("half_even", "half_up", "dali", "floor", "ceil")
+_CROP_ROUNDINGS: Any = ("half_even", "half_up", "floor")
 _BASE = Spec()
 
 
@@ -52,9 +53,7 @@ def _placements(resize: Resize, seen: Layout) -> Iterator[tuple[Crop | None, Pad
     build: Any = Pad.model_construct
     bare = build(sides="none")
     yield None, bare
-    bottom = seen.canvas_height - seen.resized_height - seen.top
-    right = seen.canvas_width - seen.resized_width - seen.left
-    around = {"top": seen.top, "bottom": bottom, "left": seen.left, "right": right}
+    around = {"top": seen.top, "bottom": seen.bottom, "left": seen.left, "right": seen.right}
     if min(around.values()) >= 0 and any(around.values()):
         yield None, build(sides="none", margins=Margins.model_construct(None, **around))
     if resize.mode == "not_larger":
@@ -64,7 +63,7 @@ def _placements(resize: Resize, seen: Layout) -> Iterator[tuple[Crop | None, Pad
         ):
             yield None, build(sides=side, odd_pixel=odd, stride=stride, axes=axes)
     elif seen.canvas_height <= resize.height and seen.canvas_width <= resize.width:
-        for rounding in _ROUNDINGS[:2] + _ROUNDINGS[3:4]:
+        for rounding in _CROP_ROUNDINGS:
             size: Any = {"height": seen.canvas_height, "width": seen.canvas_width}
             yield Crop.model_construct(rounding=rounding, **size), bare
 

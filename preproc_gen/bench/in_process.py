@@ -109,10 +109,10 @@ def measure_in_process(
         for start in starts:
             start.result()
         for workload in workloads:
-            group = []
+            group, error_of = [], workload.error_meter(spec)
             for (cores, name), worker in workers.items():
                 pixels = worker.submit(_load, workload.files).result()
-                error = None if name == DECODING else workload.error(spec, pixels)
+                error = None if name == DECODING else error_of(pixels)
                 group.append(Measurement("in process", cores, workload.name, name, error))
             runs = [
                 partial(lambda each: each.submit(_round, seconds).result(), each)

@@ -4,6 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ class Report:
     setting: dict[str, Any]
     measurements: Sequence[Measurement]
 
+    @cached_property
     def _sections(self) -> dict[tuple[str, int], list[Row]]:
         generated = {each.group: each for each in self.measurements if each.contender == GENERATED}
         sections = defaultdict(list)
@@ -46,10 +48,11 @@ class Report:
             sections[each.where, each.parallelism].append(each.as_json(generated[each.group]))
         return sections
 
+    @cached_property
     def _summary(self) -> list[Row]:
         """The geometric mean of the speed-up over each rival."""
         speedups = defaultdict(list)
-        for (where, parallelism), rows in self._sections().items():
+        for (where, parallelism), rows in self._sections.items():
             for row in rows:
                 if row["contender"] != GENERATED:
                     speedups[where, parallelism, row["contender"]].append(row["generated_speedup"])
@@ -60,12 +63,12 @@ class Report:
         ]
 
     def as_json(self) -> dict[str, Any]:
-        results = [row for rows in self._sections().values() for row in rows]
-        return {"setting": self.setting, "results": results, "geometric_means": self._summary()}
+        results = [row for rows in self._sections.values() for row in rows]
+        return {"setting": self.setting, "results": results, "geometric_means": self._summary}
 
     def as_text(self) -> str:
         parts = ["\n".join(f"{key:16} {value}" for key, value in self.setting.items())]
-        for section, rows in self._sections().items():
+        for section, rows in self._sections.items():
             cells = [
                 [
                     "-" if row[key] is None else form.format(row[key])
@@ -75,7 +78,7 @@ class Report:
             ]
             means = [
                 f"{row['generated_speedup']}x {row['contender']}"
-                for row in self._summary()
+                for row in self._summary
                 if (row["where"], row["parallelism"]) == section
             ]
             lines = [_title(*section), table([name for name, _ in _COLUMNS.values()], cells)]
@@ -87,7 +90,7 @@ class Report:
         """One panel for each place, at its fewest cores or its level nearest to 4 requests."""
         from matplotlib.figure import Figure
 
-        sections, shown = self._sections(), {}
+        sections, shown = self._sections, {}
         for where, level in sorted(
             sections, key=lambda key: -abs(key[1] - 4 * (key[0] == "server"))
         ):

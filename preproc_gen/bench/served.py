@@ -81,7 +81,7 @@ def measure_served(
     cv2.setNumThreads(1)
     results = []
     for workload in workloads:
-        files = workload.files
+        files, error_of = workload.files, workload.error_meter(spec)
 
         def step(contender: Contender, number: int, files: list[bytes] = files) -> int:
             contender.pixels_of(files[number % len(files)])
@@ -101,7 +101,7 @@ def measure_served(
                 peak = sum(map(measurement.memory_megabytes, processes)) or None
                 pixels = contender.pixels_of(files[0])
                 sent = pixels.nbytes if name == ON_CLIENT else sum(map(len, files)) // len(files)
-                error = workload.error(spec, pixels)
+                error = error_of(pixels)
                 group.append(Measurement("server", callers, workload.name, name, error, sent, peak))
             measurement.interleave(runs, group, rounds)
             results += group

@@ -1,6 +1,6 @@
 """The JPEGs that every contender gets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,14 +24,17 @@ class Workload:
     name: str
     files: list[bytes]
 
-    def error(self, spec: Spec, pixels: np.ndarray) -> float | None:
-        """How far the output for the first file is from the reference, in grey levels."""
+    def error_meter(self, spec: Spec) -> Callable[[np.ndarray], float | None]:
+        """Tells how far an output for the first file is from the reference, in grey levels."""
         expected = preprocess(spec, decode(self.files[0], spec.decode.exif_orientation).rgb).pixels
-        if pixels.shape != expected.shape:
-            return None
-        return round(
-            np.abs(to_levels(pixels, spec.tensor) - to_levels(expected, spec.tensor)).max()
-        )
+        levels = to_levels(expected, spec.tensor)
+
+        def error(pixels: np.ndarray) -> float | None:
+            if pixels.shape != expected.shape:
+                return None
+            return round(np.abs(to_levels(pixels, spec.tensor) - levels).max())
+
+        return error
 
 
 def _read(path: Path) -> bytes:

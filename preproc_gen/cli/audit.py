@@ -52,13 +52,13 @@ def command(
     from preproc_gen.audit.endpoint import subject_on_server
     from preproc_gen.audit.run import audit
     from preproc_gen.client.connection import Connection
-    from preproc_gen.network.resolution import imported_settings, resolve
+    from preproc_gen.network.resolution import resolve
 
     layers = options.typed_layers(spec_file, flags)
     # Refuse a bad spec before anything is sent.
-    resolve(layers, from_file)
-    if from_file:
-        layers.insert(0, imported_settings(from_file).layer)
+    imported = resolve(layers, from_file).imported
+    if from_file and imported:
+        layers.insert(0, imported.layer)
     signature = [
         flags[name] for name in ("input_name", "output_name", "output_layout", "takes_bgr")
     ]

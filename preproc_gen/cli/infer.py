@@ -7,6 +7,7 @@ import click
 
 from preproc_gen.cli.options import DEFAULT_URL, PATH, connection_options, json_option
 from preproc_gen.errors import InputError
+from preproc_gen.tensors import WITHOUT_BOXES
 
 _FRACTION = click.FloatRange(0, 1)
 
@@ -70,7 +71,7 @@ def command(
         }
         writers: list[Any] = []
         results: Any
-        if network.get("decoder") not in (None, "none", "classifier"):
+        if network.get("decoder") not in WITHOUT_BOXES:
             results = client.iter_detect(files, **thresholds)
         elif draw or coco or (score_threshold, iou_threshold) != (None, None):
             raise InputError(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH
+from preproc_gen.tensors import WITHOUT_BOXES
 
 if TYPE_CHECKING:
     from preproc_gen.server.local import LocalServer
@@ -77,7 +78,7 @@ def _announce(server: "LocalServer", repository: Path) -> None:
     ]
     for name in pipeline_names(repository):
         lines.append(f"  preproc-gen verify --url {server.url} --name {name}")
-        if read_manifest(repository / name / MANIFEST).spec.decoder not in (None, "classifier"):
+        if read_manifest(repository / name / MANIFEST).spec.decoder not in WITHOUT_BOXES:
             lines.append(
                 f"  preproc-gen infer photo.jpg --url {server.url} --name {name} --draw out"
             )

@@ -130,7 +130,7 @@ class Client:
         fill: ArrayLike | None = None,
         size: ArrayLike | None = None,
     ) -> Iterator[Detections | ImageError]:
-        if self._network.get("decoder") in (None, "none", "classifier"):
+        if self._network.get("decoder") in tensors.WITHOUT_BOXES:
             raise InputError(f"'{self.name}' has no detector. Generate it with --model FILE.")
         given = {tensors.SCORE_THRESHOLD: score_threshold, tensors.IOU_THRESHOLD: iou_threshold}
         for answer in self._stream(

@@ -17,6 +17,7 @@ _GOLDEN_RATIO = 0.618034
 
 def draw_detections(rgb: np.ndarray, found: Detections, font_file: Path) -> Image.Image:
     picture = Image.fromarray(rgb)
+    font = ImageFont.truetype(font_file, max(max(picture.size) // 50, 11))
     # The best last, so that it lies on top.
     for box, score, number, label in reversed(
         list(zip(found.boxes.tolist(), found.scores, found.classes, found.labels, strict=True))
@@ -27,7 +28,7 @@ def draw_detections(rgb: np.ndarray, found: Detections, font_file: Path) -> Imag
         ImageDraw.Draw(picture).rectangle(
             corners, outline=colour, width=max(picture.size) // 400 + 1
         )
-        _tag(picture, f"{label} {score:.2f}", corners[:2], colour, font_file)
+        _tag(picture, f"{label} {score:.2f}", corners[:2], colour, font)
     return picture
 
 
@@ -36,9 +37,8 @@ def _tag(
     text: str,
     corner: Sequence[float],
     colour: tuple[int, ...],
-    font_file: Path,
+    font: ImageFont.FreeTypeFont,
 ) -> None:
-    font = ImageFont.truetype(font_file, max(max(picture.size) // 50, 11))
     draw = ImageDraw.Draw(picture)
     _, _, width, height = draw.textbbox((2, 2), text, font)
     left, top = max(min(corner[0], picture.width - width - 2), 0), max(corner[1] - height, 0)

@@ -28,19 +28,9 @@ def draw_canvas(axes: Axes, levels: np.ndarray, where: Layout) -> None:
     # Each side: its margin, the middle of that, the canvas's length there, and the text's angle.
     sides = (
         (where.top, (middle_x, rows.start / 2), height, 0),
-        (
-            height - where.top - where.resized_height,
-            (middle_x, (rows.stop + height) / 2),
-            height,
-            0,
-        ),
+        (where.bottom, (middle_x, (rows.stop + height) / 2), height, 0),
         (where.left, (columns.start / 2, middle_y), width, 90),
-        (
-            width - where.left - where.resized_width,
-            ((columns.stop + width) / 2, middle_y),
-            width,
-            90,
-        ),
+        (where.right, ((columns.stop + width) / 2, middle_y), width, 90),
     )
     for margin, (x, y), length, angle in sides:
         if margin:

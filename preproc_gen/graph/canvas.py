@@ -7,15 +7,7 @@ from nvidia.dali import fn, types
 from preproc_gen.graph.geometry import Plan
 from preproc_gen.graph.nodes import DALI_TYPES, Node, cast, constant
 from preproc_gen.spec.model import Spec
-
-# DALI's "reflect" repeats the edge pixel, which numpy calls symmetric.
-_POLICIES = {
-    "constant": "pad",
-    "reflect": "reflect_101",
-    "symmetric": "reflect",
-    "replicate": "edge",
-    "circular": "wrap",
-}
+from preproc_gen.tensors import DALI_BORDERS
 
 
 def to_tensor(spec: Spec, image: Node, plan: Plan, requested_fill: Node | None) -> Node:
@@ -45,7 +37,7 @@ def to_tensor(spec: Spec, image: Node, plan: Plan, requested_fill: Node | None) 
     if pad.after_normalize:
         image, scaling = fn.crop_mirror_normalize(image, output_layout="HWC", **scaling), {}
     if requested_fill is None:
-        image = _placed(image, plan, _POLICIES[pad.border], fill)
+        image = _placed(image, plan, DALI_BORDERS[pad.border], fill)
     else:
         colour = requested_fill[::-1] if tensor.color == "bgr" else requested_fill
         outside = fn.expand_dims(mask(spec, plan) == 0, axes=2)

@@ -24,12 +24,13 @@ class Resolved:
     spec: Spec
     network: NetworkFile | None
     notes: list[str]
+    imported: Imported | None
 
 
 def resolve(typed: Sequence[Layer], from_file: Path | None = None) -> Resolved:
     model_path, preset = last_value(typed, "model.path"), last_value(typed, "preset")
     file = read_network(Path(str(model_path))) if model_path else None
-    imported = imported_settings(from_file) if from_file else None
+    imported = _imported(from_file) if from_file else None
     if file and not imported and not preset and is_ultralytics(file.metadata):
         imported = from_ultralytics(file.metadata, file.path)
     notes = list(imported.notes) if imported else []
@@ -54,10 +55,10 @@ def resolve(typed: Sequence[Layer], from_file: Path | None = None) -> Resolved:
             f"is written for DALI {targets.dali_version(spec.serving.triton)}; check the running "
             "container with `preproc-gen verify --url`."
         )
-    return Resolved(spec, file, notes)
+    return Resolved(spec, file, notes, imported)
 
 
-def imported_settings(path: Path) -> Imported:
+def _imported(path: Path) -> Imported:
     if path.suffix.lower() == ".onnx" or is_plan(path):
         return from_ultralytics(read_network(path).metadata, path)
     return import_json(path)
@@ -89,8 +90,5 @@ def _with_network(
     inputs.check_fit(stack, spec, ports["inputs"], name)
     network, notes = with_decoder(spec, declared.model_copy(update=ports), file, family)
     batch_size = max(spec.serving.max_batch_size, image.shape[0])
-    changes = {
-        "model": network.model_copy(update={"path": name}),
-        "serving": spec.serving.model_copy(update={"max_batch_size": batch_size}),
-    }
-    return spec.model_copy(update=changes), notes
+    spec = spec.model_copy(update={"model": network}).changed("model", path=name)
+    return spec.changed("serving", max_batch_size=batch_size), notes

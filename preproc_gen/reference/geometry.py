@@ -30,6 +30,14 @@ class Layout(NamedTuple):
     canvas_width: int
 
     @property
+    def bottom(self) -> int:
+        return self.canvas_height - self.top - self.resized_height
+
+    @property
+    def right(self) -> int:
+        return self.canvas_width - self.left - self.resized_width
+
+    @property
     def content(self) -> tuple[slice, slice]:
         """The rows and columns of the canvas that show the image."""
         return (

@@ -1,6 +1,6 @@
 """The spec. Stages run in a fixed order: decode, resize, crop, pad, normalise."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -196,3 +196,7 @@ class Spec(Section):
     def decoder(self) -> str | None:
         """The decoder that NAME_postprocess applies, if there is one."""
         return self.model.decoder if self.model and self.model.decoder != "none" else None
+
+    def changed(self, section: str, **values: Any) -> "Spec":
+        """A copy with these values in one section. They are not validated."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})

@@ -43,7 +43,7 @@ def image_input(network: Network) -> Port:
 
 
 def threshold_inputs(spec: Spec) -> list[Signature]:
-    if spec.decoder in (None, "classifier"):
+    if spec.decoder in tensors.WITHOUT_BOXES:
         return []
     names = (tensors.SCORE_THRESHOLD, tensors.IOU_THRESHOLD)
     return [Signature(name, "float32", (1,), optional=True) for name in names]

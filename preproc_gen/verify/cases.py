@@ -22,12 +22,8 @@ class Case:
 
     def spec(self, base: Spec) -> Spec:
         height, width = self.size or (base.resize.height, base.resize.width)
-        return base.model_copy(
-            update={
-                "resize": base.resize.model_copy(update={"height": height, "width": width}),
-                "pad": base.pad.model_copy(update={"fill": self.fill or base.pad.fill}),
-            }
-        )
+        sized = base.changed("resize", height=height, width=width)
+        return sized.changed("pad", fill=self.fill or base.pad.fill)
 
 
 def _noise(height: int, width: int) -> bytes:

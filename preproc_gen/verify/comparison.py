@@ -67,10 +67,11 @@ def compare(spec: Spec, image: Decoded, output: Output, on_gpu: bool = False) ->
         return Comparison(where, output.geometry, False, None, False, None, tolerance)
 
     wanted, actual = (to_levels(each, spec.tensor) for each in (expected.pixels, output.pixels))
+    inside = where.mask()
     if spec.pad.border != "constant":
         # Such a border must be an exact copy of the content that was produced.
         copied = add_border(np.ascontiguousarray(actual[where.content]), where, spec.pad.border, ())
-        wanted = np.where(where.mask()[..., None], wanted, copied)
+        wanted = np.where(inside[..., None], wanted, copied)
     errors = np.nan_to_num(np.abs(actual - wanted), nan=255, posinf=255).max(axis=2)
     precision = _precision(spec, expected.pixels)
 
@@ -78,7 +79,6 @@ def compare(spec: Spec, image: Decoded, output: Output, on_gpu: bool = False) ->
         error = float(errors[region].max(initial=0))
         return float(round(error)) if abs(error - round(error)) <= precision else round(error, 3)
 
-    inside = where.mask()
     mask_ok = not spec.tensor.mask or (
         output.mask is not None and np.array_equal(output.mask, inside)
     )
