@@ -128,10 +128,6 @@ def _completed(spec: Spec) -> Spec:
     }
     serving = {key: value for key, value in by_device.items() if getattr(spec.serving, key) is None}
     has_fill = spec.pads and spec.pad.border == "constant"
-    return spec.model_copy(
-        update={
-            "per_request": tuple(sorted(set(spec.per_request))),
-            "serving": spec.serving.model_copy(update=serving),
-            "pad": spec.pad.model_copy(update={"fill": spec.pad.fill_rgb if has_fill else None}),
-        }
-    )
+    fill = spec.pad.fill_rgb if has_fill else None
+    spec = spec.changed("serving", **serving).changed("pad", fill=fill)
+    return spec.model_copy(update={"per_request": tuple(sorted(set(spec.per_request)))})

@@ -17,6 +17,7 @@ from preproc_gen.reference.pixels import to_levels
 from preproc_gen.spec.loading import spec_from
 from preproc_gen.verify.comparison import TOLERANCES
 from preproc_gen.verify.executors import InProcess
+from tests.support.graphs import pipeline
 from tests.support.images import noise
 
 SIZES = [(427, 640), (721, 1280), (1280, 853), (1080, 1920), (37, 50), (800, 1400), (640, 640)]
@@ -84,8 +85,9 @@ def test_ultralytics_letterbox(settings, options):
 
 
 def test_collate_equals_the_detr_processors_batch():
-    spec, images = spec_from({"preset": "detr"}), [noise(*size) for size in SIZES[:3]]
-    outputs = list(map(InProcess(build_model(spec), spec).run, images))
+    _, graph = pipeline({"preset": "detr"})
+    images = [noise(*size) for size in SIZES[:3]]
+    outputs = list(map(graph.run, images))
     batch, mask = collate(
         Preprocessed(each.pixels, Geometry(*each.geometry, (1, 1)), each.mask, "chw")
         for each in outputs
