@@ -5,14 +5,16 @@ import random
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
+import psutil
 
-from preproc_gen.bench.measurement import descendants, memory_megabytes
+from preproc_gen.bench.measurement import peak_megabytes
 from preproc_gen.client.connection import Connection, RequestFailed
-from preproc_gen.drawing.scene import scene
+from preproc_gen.scene import scene
 from preproc_gen.server.local import LocalServer
 
 COMMAND = [sys.executable, "-m", "preproc_gen"]
@@ -29,6 +31,33 @@ def mixed_files() -> list[bytes]:
     return files
 
 
+def resident_megabytes(server: LocalServer) -> int:
+    family = psutil.Process(server.process.pid).children(recursive=True)
+    return sum(each.memory_info().rss for each in family) // 1_000_000
+
+
+def worst_batches(folder: Path) -> None:
+    """Sixteen files of the largest size, sent at once in each way that a client can."""
+    file = cv2.imencode(".jpg", np.zeros((10_000, 12_000, 3), np.uint8))[1].ravel()
+    flags = ["-o", folder / "large", "--set=serving.max_batch_size=16"]
+    subprocess.run([*COMMAND, "generate", *flags], check=True, stdout=subprocess.DEVNULL)
+    with LocalServer(folder / "large") as server, ThreadPoolExecutor(8) as pool:
+        connection = Connection(server.url, timeout=300)
+
+        def send(count: int) -> str:
+            try:
+                connection.infer("letterbox", {"image": np.stack([file] * count)})
+            except RequestFailed:
+                return "refused"
+            return "served"
+
+        for count in (16, 2, 1):
+            outcomes = set(pool.map(send, [count] * (16 // count)))
+            family = psutil.Process(server.process.pid).children(recursive=True)
+            peak = sum(peak_megabytes(each.pid) for each in family)
+            print(f"120 megapixels, {count} a request: {outcomes}, peak {peak} MB", flush=True)
+
+
 def server_memory(server: LocalServer) -> None:
     files, connection = mixed_files(), Connection(server.url)
     for count in range(1, 5001):
@@ -40,7 +69,7 @@ def server_memory(server: LocalServer) -> None:
         except RequestFailed as failure:
             assert failure.refusal
         if count % 1000 == 0:
-            used = sum(memory_megabytes(pid, "VmRSS") for pid in descendants(server.process.pid))
+            used = resident_megabytes(server)
             print(f"server after {count} requests: {used} MB", flush=True)
 
 
@@ -55,12 +84,13 @@ def infer_memory(server: LocalServer, folder: Path) -> None:
         process = subprocess.Popen([*COMMAND, "infer", *arguments], stdout=subprocess.PIPE)
         # The peak so far, read while the process still has work left.
         lines = enumerate(process.stdout or ())
-        peaks = [memory_megabytes(process.pid) for line, _ in lines if line == count - 100]
+        peaks = [peak_megabytes(process.pid) for line, _ in lines if line == count - 100]
         assert process.wait() == 0
         print(f"infer over {count} images: peak {peaks[0]} MB", flush=True)
 
 
 with tempfile.TemporaryDirectory() as scratch:
+    worst_batches(Path(scratch))
     models = Path(scratch) / "models"
     flags = ["-o", models, "--model", sys.argv[1], "--preset=yolox"]
     subprocess.run([*COMMAND, "generate", *flags], check=True, stdout=subprocess.DEVNULL)

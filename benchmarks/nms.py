@@ -3,6 +3,7 @@
 import statistics
 import sys
 import timeit
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from model_repo_templates.postprocess import decoders, selection
+from model_repo_templates.postprocess import decoding
+from preproc_gen.heads.boxes import Boxes
+from preproc_gen.spec.model import Network
 
 GEOMETRY = np.array([640, 640, 640, 640, 0, 0, 640, 640])
 
@@ -29,21 +32,23 @@ def real_outputs(model_file: str, folder: str) -> list[np.ndarray]:
 
 
 def as_yolov8(rows: np.ndarray) -> np.ndarray:
-    boxes = decoders.decode("yolox", {"predictions": rows}, (640, 640), -1).boxes_xyxy
+    boxes = (
+        decoding.load_decoder("yolox").candidates({"predictions": rows}, (640, 640), -1).boxes_xyxy
+    )
     centres, sizes = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
     return np.ascontiguousarray(np.hstack([centres, sizes, rows[:, 4:5] * rows[:, 5:]]).T)
 
 
-def postprocess(decoder: str, output: np.ndarray, threshold: float) -> None:
-    candidates = decoders.decode(decoder, {"predictions": output}, (640, 640), threshold)
-    selection.select(candidates, GEOMETRY, 0.45, False, 300)
+def postprocess(decoder: str, output: np.ndarray, threshold: float) -> Callable[[], object]:
+    settings = Boxes().settings(Network(path="", decoder=decoder, score_threshold=threshold))
+    return partial(decoding.answer, settings, {"network_predictions": output, "geometry": GEOMETRY})
 
 
 raw = real_outputs(*sys.argv[1:])
 assert raw[0].shape == (8400, 85)
 for name, outputs in (("yolox", raw), ("yolov8", list(map(as_yolov8, raw)))):
     for score in (0.25, 0.001):
-        calls = [partial(postprocess, name, output, score) for output in outputs]
+        calls = [postprocess(name, output, score) for output in outputs]
         times = [
             1000 * statistics.median(timeit.repeat(call, number=1, repeat=9)) for call in calls
         ]

@@ -10,15 +10,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from model_repo_templates.rivals.opencv.opencv_letterbox import letterbox
+from preproc_gen.bench.rival_models.opencv.opencv_letterbox import letterbox
 from preproc_gen.bench.workloads import workloads
-from preproc_gen.graph import build, geometry, intake, recipes, serialized
-from preproc_gen.graph.nodes import Node, constant
-from preproc_gen.graph.resize import resize
-from preproc_gen.graph.runner import DALI_VERSION, Runner
+from preproc_gen.engines.dali import build, geometry, intake, recipes, serialized
+from preproc_gen.engines.dali.nodes import Node, constant
+from preproc_gen.engines.dali.resize import resize
+from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
+from preproc_gen.output.table import table
 from preproc_gen.reference.geometry import resized_size
-from preproc_gen.spec.loading import spec_from
-from preproc_gen.table import table
+from preproc_gen.resolve.loading import spec_from
 from preproc_gen.tensors import Signature
 
 PIXELS = [Signature("image", "uint8", (-1, -1, 3))]
@@ -37,7 +37,7 @@ def stages(name: str, jpeg: bytes, side: int = 640) -> list[str]:
 
     def resizing(inputs: dict[str, Node]) -> list[Node]:
         pixels, source = intake.take_raw(spec, inputs["image"])
-        return [resize(spec, pixels, geometry.plan(spec, source, constant([side, side])))]
+        return [resize(spec, pixels, geometry.sizes_of(spec, source, constant([side, side])))]
 
     calls = [
         in_dali(recipes.decoding_alone(spec), file),

@@ -11,7 +11,7 @@ from preproc_gen.audit.pixel_findings import numbers, order_name
 from preproc_gen.audit.resampling import SPEC_FILTERS
 from preproc_gen.audit.values import TOLERANCE
 from preproc_gen.errors import InputError
-from preproc_gen.spec.loading import as_yaml, spec_from
+from preproc_gen.resolve.loading import as_yaml, spec_from
 from preproc_gen.spec.model import Spec
 
 
@@ -21,7 +21,7 @@ def describe(seen: Observation, expected: Spec) -> dict[str, str]:
     facts = {"input": "raw pixels" if subject.raw else "encoded files"}
     if subject.fixed_size:
         facts["input"] += " of one size, so other sizes say nothing of its rule"
-    if not seen.layouts:
+    if not seen.placements:
         return facts
     if rule := geometry.closest_rule(seen, expected):
         facts["resize"] = geometry.describe_resize(rule)
@@ -52,7 +52,7 @@ def describe(seen: Observation, expected: Spec) -> dict[str, str]:
 def as_spec_file(seen: Observation, expected: Spec) -> str:
     """The nearest spec, headed by what it does not reproduce."""
     rule = geometry.closest_rule(seen, expected)
-    if rule is None or not seen.layouts:
+    if rule is None or not seen.placements:
         raise InputError("No spec describes this model, because its geometry is unexplained.")
     spec = spec_from(
         {

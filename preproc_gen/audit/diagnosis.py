@@ -12,16 +12,16 @@ from preproc_gen.audit.finding import CAUSES, Finding
 from preproc_gen.audit.geometry_findings import closest_rule, geometry_findings
 from preproc_gen.audit.observation import Observation
 from preproc_gen.audit.subject import size_text
-from preproc_gen.drawing.comparison import save_comparison
-from preproc_gen.drawing.scene import scene
 from preproc_gen.errors import InputError
+from preproc_gen.output.comparison import save_comparison
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
-from preproc_gen.spec.layers import NETWORK_HEIGHT, NETWORK_WIDTH, Layer
-from preproc_gen.spec.loading import stack_up
+from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.loading import over_preset
+from preproc_gen.resolve.presets import preset_names
+from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer
+from preproc_gen.scene import scene
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.presets import preset_names
-from preproc_gen.spec.rules import settle
 
 
 def diagnose(seen: Observation, expected: Spec, name: str) -> list[Finding]:
@@ -50,7 +50,7 @@ def diagnose(seen: Observation, expected: Spec, name: str) -> list[Finding]:
 
 def expectation(seen: Observation, layers: Sequence[Layer]) -> Spec:
     """The spec of `layers`, at the model's own size and type unless the user typed those."""
-    plain = settle(stack_up(layers))
+    plain = settle(over_preset(layers))
     facts: dict[str, Any] = {}
     if rule := closest_rule(seen, plain):
         canvas = rule.canvas if -1 not in rule.canvas else (rule.resize.height, rule.resize.width)
@@ -62,7 +62,7 @@ def expectation(seen: Observation, layers: Sequence[Layer]) -> Spec:
     untyped = [layer for layer in layers if not layer.typed]
     typed = [layer for layer in layers if layer.typed]
     try:
-        return settle(stack_up([*untyped, Layer(seen.subject.name, facts, typed=False), *typed]))
+        return settle(over_preset([*untyped, Layer(seen.subject.name, facts, typed=False), *typed]))
     except InputError:
         return plain
 

@@ -4,32 +4,27 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen.audit.subject import NotAPreprocessor, Subject
 from preproc_gen.client.connection import Connection
+from preproc_gen.configs import numpy_type
 from preproc_gen.errors import InputError, suggest
-from preproc_gen.tensors import NUMPY_TYPES
-
-
-def _dtype(tensor: Any) -> str:
-    return NUMPY_TYPES.get(pb.DataType.Name(tensor.data_type).removeprefix("TYPE_"), "unknown")
 
 
 def _describe(tensors: Sequence[Any]) -> str:
-    return ", ".join(f"'{each.name}' {_dtype(each)} {list(each.dims)}" for each in tensors)
+    return ", ".join(f"'{each.name}' {numpy_type(each)} {list(each.dims)}" for each in tensors)
 
 
 def _holds_pixels(tensor: Any) -> bool:
     dims = list(tensor.dims)
-    numeric = _dtype(tensor) not in ("object", "bool", "unknown")
+    numeric = numpy_type(tensor) not in ("object", "bool", "unknown")
     return numeric and len(dims) in (3, 4) and bool({3, -1} & {dims[-3], dims[-1]})
 
 
 def _holds_file(tensor: Any) -> bool:
     dims = list(tensor.dims)
     return len(dims) <= 2 and (
-        _dtype(tensor) == "object" or (_dtype(tensor), dims[-1]) == ("uint8", -1)
+        numpy_type(tensor) == "object" or (numpy_type(tensor), dims[-1]) == ("uint8", -1)
     )
 
 
@@ -74,9 +69,9 @@ def subject_on_server(
 
     def send(image: bytes | np.ndarray) -> np.ndarray:
         if isinstance(image, np.ndarray):
-            sample = (image[..., ::-1] if takes_bgr else image).astype(_dtype(source))
+            sample = (image[..., ::-1] if takes_bgr else image).astype(numpy_type(source))
             sample = sample.transpose(2, 0, 1) if channels_first else sample
-        elif _dtype(source) == "object":
+        elif numpy_type(source) == "object":
             sample = np.array([image], object)
         else:
             sample = np.frombuffer(image, np.uint8)

@@ -6,7 +6,7 @@ from typing import Any
 from preproc_gen.audit.finding import Finding
 from preproc_gen.audit.observation import Observation
 from preproc_gen.audit.subject import size_text
-from preproc_gen.reference.geometry import Layout, layout
+from preproc_gen.reference.geometry import Placement, place
 from preproc_gen.spec.model import Spec
 
 _ROUNDINGS = {
@@ -32,13 +32,14 @@ def _traits(spec: Spec) -> dict[str, Any]:
 
 def closest_rule(seen: Observation, expected: Spec) -> Spec | None:
     """Of the rules that the probes cannot tell apart, the one that accuses the model least."""
-    if all(layout(expected, *each[:2]) == each for each in seen.layouts):
+    if all(place(expected, *each.source) == each for each in seen.placements):
         return expected
     wanted = _traits(expected)
 
     def distance(rule: Spec) -> tuple[int, int]:
         differing = sum(value != wanted[key] for key, value in _traits(rule).items())
-        return differing, sum(map(tuple.__ne__, *(tuple(each.resize) for each in (rule, expected))))
+        in_resize = sum(value != getattr(expected.resize, key) for key, value in rule.resize)
+        return differing, in_resize
 
     return min(seen.rules, key=distance, default=None)
 
@@ -76,25 +77,24 @@ def describe_rounding(spec: Spec) -> str:
     return _ROUNDINGS[spec.resize.rounding]
 
 
-def _placed(where: Layout) -> str:
-    return (
-        f"{size_text(where[2:4])} at left {where.left}, top {where.top} on {size_text(where[6:])}"
-    )
+def _placed(where: Placement) -> str:
+    resized, canvas = size_text(where.resized), size_text(where.canvas)
+    return f"{resized} at left {where.left}, top {where.top} on {canvas}"
 
 
 def _finding(seen: Observation, cause: str, cured: Spec, summary: str, cure: str) -> list[Finding]:
     """A finding only if some measured size differs from what the cured rule would give."""
-    for actual in seen.layouts:
-        wanted = layout(cured, *actual[:2])
+    for actual in seen.placements:
+        wanted = place(cured, *actual.source)
         if wanted == actual:
             continue
         evidence = f"{_placed(actual)}, for {_placed(wanted)}"
         if cause == "size_rounding":
-            evidence = f"{size_text(actual[2:4])} for {size_text(wanted[2:4])}"
+            evidence = f"{size_text(actual.resized)} for {size_text(wanted.resized)}"
         elif cause in ("odd_padding_side", "crop_offset"):
             side = "top" if actual.top != wanted.top else "left"
             evidence = f"{side} {getattr(actual, side)} for {getattr(wanted, side)}"
-        return [Finding(cause, summary, actual[:2], evidence, cure)]
+        return [Finding(cause, summary, actual.source, evidence, cure)]
     return []
 
 

@@ -7,11 +7,11 @@ from typing import get_args
 import numpy as np
 from PIL import Image, ImageOps
 
-from preproc_gen.audit import placement, resampling, rules
+from preproc_gen.audit import placement, resampling, size_rules
 from preproc_gen.audit.resampling import Probe, Resampling
 from preproc_gen.audit.subject import Size, Subject
 from preproc_gen.audit.values import TOLERANCE, Values, measure_values
-from preproc_gen.reference.geometry import Layout, exact_size
+from preproc_gen.reference.geometry import Placement, exact_size
 from preproc_gen.reference.pixels import add_border
 from preproc_gen.spec.model import Border, Spec
 
@@ -34,8 +34,8 @@ class Observation:
 
     subject: Subject
     values: Values
-    layouts: list[Layout] = field(default_factory=list)
-    # Every rule that agrees with all of `layouts`.
+    placements: list[Placement] = field(default_factory=list)
+    # Every rule that agrees with all of `placements`.
     rules: list[Spec] = field(default_factory=list)
     probes: list[Probe] = field(default_factory=list)
     shrinking: Resampling | None = None
@@ -61,14 +61,14 @@ def observe(subject: Subject) -> Observation:
     return seen
 
 
-def _measure(seen: Observation, size: Size) -> Layout | None:
-    known = next((each for each in seen.layouts if each[:2] == size), None)
-    found = known or placement.measure_layout(seen.subject, seen.values, size)
+def _measure(seen: Observation, size: Size) -> Placement | None:
+    known = next((each for each in seen.placements if each.source == size), None)
+    found = known or placement.measure_placement(seen.subject, seen.values, size)
     if found is None:
         what = "The output is not an upright, resized copy of the image"
         seen.unexplained.append(Unexplained(what, placement.ramp(size, 1)))
     elif not known:
-        seen.layouts.append(found)
+        seen.placements.append(found)
     return found
 
 
@@ -77,18 +77,18 @@ def _observe_geometry(seen: Observation) -> bool:
     if not all(_measure(seen, size) for size in ([fixed] if fixed else _FIRST_SIZES)):
         return False
     # Small enough to grow, but not so much that the ramp's steps blur its length.
-    small = max(max(seen.layouts[-1][2:4]) * 2 // 5, 33)
+    small = max(max(seen.placements[-1].resized) * 2 // 5, 33)
     if not fixed and not _measure(seen, (small * 2 // 3 | 1, small | 1)):
         return False
-    seen.rules = rules.fitting_rules(seen.layouts)
+    seen.rules = size_rules.fitting_rules(seen.placements)
     if seen.rules and not fixed:
-        sizes = rules.telling_sizes(seen.rules[0])
+        sizes = size_rules.telling_sizes(seen.rules[0])
         for _ in range(_MOST_EXTRA_SIZES):
-            if not seen.rules or not (size := rules.most_telling(seen.rules, sizes)):
+            if not seen.rules or not (size := size_rules.most_telling(seen.rules, sizes)):
                 break
             if not _measure(seen, size):
                 return False
-            seen.rules = rules.agreeing(seen.rules, seen.layouts[-1:])
+            seen.rules = size_rules.agreeing(seen.rules, seen.placements[-1:])
     return True
 
 
@@ -96,7 +96,7 @@ def _noise_sizes(seen: Observation) -> list[Size]:
     """A wide and a tall image that shrink and one that grows, each to a fractional size."""
     if seen.subject.fixed_size:
         return [seen.subject.fixed_size]
-    long = max(max(each[2:4]) for each in seen.layouts)
+    long = max(max(each.resized) for each in seen.placements)
     large, small = round(min(long * 2.134, max(1400, long * 1.3))), max(round(long * 0.37), 48)
     sizes = []
     for side, is_tall in ((large, False), (large, True), (small, False)):
@@ -116,18 +116,20 @@ def _observe_pixels(seen: Observation) -> None:
     for size in _noise_sizes(seen):
         if not (where := _measure(seen, size)):
             return
-        seen.rules = rules.agreeing(seen.rules, [where])
+        seen.rules = size_rules.agreeing(seen.rules, [where])
         # Mid-range noise, so that no filter's overshoot is clipped between its passes.
         image = chance.integers(48, 208, (*size, 3), np.uint8)
         levels = seen.values.to_levels(seen.subject.show(image))
-        if levels.shape[:2] != where[6:]:
+        if levels.shape[:2] != where.canvas:
             seen.unexplained.append(Unexplained("The output's size depends on the content", image))
             return
-        exact = exact_size(seen.rules[0].resize, *size) if seen.rules else where[2:4]
+        exact = exact_size(seen.rules[0].resize, *size) if seen.rules else where.resized
         seen.probes.append(Probe(image, levels, where, exact))
 
-    unchanged = [probe for probe in seen.probes if probe.layout[:2] == probe.layout[2:4]]
-    resized = [probe for probe in seen.probes if probe.layout[:2] != probe.layout[2:4]]
+    unchanged = [
+        probe for probe in seen.probes if probe.placement.source == probe.placement.resized
+    ]
+    resized = [probe for probe in seen.probes if probe.placement.source != probe.placement.resized]
     if shrunk := [probe for probe in resized if probe.shrinks]:
         seen.shrinking = _identify(seen, shrunk, None)
     if (grown := [probe for probe in resized if not probe.shrinks]) and not seen.unexplained:
@@ -149,14 +151,14 @@ def _identify(
 
 
 def _observe_border(seen: Observation) -> None:
-    padded = [probe for probe in seen.probes if not probe.layout.mask().all()]
+    padded = [probe for probe in seen.probes if not probe.placement.mask().all()]
     if not padded:
         return
-    fill = padded[0].levels[~padded[0].layout.mask()][0]
+    fill = padded[0].levels[~padded[0].placement.mask()][0]
 
     def fits(border: str, probe: Probe) -> bool:
-        content = np.ascontiguousarray(probe.levels[probe.layout.content])
-        rebuilt = add_border(content, probe.layout, border, tuple(fill.tolist()))
+        content = np.ascontiguousarray(probe.levels[probe.placement.content])
+        rebuilt = add_border(content, probe.placement, border, tuple(fill.tolist()))
         return bool(np.abs(rebuilt - probe.levels).max() <= TOLERANCE)
 
     for border in get_args(Border):

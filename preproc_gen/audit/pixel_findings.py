@@ -36,7 +36,7 @@ def filter_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Fi
 
     def finding(cause: str, cured: Resampling, summary: str, cure: str) -> Finding:
         errors = [resampling.error(cured, probe, samples=48) for probe in seen.probes]
-        size = seen.probes[int(np.argmax(errors))].layout[:2]
+        size = seen.probes[int(np.argmax(errors))].placement.source
         return Finding(cause, summary, size, f"up to {max(errors):.0f} grey levels on noise", cure)
 
     interp = "pass interp_type=types.INTERP_" + ("LINEAR" if wanted.kernel == "linear" else "CUBIC")
@@ -83,7 +83,7 @@ def filter_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Fi
 def border_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Finding]:
     if seen.border is None or not expected.pads:
         return
-    size = next(probe.layout[:2] for probe in seen.probes if not probe.layout.mask().all())
+    size = next(probe.placement.source for probe in seen.probes if not probe.placement.mask().all())
     pad = expected.pad
     if seen.border != pad.border:
         yield Finding(
@@ -114,9 +114,9 @@ def border_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Fi
 
 
 def value_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Finding]:
-    if not seen.layouts and seen.unexplained:
+    if not seen.placements and seen.unexplained:
         return
-    found, wanted, size = seen.values, values_of(expected.tensor), seen.layouts[0][:2]
+    found, wanted, size = seen.values, values_of(expected.tensor), seen.placements[0].source
     if found.order != wanted.order:
         yield Finding(
             "channel_order",

@@ -4,7 +4,7 @@ import numpy as np
 
 from preproc_gen.audit.subject import Size, Subject
 from preproc_gen.audit.values import Values
-from preproc_gen.reference.geometry import Layout
+from preproc_gen.reference.geometry import Placement
 
 _SPAN = 220
 _STEP = 6
@@ -25,7 +25,7 @@ def ramp(size: Size, axis: int) -> np.ndarray:
     return image
 
 
-def measure_layout(subject: Subject, values: Values, size: Size) -> Layout | None:
+def measure_placement(subject: Subject, values: Values, size: Size) -> Placement | None:
     """None where the output is no placed copy of the image."""
     outputs = [values.to_levels(subject.show(ramp(size, axis))) for axis in (0, 1)]
     if outputs[0].shape != outputs[1].shape:
@@ -44,7 +44,7 @@ def measure_layout(subject: Subject, values: Values, size: Size) -> Layout | Non
     if not placed[0] or not placed[1]:
         return None
     (top, height), (left, width) = placed[0], placed[1]
-    return Layout(*size, height, width, top, left, *inside.shape)
+    return Placement(*size, height, width, top, left, *inside.shape)
 
 
 def _fit(fraction: np.ndarray) -> tuple[int, int] | None:

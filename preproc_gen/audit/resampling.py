@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from preproc_gen.reference.geometry import Layout
+from preproc_gen.reference.geometry import Placement
 
 # In grey levels: two roundings to uint8, and fixed-point weights.
 TOLERANCE = 2.0
@@ -67,23 +67,24 @@ class Probe:
 
     image: np.ndarray
     levels: np.ndarray
-    layout: Layout
+    placement: Placement
     exact: tuple[float, float]
 
     @property
     def content(self) -> np.ndarray:
-        return np.clip(self.levels[self.layout.content], 0, 255)
+        return np.clip(self.levels[self.placement.content], 0, 255)
 
     @property
     def shrinks(self) -> bool:
-        return self.layout.resized_width < self.layout.source_width
+        return self.placement.resized_width < self.placement.source_width
 
 
 def _taps(
     way: Resampling, probe: Probe, axis: int, indices: np.ndarray, nudge: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Source positions and their weights, one row for each output position."""
-    source, resized, offset = probe.layout[axis:6:2]
+    where = probe.placement
+    source, resized, offset = where.source[axis], where.resized[axis], where.offset[axis]
     step = source / (probe.exact[axis] if way.subpixel else resized)
     origin = (source - resized * step) / 2 if way.subpixel == "centre" else 0
     starts = origin + (indices - min(offset, 0))[:, None] * step

@@ -9,12 +9,12 @@ from preproc_gen.audit import description, diagnosis
 from preproc_gen.audit.finding import Finding
 from preproc_gen.audit.observation import Observation, observe
 from preproc_gen.audit.subject import Subject, size_text
-from preproc_gen.spec.layers import Layer
+from preproc_gen.resolve.settings import Layer
 from preproc_gen.spec.model import Spec
 
 
 @dataclass(frozen=True)
-class Report:
+class Audit:
     seen: Observation
     expected: Spec
     expected_name: str
@@ -51,7 +51,7 @@ class Report:
         return description.as_spec_file(self.seen, self.expected)
 
 
-def audit(subject: Subject, layers: Sequence[Layer], pictures: Path | None = None) -> Report:
+def audit(subject: Subject, layers: Sequence[Layer], pictures: Path | None = None) -> Audit:
     """With no layers, the expectation is the closest preset."""
     seen = observe(subject)
     by_preset = diagnosis.against_presets(seen)
@@ -63,4 +63,4 @@ def audit(subject: Subject, layers: Sequence[Layer], pictures: Path | None = Non
         name, (expected, findings) = next(iter(by_preset.items()))
     diagnosis.add_pictures(seen, expected, findings, pictures)
     fitting = [preset for preset, (_, differences) in by_preset.items() if not differences]
-    return Report(seen, expected, name, findings, fitting, bool(layers))
+    return Audit(seen, expected, name, findings, fitting, bool(layers))

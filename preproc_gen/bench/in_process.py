@@ -29,14 +29,14 @@ def _contender(
     if name == OPENCV:
         import cv2
 
-        from model_repo_templates.rivals.opencv.opencv_letterbox import letterbox
+        from preproc_gen.bench.rival_models.opencv.opencv_letterbox import letterbox
 
         cv2.setNumThreads(1)
         each = ThreadPoolExecutor(cores).map if cores > 1 else map
         return lambda files: list(each(lambda file: letterbox(file, *spec.canvas), files))
 
-    from preproc_gen.graph import build, recipes, serialized
-    from preproc_gen.graph.runner import DALI_VERSION, Runner
+    from preproc_gen.engines.dali import build, recipes, serialized
+    from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
 
     if name == GENERATED:
         model = serialized.for_dali(build.build_model(spec), DALI_VERSION)
@@ -72,7 +72,7 @@ def _round(seconds: float) -> Round:
 
 
 def _peak() -> int:
-    return measurement.memory_megabytes(os.getpid())
+    return measurement.peak_megabytes(os.getpid())
 
 
 def _pinned_worker(cores: int) -> ProcessPoolExecutor:

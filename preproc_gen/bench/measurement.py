@@ -88,13 +88,7 @@ def reset_peak_memory(pid: int) -> None:
     Path(f"/proc/{pid}/clear_refs").write_text("5")
 
 
-def memory_megabytes(pid: int, kind: str = "VmHWM") -> int:
-    """The peak of a process's resident memory or, with VmRSS, its present value."""
+def peak_megabytes(pid: int) -> int:
+    """Of resident memory, which psutil does not give on Linux."""
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition(f"{kind}:")[2].split()[0]) * 1024 // 1_000_000
-
-
-def descendants(pid: int) -> list[int]:
-    listings = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for listing in listings for child in listing.read_text().split()]
-    return children + [each for child in children for each in descendants(child)]
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 // 1_000_000

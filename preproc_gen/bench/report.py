@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.bench.measurement import GENERATED, Measurement
-from preproc_gen.table import table
+from preproc_gen.output.table import table
 
 Row = dict[str, Any]
 
@@ -35,7 +35,7 @@ def _title(where: str, parallelism: int) -> str:
 
 
 @dataclass(frozen=True)
-class Report:
+class Benchmark:
     # What ran, and on what.
     setting: dict[str, Any]
     measurements: Sequence[Measurement]

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from preproc_gen import tensors
+from preproc_gen import configs, tensors
 from preproc_gen.errors import InputError
-from preproc_gen.repository import configs
-from preproc_gen.repository.contents import template_files
+from preproc_gen.pipeline.step import python_files
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.tensors import Signature
@@ -17,19 +16,16 @@ def write_rivals(spec: Spec, repository: Path) -> None:
     pixels = signatures.preprocess_outputs(spec)[:1]
     count = [Signature(tensors.COUNT, "int32", (1,))]
     models = {
-        "rivals/opencv": configs.declare(
-            OPENCV_MODEL, 1, signatures.preprocess_inputs(spec), pixels
-        ),
-        "rivals/sink": configs.declare(SINK_MODEL, 1, pixels, count),
+        "opencv": configs.declare(OPENCV_MODEL, 1, signatures.preprocess_inputs(spec), pixels),
+        "sink": configs.declare(SINK_MODEL, 1, pixels, count),
     }
     if taken := [config.name for config in models.values() if (repository / config.name).exists()]:
         raise InputError(f"{repository / taken[0]} exists already. Remove it first.")
     for package, config in models.items():
         config.backend = "python"
-        config.instance_group.add(kind="KIND_CPU", count=2)
-        files = template_files(package, config.name)
-        for name, data in (
-            files | {f"{config.name}/config.pbtxt": configs.as_text(config)}
-        ).items():
-            (repository / name).parent.mkdir(parents=True, exist_ok=True)
-            (repository / name).write_bytes(data)
+        configs.add_instances(config, "cpu", 2)
+        files = python_files(f"preproc_gen.bench.rival_models.{package}")
+        for name, data in (files | {configs.CONFIG: configs.as_text(config)}).items():
+            path = repository / config.name / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)

@@ -4,19 +4,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import cv2
 import numpy as np
+import psutil
 
-from model_repo_templates.rivals.opencv.opencv_letterbox import letterbox
 from preproc_gen import tensors
 from preproc_gen.bench import measurement
 from preproc_gen.bench.measurement import GENERATED, Measurement
+from preproc_gen.bench.rival_models.opencv.opencv_letterbox import letterbox
 from preproc_gen.bench.rivals import OPENCV_MODEL, SINK_MODEL
 from preproc_gen.bench.workloads import Workload
 from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
+from preproc_gen.client.transport import TransportError
 from preproc_gen.errors import ServerError
 from preproc_gen.spec.model import Spec
 
@@ -37,18 +38,25 @@ def contenders(client: Client, connection: Connection, spec: Spec) -> dict[str, 
     """Those that this server can run."""
     step = tensors.preprocess_model(spec.name)
 
+    def send(model: str, name: str, value: np.ndarray) -> dict[str, np.ndarray]:
+        """The library's own call and reply, with nothing of the SDK around them."""
+        try:
+            return connection.transport.infer(model, {name: value[None]}, connection.timeout)
+        except TransportError as error:
+            raise ServerError(f"'{model}' failed during the benchmark: {error}") from error
+
     def bare(model: str, file: bytes) -> np.ndarray:
-        sent = np.frombuffer(file, np.uint8)[None]
-        return connection.bare_infer(model, tensors.IMAGE, sent).as_numpy(tensors.PIXELS)[0]
+        return send(model, tensors.IMAGE, np.frombuffer(file, np.uint8))[tensors.PIXELS][0]
 
     def on_client(file: bytes) -> np.ndarray:
         pixels = letterbox(np.frombuffer(file, np.uint8), *size)
-        connection.bare_infer(SINK_MODEL, tensors.PIXELS, pixels[None])
+        send(SINK_MODEL, tensors.PIXELS, pixels)
         return pixels
 
     found = {GENERATED: Contender(step, lambda file: client.preprocess([file])[0].pixels)}
     if spec.input == "encoded" and not spec.per_request:
-        found[BARE] = Contender(step, partial(bare, step if spec.model else spec.name))
+        name = BARE if connection.transport.protocol == "gRPC" else "generated, bare HTTP"
+        found[name] = Contender(step, partial(bare, step if spec.model else spec.name))
     with suppress(ServerError):
         connection.config(OPENCV_MODEL)
         found[PYTHON_OPENCV] = Contender(OPENCV_MODEL, partial(bare, OPENCV_MODEL))
@@ -62,11 +70,9 @@ def _processes(supervisor: int | None, model: str) -> list[int]:
     """tritonserver, and the Python processes of one model."""
     if supervisor is None:
         return []
-    server, *stubs = measurement.descendants(supervisor)
-    return [
-        server,
-        *(pid for pid in stubs if model.encode() in Path(f"/proc/{pid}/cmdline").read_bytes()),
-    ]
+    (server,) = psutil.Process(supervisor).children()
+    stubs = [stub for stub in server.children() if f"/{model}/" in " ".join(stub.cmdline())]
+    return [process.pid for process in (server, *stubs)]
 
 
 def measure_served(
@@ -98,7 +104,7 @@ def measure_served(
                     measurement.reset_peak_memory(pid)
                 # This warm-up also finds the peak, while no other contender is using the server.
                 runs[-1]()
-                peak = sum(map(measurement.memory_megabytes, processes)) or None
+                peak = sum(map(measurement.peak_megabytes, processes)) or None
                 pixels = contender.pixels_of(files[0])
                 sent = pixels.nbytes if name == ON_CLIENT else sum(map(len, files)) // len(files)
                 error = error_of(pixels)

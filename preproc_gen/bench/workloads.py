@@ -7,12 +7,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from model_repo_templates.guard.headers import Refused
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.drawing.scene import scene
 from preproc_gen.errors import ImageError
+from preproc_gen.headers import Refused
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
+from preproc_gen.scene import scene
+from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
 SIZES = ((640, 427), (1280, 720), (1920, 1080), (4032, 3024))
@@ -38,9 +39,9 @@ class Workload:
 
 
 def _read(path: Path) -> bytes:
-    reader = Uploader.for_spec(Spec().model_dump())
+    reader = Uploader(upload_limits(Spec()))
     try:
-        data = reader.prepare(path).tobytes()
+        data = reader.prepare(path).sample.tobytes()
         reader.decode(data)
     except Refused as reason:
         raise ImageError(0, str(path), str(reason)) from reason

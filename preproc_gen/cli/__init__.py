@@ -1,5 +1,6 @@
 """The command line. Each command imports what is heavy inside its body, so --help stays quick."""
 
+import logging
 import signal
 import sys
 import warnings
@@ -8,7 +9,17 @@ from typing import Any
 import click
 
 from preproc_gen import __version__
-from preproc_gen.cli import audit, bench, generate, infer, presets, preview, serve, verify
+from preproc_gen.cli import (
+    audit,
+    bench,
+    generate,
+    infer,
+    presets,
+    preview,
+    regenerate,
+    serve,
+    verify,
+)
 from preproc_gen.errors import InputError, PreprocGenError, SetupError
 
 
@@ -43,5 +54,18 @@ def main() -> None:
     warnings.filterwarnings("ignore", message="Image size .* exceeds limit")
 
 
-for module in (generate, serve, verify, infer, audit, presets, preview, bench):
-    main.add_command(module.command)
+def _set_verbosity(_context: click.Context, _option: click.Parameter, verbose: bool) -> None:
+    if verbose:
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("preproc_gen").setLevel(logging.DEBUG)
+
+
+_verbose = click.option(
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_set_verbosity,
+    help="Log each step, and a local Triton's own output.",
+)
+for module in (generate, regenerate, serve, verify, infer, audit, presets, preview, bench):
+    main.add_command(_verbose(module.command))

@@ -13,7 +13,7 @@ from preproc_gen.errors import MISMATCH_STATUS, InputError
 
 @click.command("audit")
 @click.argument("spec_file", metavar="[SPEC.yaml]", type=PATH, required=False)
-@click.option("--url", metavar="HOST:PORT", default=options.DEFAULT_URL, show_default=True)
+@click.option("--url", metavar="URL", default=options.DEFAULT_URL, show_default=True)
 @click.option(
     "--model",
     "model_name",
@@ -52,7 +52,7 @@ def command(
     from preproc_gen.audit.endpoint import subject_on_server
     from preproc_gen.audit.run import audit
     from preproc_gen.client.connection import Connection
-    from preproc_gen.network.resolution import resolve
+    from preproc_gen.resolve.resolution import resolve
 
     layers = options.typed_layers(spec_file, flags)
     # Refuse a bad spec before anything is sent.

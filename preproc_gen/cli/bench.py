@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from preproc_gen.cli.options import PATH, connection_options, json_option
+from preproc_gen.cli.options import PATH, TakesImages, connection_options, json_option
 from preproc_gen.errors import InputError
 
 _COUNT = click.IntRange(1, 1024)
@@ -16,7 +16,7 @@ def _counts(context: click.Context, parameter: click.Parameter, text: str | None
     return sorted({_COUNT.convert(part, parameter, context) for part in parts})
 
 
-@click.command("bench")
+@click.command("bench", cls=TakesImages)
 @click.option("--images", type=PATH, multiple=True, help="Your own JPEGs, as they are.")
 @click.option("--photo", type=PATH, help="A photo to scale to the four standard sizes.")
 @click.option("--size", default="640", show_default=True, help="The letterbox's size.")
@@ -40,7 +40,7 @@ def _counts(context: click.Context, parameter: click.Parameter, text: str | None
     help="For each turn in a round.",
 )
 @click.option("--no-server", is_flag=True, help="Measure only in process.")
-@click.option("--url", metavar="HOST:PORT", help="Measure only this running Triton.")
+@click.option("--url", metavar="URL", help="Measure only this running Triton.")
 @click.option("--name", default="letterbox", show_default=True, help="The pipeline at --url.")
 @click.option(
     "--write-rivals", metavar="DIR", type=PATH, help="Only add the rival models to a repository."
@@ -78,7 +78,7 @@ def command(
     from preproc_gen.bench import rivals, run
     from preproc_gen.bench.workloads import workloads
     from preproc_gen.client.folders import find_images
-    from preproc_gen.spec.loading import spec_from
+    from preproc_gen.resolve.loading import spec_from
 
     spec = spec_from({"resize": {"height": size, "width": size}, "serving": {"device": device}})
     if write_rivals:
@@ -86,13 +86,15 @@ def command(
         click.echo(f"Added the rivals to {write_rivals}. {rivals.OPENCV_MODEL} needs OpenCV there.")
         return
     cores = cores or sorted({1, len(os.sched_getaffinity(0))})
-    plan = run.Plan(
+    schedule = run.Schedule(
         workloads(find_images(images), photo), cores, concurrency, batch_size, rounds, seconds
     )
     if url:
-        report = run.bench_url(url, name, connection, plan)
+        report = run.bench_url(url, name, connection, schedule)
     else:
-        report = run.bench_here(spec, plan, not no_server, lambda text: click.echo(text, err=True))
+        report = run.bench_here(
+            spec, schedule, not no_server, lambda text: click.echo(text, err=True)
+        )
     click.echo(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
     if chart:
         report.save_chart(chart)

@@ -32,13 +32,14 @@ from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, spec_options, type
 @click.option("--device", metavar="cpu|gpu", help="Where it runs.  [default: cpu]")
 @click.option("--triton", metavar="TAG", help="The container to write for.  [default: 26.06]")
 @click.option("--kubernetes", is_flag=True, help="Also write kubernetes.yaml.")
+@click.option("--base64", is_flag=True, help="Also write NAME_base64, which takes text.")
 @click.option("--force", is_flag=True, help="Replace generated files that you have edited.")
 def command(
     spec_file: Path | None, output: Path, force: bool, from_file: Path | None, **flags: Any
 ) -> None:
     """Write a pipeline into a Triton model repository."""
-    from preproc_gen.network.reading import is_plan
-    from preproc_gen.network.resolution import resolve
+    from preproc_gen.network import is_plan
+    from preproc_gen.resolve.resolution import resolve
 
     resolved = resolve(typed_layers(spec_file, flags), from_file)
     spec = resolved.spec

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import glob
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import click
 from preproc_gen.errors import InputError
 
 if TYPE_CHECKING:
-    from preproc_gen.spec.layers import Layer
+    from preproc_gen.resolve.settings import Layer
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -18,6 +19,32 @@ DEFAULT_REPOSITORY = "model_repository"
 DEFAULT_URL = "localhost:8001"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+start_timeout_option = click.option(
+    "--start-timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=120,
+    show_default=True,
+    help="Seconds that a local Triton may take to load its models.",
+)
+
+
+class TakesImages(click.Command):
+    """Lets one --images take every path after it, as a shell's `*.jpg` gives them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelled: list[str] = []
+        for word in args:
+            follows_an_image = spelled[-2:-1] == ["--images"] or "".join(spelled[-1:]).startswith(
+                "--images="
+            )
+            if follows_an_image and not word.startswith("-") and not _is_repository(word):
+                spelled.append("--images")
+            spelled.append(word)
+        return super().parse_args(ctx, spelled)
+
+
+def _is_repository(path: str) -> bool:
+    return bool(glob.glob(f"{glob.escape(path)}/*/config.pbtxt"))  # noqa: PTH207
 
 
 def _together(*options: Decorator) -> Decorator:
@@ -76,13 +103,14 @@ _SWITCHES: dict[str, dict[str, Any]] = {
     "no_upscale": {"resize.upscale": False},
     "mask": {"tensor.mask": True},
     "kubernetes": {"kubernetes": {}},
+    "base64": {"serving.base64": True},
 }
 
 
 def typed_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]:
     """The YAML file, then each flag, then each --set."""
-    from preproc_gen.spec.layers import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Stack
-    from preproc_gen.spec.loading import assignment_layer, file_layer, user_layer
+    from preproc_gen.resolve.loading import assignment_layer, file_layer, user_layer
+    from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings
 
     layers = [file_layer(spec_file)] if spec_file else []
     if flags["size"] is not None and (flags["height"], flags["width"]) != (None, None):
@@ -90,10 +118,9 @@ def typed_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]
     for side, key in (("height", NETWORK_HEIGHT), ("width", NETWORK_WIDTH)):
         flag = side if flags["size"] is None else "size"
         if flags[flag] is not None:
-            checked = Stack()
-            checked.add(user_layer({f"resize.{side}": flags[flag]}, f"--{flag}"))
-            layers.append(Layer(f"--{flag}", {key: getattr(checked.spec().resize, side)}))
-    for flag, value in flags.items():
+            checked = Settings([user_layer({f"resize.{side}": flags[flag]}, f"--{flag}")])
+            layers.append(Layer(f"--{flag}", {key: getattr(checked.spec.resize, side)}))
+    for flag, value in sorted(flags.items()):
         origin = "--" + flag.replace("_", "-")
         if flag in _KEYS and value is not None:
             layers.append(user_layer({_KEYS[flag]: value}, origin))

@@ -5,9 +5,9 @@ import click
 @click.argument("name", required=False)
 def command(name: str | None) -> None:
     """List the presets, or print one as a spec to edit."""
-    from preproc_gen.spec.loading import as_yaml, spec_from
-    from preproc_gen.spec.presets import load_preset, preset_names
-    from preproc_gen.table import table
+    from preproc_gen.output.table import table
+    from preproc_gen.resolve.loading import as_yaml, spec_from
+    from preproc_gen.resolve.presets import load_preset, preset_names
 
     if name:
         preset = load_preset(name)

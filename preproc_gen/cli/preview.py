@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,11 @@ def command(
     """Save a picture of what the network will see, made by the real DALI graph."""
     if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf"):
         raise InputError(f"-o {output}: end the name with .png, .jpg, .webp, .svg or .pdf.")
-    if output.resolve() == image.resolve():
+    if os.path.realpath(output) == os.path.realpath(image):
         raise InputError(f"-o {output} would replace the image itself. Choose another name.")
 
-    from preproc_gen.drawing.preview import caption, save_preview
-    from preproc_gen.network.resolution import resolve
+    from preproc_gen.output.preview import caption, save_preview
+    from preproc_gen.resolve.resolution import resolve
     from preproc_gen.verify.executors import network_view
 
     resolved = resolve(typed_layers(spec_file, flags), from_file)

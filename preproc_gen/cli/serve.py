@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import time
 from pathlib import Path
@@ -6,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH
-from preproc_gen.tensors import WITHOUT_BOXES
+from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, start_timeout_option
 
 if TYPE_CHECKING:
     from preproc_gen.server.local import LocalServer
@@ -23,16 +23,16 @@ _PORT = click.IntRange(0, 65535)
 @click.option(
     "--no-driver",
     is_flag=True,
-    help="Fail merged batches, as a container does on a host with no NVIDIA driver.",
+    help="Fail merged batches and warm-ups, as a container does on a host with no NVIDIA driver.",
 )
-@click.option("--verbose", is_flag=True, help="Show Triton's log.")
+@start_timeout_option
 def command(
     repository: Path,
     http_port: int,
     grpc_port: int,
     metrics_port: int,
     no_driver: bool,
-    verbose: bool,
+    start_timeout: float,
 ) -> None:
     """Serve a repository on a real Triton, on loopback, without Docker.
 
@@ -48,37 +48,32 @@ def command(
 
     try:
         with LocalServer(
-            repository, Ports(http_port, grpc_port, metrics_port), no_driver
+            repository, Ports(http_port, grpc_port, metrics_port), no_driver, start_timeout
         ) as server:
             _announce(server, repository)
             while detached or os.getppid() == parent:
-                if verbose:
-                    click.echo(server.new_log(), nl=False, err=True)
-                if server.process.poll() is not None:
-                    raise server.failure("Triton stopped by itself; --verbose shows its whole log")
+                server.check_health()
                 time.sleep(0.2)
     except KeyboardInterrupt:
         click.echo("Stopped.")
 
 
 def _announce(server: "LocalServer", repository: Path) -> None:
-    from preproc_gen.repository.manifest import MANIFEST, pipeline_names, read_manifest
-    from preproc_gen.server.preflight import HOST, merging_dali_models
+    from preproc_gen.heads.registry import head_of
+    from preproc_gen.repository.manifest import find_manifest, pipeline_names
+    from preproc_gen.server.preflight import HOST, warnings
 
-    for name in merging_dali_models(repository):
-        click.echo(
-            f"Warning: '{name}' merges requests, which NVIDIA's backend fails on a host with no "
-            "NVIDIA driver. There, set dynamic_batching { preferred_batch_size: [1] }.",
-            err=True,
-        )
+    for warning in warnings(repository):
+        click.echo(f"Warning: {warning}", err=True)
+    folder = shlex.quote(str(repository))
     lines = [
         f"Triton is ready: gRPC {server.url}, HTTP {HOST}:{server.ports.http}, "
         f"metrics {HOST}:{server.ports.metrics}.",
         "Stop it with Ctrl-C. Next, in another terminal:",
     ]
     for name in pipeline_names(repository):
-        lines.append(f"  preproc-gen verify --url {server.url} --name {name}")
-        if read_manifest(repository / name / MANIFEST).spec.decoder not in WITHOUT_BOXES:
+        lines.append(f"  preproc-gen verify --url {server.url} --name {name} {folder}")
+        if head_of(find_manifest(repository, name).spec).locates:
             lines.append(
                 f"  preproc-gen infer photo.jpg --url {server.url} --name {name} --draw out"
             )

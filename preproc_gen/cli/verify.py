@@ -5,16 +5,26 @@ from typing import Any
 
 import click
 
-from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, connection_options, json_option
+from preproc_gen.cli.options import (
+    DEFAULT_REPOSITORY,
+    PATH,
+    TakesImages,
+    connection_options,
+    json_option,
+    start_timeout_option,
+)
 from preproc_gen.errors import InputError
 
 
-@click.command("verify")
+@click.command("verify", cls=TakesImages)
 @click.argument("repository", metavar="[DIR]", type=PATH, default=DEFAULT_REPOSITORY)
-@click.option("--images", type=PATH, multiple=True, help="A photo or a folder to check as well.")
+@click.option("--images", type=PATH, multiple=True, help="Photos or folders to check as well.")
 @click.option("--name", help="The pipeline, where there are several.")
 @click.option("--serve", is_flag=True, help="Check through a Triton that is started for it.")
-@click.option("--url", metavar="HOST:PORT", help="Check a running Triton.")
+@click.option(
+    "--url", metavar="URL", help="Check a running Triton: HOST:PORT, or http://HOST:PORT."
+)
+@start_timeout_option
 @json_option
 @connection_options
 def command(
@@ -23,20 +33,25 @@ def command(
     name: str | None,
     serve: bool,
     url: str | None,
+    start_timeout: float,
     as_json: bool,
     **connection: Any,
 ) -> None:
     """Compare a pipeline with an independent OpenCV and Pillow reference."""
     if serve and url:
         raise InputError("--serve contradicts --url. Give one or the other.")
+    if url and repository != Path(DEFAULT_REPOSITORY) and not repository.is_dir():
+        raise InputError(f"{repository} is not a model repository. Photos go after --images.")
 
     from preproc_gen.client.folders import find_images
-    from preproc_gen.verify.run import verify_files, verify_url
+    from preproc_gen.verify.run import verify_files, verify_serving, verify_url
 
     files = find_images(images)
     if url:
         report = verify_url(url, name or "letterbox", files, repository, connection)
+    elif serve:
+        report = verify_serving(repository, name, files, start_timeout)
     else:
-        report = verify_files(repository, name, files, serve)
+        report = verify_files(repository, name, files)
     click.echo(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
     sys.exit(report.exit_status)

@@ -1,11 +1,13 @@
-"""The SDK. Importing it needs only numpy and tritonclient."""
+"""The SDK. It installs by itself, from the `client` folder."""
 
+from preproc_gen.client.async_client import AsyncClient
 from preproc_gen.client.client import Client
 from preproc_gen.client.geometry import Geometry
 from preproc_gen.client.results import Classification, Detections, Preprocessed, collate
 from preproc_gen.errors import ImageError, InputError, PreprocGenError, ServerError
 
 __all__ = [
+    "AsyncClient",
     "Classification",
     "Client",
     "Detections",

@@ -1,28 +1,21 @@
 """The client of a generated pipeline."""
 
-import math
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections import deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preproc_gen import tensors
-from preproc_gen.client import extras
-from preproc_gen.client.batching import Outputs, Sender
-from preproc_gen.client.connection import Connection
-from preproc_gen.client.folders import find_images
-from preproc_gen.client.geometry import Geometry, from_output
+from preproc_gen.client.core import ServedPipeline, all_good, check_pace
+from preproc_gen.client.feed import Feed, Images
+from preproc_gen.client.job import Item, Job
 from preproc_gen.client.results import Classification, Detections, Preprocessed
-from preproc_gen.client.uploads import ImageInput, Uploader
-from preproc_gen.errors import ImageError, InputError
+from preproc_gen.errors import ImageError
 
-Images = ImageInput | Iterable[ImageInput]
 T = TypeVar("T")
-
-_PROGRESS_FROM = 16
 
 
 class Client:
@@ -32,9 +25,9 @@ class Client:
     ImageError of the first bad image. Their `iter_` forms yield results as they come, with an
     ImageError in the place of each bad image.
 
-    `url` is HOST:PORT of the gRPC endpoint, or several with commas. `timeout` bounds each request
-    and the wait for a server that restarts. `concurrency` is the number of requests in flight.
-    Giving any PEM file turns TLS on. The progress bar shows only on a terminal.
+    `url` is HOST:PORT for gRPC or http://HOST:PORT for HTTP, or several with commas. `timeout`
+    bounds each request and the wait for a server that restarts. `concurrency` is the number of
+    requests in flight. Any PEM file turns TLS on. The progress bar shows only on a terminal.
     """
 
     def __init__(
@@ -51,26 +44,28 @@ class Client:
         private_key: str | Path | None = None,
         certificate_chain: str | Path | None = None,
     ) -> None:
-        if concurrency < 1 or timeout <= 0:
-            raise InputError("concurrency must be at least 1, and timeout more than 0.")
+        check_pace(concurrency, timeout)
         self.name = name
         self._concurrency = concurrency
         self._progress = progress
-        self._connection = Connection(
-            url, timeout, headers, ssl, root_certificates, private_key, certificate_chain
+        self._pipeline = ServedPipeline(
+            url,
+            name,
+            timeout=timeout,
+            headers=headers,
+            ssl=ssl,
+            root_certificates=root_certificates,
+            private_key=private_key,
+            certificate_chain=certificate_chain,
         )
-        try:
-            #: The pipeline's resolved spec, in the shape of a spec file.
-            self.spec: dict[str, Any] = self._connection.pipeline_spec(name)
-            self._ensemble = self._connection.config(name)
-        except BaseException:
-            self.close()
-            raise
-        self._uploader = Uploader.for_spec(self.spec)
-        self._network = self.spec["model"] or {}
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """The pipeline's resolved spec, in the shape of a spec file."""
+        return self._pipeline.spec
 
     def close(self) -> None:
-        self._connection.close()
+        self._pipeline.close()
 
     def __enter__(self) -> "Client":
         return self
@@ -82,7 +77,7 @@ class Client:
         self, images: Images, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> list[Preprocessed]:
         """`fill` (R, G, B) and `size` (height, width) take one value, or a row for each image."""
-        return _all_good(self.iter_preprocess(images, fill=fill, size=size))
+        return all_good(self.iter_preprocess(images, fill=fill, size=size))
 
     def detect(
         self,
@@ -93,7 +88,7 @@ class Client:
         fill: ArrayLike | None = None,
         size: ArrayLike | None = None,
     ) -> list[Detections]:
-        return _all_good(
+        return all_good(
             self.iter_detect(
                 images,
                 score_threshold=score_threshold,
@@ -104,22 +99,12 @@ class Client:
         )
 
     def classify(self, images: Images) -> list[Classification]:
-        return _all_good(self.iter_classify(images))
+        return all_good(self.iter_classify(images))
 
     def iter_preprocess(
         self, images: Images, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> Iterator[Preprocessed | ImageError]:
-        # With a network, the ensemble keeps the pixels to itself.
-        model = tensors.preprocess_model(self.name) if self._network else self.name
-        for answer in self._stream(model, images, {tensors.FILL: fill, tensors.SIZE: size}):
-            if isinstance(answer, ImageError):
-                yield answer
-            else:
-                outputs, geometry = answer
-                layout = self.spec["tensor"]["layout"]
-                yield Preprocessed(
-                    outputs[tensors.PIXELS], geometry, outputs.get(tensors.MASK), layout
-                )
+        yield from self._run(self._pipeline.preprocessing({"fill": fill, "size": size}), images)
 
     def iter_detect(
         self,
@@ -130,90 +115,62 @@ class Client:
         fill: ArrayLike | None = None,
         size: ArrayLike | None = None,
     ) -> Iterator[Detections | ImageError]:
-        if self._network.get("decoder") in tensors.WITHOUT_BOXES:
-            raise InputError(f"'{self.name}' has no detector. Generate it with --model FILE.")
-        given = {tensors.SCORE_THRESHOLD: score_threshold, tensors.IOU_THRESHOLD: iou_threshold}
-        for answer in self._stream(
-            self.name, images, {**given, tensors.FILL: fill, tensors.SIZE: size}
-        ):
-            if isinstance(answer, ImageError):
-                yield answer
-            else:
-                outputs, geometry = answer
-                boxes, scores, classes = (
-                    outputs[name][: outputs[tensors.COUNT][0]].copy()
-                    for name in (tensors.BOXES, tensors.SCORES, tensors.CLASSES)
-                )
-                yield Detections(boxes, scores, classes, self._labels(classes), geometry)
+        given = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
+        yield from self._run(
+            self._pipeline.detecting({**given, "fill": fill, "size": size}), images
+        )
 
     def iter_classify(self, images: Images) -> Iterator[Classification | ImageError]:
-        if self._network.get("decoder") != "classifier":
-            raise InputError(f"'{self.name}' has no classifier. Generate it with --model FILE.")
-        for outputs in self.iter_outputs(images):
-            if isinstance(outputs, ImageError):
-                yield outputs
-            else:
-                classes = outputs[tensors.CLASSES]
-                yield Classification(outputs[tensors.SCORES], classes, self._labels(classes))
+        yield from self._run(self._pipeline.classifying(), images)
 
     def iter_outputs(self, images: Images) -> Iterator[dict[str, np.ndarray] | ImageError]:
         """Each image's output tensors by name, for a model without a decoder."""
-        for answer in self._stream(self.name, images, {}):
-            yield answer if isinstance(answer, ImageError) else answer[0]
+        yield from self._run(self._pipeline.outputs({}), images)
 
-    def _labels(self, classes: np.ndarray) -> list[str]:
-        names = self._network["labels"] or ()
-        return [names[number] if 0 <= number < len(names) else str(number) for number in classes]
-
-    def _stream(
-        self, model: str, images: Images, given: Mapping[str, ArrayLike | None]
-    ) -> Iterator[tuple[Outputs, Geometry] | ImageError]:
-        values = extras.checked(self.spec, given)
-        inputs = _expanded(images)
-        total = len(inputs) if isinstance(inputs, Sized) else None
-        batch_size, exact = max(self._ensemble.max_batch_size, 1), 0
-        if self._network and model == self.name:
-            exact = max(port["shape"][0] for port in self._network["inputs"])
-        if total and exact < 1:
-            # Smaller batches, so that a short list still keeps the whole server busy.
-            batch_size = min(batch_size, math.ceil(total / self._concurrency))
-        split = self._ensemble.max_batch_size > 0 or model != self.name
-        sender = Sender(self._connection, self._uploader, model, exact, split)
-        answers = sender.stream(extras.items(inputs, values), batch_size, self._concurrency)
-        if self._progress and (total is None or total >= _PROGRESS_FROM):
-            from tqdm import tqdm
-
-            answers = iter(tqdm(answers, total=total, unit="image", disable=None, delay=0.5))
-        for item, answer in answers:
-            if isinstance(answer, ImageError):
-                yield answer
-            else:
-                size = item.extras.get(tensors.SIZE)
-                yield answer, from_output(answer[tensors.GEOMETRY], self.spec["resize"], size)
+    def _run(self, job: Job[T], images: Images) -> Iterator[T | ImageError]:
+        return run_job(job, images, self._concurrency, self._progress)
 
 
-def _expanded(images: Images) -> Iterable[ImageInput]:
-    """One image as a list of one, and each folder as the images in it."""
-    single = isinstance(images, str | os.PathLike | bytes | bytearray | memoryview)
-    if (
-        single
-        or not isinstance(images, Iterable)
-        or (isinstance(images, np.ndarray) and images.ndim < 4)
-    ):
-        images = [images]  # type: ignore[list-item]
-    many: Iterable[Any] = images
-    found = (
-        each
-        for image in many
-        for each in (find_images([image]) if isinstance(image, str | os.PathLike) else [image])
-    )
-    return list(found) if isinstance(many, Sized) else found
+def pipeline_of(client: Client) -> ServedPipeline:
+    """For this package's own commands."""
+    return client._pipeline
 
 
-def _all_good(results: Iterable[T | ImageError]) -> list[T]:
-    good = []
-    for result in results:
-        if isinstance(result, ImageError):
-            raise result
-        good.append(result)
-    return good
+def run_job(
+    job: Job[T], images: Images, concurrency: int = 1, progress: bool = False
+) -> Iterator[T | ImageError]:
+    feed = Feed(job, images, concurrency)
+    if feed.is_one_chunk:
+        for chunk in _chunks(feed):
+            yield from job.send(chunk)
+        return
+    with feed.progress_bar(progress) as bar:
+        for results in _in_order(job, _chunks(feed), concurrency):
+            bar.update(len(results))
+            yield from results
+
+
+def _chunks(feed: Feed) -> Iterator[list[Item]]:
+    for image in feed.source:
+        yield from feed.add(image)
+    yield from feed.end()
+
+
+def _in_order(
+    job: Job[T], chunks: Iterator[list[Item]], concurrency: int
+) -> Iterator[list[T | ImageError]]:
+    if concurrency == 1:
+        yield from map(job.send, chunks)
+        return
+    pool = ThreadPoolExecutor(concurrency)
+    # Bounded, so that memory does not grow with the number of images.
+    pending: deque[Future] = deque()
+    try:
+        for chunk in chunks:
+            pending.append(pool.submit(job.send, chunk))
+            if len(pending) > concurrency:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

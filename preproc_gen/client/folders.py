@@ -16,7 +16,8 @@ def find_images(paths: Iterable[str | os.PathLike]) -> list[Path]:
     """A file counts whatever its name. A folder gives its images at any depth, sorted."""
     found = []
     for path in map(Path, paths):
-        if not path.is_dir():
+        # Unlike Path.is_dir, this raises nothing on a name that is too long or a loop of links.
+        if not os.path.isdir(path):  # noqa: PTH112
             found.append(path)
             continue
         inside = sorted(
@@ -24,7 +25,8 @@ def find_images(paths: Iterable[str | os.PathLike]) -> list[Path]:
             for file in path.rglob("*")
             if file.suffix.lower() in _SUFFIXES
             and not any(part.startswith(".") for part in file.relative_to(path).parts)
-            and file.is_file()
+            # A broken link is an image that fails, not one to pass over.
+            and (file.is_file() or not file.exists())
         )
         if not inside:
             raise InputError(f"{path} holds no images. Name a folder of photos, or the files.")

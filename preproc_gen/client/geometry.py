@@ -1,12 +1,11 @@
 """Where an image lies on the network's canvas."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from preproc_gen.client.contract import Fit
 from preproc_gen.errors import InputError
 
 
@@ -61,13 +60,12 @@ class Geometry:
         return values, np.resize(scale, length), np.resize([self.left, self.top], length)
 
 
-def from_output(row: np.ndarray, resize: Mapping[str, Any], size: ArrayLike | None) -> Geometry:
-    height, width, new_height, new_width, top, left, canvas_height, canvas_width = row.tolist()
-    ratio = (new_width / width, new_height / height)
-    if resize["mode"] == "not_larger":
-        target = (resize["height"], resize["width"]) if size is None else np.ravel(size).tolist()
-        both = min(target[0] / height, target[1] / width)
-        ratio = (both, both) if resize["upscale"] or both < 1 else (1.0, 1.0)
-    return Geometry(
-        height, width, new_height, new_width, top, left, canvas_height, canvas_width, ratio
-    )
+def from_output(row: np.ndarray, fit: Fit | None, size: np.ndarray | None = None) -> Geometry:
+    """`size` is the height and width that the request asked for."""
+    placed = Geometry(*row.tolist(), ratio=(1.0, 1.0))  # type: ignore[misc]
+    height, width = placed.source_height, placed.source_width
+    if fit is None:
+        return replace(placed, ratio=(placed.resized_width / width, placed.resized_height / height))
+    target_height, target_width = (fit.height, fit.width) if size is None else size.tolist()
+    ratio = min(target_height / height, target_width / width)
+    return replace(placed, ratio=(ratio, ratio)) if fit.upscale or ratio < 1 else placed

@@ -1,109 +1,150 @@
-"""A path, bytes or an array as one sample of the `image` input."""
+"""A path, bytes, an open file or an array as one sample of the `image` input."""
 
 import io
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
-from model_repo_templates.guard import headers
-from model_repo_templates.guard.headers import Refused
+from preproc_gen.headers import ODD_SAMPLES, Refused, Unsupported, UploadLimits
 
-ImageInput = str | os.PathLike | bytes | bytearray | memoryview | np.ndarray
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+ImageInput = str | os.PathLike | bytes | bytearray | memoryview | np.ndarray | BinaryIO
+
+# Photo formats only: some of Pillow's other readers run outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM")
+_ORIENTATION, _TIFF_BITS = 0x0112, 258
+# The member of Pillow's Transpose that undoes each EXIF orientation.
+_UPRIGHT = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+
+
+class Upload(NamedTuple):
+    sample: np.ndarray
+    width: int
+    height: int
 
 
 def describe(image: object, index: int) -> str:
     return os.fspath(image) if isinstance(image, str | os.PathLike) else f"image {index}"
 
 
+def is_file_object(image: object) -> bool:
+    return isinstance(image, io.IOBase) or (hasattr(image, "read") and hasattr(image, "seek"))
+
+
 @dataclass(frozen=True)
 class Uploader:
     """Its methods raise Refused, with the cause."""
 
-    raw: bool
-    upright: bool
-    max_pixels: int
-    max_bytes: int
+    limits: UploadLimits
+    raw: bool = False
 
-    @classmethod
-    def for_spec(cls, spec: Mapping[str, Any]) -> "Uploader":
-        pixels, size = (round(spec["limits"][key] * 1e6) for key in ("megapixels", "megabytes"))
-        return cls(spec["input"] == "raw", spec["decode"]["exif_orientation"], pixels, size)
+    def snapshot(self, image: ImageInput) -> bytes | np.ndarray:
+        """The image as it is now, whatever becomes of its buffer or its file."""
+        return image.copy() if isinstance(image, np.ndarray) else self.read(image)
 
-    def prepare(self, image: ImageInput) -> np.ndarray:
+    def prepare(self, image: ImageInput) -> Upload:
         if isinstance(image, np.ndarray) and image.ndim != 1:
             return self._from_pixels(image)
         data = self.read(image)
         try:
-            kind = headers.screen(data, self.max_pixels, self.max_bytes, self.upright)
-        except headers.Unsupported as problem:
+            header = self.limits.screen(data)
+        except Unsupported as problem:
             return self._from_pixels(self.decode(data, str(problem)))
         # TIFF has more variants than the server's decoder gets right.
-        if self.raw or kind == "TIFF":
+        if self.raw or header.kind == "TIFF":
             return self._from_pixels(self.decode(data))
-        return np.frombuffer(data, np.uint8)
+        return Upload(np.frombuffer(data, np.uint8), header.width, header.height)
 
-    def converted(self, sample: np.ndarray) -> np.ndarray:
+    def converted(self, upload: Upload) -> Upload:
         """A prepared file again, decoded here and sent as a PNG."""
-        return sample if self.raw else self._from_pixels(self.decode(sample.tobytes()))
+        return upload if self.raw else self._from_pixels(self.decode(upload.sample.tobytes()))
 
     def read(self, image: ImageInput) -> bytes:
-        if isinstance(image, str | os.PathLike):
-            path = Path(image)
-            try:
-                if path.is_file():
-                    headers.check_length(path.stat().st_size, self.max_bytes)
-                return path.read_bytes()
-            except OSError as error:
-                raise Refused(f"it cannot be read: {error.strerror}") from error
         if isinstance(image, bytes | bytearray | memoryview | np.ndarray):
             return bytes(image)
-        raise Refused(f"it is a {type(image).__name__}; pass a path, bytes or an RGB uint8 array")
+        try:
+            if isinstance(image, str | os.PathLike):
+                path = Path(image)
+                if path.is_file():
+                    self.limits.check_length(path.stat().st_size)
+                return path.read_bytes()
+            if is_file_object(image) and not isinstance(image, io.TextIOBase):
+                # A buffer that was just written to stands at its end.
+                return image.getvalue() if isinstance(image, io.BytesIO) else image.read()
+        except (OSError, ValueError) as error:
+            raise Refused(
+                f"it cannot be read: {getattr(error, 'strerror', '') or error}"
+            ) from error
+        raise Refused(
+            f"it is a {type(image).__name__}; pass a path, bytes, a file or an RGB uint8 array"
+        )
 
     def decode(self, data: bytes, unknown: str = "it is corrupt") -> np.ndarray:
         """RGB pixels, with alpha dropped as training code drops it."""
-        from PIL import Image, ImageOps, UnidentifiedImageError
+        from PIL import Image, UnidentifiedImageError
 
         try:
             with Image.open(io.BytesIO(data), formats=_FORMATS) as file:
-                headers.check_area(*file.size, self.max_pixels)
-                image = ImageOps.exif_transpose(file) if self.upright else file
-                if image.mode.startswith("I"):
-                    # Pillow would clip 16 bits to 255 rather than scale them.
-                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-                # By way of RGBA, a palette with transparency converts without a warning.
-                return np.asarray(
-                    (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
-                )
+                self.limits.check_area(*file.size)
+                image = _in_8_bits(file)
+                # ImageOps.exif_transpose would write the other tags back, and fail on a faulty one.
+                turn = _UPRIGHT.get(file.getexif().get(_ORIENTATION, 1))
+                if turn and self.limits.upright:
+                    image = image.transpose(Image.Transpose[turn])
+                return np.asarray(image)
+        except Refused:
+            raise
         except UnidentifiedImageError as error:
             raise Refused(unknown) from error
         except Image.DecompressionBombError as error:
             raise Refused(f"it is over the limit in megapixels: {error}") from error
-        except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        except Exception as error:  # On a faulty file, Pillow raises errors of every class.
             raise Refused(f"it is truncated or corrupt: {error}") from error
 
-    def _from_pixels(self, rgb: np.ndarray) -> np.ndarray:
+    def _from_pixels(self, rgb: np.ndarray) -> Upload:
         if rgb.dtype != np.uint8 or rgb.shape[2:] not in ((), (3,)) or rgb.ndim < 2:
             raise Refused(
                 f"it is a {rgb.dtype} array of shape {rgb.shape}; pass RGB uint8 of shape (H, W, 3)"
             )
-        headers.check_area(rgb.shape[1], rgb.shape[0], self.max_pixels)
+        height, width = rgb.shape[:2]
+        self.limits.check_area(width, height)
         if self.raw:
-            return np.ascontiguousarray(rgb if rgb.ndim == 3 else np.dstack([rgb] * 3))
+            pixels = np.ascontiguousarray(rgb if rgb.ndim == 3 else np.dstack([rgb] * 3))
+            return Upload(pixels, width, height)
         from PIL import Image
 
         png = io.BytesIO()
         # Compressing takes longer than sending, so do it only to stay within the limit.
-        Image.fromarray(rgb).save(png, "PNG", compress_level=int(rgb.size > self.max_bytes // 2))
-        headers.check_length(png.tell(), self.max_bytes)
-        return np.frombuffer(png.getbuffer(), np.uint8)
+        level = int(rgb.size > self.limits.max_bytes // 4)
+        Image.fromarray(rgb).save(png, "PNG", compress_level=level)
+        self.limits.check_length(png.tell())
+        return Upload(np.frombuffer(png.getbuffer(), np.uint8), width, height)
 
 
-# Photo formats only: some of Pillow's other readers run outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM")
+def _in_8_bits(file: "Image") -> "Image":
+    from PIL import Image
+
+    if file.mode == "F":
+        raise Refused(ODD_SAMPLES)
+    if file.mode.startswith("I"):
+        bits = np.max(getattr(file, "tag_v2", {}).get(_TIFF_BITS, 16))
+        # Pillow would clip them to 255 rather than scale them.
+        file = Image.fromarray((np.asarray(file) >> (bits - 8)).astype(np.uint8))
+    # By way of RGBA, a palette with transparency converts without a warning.
+    return (file.convert("RGBA") if file.mode == "P" else file).convert("RGB")
 
 
 def stack(samples: list[np.ndarray]) -> np.ndarray:

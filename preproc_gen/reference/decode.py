@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-# OpenCV multiplies a TIFF's colours by its alpha, and only some versions turn a WebP upright.
+# OpenCV multiplies a TIFF's colours by its alpha.
 _BY_OPENCV = ("JPEG", "MPO", "PNG", "BMP")
+_ORIENTATION = 0x0112
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,23 @@ def decode(data: bytes, exif_orientation: bool = True) -> Decoded:
         # CMYK has no one conversion to RGB, and 16 bits may be rounded or cut to 8.
         leeway = 2 if file.mode == "CMYK" else int(deep)
         if file.format not in _BY_OPENCV and not deep:
-            image = ImageOps.exif_transpose(file) if exif_orientation else file
-            return Decoded(np.asarray(image.convert("RGBA").convert("RGB")), leeway=leeway)
-        flags = cv2.IMREAD_COLOR_RGB | (0 if exif_orientation else cv2.IMREAD_IGNORE_ORIENTATION)
-        rgb = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-        if rgb is None:
-            raise OSError("OpenCV cannot decode it")
+            rgb = np.asarray(file.convert("RGBA").convert("RGB"))
+        else:
+            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+            rgb = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+            if rgb is None:
+                raise OSError("OpenCV cannot decode it")
+        # Both libraries turn a TIFF as they read it. OpenCV 4 misses EXIF data that follows XMP.
+        if exif_orientation and file.format != "TIFF":
+            rgb = _upright(rgb, file.getexif().get(_ORIENTATION))
         return Decoded(rgb, file.format in ("JPEG", "MPO"), leeway)
+
+
+def _upright(rgb: np.ndarray, orientation: object) -> np.ndarray:
+    if orientation in (5, 6, 7, 8):
+        rgb = rgb.transpose(1, 0, 2)
+    if orientation in (2, 3, 6, 7):
+        rgb = rgb[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        rgb = rgb[::-1]
+    return np.ascontiguousarray(rgb)

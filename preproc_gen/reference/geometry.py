@@ -17,7 +17,7 @@ _ROUNDINGS: dict[str, Callable[[float], int]] = {
 }
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     """The eight numbers of the `geometry` output."""
 
     source_height: int
@@ -28,6 +28,22 @@ class Layout(NamedTuple):
     left: int
     canvas_height: int
     canvas_width: int
+
+    @property
+    def source(self) -> tuple[int, int]:
+        return self.source_height, self.source_width
+
+    @property
+    def resized(self) -> tuple[int, int]:
+        return self.resized_height, self.resized_width
+
+    @property
+    def offset(self) -> tuple[int, int]:
+        return self.top, self.left
+
+    @property
+    def canvas(self) -> tuple[int, int]:
+        return self.canvas_height, self.canvas_width
 
     @property
     def bottom(self) -> int:
@@ -51,11 +67,11 @@ class Layout(NamedTuple):
         return inside
 
 
-def layout(spec: Spec, height: int, width: int) -> Layout:
+def place(spec: Spec, height: int, width: int) -> Placement:
     new_height, new_width = resized_size(spec.resize, height, width)
-    top, canvas_height = _place(spec, "height", new_height)
-    left, canvas_width = _place(spec, "width", new_width)
-    return Layout(height, width, new_height, new_width, top, left, canvas_height, canvas_width)
+    top, canvas_height = _along(spec, "height", new_height)
+    left, canvas_width = _along(spec, "width", new_width)
+    return Placement(height, width, new_height, new_width, top, left, canvas_height, canvas_width)
 
 
 def exact_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
@@ -94,7 +110,7 @@ def resized_size(rule: Resize, height: int, width: int) -> tuple[int, int]:
     return max(sides[0], 1), max(sides[1], 1)
 
 
-def _place(spec: Spec, side: str, length: int) -> tuple[int, int]:
+def _along(spec: Spec, side: str, length: int) -> tuple[int, int]:
     """The offset and the canvas's length on one axis."""
     pad = spec.pad
     if spec.crop:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from preproc_gen.reference.geometry import Layout, layout
+from preproc_gen.reference.geometry import Placement, place
 from preproc_gen.spec.model import Spec, Tensor
 
 _OPENCV_FILTERS = {"opencv_linear": cv2.INTER_LINEAR, "opencv_cubic": cv2.INTER_CUBIC}
@@ -27,11 +27,11 @@ _BORDERS = {
 @dataclass(frozen=True)
 class Expected:
     pixels: np.ndarray
-    layout: Layout
+    placement: Placement
 
 
 def preprocess(spec: Spec, rgb: np.ndarray) -> Expected:
-    where = layout(spec, *rgb.shape[:2])
+    where = place(spec, *rgb.shape[:2])
     image = _resized(rgb, where, spec.resize.filter)
     top, left = max(-where.top, 0), max(-where.left, 0)
     image = image[top : top + where.canvas_height, left : left + where.canvas_width]
@@ -47,7 +47,7 @@ def preprocess(spec: Spec, rgb: np.ndarray) -> Expected:
     return Expected(np.ascontiguousarray(values, spec.tensor.dtype), where)
 
 
-def _resized(rgb: np.ndarray, where: Layout, name: str) -> np.ndarray:
+def _resized(rgb: np.ndarray, where: Placement, name: str) -> np.ndarray:
     size = (where.resized_width, where.resized_height)
     if name in _OPENCV_FILTERS:
         return cv2.resize(rgb, size, interpolation=_OPENCV_FILTERS[name])
@@ -61,7 +61,7 @@ def _resized(rgb: np.ndarray, where: Layout, name: str) -> np.ndarray:
 
 
 def add_border(
-    content: np.ndarray, where: Layout, border: str, fill: tuple[float, ...]
+    content: np.ndarray, where: Placement, border: str, fill: tuple[float, ...]
 ) -> np.ndarray:
     rows, columns = where.content
     margins = (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from preproc_gen.network.reading import is_plan
+from preproc_gen.network import is_plan
 from preproc_gen.spec import signatures, targets
 from preproc_gen.spec.model import Spec
 

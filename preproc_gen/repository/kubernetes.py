@@ -6,6 +6,19 @@ from preproc_gen.repository.container import Container, template
 from preproc_gen.spec.model import Kubernetes
 
 
+class _Quoted(str):
+    """Kubernetes reads YAML 1.1 more eagerly than PyYAML: to it, 1e3 is a number and y is true."""
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+_Dumper.add_representer(
+    _Quoted, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", str(text), '"')
+)
+
+
 def kubernetes_file(container: Container, cluster: Kubernetes) -> bytes:
     documents = template("kubernetes.yaml")
     pod = documents[0]["spec"]["template"]["spec"]
@@ -18,10 +31,10 @@ def kubernetes_file(container: Container, cluster: Kubernetes) -> bytes:
     if cluster.repository:
         del pod["volumes"][0], triton["volumeMounts"][0]
     else:
-        pod["volumes"][0]["persistentVolumeClaim"]["claimName"] = cluster.claim
+        pod["volumes"][0]["persistentVolumeClaim"]["claimName"] = _Quoted(cluster.claim)
     if cluster.secret:
-        triton["envFrom"] = [{"secretRef": {"name": cluster.secret}}]
+        triton["envFrom"] = [{"secretRef": {"name": _Quoted(cluster.secret)}}]
     if container.gpu:
         triton["resources"]["limits"]["nvidia.com/gpu"] = 1
     documents[-1]["spec"].update(minReplicas=cluster.min_replicas, maxReplicas=cluster.max_replicas)
-    return yaml.safe_dump_all(documents, sort_keys=False).encode()
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False).encode()

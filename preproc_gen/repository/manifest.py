@@ -2,16 +2,17 @@
 
 import hashlib
 import json
+import shlex
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 
 from preproc_gen import __version__
+from preproc_gen.engines.engine import Reader
+from preproc_gen.engines.registry import engine_for
 from preproc_gen.errors import InputError, suggest
-from preproc_gen.spec import targets
-from preproc_gen.spec.files import read_json
-from preproc_gen.spec.loading import check_format, stored_spec
+from preproc_gen.files import read_bytes, read_json
 from preproc_gen.spec.model import Spec
+from preproc_gen.spec.stored import check_format, stored_spec
 from preproc_gen.tensors import SPEC_FORMAT, preprocess_model
 
 MANIFEST = "manifest.json"
@@ -28,23 +29,33 @@ class Manifest:
         content = {
             "format": SPEC_FORMAT,
             "generator": _TOOL,
-            "versions": {
-                _TOOL: __version__,
-                "generating_dali": version("nvidia-dali-cuda120"),
-                "target_dali": targets.dali_version(self.spec.serving.triton),
-            },
+            "versions": {_TOOL: __version__, **engine_for(self.spec).versions(self.spec)},
             "spec": self.spec.model_dump(mode="json"),
             "files": dict(sorted(self.files.items())),
         }
         return json.dumps(content, indent=2).encode() + b"\n"
+
+    @property
+    def models(self) -> list[str]:
+        return sorted({path.partition("/")[0] for path in self.files})
 
     def edited(self, repository: Path) -> list[str]:
         """The owned files that differ from what was written, or are gone."""
         return [name for name, digest in self.files.items() if sha256(repository / name) != digest]
 
 
-def graph_path(name: str) -> str:
-    return f"{preprocess_model(name)}/1/model.dali"
+def preprocessing_files(repository: Path, spec: Spec) -> Reader:
+    return lambda path: read_bytes(repository / preprocess_model(spec.name) / path)
+
+
+def known_faults(spec: Spec, repository: Path | None) -> list[str]:
+    """What an earlier release got wrong in this pipeline, each with the cure."""
+    read = preprocessing_files(repository, spec) if repository else None
+    command = f"preproc-gen regenerate {shlex.quote(str(repository)) if repository else 'DIR'}"
+    return [
+        f"'{spec.name}' must be regenerated: {fault}. Run `{command}`, and restart the server."
+        for fault in engine_for(spec).known_faults(spec, read)
+    ]
 
 
 def sha256(path: Path) -> str | None:

@@ -1,15 +1,19 @@
 """Writing a pipeline into a repository without losing anything of the user's."""
 
 import errno
+import logging
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from preproc_gen import tensors
+from preproc_gen.engines.registry import engine_for
 from preproc_gen.errors import InputError, SetupError
-from preproc_gen.network.reading import NetworkFile
+from preproc_gen.files import real_path
+from preproc_gen.network import NetworkFile
+from preproc_gen.pipeline.contents import pipeline_files
+from preproc_gen.pipeline.step import Content
 from preproc_gen.repository import deployment
-from preproc_gen.repository.contents import Content, pipeline_files
 from preproc_gen.repository.manifest import (
     MANIFEST,
     Manifest,
@@ -20,13 +24,15 @@ from preproc_gen.repository.manifest import (
 from preproc_gen.repository.swap import swap_in, workspace
 from preproc_gen.spec.model import Spec
 
+_log = logging.getLogger(__name__)
+
 
 def write_pipeline(
     spec: Spec, repository: Path, network: NetworkFile | None = None, force: bool = False
 ) -> list[str]:
     """Returns notes for the user."""
     contents = pipeline_files(spec, network)
-    folder = repository.resolve()
+    folder = real_path(repository)
     try:
         if folder.exists() and not folder.is_dir():
             raise NotADirectoryError(errno.ENOTDIR, "it is a file")
@@ -78,8 +84,32 @@ def _write(
     _stage(staged, {**shared.contents, manifest_path: manifest.as_bytes()})
     pending = Manifest(spec, {**(records[-1].files if records else {}), **manifest.files})
     removed = [*sorted(owned - set(contents)), *shared.removed]
+    _log.debug("Writing %s; removing %s", sorted(contents), removed)
     swap_in(staged, folder, removed, (journal.name, pending.as_bytes()))
-    return shared.notes
+    return [*_replacement(previous, manifest), *shared.notes, *_warnings(spec)]
+
+
+def _replacement(previous: Manifest | None, new: Manifest) -> list[str]:
+    if previous is None or previous.spec.model is None:
+        return []
+    weights = f"{tensors.network_model(new.spec.name)}/1/"
+    old, now = (
+        {name: digest for name, digest in each.files.items() if name.startswith(weights)}
+        for each in (previous, new)
+    )
+    if old == now:
+        return []
+    instead = f"now serves {new.spec.model.path}" if new.spec.model else "now has no model"
+    return [
+        f"Warning: replaced the pipeline '{new.spec.name}', which served another model "
+        f"({previous.spec.model.path}) and {instead}. To keep both, give each its own --name."
+    ]
+
+
+def _warnings(spec: Spec) -> list[str]:
+    engine = engine_for(spec)
+    config = engine.config(spec)
+    return [f"Warning: '{config.name}' {warning}." for warning in engine.warnings(config)]
 
 
 def _check_unowned(folder: Path, wanted: set[str], owned: set[str]) -> None:
@@ -101,11 +131,6 @@ def _stage(staged: Path, contents: Mapping[str, Content]) -> None:
     for name, content in contents.items():
         (staged / name).parent.mkdir(parents=True, exist_ok=True)
         with (staged / name).open("wb") as file:
-            if isinstance(content, bytes):
-                file.write(content)
-            else:
-                with content.path.open("rb") as source:
-                    source.seek(content.start)
-                    shutil.copyfileobj(source, file)
+            file.writelines([content] if isinstance(content, bytes) else content.chunks())
             file.flush()
             os.fsync(file.fileno())

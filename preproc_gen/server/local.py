@@ -1,15 +1,18 @@
 """The lifetime of a local tritonserver."""
 
 import http.client
+import logging
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
+
+import psutil
 
 from preproc_gen.errors import ServerError
 from preproc_gen.server import preflight, supervisor
@@ -17,7 +20,14 @@ from preproc_gen.server.installation import STAND_IN_BACKENDS, Installation
 from preproc_gen.server.preflight import HOST, Ports
 from preproc_gen.tensors import LOCAL_SERVER_NAME, NO_DRIVER_VARIABLE
 
-_START_SECONDS = 120
+_log = logging.getLogger(__name__)
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class LocalServer:
@@ -28,11 +38,13 @@ class LocalServer:
         repository: Path,
         ports: Ports | None = None,
         no_driver: bool = False,
+        start_timeout: float = 120,
     ) -> None:
         preflight.check_servable(repository)
         self._installation = Installation.find()
         self._repository = repository.resolve()
         self._no_driver = no_driver
+        self._start_timeout = start_timeout
         self.ports = preflight.claim(ports or Ports())
         self.url = f"{HOST}:{self.ports.grpc}"
 
@@ -42,22 +54,24 @@ class LocalServer:
         self._installation.install_python(scratch / "env")
         # Triton hands a model's path to a shell unquoted, and hangs on a space in it.
         (scratch / "models").symlink_to(self._repository)
-        self._log = tempfile.TemporaryFile("ab+")
+        self._output = tempfile.TemporaryFile("ab+")
         self._logged = 0
         environment = self._installation.environment(scratch / "env")
         if self._no_driver:
             environment[NO_DRIVER_VARIABLE] = "1"
+        _log.debug("Starting %s", self._command(scratch))
         self.process = subprocess.Popen(
             [sys.executable, "-I", supervisor.__file__, scratch, *self._command(scratch)],
             env=environment,
             stdin=subprocess.PIPE,
-            stdout=self._log,
-            stderr=self._log,
+            stdout=self._output,
+            stderr=self._output,
             # Ctrl-C must reach only the owner, which then stops the server in order.
             start_new_session=True,
         )
         try:
             self._wait_until_ready()
+            self._workers = self._find_workers()
         except BaseException:
             self.__exit__()
             raise
@@ -65,7 +79,7 @@ class LocalServer:
 
     def __exit__(self, *_: object) -> None:
         self.process.communicate()
-        self._log.close()
+        self._output.close()
 
     def _command(self, scratch: Path) -> list[str]:
         command = [
@@ -83,12 +97,16 @@ class LocalServer:
         return command
 
     def _wait_until_ready(self) -> None:
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + self._start_timeout
         while not self._is_ready():
+            self._relay_output()
             if self.process.poll() is not None:
                 raise self.failure("Triton could not load the repository")
             if time.monotonic() > deadline:
-                raise self.failure(f"Triton was not ready within {_START_SECONDS} s")
+                raise self.failure(
+                    f"Triton was not ready within {self._start_timeout:g} s; if its models need "
+                    "longer, raise --start-timeout"
+                )
             time.sleep(0.05)
 
     def _is_ready(self) -> bool:
@@ -99,18 +117,42 @@ class LocalServer:
         except (OSError, http.client.HTTPException):
             return False
 
-    def _log_from(self, start: int) -> bytes:
-        descriptor = self._log.fileno()
+    def _output_from(self, start: int) -> bytes:
+        descriptor = self._output.fileno()
         return os.pread(descriptor, os.fstat(descriptor).st_size - start, start)
 
-    def new_log(self) -> str:
-        """What Triton has logged since the last call."""
-        text = self._log_from(self._logged)
-        self._logged += len(text)
-        return text.decode(errors="replace")
+    def _relay_output(self) -> None:
+        if text := self._output_from(self._logged):
+            self._logged += len(text)
+            _log.debug("%s", text.decode(errors="replace").rstrip())
+
+    def _find_workers(self) -> dict[psutil.Process, str]:
+        """The process of each instance of a Python-backend model, and the model's name."""
+        workers = {}
+        for triton in psutil.Process(self.process.pid).children():
+            for child in triton.children():
+                with suppress(psutil.Error):
+                    named = re.search(r"/models/([^/]+)/", " ".join(child.cmdline()))
+                    workers[child] = named[1] if named else child.name()
+        return workers
+
+    def check_health(self) -> None:
+        """Triton itself goes on reporting that it is ready when a worker has died."""
+        self._relay_output()
+        dead = [name for worker, name in self._workers.items() if not is_alive(worker)]
+        with suppress(subprocess.TimeoutExpired):
+            # Workers also go when Triton does, which is then the cause to report.
+            self.process.wait(1 if dead else 0)
+            raise self.failure("Triton stopped by itself; --verbose shows its whole log")
+        if dead:
+            raise ServerError(
+                f"A worker of '{dead[0]}' died, and Triton does not replace it, so the server was "
+                "stopped. Start it again. If memory ran out, lower limits.megapixels or "
+                "limits.batch_megapixels."
+            )
 
     def failure(self, what: str) -> ServerError:
-        lines = self._log_from(0).decode(errors="replace").splitlines()
+        lines = self._output_from(0).decode(errors="replace").splitlines()
         errors = [
             re.sub(r"\\n.*", "", found[1]).strip('"')
             for line in lines

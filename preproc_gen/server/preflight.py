@@ -6,10 +6,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as pb
 
+from preproc_gen.configs import read_config, runs_on_gpu
+from preproc_gen.engines.registry import ENGINES
 from preproc_gen.errors import InputError, SetupError
+from preproc_gen.repository.manifest import find_manifest, known_faults, pipeline_names
 from preproc_gen.server.installation import STAND_IN_BACKENDS
 
 HOST = "127.0.0.1"
@@ -45,16 +47,8 @@ def claim(ports: Ports) -> Ports:
 
 def read_configs(repository: Path) -> dict[str, pb.ModelConfig]:
     """By model name. A model without a config is left for Triton to complete."""
-    configs = {}
-    for folder in sorted(repository.glob("[!.]*")):
-        if folder.is_dir():
-            path = folder / "config.pbtxt"
-            try:
-                configs[folder.name] = text_format.Parse(
-                    path.read_bytes() if path.exists() else b"", pb.ModelConfig()
-                )
-            except (text_format.ParseError, UnicodeDecodeError) as error:
-                raise InputError(f"{path} is not a valid Triton config: {error}") from error
+    folders = [folder for folder in sorted(repository.glob("[!.]*")) if folder.is_dir()]
+    configs = {folder.name: read_config(folder) for folder in folders}
     if not configs:
         raise InputError(
             f"{repository} holds no models. Run `preproc-gen generate` first, or name the "
@@ -80,19 +74,21 @@ def check_servable(repository: Path) -> None:
                 f"{in_container}."
             )
     for name, config in configs.items():
-        if any(group.kind == pb.ModelInstanceGroup.KIND_GPU for group in config.instance_group):
+        if runs_on_gpu(config):
             raise SetupError(
                 f"'{name}' runs on a GPU, and local serving is CPU only. {in_container}, or "
                 "generate it with --device cpu. `preproc-gen verify` checks it without a GPU."
             )
 
 
-def merging_dali_models(repository: Path) -> list[str]:
-    """The DALI models that NVIDIA's backend fails under load on a host without a driver."""
-    return [
-        name
+def warnings(repository: Path) -> list[str]:
+    """What is served here, but is known to be wrong or to fail in the container."""
+    found = [
+        f"'{name}' {warning}."
         for name, config in read_configs(repository).items()
-        if config.backend == "dali"
-        and config.max_batch_size > 1
-        and list(config.dynamic_batching.preferred_batch_size) != [1]
+        for engine in ENGINES.values()
+        for warning in engine.warnings(config)
     ]
+    for name in pipeline_names(repository):
+        found += known_faults(find_manifest(repository, name).spec, repository)
+    return found

@@ -1,26 +1,26 @@
-"""A copy of a GPU repository that runs on the CPU."""
+"""A copy of a GPU pipeline that runs on the CPU."""
 
 from pathlib import Path
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen.graph.serialized import cpu_twin
-from preproc_gen.repository.configs import as_text
-from preproc_gen.server.preflight import read_configs
+from preproc_gen.configs import CONFIG, as_text, read_config
+from preproc_gen.engines.registry import engine_for
+from preproc_gen.repository.manifest import Manifest
 
 
-def write_cpu_twin(repository: Path, models: set[str], twin: Path) -> None:
-    """The named models with every operator and instance on the CPU, and nothing else changed."""
-    for name, config in read_configs(repository).items():
-        if name not in models:
-            continue
+def write_cpu_twin(repository: Path, manifest: Manifest, twin: Path) -> None:
+    """Its models with every operator and instance on the CPU, and nothing else changed."""
+    engine = engine_for(manifest.spec)
+    for name in manifest.models:
+        (twin / name).mkdir()
         for path in (repository / name).rglob("*"):
-            if path.is_file() and path.name != "config.pbtxt":
+            if path.is_file():
                 copy = twin / path.relative_to(repository)
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                data = path.read_bytes()
-                copy.write_bytes(cpu_twin(data) if path.name == "model.dali" else data)
+                copy.write_bytes(engine.cpu_twin(path.name, path.read_bytes()))
+        config = read_config(repository / name)
         for group in config.instance_group:
             group.kind = pb.ModelInstanceGroup.KIND_CPU
             del group.gpus[:]
-        (twin / name / "config.pbtxt").write_bytes(as_text(config))
+        (twin / name / CONFIG).write_bytes(as_text(config))

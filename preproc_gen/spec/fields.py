@@ -1,15 +1,24 @@
 """Field types that accept values as people type them."""
 
 import re
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_serializer
 
 T = TypeVar("T")
 
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # Keys that the first release lacks. It refuses them, so they are stored only when in use.
+    later_keys: ClassVar[tuple[str, ...]] = ()
+
+    @model_serializer(mode="wrap")
+    def _without_unused_later_keys(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        fields = type(self).model_fields
+        unused = [key for key in self.later_keys if getattr(self, key) == fields[key].default]
+        return {key: value for key, value in dump(self).items() if key not in unused}
 
 
 def _spelled_with(separator: str) -> BeforeValidator:
@@ -48,6 +57,7 @@ HyphenatedWord = Annotated[T, _spelled_with("-")]
 Several = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 PerChannel = Annotated[tuple[T, T, T], BeforeValidator(_three_channels)]
 ModelName = Annotated[str, AfterValidator(_model_name)]
+KubernetesName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
 Side = Annotated[int, Field(ge=1, le=16384)]
 Margin = Annotated[int, Field(ge=0, le=16384)]
 Positive = Annotated[float, Field(gt=0)]

@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from model_repo_templates.postprocess import decoder_names
 from preproc_gen.spec.fields import (
     Fraction,
     HyphenatedWord,
+    KubernetesName,
     Margin,
     ModelName,
     PerChannel,
@@ -23,22 +25,21 @@ Filter = Literal[
     "opencv_linear", "opencv_cubic", "pillow_bilinear", "pillow_bicubic", "pillow12_bicubic"
 ]
 Border = Literal["constant", "reflect", "symmetric", "replicate", "circular"]
-Decoder = Literal[
-    "yolov5",
-    "yolov8",
-    "end2end",
-    "rtdetr_ultralytics",
-    "yolox",
-    "yolox_decoded",
-    "detr",
-    "rtdetr",
-    "efficient_nms",
-    "classifier",
-    "none",
-]
 ElementType = Literal[
     "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
 ]
+
+
+NO_DECODER = "none"
+
+
+def _known_decoder(name: str) -> str:
+    if name not in (names := [*decoder_names(), NO_DECODER]):
+        raise ValueError(f"it must be one of {', '.join(names)}")
+    return name
+
+
+DecoderName = Annotated[str, AfterValidator(_known_decoder)]
 
 
 class Decode(Section):
@@ -49,6 +50,10 @@ class Limits(Section):
     megapixels: Annotated[float, Field(gt=0, le=700)] = 120
     megabytes: Annotated[float, Field(gt=0, le=2000)] = 128
     request_size: Side = 4096
+    # None follows the other settings; see spec/limits.py.
+    output_megapixels: Annotated[float, Field(gt=0, le=2000)] | None = None
+    batch_megapixels: Annotated[float, Field(gt=0, le=1_000_000)] | None = None
+    later_keys = ("output_megapixels", "batch_megapixels")
 
     @property
     def pixels(self) -> int:
@@ -117,7 +122,7 @@ class Port(Section):
 
 class Network(Section):
     path: str
-    decoder: Word[Decoder] | None = None
+    decoder: Word[DecoderName] | None = None
     labels: tuple[str, ...] | None = None
     score_threshold: Fraction = 0.25
     iou_threshold: Fraction = 0.45
@@ -127,6 +132,9 @@ class Network(Section):
     softmax: bool = True
     inputs: tuple[Port, ...] = ()
     outputs: tuple[Port, ...] = ()
+    # None follows the model's inputs.
+    boxes_in: Word[Literal["canvas", "source"]] | None = None
+    later_keys = ("boxes_in",)
 
 
 class Serving(Section):
@@ -141,12 +149,14 @@ class Serving(Section):
     queue_delay_microseconds: Annotated[int, Field(ge=0, le=10_000_000)] = 100
     guard: bool | None = None
     warmup: bool | None = None
+    base64: bool = False
+    later_keys = ("base64",)
 
 
 class Kubernetes(Section):
     repository: Annotated[str, Field(pattern=r"^(s3|gs|as)://\S+$")] | None = None
-    claim: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")] = "model-repository"
-    secret: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")] | None = None
+    claim: KubernetesName = "model-repository"
+    secret: KubernetesName | None = None
     min_replicas: Annotated[int, Field(ge=1)] = 2
     max_replicas: Annotated[int, Field(ge=1)] = 8
 
@@ -195,7 +205,7 @@ class Spec(Section):
     @property
     def decoder(self) -> str | None:
         """The decoder that NAME_postprocess applies, if there is one."""
-        return self.model.decoder if self.model and self.model.decoder != "none" else None
+        return self.model.decoder if self.model and self.model.decoder != NO_DECODER else None
 
     def changed(self, section: str, **values: Any) -> "Spec":
         """A copy with these values in one section. They are not validated."""

@@ -1,4 +1,4 @@
-"""The tensors of each model in a pipeline: the one source of their types and shapes."""
+"""The tensors of the preprocessing and the network: the one source of their types and shapes."""
 
 from preproc_gen import tensors
 from preproc_gen.spec.model import Network, Port, Spec
@@ -42,33 +42,7 @@ def image_input(network: Network) -> Port:
     return next(port for port in network.inputs if port.name not in tensors.SECOND_INPUTS)
 
 
-def threshold_inputs(spec: Spec) -> list[Signature]:
-    if spec.decoder in tensors.WITHOUT_BOXES:
-        return []
-    names = (tensors.SCORE_THRESHOLD, tensors.IOU_THRESHOLD)
-    return [Signature(name, "float32", (1,), optional=True) for name in names]
-
-
-def postprocess_outputs(spec: Spec) -> list[Signature]:
-    ranked = [
-        Signature(tensors.SCORES, "float32", (-1,)),
-        Signature(tensors.CLASSES, "int32", (-1,)),
-    ]
-    if spec.decoder == "classifier":
-        return [*ranked, Signature(tensors.LABELS, "object", (-1,))]
-    boxes = Signature(tensors.BOXES, "float32", (-1, 4))
-    return [boxes, *ranked, Signature(tensors.COUNT, "int32", (1,))]
-
-
 def network_batches(network: Network) -> bool:
     """Whether Triton may own the first axis of every tensor of the network."""
     ports = (*network.inputs, *network.outputs)
     return all(len(port.shape) > 1 and port.shape[0] == -1 for port in ports)
-
-
-def request_batch_size(spec: Spec) -> int:
-    """The most images that one request to the ensemble may hold."""
-    if spec.model and not network_batches(spec.model):
-        return max(image_input(spec.model).shape[0], 1)
-    # The DALI backend silently corrupts a reply whose samples differ in shape.
-    return 1 if -1 in spec.canvas else spec.serving.max_batch_size

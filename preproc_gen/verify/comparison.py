@@ -1,11 +1,13 @@
 """One output against the reference: geometry, padding and content, each by itself."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from preproc_gen import tensors
 from preproc_gen.reference.decode import Decoded
-from preproc_gen.reference.geometry import Layout
+from preproc_gen.reference.geometry import Placement
 from preproc_gen.reference.pixels import add_border, preprocess, to_levels
 from preproc_gen.spec.model import Spec
 
@@ -27,12 +29,20 @@ class Output:
     geometry: tuple[int, ...]
     mask: np.ndarray | None
 
+    @classmethod
+    def of(cls, outputs: Mapping[str, np.ndarray]) -> "Output":
+        geometry = tuple(np.ravel(outputs.get(tensors.GEOMETRY, ())).tolist())
+        return cls(outputs[tensors.PIXELS], geometry, outputs.get(tensors.MASK))
+
+    def equals(self, other: "Output") -> bool:
+        return all(map(np.array_equal, vars(self).values(), vars(other).values()))
+
 
 @dataclass(frozen=True)
 class Comparison:
     """Errors are in grey levels, and None where the output has the wrong shape or type."""
 
-    expected: Layout
+    expected: Placement
     actual: tuple[int, ...]
     shape_ok: bool
     padding_error: float | None
@@ -59,8 +69,9 @@ class Comparison:
 
 def compare(spec: Spec, image: Decoded, output: Output, on_gpu: bool = False) -> Comparison:
     expected = preprocess(spec, image.rgb)
-    where = expected.layout
-    tolerance = TOLERANCES[spec.resize.filter] * (where[:2] != where[2:4]) + image.leeway
+    where = expected.placement
+    resized = where.source != where.resized
+    tolerance = image.leeway + (TOLERANCES[spec.resize.filter] if resized else 0)
     if on_gpu and image.is_jpeg and spec.input == "encoded":
         tolerance += GPU_JPEG_LEEWAY
     if (output.pixels.shape, output.pixels.dtype) != (expected.pixels.shape, expected.pixels.dtype):

@@ -1,24 +1,31 @@
-"""The places where a pipeline can run: this process, or a server."""
+"""The places where a pipeline's preprocessing can run: this process, or a server."""
 
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from tritonclient.grpc import model_config_pb2 as pb
 
-from model_repo_templates.guard.headers import Refused
-from preproc_gen import tensors
-from preproc_gen.client import Client, ImageError, extras
-from preproc_gen.client.connection import Connection, RequestFailed
+from preproc_gen import configs, tensors
+from preproc_gen.client import ImageError
+from preproc_gen.client.client import run_job
+from preproc_gen.client.connection import RequestFailed
+from preproc_gen.client.contract import Contract
+from preproc_gen.client.core import ServedPipeline
+from preproc_gen.client.job import Job
+from preproc_gen.client.options import Options
+from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import ImageInput, Uploader
-from preproc_gen.errors import InputError
-from preproc_gen.graph import serialized
-from preproc_gen.reference.geometry import Layout
+from preproc_gen.engines.engine import Reader
+from preproc_gen.engines.registry import engine_for
+from preproc_gen.headers import Refused
+from preproc_gen.pipeline.contract import contract_of
+from preproc_gen.pipeline.steps import ensembles_of
+from preproc_gen.reference.geometry import Placement
 from preproc_gen.reference.pixels import to_levels
 from preproc_gen.spec import targets
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.signatures import preprocess_outputs
 from preproc_gen.verify.comparison import Output
 
 
@@ -35,86 +42,76 @@ class Executed:
     server_version: str | None = None
 
 
-class Executor(Protocol):
-    executed: Executed
+class Executor:
+    """The preprocessing, behind the SDK's own handling of uploads."""
+
+    def __init__(self, contract: Contract, infer: Callable[[Tensors], Tensors], executed: Executed):
+        self.executed = executed
+        self.uploader = Uploader(contract.limits, contract.input == "raw")
+        self._contract = replace(contract, exact_batch=False, batched_outputs=True)
+        self._infer = infer
+
+    def batch(
+        self, images: Sequence[ImageInput], fill: Any = None, size: Any = None
+    ) -> list[Tensors]:
+        """In as few requests as may hold them. Raises Refused for an image that is not taken."""
+        options = Options(self._contract, {tensors.FILL: fill, tensors.SIZE: size})
+        job = Job(self._contract, self.uploader, options, self._infer, lambda outputs, _: outputs)
+        return answered(job, images)
 
     def run(self, image: ImageInput, fill: Any = None, size: Any = None) -> Output:
-        """Raises Refused for an image that the pipeline does not take."""
+        return Output.of(self.batch([image], fill, size)[0])
 
 
-class InProcess:
-    """A model.dali under this environment's DALI."""
-
-    def __init__(self, model: bytes, spec: Spec) -> None:
-        from preproc_gen.graph.runner import DALI_VERSION, Runner, gpu_available
-
-        model = serialized.for_dali(model, DALI_VERSION)
-        for_gpu = serialized.uses_gpu(model)
-        twin = for_gpu and not gpu_available()
-        try:
-            self._runner = Runner(serialized.cpu_twin(model) if twin else model, 1, 2)
-        except RuntimeError as error:
-            raise InputError(f"DALI cannot load model.dali. Generate it again. {error}") from error
-        self._settings = spec.model_dump(mode="json")
-        self._uploader = Uploader.for_spec(self._settings)
-        self._names = [output.name for output in preprocess_outputs(spec)]
-        device = "gpu" if for_gpu and not twin else "cpu"
-        target = targets.dali_version(spec.serving.triton)
-        self.executed = Executed("DALI in this process", device, DALI_VERSION, target, twin)
-
-    def outputs(
-        self, image: ImageInput, fill: Any = None, size: Any = None
-    ) -> dict[str, np.ndarray]:
-        inputs = extras.checked(self._settings, {tensors.FILL: fill, tensors.SIZE: size})
-        sample = self._uploader.prepare(image)
-        try:
-            return self._outputs(inputs | {tensors.IMAGE: sample})
-        except Refused:
-            # As the SDK does with a file that the server cannot decode.
-            return self._outputs(inputs | {tensors.IMAGE: self._uploader.converted(sample)})
-
-    def _outputs(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        try:
-            batches = self._runner.run({name: [value] for name, value in inputs.items()})
-        except RuntimeError as error:
-            failure = RequestFailed("model.dali", str(error))
-            raise (Refused(failure.refusal) if failure.refusal else failure) from error
-        return {name: batch[0] for name, batch in zip(self._names, batches, strict=False)}
-
-    def run(self, image: ImageInput, fill: Any = None, size: Any = None) -> Output:
-        outputs = self.outputs(image, fill, size)
-        geometry = tuple(np.ravel(outputs.get(tensors.GEOMETRY, ())).tolist())
-        return Output(outputs[tensors.PIXELS], geometry, outputs.get(tensors.MASK))
-
-
-def network_view(spec: Spec, image: Path) -> tuple[np.ndarray, Layout]:
-    """What the spec's graph makes of an image, in grey levels."""
-    from preproc_gen.graph.build import build_model
-
-    try:
-        output = InProcess(build_model(spec), spec).run(image)
-    except Refused as reason:
-        raise ImageError(0, str(image), str(reason)) from reason
-    return to_levels(output.pixels, spec.tensor), Layout(*output.geometry)
-
-
-class Served:
-    def __init__(self, client: Client, connection: Connection, spec: Spec, twin: bool) -> None:
-        self.client = client
-        groups = connection.config(tensors.preprocess_model(spec.name)).instance_group
-        on_gpu = any(group.kind == pb.ModelInstanceGroup.KIND_GPU for group in groups)
-        backend, dali_version = connection.backend()
-        self.executed = Executed(
-            backend,
-            "gpu" if on_gpu else "cpu",
-            dali_version,
-            targets.dali_version(spec.serving.triton),
-            twin or (spec.serving.device == "gpu" and not on_gpu),
-            connection.server.version,
-        )
-
-    def run(self, image: ImageInput, fill: Any = None, size: Any = None) -> Output:
-        (result,) = self.client.iter_preprocess([image], fill=fill, size=size)
+def answered(job: Job[Tensors], images: Sequence[ImageInput]) -> list[Tensors]:
+    found = []
+    for result in run_job(job, images):
         if isinstance(result, ImageError):
             raise Refused(result.reason)
-        return Output(result.pixels, astuple(result.geometry)[:8], result.mask)
+        found.append(result)
+    return found
+
+
+def in_process(spec: Spec, read: Reader | None = None) -> Executor:
+    """The given files under this environment's libraries; without any, newly built ones."""
+    engine = engine_for(spec)
+    model = engine.open(spec, read or engine.files(spec).__getitem__)
+
+    def infer(inputs: Tensors) -> Tensors:
+        try:
+            by_image = model.run({name: list(rows) for name, rows in inputs.items()})
+            return {name: np.stack([each[name] for each in by_image]) for name in by_image[0]}
+        except (RuntimeError, ValueError) as error:
+            raise RequestFailed(tensors.preprocess_model(spec.name), str(error)) from error
+
+    contract = replace(contract_of(spec, ensembles_of(spec)[spec.name]), merges_requests=False)
+    if -1 not in spec.canvas:
+        contract = replace(contract, batch_size=spec.serving.max_batch_size)
+    target, twin = targets.dali_version(spec.serving.triton), spec.serving.device != model.device
+    return Executor(
+        contract, infer, Executed(model.description, model.device, model.version, target, twin)
+    )
+
+
+def on_server(served: ServedPipeline, spec: Spec) -> Executor:
+    connection = served.connection
+    on_gpu = configs.runs_on_gpu(connection.config(tensors.preprocess_model(spec.name)))
+    backend, dali_version = connection.backend()
+    executed = Executed(
+        backend,
+        "gpu" if on_gpu else "cpu",
+        dali_version,
+        targets.dali_version(spec.serving.triton),
+        spec.serving.device == "gpu" and not on_gpu,
+        connection.server_version,
+    )
+    return Executor(served.contract, served.preprocessing({}).infer, executed)
+
+
+def network_view(spec: Spec, image: Path) -> tuple[np.ndarray, Placement]:
+    """What the spec's engine makes of an image, in grey levels."""
+    try:
+        output = in_process(spec).run(image)
+    except Refused as reason:
+        raise ImageError(0, str(image), str(reason)) from reason
+    return to_levels(output.pixels, spec.tensor), Placement(*output.geometry)

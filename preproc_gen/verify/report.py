@@ -4,11 +4,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from preproc_gen.audit.finding import Finding
+from preproc_gen.audit.subject import size_text
 from preproc_gen.errors import MISMATCH_STATUS, InputError
-from preproc_gen.table import table
+from preproc_gen.heads.head import Agreement
+from preproc_gen.output.table import table
 from preproc_gen.verify.comparison import Comparison
-from preproc_gen.verify.detections import Agreement
 from preproc_gen.verify.executors import Executed
+from preproc_gen.verify.integrity import Problem
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Result:
             padding = padding if found.mask_ok else "WRONG MASK"
             content = f"{found.content_error:g} of {found.tolerance}"
             content = content if found.content_ok else f"OFF BY {content} allowed"
-        row = [self.name, f"{found.expected[1]}x{found.expected[0]}", geometry, padding, content]
+        row = [self.name, size_text(found.expected.source), geometry, padding, content]
         if self.detections:
             matched, unmatched = self.detections.matched, self.detections.unmatched
             row.append(f"{matched} agree" + (f", {unmatched} DIFFER" if unmatched else ""))
@@ -61,14 +63,17 @@ class Result:
 
 
 @dataclass
-class Report:
+class Verification:
     pipeline: str
     executed: Executed
     results: list[Result] = field(default_factory=list)
     # Why each image could not be checked, by its name.
     failures: dict[str, str] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # What was not proved of the model's answers, if anything.
+    caveat: str | None = None
 
     @property
     def mismatches(self) -> list[Result]:
@@ -76,22 +81,37 @@ class Report:
 
     @property
     def exit_status(self) -> int:
-        return MISMATCH_STATUS if self.mismatches else InputError.exit_status * bool(self.failures)
+        if self.mismatches or self.problems:
+            return MISMATCH_STATUS
+        return InputError.exit_status if self.failures else 0
+
+    @property
+    def verdict(self) -> str:
+        count = len(self.results)
+        faults = [f"{len(self.mismatches)} of {count} cases differ from the reference."]
+        faults = [*(faults if self.mismatches else []), *(each.message for each in self.problems)]
+        if faults:
+            return f"FAIL: {faults[0]}"
+        matching = f"{'INCOMPLETE' if self.failures else 'PASS'}: {count} cases match the reference"
+        return f"{matching}, but {self.caveat}." if self.caveat else f"{matching}."
 
     def as_json(self) -> dict[str, Any]:
         return {
             "ok": self.exit_status == 0,
+            "verdict": self.verdict,
             "pipeline": self.pipeline,
             "executed": asdict(self.executed),
             "cases": [result.as_json() for result in self.results],
             "failures": [{"image": name, "error": why} for name, why in self.failures.items()],
+            "problems": [asdict(problem) for problem in self.problems],
             "findings": [finding.as_json() for finding in self.findings],
             "notes": self.notes,
         }
 
     def as_text(self) -> str:
         header = ["case", "size", "geometry", "padding", "content (grey levels)"]
-        header += ["detections"] * any(result.detections for result in self.results)
+        if any(result.detections for result in self.results):
+            header.append("detections")
         parts = [self._what_ran(), table(header, [result.as_row() for result in self.results])]
         parts += [
             f"{result.name}: geometry is {list(found.actual)}, not {list(found.expected)}."
@@ -103,11 +123,8 @@ class Report:
         if self.failures:
             lines = [f"  {name}: {why}" for name, why in self.failures.items()]
             parts.append("\n".join(["Could not be checked:", *lines]))
-        count = len(self.results)
-        verdict = f"{'INCOMPLETE' if self.failures else 'PASS'}: {count} cases match the reference."
-        if self.mismatches:
-            verdict = f"FAIL: {len(self.mismatches)} of {count} cases differ from the reference."
-        return "\n\n".join([*parts, verdict])
+        parts += [each.message for each in self.problems if each.message not in self.verdict]
+        return "\n\n".join([*parts, self.verdict])
 
     def _what_ran(self) -> str:
         ran = self.executed

@@ -9,11 +9,10 @@ from preproc_gen.audit.finding import CAUSES
 from preproc_gen.audit.observation import observe
 from preproc_gen.audit.subject import Subject
 from preproc_gen.client.connection import Connection
-from preproc_gen.graph.build import build_model
+from preproc_gen.resolve.loading import spec_from
+from preproc_gen.resolve.presets import preset_names
 from preproc_gen.server.local import LocalServer
-from preproc_gen.spec.loading import spec_from
-from preproc_gen.spec.presets import preset_names
-from preproc_gen.verify.executors import InProcess
+from preproc_gen.verify.executors import in_process
 from tests.support import ROOT, handwritten
 from tests.support.commands import cli_json, generate, refusal
 from tests.support.images import encoded, noise
@@ -128,7 +127,7 @@ def test_a_misspelt_model_or_tensor_gets_the_nearest_name(url):
 
 def test_probes_are_few_valid_and_of_ordinary_size():
     spec = spec_from({})
-    pipeline, sent = InProcess(build_model(spec), spec), []
+    pipeline, sent = in_process(spec), []
     observe(Subject("spy", lambda file: sent.append(file) or pipeline.run(file).pixels, False))
     assert 0 < len(sent) <= 50
     for file in sent:
@@ -141,7 +140,7 @@ def test_probes_are_few_valid_and_of_ordinary_size():
 @pytest.mark.parametrize("name", preset_names())
 def test_each_preset_is_recognised_in_its_own_graph(name):
     spec = spec_from({"preset": name})
-    pipeline = InProcess(build_model(spec), spec)
+    pipeline = in_process(spec)
     report = run.audit(Subject(name, lambda file: pipeline.run(file).pixels, False), [])
     family = {"yolov5", "yolov6", "yolov7"}
     assert set(report.fitting_presets) == (family if name in family else {name})

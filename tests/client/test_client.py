@@ -112,4 +112,4 @@ def test_an_absent_server_or_model_is_explained(server):
     with pytest.raises(InputError, match="not an ensemble that preproc-gen wrote"):
         Client(server.url, "letterbox_preprocess")
     with pytest.raises(InputError, match="HOST:PORT"):
-        Client(f"http://{server.url}")
+        Client(f"grpc://{server.url}")

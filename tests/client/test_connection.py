@@ -1,7 +1,5 @@
 """Restarts, replicas and a gateway."""
 
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -53,7 +51,7 @@ def test_requests_spread_over_replicas_and_killing_one_loses_no_image(repository
             if len(results) == 150:
                 assert min(images_served(doomed.url), images_served(survivor.url)) >= 40
                 # The supervisor comes first, then tritonserver.
-                os.kill(doomed.family[1], signal.SIGKILL)
+                doomed.family[1].kill()
         assert all(is_right(client, *pair) for pair in zip(files, results, strict=True))
         eventually(lambda: doomed.poll() == 3)
 

@@ -4,15 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preproc_gen.client import Geometry, InputError
-from preproc_gen.reference.geometry import layout
-from preproc_gen.spec.loading import spec_from
+from preproc_gen.reference.geometry import place
+from preproc_gen.resolve.loading import spec_from
 
 SIDE = st.integers(1, 4096)
 
 
 @given(st.sampled_from(["ultralytics", "yolox", "clip", "detr", "vit"]), SIDE, SIDE)
 def test_the_images_corners_map_to_its_place_and_back(preset, height, width):
-    where = Geometry(*layout(spec_from({"preset": preset}), height, width), (1, 1))
+    where = Geometry(*place(spec_from({"preset": preset}), height, width), (1, 1))
     right, bottom = where.left + where.resized_width, where.top + where.resized_height
     placed, whole = [where.left, where.top, right, bottom], [0, 0, width, height]
     assert where.to_canvas(whole) == pytest.approx(placed)

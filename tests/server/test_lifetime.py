@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 
 from preproc_gen.client import Client
+from preproc_gen.server.local import is_alive
 from tests.support import handwritten
 from tests.support.commands import cli, eventually, generate, refusal, snapshot
 from tests.support.environments import with_dali
 from tests.support.images import photo
-from tests.support.servers import FREE_PORTS, is_running, serving
+from tests.support.servers import FREE_PORTS, serving
 
 # A shell that stays as the parent, instead of replacing itself with the command.
 SHELL = ["sh", "-c", '"$@"; true', "sh"]
@@ -31,8 +32,8 @@ def undo_nohup():
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
-def shared_memory(pids):
-    maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in pids)
+def shared_memory(processes):
+    maps = "".join(Path(f"/proc/{each.pid}/maps").read_text() for each in processes)
     return {Path(word) for word in maps.split() if word.startswith("/dev/shm/")}
 
 
@@ -51,8 +52,8 @@ def test_it_leaves_nothing_behind(repository, ending):
         if server.wait() != -signal.SIGKILL:
             assert server.returncode == 0
         else:
-            eventually(lambda: not any(map(is_running, server.family)))
-        assert not any(map(is_running, server.family))
+            eventually(lambda: not any(map(is_alive, server.family)))
+        assert not any(map(is_alive, server.family))
     assert [region for region in regions if region.exists()] == []
     assert snapshot(repository) == before
 
@@ -62,14 +63,14 @@ def test_under_nohup_it_outlives_its_parent(repository):
         try:
             shell.kill()
             shell.wait()
-            os.kill(shell.family[0], signal.SIGHUP)
+            shell.family[0].send_signal(signal.SIGHUP)
             # Time for it to stop, if it were going to.
             time.sleep(2)
             with Client(shell.url, timeout=10) as client:
                 assert client.preprocess([photo()])[0].pixels.shape == (3, 640, 640)
         finally:
-            os.kill(shell.family[0], signal.SIGTERM)
-            eventually(lambda: not any(map(is_running, shell.family)))
+            shell.family[0].terminate()
+            eventually(lambda: not any(map(is_alive, shell.family)))
 
 
 def test_models_import_what_the_command_itself_would(here):

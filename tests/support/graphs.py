@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from preproc_gen.graph.build import build_model
-from preproc_gen.graph.runner import DALI_VERSION, Runner
-from preproc_gen.graph.serialized import for_dali
-from preproc_gen.spec.loading import spec_from
-from preproc_gen.verify.executors import InProcess
+from preproc_gen.engines.dali.build import build_model
+from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
+from preproc_gen.engines.dali.serialized import for_dali
+from preproc_gen.resolve.loading import spec_from
+from preproc_gen.verify.executors import in_process
 
 
 def pipeline(settings):
     """The spec, and its graph behind the SDK's handling of uploads."""
     spec = spec_from(settings)
-    return spec, InProcess(build_model(spec), spec)
+    return spec, in_process(spec)
 
 
 def bare_graph(settings):

@@ -3,13 +3,12 @@
 import re
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
+import psutil
 import tritonclient.grpc
 from tritonclient.utils import np_to_triton_dtype
 
-from preproc_gen.bench.measurement import descendants
 from tests.support.commands import PROGRAM
 
 FREE_PORTS = ["--http-port=0", "--grpc-port=0", "--metrics-port=0"]
@@ -17,7 +16,7 @@ FREE_PORTS = ["--http-port=0", "--grpc-port=0", "--metrics-port=0"]
 
 @contextmanager
 def serving(repository, *flags, before=(), **options):
-    """Yields the process, with `url`, `banner` and `family` (the ids below it) set."""
+    """Yields the process, with `url`, `banner` and `family` (the processes below it) set."""
     command = [*before, PROGRAM, "serve", repository, *FREE_PORTS, *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
@@ -25,17 +24,10 @@ def serving(repository, *flags, before=(), **options):
             while "audit" not in process.banner and (line := process.stdout.readline()):
                 process.banner += line
             process.url = re.search(r"gRPC ([\d.:]+)", process.banner)[1]
-            process.family = descendants(process.pid)
+            process.family = psutil.Process(process.pid).children(recursive=True)
             yield process
         finally:
             process.terminate()
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def stock_infer(client, model, outputs=(), protocol=tritonclient.grpc, **inputs):

@@ -14,10 +14,10 @@ from ultralytics.utils.nms import non_max_suppression
 from ultralytics.utils.ops import scale_boxes
 from yolox.utils import postprocess
 
-from model_repo_templates.postprocess import decoders, selection
 from preproc_gen.client import Client
 from preproc_gen.server.local import LocalServer
 from tests.support.commands import cli_json, generate
+from tests.support.decoding import as_rows, decoded
 
 # 1280x720, letterboxed to 640.
 GEOMETRY = np.array([720, 1280, 360, 640, 140, 0, 640, 640])
@@ -25,8 +25,7 @@ GEOMETRY = np.array([720, 1280, 360, 640, 140, 0, 640, 640])
 
 def ours(decoder, threshold, **outputs):
     arrays = {name: tensor[0].numpy() for name, tensor in outputs.items()}
-    candidates = decoders.decode(decoder, arrays, (640, 640), threshold)
-    return np.column_stack(selection.select(candidates, GEOMETRY, 0.45, False, 300))
+    return as_rows(decoded(decoder, arrays, GEOMETRY, ["pixel_mask"], score_threshold=threshold))
 
 
 def assert_same(actual, boxes, scores, classes):

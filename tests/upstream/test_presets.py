@@ -11,12 +11,11 @@ from ultralytics.data.augment import LetterBox
 from yolox.data.data_augment import preproc
 
 from preproc_gen.client import Geometry, Preprocessed, collate
-from preproc_gen.graph.build import build_model
-from preproc_gen.network.resolution import resolve
 from preproc_gen.reference.pixels import to_levels
-from preproc_gen.spec.loading import spec_from
+from preproc_gen.resolve.loading import spec_from
+from preproc_gen.resolve.resolution import resolve
 from preproc_gen.verify.comparison import TOLERANCES
-from preproc_gen.verify.executors import InProcess
+from preproc_gen.verify.executors import in_process
 from tests.support.graphs import pipeline
 from tests.support.images import noise
 
@@ -26,7 +25,7 @@ SIZES += np.random.default_rng(3).integers(150, 1500, (25, 2)).tolist()
 
 def check(spec, upstream):
     """On noise, a size or an offset that is one pixel off shows as a hundred levels."""
-    graph = InProcess(build_model(spec), spec)
+    graph = in_process(spec)
     for size in SIZES:
         image = noise(*size)
         wanted, actual = np.asarray(upstream(image), np.float32), graph.run(image).pixels

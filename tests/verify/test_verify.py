@@ -3,9 +3,9 @@ import shutil
 import pytest
 from nvidia.dali import fn, math, pipeline_def, types
 
-from preproc_gen.graph.runner import DALI_VERSION, gpu_available
+from preproc_gen.engines.dali.runner import DALI_VERSION, gpu_available
+from preproc_gen.resolve.presets import preset_names
 from preproc_gen.server.local import LocalServer
-from preproc_gen.spec.presets import preset_names
 from tests.support.commands import cli, cli_json, generate, refusal
 from tests.support.images import bad_uploads, photo
 

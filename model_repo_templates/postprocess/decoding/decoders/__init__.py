@@ -1,0 +1,1 @@
+"""One file for each layout of outputs. Each defines DECODER."""

@@ -1,0 +1,1 @@
+"""What the decoders of one kind of answer share."""

@@ -1,0 +1,18 @@
+from pathlib import Path
+
+import click
+
+from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH
+
+
+@click.command("regenerate")
+@click.argument("repository", metavar="[DIR]", type=PATH, default=DEFAULT_REPOSITORY)
+@click.option("--name", help="Only this pipeline.")
+@click.option("--force", is_flag=True, help="Replace generated files that you have edited.")
+def command(repository: Path, name: str | None, force: bool) -> None:
+    """Write a repository's pipelines again from their manifests, with this release's fixes."""
+    from preproc_gen.repository.regenerating import regenerate
+
+    for note in regenerate(repository, name, force):
+        click.echo(note, err=note.startswith("Warning"))
+    click.echo("Restart any server that runs this repository.")

@@ -1,0 +1,201 @@
+"""The same client, for asyncio."""
+
+import asyncio
+from collections import deque
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Mapping,
+)
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import aclosing
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from preproc_gen.client.core import ServedPipeline, check_pace, good
+from preproc_gen.client.feed import Feed, Images
+from preproc_gen.client.job import Item, Job
+from preproc_gen.client.results import Classification, Detections, Preprocessed
+from preproc_gen.client.uploads import ImageInput
+from preproc_gen.errors import ImageError, InputError
+
+T = TypeVar("T")
+AsyncImages = Images | AsyncIterable[ImageInput]
+
+_END = object()
+
+
+class AsyncClient:
+    """Client's arguments and methods: await the lists, and `async for` over the `iter_` forms.
+
+    It also takes async iterables, and connects on entry or first use. Reading, converting and
+    sending happen on threads, so the event loop never waits. `concurrency` bounds the requests of
+    all tasks together.
+    """
+
+    def __init__(
+        self,
+        url: str = "localhost:8001",
+        name: str = "letterbox",
+        *,
+        timeout: float = 60,
+        concurrency: int = 4,
+        progress: bool = True,
+        headers: Mapping[str, str] | None = None,
+        ssl: bool = False,
+        root_certificates: str | Path | None = None,
+        private_key: str | Path | None = None,
+        certificate_chain: str | Path | None = None,
+    ) -> None:
+        check_pace(concurrency, timeout)
+        self.name = name
+        self._concurrency = concurrency
+        self._progress = progress
+        self._connect = partial(
+            ServedPipeline,
+            url,
+            name,
+            timeout=timeout,
+            headers=headers,
+            ssl=ssl,
+            root_certificates=root_certificates,
+            private_key=private_key,
+            certificate_chain=certificate_chain,
+        )
+        self._pipeline: ServedPipeline | None = None
+        self._connecting = asyncio.Lock()
+        self._pool = ThreadPoolExecutor(concurrency)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """The pipeline's resolved spec, in the shape of a spec file."""
+        if self._pipeline is None:
+            raise InputError("The client has not connected yet. Use it in `async with`.")
+        return self._pipeline.spec
+
+    async def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        if self._pipeline:
+            await asyncio.to_thread(self._pipeline.close)
+
+    async def __aenter__(self) -> "AsyncClient":
+        await self._connected()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def preprocess(
+        self, images: AsyncImages, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
+    ) -> list[Preprocessed]:
+        return await _all_good(self.iter_preprocess(images, fill=fill, size=size))
+
+    async def detect(
+        self,
+        images: AsyncImages,
+        *,
+        score_threshold: float | None = None,
+        iou_threshold: float | None = None,
+        fill: ArrayLike | None = None,
+        size: ArrayLike | None = None,
+    ) -> list[Detections]:
+        return await _all_good(
+            self.iter_detect(
+                images,
+                score_threshold=score_threshold,
+                iou_threshold=iou_threshold,
+                fill=fill,
+                size=size,
+            )
+        )
+
+    async def classify(self, images: AsyncImages) -> list[Classification]:
+        return await _all_good(self.iter_classify(images))
+
+    def iter_preprocess(
+        self, images: AsyncImages, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
+    ) -> AsyncGenerator[Preprocessed | ImageError, None]:
+        return self._run(lambda served: served.preprocessing({"fill": fill, "size": size}), images)
+
+    def iter_detect(
+        self,
+        images: AsyncImages,
+        *,
+        score_threshold: float | None = None,
+        iou_threshold: float | None = None,
+        fill: ArrayLike | None = None,
+        size: ArrayLike | None = None,
+    ) -> AsyncGenerator[Detections | ImageError, None]:
+        thresholds = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
+        given = {**thresholds, "fill": fill, "size": size}
+        return self._run(lambda served: served.detecting(given), images)
+
+    def iter_classify(
+        self, images: AsyncImages
+    ) -> AsyncGenerator[Classification | ImageError, None]:
+        return self._run(ServedPipeline.classifying, images)
+
+    def iter_outputs(
+        self, images: AsyncImages
+    ) -> AsyncGenerator[dict[str, np.ndarray] | ImageError, None]:
+        return self._run(lambda served: served.outputs({}), images)
+
+    async def _connected(self) -> ServedPipeline:
+        async with self._connecting:
+            if self._pipeline is None:
+                self._pipeline = await asyncio.to_thread(self._connect)
+        return self._pipeline
+
+    async def _run(
+        self, job_of: Callable[[ServedPipeline], Job[T]], images: AsyncImages
+    ) -> AsyncGenerator[T | ImageError, None]:
+        job = job_of(await self._connected())
+        feed = await asyncio.to_thread(Feed, job, images, self._concurrency)
+        with feed.progress_bar(self._progress) as bar:
+            async with aclosing(self._in_order(job, feed)) as chunks:
+                async for results in chunks:
+                    bar.update(len(results))
+                    for result in results:
+                        yield result
+
+    async def _in_order(
+        self, job: Job[T], feed: Feed
+    ) -> AsyncGenerator[list[T | ImageError], None]:
+        pending: deque[Future] = deque()
+        try:
+            async for chunk in _chunks(feed):
+                pending.append(self._pool.submit(job.send, chunk))
+                if len(pending) > self._concurrency:
+                    yield await asyncio.wrap_future(pending.popleft())
+            while pending:
+                yield await asyncio.wrap_future(pending.popleft())
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+async def _chunks(feed: Feed) -> AsyncIterator[list[Item]]:
+    source = feed.source if isinstance(feed.source, AsyncIterable) else _off_the_loop(feed.source)
+    async for image in source:
+        for chunk in await asyncio.to_thread(feed.add, image):
+            yield chunk
+    for chunk in feed.end():
+        yield chunk
+
+
+async def _off_the_loop(images: Iterable[Any]) -> AsyncIterator[Any]:
+    remaining = iter(images)
+    while (image := await asyncio.to_thread(next, remaining, _END)) is not _END:
+        yield image
+
+
+async def _all_good(results: AsyncGenerator[T | ImageError, None]) -> list[T]:
+    async with aclosing(results):
+        return [good(result) async for result in results]

@@ -1,0 +1,159 @@
+"""All that a client needs to know of a served pipeline: one JSON document in its ensemble.
+
+A reader ignores the keys that it does not know. So a key may be added at any time, and the version
+rises only for a change that an older client would misread.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any, TypeVar
+
+from preproc_gen import tensors
+from preproc_gen.errors import InputError
+from preproc_gen.headers import UploadLimits
+
+VERSION = 1
+_LARGEST_FLOAT16 = 65504
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Option:
+    """An input beside the image."""
+
+    dtype: str
+    low: float
+    high: float
+    default: Sequence[float]
+    # Whether a request must carry it, even at its default.
+    required: bool
+
+    @classmethod
+    def fill(cls, default: Sequence[float], normalized: bool) -> "Option":
+        if normalized:
+            return cls("float32", -_LARGEST_FLOAT16, _LARGEST_FLOAT16, default, True)
+        return cls("uint8", 0, 255, default, True)
+
+    @classmethod
+    def size(cls, height: int, width: int, longest: int) -> "Option":
+        return cls("int32", 1, longest, (height, width), True)
+
+    @classmethod
+    def threshold(cls, default: float) -> "Option":
+        return cls("float32", 0, 1, (default,), False)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The size that a letterbox fits its image into."""
+
+    height: int
+    width: int
+    upscale: bool
+
+
+@dataclass(frozen=True)
+class Contract:
+    name: str
+    # Changes with any file of the pipeline's steps. Empty for the first release's.
+    fingerprint: str
+    input: str
+    limits: UploadLimits
+    options: Mapping[str, Option]
+    # The most images in one request or, with `exact_batch`, the only number.
+    batch_size: int
+    exact_batch: bool
+    batched_outputs: bool
+    # Whether another client's bad image can fail a request.
+    merges_requests: bool
+    layout: str
+    fit: Fit | None
+    # "pixels", "outputs", "classes" or "boxes".
+    result: str
+    # A detector's class names, by number.
+    labels: Sequence[str] | None
+    version: int = VERSION
+
+    def as_json(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def _from_known_keys(kind: type[T], content: Mapping[str, Any]) -> T:
+    known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{key: value for key, value in content.items() if key in known})
+
+
+def read_contract(ensemble: Any) -> Contract:
+    """From an ensemble's config."""
+    name, parameters = ensemble.name, ensemble.parameters
+    if tensors.CONTRACT_PARAMETER not in parameters and tensors.SPEC_PARAMETER not in parameters:
+        raise InputError(
+            f"'{name}' is not an ensemble that preproc-gen wrote. Give the pipeline's name, "
+            "or examine this model with `preproc-gen audit`."
+        )
+    try:
+        if tensors.CONTRACT_PARAMETER in parameters:
+            return _parsed(name, json.loads(parameters[tensors.CONTRACT_PARAMETER].string_value))
+        spec = json.loads(parameters[tensors.SPEC_PARAMETER].string_value)
+        return _of_first_release(spec, ensemble.max_batch_size)
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"The parameters of '{name}' are damaged ({error!r}). Run `preproc-gen regenerate "
+            "--force` on its repository, and restart the server."
+        ) from error
+
+
+def _parsed(name: str, content: Mapping[str, Any]) -> Contract:
+    if content["version"] > VERSION or content["input"] not in ("encoded", "raw"):
+        raise InputError(f"'{name}' was written by a later release. Upgrade preproc-gen.")
+    options = {key: each for key, each in content["options"].items() if isinstance(each, dict)}
+    parts = {
+        "limits": _from_known_keys(UploadLimits, content["limits"]),
+        "options": {key: _from_known_keys(Option, each) for key, each in options.items()},
+        "fit": content["fit"] and _from_known_keys(Fit, content["fit"]),
+    }
+    return _from_known_keys(Contract, {**content, **parts})
+
+
+def _of_first_release(spec: Mapping[str, Any], batch_size: int) -> Contract:
+    """Its ensembles carry only their spec. What this knows of decoders is frozen with them."""
+    limits, resize, pad, network = spec["limits"], spec["resize"], spec["pad"], spec["model"] or {}
+    decoder = network.get("decoder")
+    result = {None: "pixels", "none": "outputs", "classifier": "classes"}.get(decoder, "boxes")
+    options = {}
+    if "fill" in spec["per_request"]:
+        options[tensors.FILL] = Option.fill(pad["fill"], pad["after_normalize"])
+    if "size" in spec["per_request"]:
+        options[tensors.SIZE] = Option.size(
+            resize["height"], resize["width"], limits["request_size"]
+        )
+    if result == "boxes":
+        options[tensors.SCORE_THRESHOLD] = Option.threshold(network["score_threshold"])
+    if decoder in ("yolov5", "yolov8", "yolox", "yolox_decoded"):
+        options[tensors.IOU_THRESHOLD] = Option.threshold(network["iou_threshold"])
+    exact = max((port["shape"][0] for port in network.get("inputs", ())), default=-1)
+    fits = resize["mode"] == "not_larger"
+    return Contract(
+        name=spec["name"],
+        fingerprint="",
+        input=spec["input"],
+        limits=UploadLimits(
+            round(limits["megapixels"] * 1e6),
+            round(limits["megabytes"] * 1e6),
+            limits["request_size"],
+            spec["decode"]["exif_orientation"],
+        ),
+        options=options,
+        batch_size=max(batch_size, exact, 1),
+        exact_batch=exact > 0,
+        batched_outputs=batch_size > 0,
+        merges_requests=spec["serving"]["dynamic_batching"],
+        layout=spec["tensor"]["layout"],
+        fit=Fit(resize["height"], resize["width"], resize["upscale"]) if fits else None,
+        result=result,
+        labels=network.get("labels"),
+    )

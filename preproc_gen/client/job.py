@@ -1,0 +1,135 @@
+"""One call's images as requests, each image failing alone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import tenacity
+
+from preproc_gen import tensors
+from preproc_gen.client import uploads
+from preproc_gen.client.connection import RequestFailed
+from preproc_gen.client.contract import Contract
+from preproc_gen.client.options import Options
+from preproc_gen.client.transport import Tensors
+from preproc_gen.client.uploads import ImageInput, Upload, Uploader
+from preproc_gen.errors import ImageError
+from preproc_gen.headers import Refused
+
+T = TypeVar("T")
+
+# A good image fails when Triton batches it with another client's bad one.
+_ATTEMPTS_WHEN_MERGED = 8
+# Short files are padded to the longest, so a large one travels alone.
+_LARGEST_BATCHED_BYTES = 8_000_000
+
+
+@dataclass(frozen=True)
+class Item:
+    index: int
+    source: str
+    image: ImageInput | Refused
+    # This image's values of the other inputs.
+    options: Tensors
+
+    def error(self, reason: object) -> ImageError:
+        return ImageError(self.index, self.source, str(reason))
+
+
+Sent = tuple[Item, Upload]
+
+
+@dataclass(frozen=True)
+class Job(Generic[T]):
+    contract: Contract
+    uploader: Uploader
+    options: Options
+    infer: Callable[[Tensors], Tensors]
+    # Makes the result from one image's outputs and options. May raise Refused.
+    result: Callable[[Tensors, Tensors], T]
+
+    def send(self, chunk: Sequence[Item]) -> list[T | ImageError]:
+        """Blocks. Any thread may call it."""
+        answers: dict[int, Tensors | ImageError] = {}
+        groups: dict[object, list[Sent]] = {}
+        for item in chunk:
+            try:
+                upload = self._prepared(item)
+            except Refused as reason:
+                answers[item.index] = item.error(reason)
+            else:
+                groups.setdefault(self._group_of(item, upload), []).append((item, upload))
+        for group in groups.values():
+            replies: Sequence[Tensors | ImageError]
+            try:
+                replies = self._request(group)
+            except Refused:
+                replies = [self._alone(item, upload) for item, upload in group]
+            answers.update(zip((item.index for item, _ in group), replies, strict=True))
+        return [self._result(item, answers[item.index]) for item in chunk]
+
+    def _prepared(self, item: Item) -> Upload:
+        if isinstance(item.image, Refused):
+            raise item.image
+        upload, size = self.uploader.prepare(item.image), item.options.get(tensors.SIZE)
+        side = None if size is None else int(size.max())
+        self.contract.limits.check_output(upload.width, upload.height, side)
+        return upload
+
+    def _group_of(self, item: Item, upload: Upload) -> object:
+        """Images with the same key may share a request."""
+        share = self.contract.limits.max_batch_pixels / self.contract.batch_size
+        if upload.sample.size > _LARGEST_BATCHED_BYTES or 0 < share < upload.width * upload.height:
+            return item.index
+        return upload.sample.shape if self.uploader.raw else "files"
+
+    def _result(self, item: Item, answer: Tensors | ImageError) -> T | ImageError:
+        try:
+            return answer if isinstance(answer, ImageError) else self.result(answer, item.options)
+        except Refused as reason:
+            return item.error(reason)
+
+    def _alone(self, item: Item, upload: Upload) -> Tensors | ImageError:
+        """The image is to blame if it cannot be decoded here either, or is refused even so."""
+        attempts = _ATTEMPTS_WHEN_MERGED if self.contract.merges_requests else 2
+        versions = [upload]
+
+        def decode_here(state: tenacity.RetryCallState) -> None:
+            if len(versions) == 1:
+                versions.append(self.uploader.converted(upload))
+
+        try:
+            for attempt in tenacity.Retrying(
+                retry=tenacity.retry_if_exception_type(Refused),
+                wait=tenacity.wait_random_exponential(0.01),
+                stop=tenacity.stop_after_attempt(attempts),
+                before_sleep=decode_here,
+                reraise=True,
+            ):
+                with attempt:
+                    # The file as it is for the first half of the attempts, then as a PNG.
+                    late = attempt.retry_state.attempt_number > attempts // 2
+                    (outputs,) = self._request([(item, versions[late])])
+        except Refused as reason:
+            return item.error(reason)
+        return outputs
+
+    def _request(self, group: list[Sent]) -> list[Tensors]:
+        contract = self.contract
+        missing = contract.batch_size - len(group) if contract.exact_batch else 0
+        filled = group + group[-1:] * missing
+        inputs = {
+            name: np.stack([item.options[name] for item, _ in filled])
+            for name in group[0][0].options
+        }
+        inputs[tensors.IMAGE] = uploads.stack([upload.sample for _, upload in filled])
+        try:
+            reply = self.infer(inputs)
+        except RequestFailed as failure:
+            if failure.refusal:
+                raise Refused(failure.refusal) from failure
+            raise
+        if not contract.batched_outputs:
+            return [reply | {tensors.GEOMETRY: reply[tensors.GEOMETRY][0]}]
+        return [{name: rows[index] for name, rows in reply.items()} for index in range(len(group))]

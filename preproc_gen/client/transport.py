@@ -1,0 +1,54 @@
+"""What gRPC and HTTP have in common."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+Tensors = dict[str, np.ndarray]
+
+
+class TransportError(Exception):
+    """Its text is the server's or the library's."""
+
+
+class Unavailable(TransportError):
+    """What a request meets while a server stops, is gone or starts."""
+
+
+class TimedOut(TransportError):
+    pass
+
+
+class Rejected(TransportError):
+    """The server answered with an error."""
+
+
+@dataclass(frozen=True)
+class Tls:
+    root_certificates: str | Path | None
+    private_key: str | Path | None
+    certificate_chain: str | Path | None
+
+
+class Transport(Protocol):
+    """Each method makes one attempt, and raises TransportError. Threads may share one."""
+
+    protocol: str
+
+    def server(self, timeout: float) -> tuple[str, str]:
+        """Its name and version."""
+
+    def models(self, timeout: float) -> list[str]: ...
+
+    def config(self, model: str, timeout: float) -> Any:
+        """As Triton's protobuf message."""
+
+    def versions(self, model: str, timeout: float) -> list[str]: ...
+
+    def infer(self, model: str, inputs: Mapping[str, np.ndarray], timeout: float) -> Tensors:
+        """Every output."""
+
+    def close(self) -> None: ...

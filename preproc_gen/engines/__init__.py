@@ -1,0 +1,1 @@
+"""Spec in, preprocessing model out."""

@@ -1,0 +1,113 @@
+"""DALI as an engine. DALI itself is imported only to build or run a graph."""
+
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+
+import numpy as np
+from tritonclient.grpc import model_config_pb2 as pb
+
+from preproc_gen import configs, tensors
+from preproc_gen.engines.dali import serialized
+from preproc_gen.engines.dali.stale_reads import first_release_has_them, stale_reads
+from preproc_gen.engines.dali.warmup import add_warmup, warmup_files
+from preproc_gen.engines.engine import Reader
+from preproc_gen.errors import InputError
+from preproc_gen.spec import signatures, targets
+from preproc_gen.spec.model import Spec
+
+GRAPH = "1/model.dali"
+
+
+class DaliInProcess:
+    description = "DALI in this process"
+
+    def __init__(self, spec: Spec, graph: bytes) -> None:
+        from preproc_gen.engines.dali.runner import DALI_VERSION, Runner, gpu_available
+
+        graph = serialized.for_dali(graph, DALI_VERSION)
+        self.version = DALI_VERSION
+        self.device = "gpu" if serialized.uses_gpu(graph) and gpu_available() else "cpu"
+        if self.device == "cpu":
+            graph = serialized.cpu_twin(graph)
+        try:
+            self._runner = Runner(graph, spec.serving.max_batch_size, 2)
+        except RuntimeError as error:
+            raise InputError(f"DALI cannot load model.dali. Generate it again. {error}") from error
+        self._names = [output.name for output in signatures.preprocess_outputs(spec)]
+
+    def run(self, inputs: Mapping[str, Sequence[np.ndarray]]) -> list[dict[str, np.ndarray]]:
+        by_image = zip(*self._runner.run(inputs), strict=True)
+        return [dict(zip(self._names, outputs, strict=False)) for outputs in by_image]
+
+
+class DaliEngine:
+    def config(self, spec: Spec) -> pb.ModelConfig:
+        serving = spec.serving
+        # With varying shapes, only batches that Triton merges from single images are safe.
+        single = -1 in spec.canvas and not serving.dynamic_batching
+        config = configs.declare(
+            tensors.preprocess_model(spec.name),
+            1 if single else serving.max_batch_size,
+            signatures.preprocess_inputs(spec),
+            signatures.preprocess_outputs(spec),
+        )
+        config.backend = "dali"
+        config.input[0].allow_ragged_batch = True
+        configs.add_instances(config, serving.device, serving.instances)
+        if serving.dynamic_batching:
+            configs.merge_requests(config, serving.queue_delay_microseconds)
+        else:
+            # The backend turns dynamic batching on by itself, and without an NVIDIA driver it
+            # fails every merged batch. This keeps requests apart.
+            config.dynamic_batching.preferred_batch_size.append(1)
+        target = targets.dali_version(serving.triton)
+        config.parameters["num_threads"].string_value = str(serving.threads)
+        config.parameters[tensors.DALI_PARAMETER].string_value = target
+        if serving.warmup:
+            add_warmup(config, spec)
+        return config
+
+    def files(self, spec: Spec) -> dict[str, bytes]:
+        from preproc_gen.engines.dali.build import build_model
+
+        samples = warmup_files(spec) if spec.serving.warmup else {}
+        return {GRAPH: build_model(spec)} | {
+            f"warmup/{name}": data for name, data in samples.items()
+        }
+
+    def open(self, spec: Spec, read: Reader) -> DaliInProcess:
+        return DaliInProcess(spec, read(GRAPH))
+
+    def cpu_twin(self, path: str, data: bytes) -> bytes:
+        return serialized.cpu_twin(data) if path.endswith("model.dali") else data
+
+    def known_faults(self, spec: Spec, read: Reader | None) -> list[str]:
+        affected = stale_reads(read(GRAPH)) if read else first_release_has_them(spec)
+        fault = (
+            "its DALI graph reshapes after a conditional, so that an image may get wrong pixels, "
+            "even those of an earlier request"
+        )
+        return [fault] if affected else []
+
+    def warnings(self, config: pb.ModelConfig) -> list[str]:
+        if config.backend != "dali" or configs.runs_on_gpu(config):
+            return []
+        found = []
+        if config.max_batch_size > 1 and list(config.dynamic_batching.preferred_batch_size) != [1]:
+            found.append(
+                "merges requests, which NVIDIA's backend fails on a host with no NVIDIA driver. "
+                "There, set serving.dynamic_batching=false or, in a config of your own, "
+                "dynamic_batching { preferred_batch_size: [1] }"
+            )
+        if config.model_warmup:
+            found.append(
+                "has a warm-up, with which NVIDIA's backend does not load on a host with no "
+                "NVIDIA driver. There, set serving.warmup=false, or remove model_warmup"
+            )
+        return found
+
+    def versions(self, spec: Spec) -> dict[str, str]:
+        return {
+            "generating_dali": version("nvidia-dali-cuda120"),
+            "target_dali": targets.dali_version(spec.serving.triton),
+        }

@@ -1,0 +1,96 @@
+"""Sizes and offsets, computed inside the graph.
+
+Every value is a (height, width) pair of whole numbers in float64. Python computes in float64
+too, and float32 gets some rounding ties wrong.
+"""
+
+from dataclasses import dataclass
+
+from nvidia.dali import fn, math
+
+from preproc_gen.engines.dali.nodes import Node, cast, constant
+from preproc_gen.spec.model import Resize, Spec
+
+
+@dataclass(frozen=True)
+class Sizes:
+    source: Node
+    resized: Node
+    offset: Node
+    canvas: Node
+    # The four pairs as int32: the `geometry` output.
+    packed: Node
+
+
+def sizes_of(spec: Spec, source: Node, target: Node) -> Sizes:
+    resized = resized_size(spec.resize, source, target)
+    offset, canvas = placement(spec, resized, target)
+    packed = cast(fn.cat(source, resized, offset, canvas), "int32")
+    return Sizes(source, resized, offset, canvas, packed)
+
+
+def _rounded(value: Node, rounding: str) -> Node:
+    if rounding == "half_even":
+        # From 2**52 on, a float64 has no fraction, so the addition itself rounds half to even.
+        return value + 2.0**52 - 2.0**52
+    if rounding == "ceil":
+        return math.ceil(value)
+    return math.floor(value if rounding == "floor" else value + 0.5)
+
+
+def resized_size(resize: Resize, source: Node, target: Node) -> Node:
+    if resize.mode == "none":
+        return source
+    if resize.mode == "stretch":
+        return target
+    if resize.max_size:
+        return math.max(_capped(resize, source, resize.max_size), 1)
+    if resize.mode == "not_smaller":
+        # Multiplying first, as torchvision does, keeps exact quotients exact.
+        return math.max(_rounded(target[::-1] * source / source[::-1], resize.rounding), target)
+    if resize.rounding == "dali":
+        source, target = cast(source, "float32"), cast(target, "float32")
+    ratios = target / source
+    ratio = math.min(ratios, ratios[::-1])
+    exact = source * (ratio if resize.upscale else math.min(ratio, 1))
+    if resize.rounding == "dali":
+        exact = cast(exact, "float64")
+    if resize.rounding == "ceil":
+        # The limiting side may come out a hair above its target.
+        exact = math.min(exact, target)
+    return math.max(_rounded(exact, resize.rounding), 1)
+
+
+def _capped(resize: Resize, source: Node, cap: int) -> Node:
+    """DETR's rule. Products with a comparison select a value without changing it."""
+    short, long = math.min(source, source[::-1]), math.max(source, source[::-1])
+    reach = long / short * resize.height
+    exact_short = (reach > cap) * (short * cap / long) + (reach <= cap) * resize.height
+    new_short = _rounded(exact_short, "half_even")
+    new_long = _rounded(exact_short * long / short, resize.rounding)
+    scaled = (source == short) * new_short + (source != short) * new_long
+    return (short == new_short) * source + (short != new_short) * scaled
+
+
+def placement(spec: Spec, resized: Node, target: Node) -> tuple[Node, Node]:
+    """Where the resized image lies on the canvas, and the canvas's size."""
+    pad = spec.pad
+    if spec.crop:
+        canvas = constant([spec.crop.height, spec.crop.width])
+        return -_rounded((resized - canvas) * 0.5, spec.crop.rounding), canvas
+    if pad.margins:
+        top, left = pad.margins.top, pad.margins.left
+        added = constant([top + pad.margins.bottom, left + pad.margins.right])
+        return constant([top, left]), resized + added
+    if not spec.pads:
+        return constant([0, 0]), resized
+    slack, canvas = target - resized, target
+    if pad.stride:
+        slack = slack - math.floor(slack / pad.stride) * pad.stride
+    if pad.axes != "both":
+        slack = slack * constant([pad.axes == "height", pad.axes == "width"])
+    if pad.stride or pad.axes != "both":
+        canvas = resized + slack
+    if pad.sides == "one-sided":
+        return constant([0, 0]), canvas
+    return (math.floor if pad.odd_pixel == "end" else math.ceil)(slack * 0.5), canvas

@@ -1,0 +1,38 @@
+"""Warm-up requests, so that the first real one does not pay for allocations."""
+
+import io
+
+import numpy as np
+from PIL import Image
+from tritonclient.grpc import model_config_pb2 as pb
+
+from preproc_gen import tensors
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.signatures import preprocess_inputs
+
+_HEIGHT, _WIDTH = 1080, 1920
+
+
+def warmup_files(spec: Spec) -> dict[str, bytes]:
+    files = {}
+    if spec.input == "encoded":
+        jpeg = io.BytesIO()
+        Image.new("RGB", (_WIDTH, _HEIGHT), "grey").save(jpeg, "JPEG", optimize=True)
+        files[tensors.IMAGE] = jpeg.getvalue()
+    if "size" in spec.per_request:
+        files[tensors.SIZE] = np.array([spec.resize.height, spec.resize.width], "<i4").tobytes()
+    return files
+
+
+def add_warmup(config: pb.ModelConfig, spec: Spec) -> None:
+    files = warmup_files(spec)
+    image_dims = [_HEIGHT, _WIDTH, 3] if spec.input == "raw" else [len(files[tensors.IMAGE])]
+    warmup = config.model_warmup.add(name="full_batch", batch_size=config.max_batch_size)
+    for tensor, declared in zip(preprocess_inputs(spec), config.input, strict=True):
+        sample = warmup.inputs[tensor.name]
+        sample.data_type = declared.data_type
+        sample.dims.extend(image_dims if tensor.name == tensors.IMAGE else tensor.dims)
+        if tensor.name in files:
+            sample.input_data_file = tensor.name
+        else:
+            sample.zero_data = True

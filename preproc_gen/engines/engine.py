@@ -1,0 +1,48 @@
+"""What an engine provides. Nothing outside its folder knows how it works."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+from tritonclient.grpc import model_config_pb2 as pb
+
+from preproc_gen.spec.model import Spec
+
+# Gives a file of the preprocessing model, by its path inside that model's folder.
+Reader = Callable[[str], bytes]
+
+
+class Preprocessor(Protocol):
+    """A preprocessing model that runs in this process."""
+
+    description: str
+    version: str
+    device: str
+
+    def run(self, inputs: Mapping[str, Sequence[np.ndarray]]) -> list[dict[str, np.ndarray]]:
+        """Each image's outputs, from one batch. Raises RuntimeError, and stays usable."""
+
+
+class Engine(Protocol):
+    def config(self, spec: Spec) -> pb.ModelConfig:
+        """The config of NAME_preprocess, with the tensors of spec/signatures.py."""
+
+    def files(self, spec: Spec) -> dict[str, bytes]:
+        """Its other files, by their paths inside its folder."""
+
+    def open(self, spec: Spec, read: Reader) -> Preprocessor: ...
+
+    def cpu_twin(self, path: str, data: bytes) -> bytes:
+        """One of those files, changed to do the same without a GPU."""
+
+    def known_faults(self, spec: Spec, read: Reader | None) -> list[str]:
+        """What is known to be wrong with a model that was generated earlier.
+
+        Without its files, the model is taken to be the first release's.
+        """
+
+    def warnings(self, config: pb.ModelConfig) -> list[str]:
+        """Where a model with this config, generated or not, would fail to serve."""
+
+    def versions(self, spec: Spec) -> dict[str, str]:
+        """For the manifest."""

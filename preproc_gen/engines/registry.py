@@ -1,0 +1,11 @@
+"""Which engine serves a spec."""
+
+from preproc_gen.engines.dali.engine import DaliEngine
+from preproc_gen.engines.engine import Engine
+from preproc_gen.spec.model import Spec
+
+ENGINES: dict[str, Engine] = {"dali": DaliEngine()}
+
+
+def engine_for(spec: Spec) -> Engine:
+    return ENGINES["dali"]

@@ -1,1 +1,0 @@
-"""What `infer` writes."""

@@ -1,0 +1,216 @@
+"""Judging an upload from its header and length, without decoding it. Standard library only.
+
+The SDK and the server share this file: it is copied into each model that screens uploads.
+"""
+
+import re
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+ODD_SAMPLES = (
+    "it holds floating-point, signed or 32-bit samples, whose range no header gives; scale it to "
+    "unsigned 8 or 16 bits"
+)
+
+_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_JPEG_FILL = re.compile(rb"\xff+")
+_MOST_JPEG_MARKERS = 20_000
+_TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_BITS, _TIFF_CHANNELS, _TIFF_SAMPLE_FORMAT = 256, 257, 258, 277, 339
+_TIFF_EXTENTS = ((273, 279), (324, 325))
+_TIFF_NUMBERS = {1: "B", 3: "H", 4: "I", 6: "B", 8: "H", 9: "I", 16: "Q"}
+_MOST_TIFF_VALUES = 1_000_000
+
+
+class Refused(Exception):
+    """The upload is bad."""
+
+
+class Unsupported(Refused):
+    """The upload may be a good image, but the server's decoder would fail on it or misread it."""
+
+
+class Header(NamedTuple):
+    kind: str
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class UploadLimits:
+    """Its checks raise Refused."""
+
+    max_pixels: int
+    max_bytes: int
+    # The longest side that a request may ask for.
+    max_size: int
+    upright: bool
+    # 0 where the server has no such limit.
+    max_output_pixels: int = 0
+    max_batch_pixels: int = 0
+    # What an image's short side grows to: with its long side in proportion, or left as it is.
+    covered_side: int = 0
+    spread_side: int = 0
+
+    def check_length(self, length: int) -> None:
+        if not length:
+            raise Refused("it is empty")
+        if length > self.max_bytes:
+            raise Refused(
+                f"it has {length / 1e6:.4g} MB, over the limit of {self.max_bytes / 1e6:g} MB; "
+                "shrink it or raise limits.megabytes"
+            )
+
+    def check_area(self, width: int, height: int) -> None:
+        if not width or not height:
+            raise Refused("it has no pixels")
+        if width * height > self.max_pixels:
+            raise Refused(
+                f"it is {width}x{height}, over the limit of {self.max_pixels / 1e6:g} megapixels; "
+                "shrink it or raise limits.megapixels"
+            )
+
+    def enlarged_pixels(self, long: Any, short: Any, side: Any) -> Any:
+        """Plain arithmetic, so that a graph can apply it to its nodes."""
+        return long / short * side * side if self.covered_side else (short < side) * long * side
+
+    def output_refusal(self) -> str:
+        return (
+            "it is so thin that it would be enlarged to over the limit of "
+            f"{self.max_output_pixels / 1e6:g} megapixels; crop it, or raise "
+            "limits.output_megapixels"
+        )
+
+    def check_output(self, width: int, height: int, requested_side: int | None = None) -> None:
+        side = self.covered_side or self.spread_side
+        long, short = max(width, height), min(width, height)
+        if (
+            side
+            and self.enlarged_pixels(long, short, requested_side or side) > self.max_output_pixels
+        ):
+            raise Refused(self.output_refusal())
+
+    def screen(self, data: bytes) -> Header:
+        """The header of a file that the server's decoder can be trusted with."""
+        self.check_length(len(data))
+        kind, read = _reader(data)
+        try:
+            width, height, whole = read(data)
+        except (struct.error, IndexError):
+            raise Refused(f"it is a truncated {kind}; upload it again") from None
+        self.check_area(width, height)
+        if not whole:
+            raise Refused(f"it is a truncated {kind}; upload it again")
+        if self.upright and kind == "WebP" and data[12:16] == b"VP8X" and data[20] & 8:
+            raise Unsupported(
+                "it is a WebP with EXIF data, which the decoder mishandles; convert it"
+            )
+        return Header(kind, width, height)
+
+
+def _reader(data: bytes) -> tuple[str, Callable[[bytes], tuple[int, int, bool]]]:
+    if data.startswith(b"\xff\xd8"):
+        return "JPEG", _jpeg
+    if data.startswith(b"\x89PNG"):
+        return "PNG", _png
+    if data.startswith(b"BM") and data[15:18] == bytes(3):
+        return "BMP", _bmp
+    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
+        return "WebP", _webp
+    if data.startswith((b"II*\0", b"MM\0*")):
+        return "TIFF", _tiff
+    head = data[:256].rstrip(b"\0").removeprefix(b"\xef\xbb\xbf").strip()
+    if head.lower().startswith((b"<!doctype html", b"<html", b"<head", b"<body")):
+        raise Refused("it is an HTML page, not an image; check the address that it came from")
+    if not data.strip(b"\0"):
+        raise Refused("it is empty")
+    kind = "not an image in a known format"
+    if data.startswith(b"GIF8"):
+        kind = "a GIF"
+    elif data[4:8] == b"ftyp":
+        kind = "an AVIF, HEIC or video file"
+    elif all(byte >= 32 or byte in b"\t\r\n" for byte in head):
+        kind = "text, not an image"
+    raise Unsupported(f"it is {kind}; send a JPEG, PNG, BMP, WebP or TIFF")
+
+
+def _jpeg(data: bytes) -> tuple[int, int, bool]:
+    width = height = 0
+    at = 2
+    for _ in range(_MOST_JPEG_MARKERS):
+        # Decoders skip stray bytes between segments, and any number of 0xFF before a marker.
+        start = data.find(b"\xff", at)
+        fill = _JPEG_FILL.match(data, start) if start >= 0 else None
+        if fill is None:
+            raise IndexError
+        at = fill.end() - 1
+        marker = data[at + 1]
+        if marker in (0x00, 0x01) or 0xD0 <= marker <= 0xD8:
+            at += 1
+            continue
+        if marker == 0xDA:
+            # From here on, since an embedded thumbnail has an end marker of its own.
+            return width, height, data.rfind(b"\xff\xd9", at) >= 0
+        if marker in _JPEG_FRAMES:
+            height, width = struct.unpack_from(">HH", data, at + 5)
+        at += 2 + struct.unpack_from(">H", data, at + 2)[0]
+    raise Refused("it is a corrupt JPEG, with thousands of markers before its pixels")
+
+
+def _png(data: bytes) -> tuple[int, int, bool]:
+    width, height = struct.unpack_from(">II", data, 16)
+    return width, height, data.rfind(b"\0\0\0\0IEND\xaeB`\x82") >= 0
+
+
+def _bmp(data: bytes) -> tuple[int, int, bool]:
+    start, header_length = struct.unpack_from("<II", data, 10)
+    if header_length == 12:
+        width, height, _, bits = struct.unpack_from("<HHHH", data, 18)
+        compression = length = 0
+    else:
+        width, height, _, bits, compression, length = struct.unpack_from("<iiHHII", data, 18)
+    if compression in (0, 3):
+        length = (abs(width) * bits + 31) // 32 * 4 * abs(height)
+    return abs(width), abs(height), start + length <= len(data)
+
+
+def _webp(data: bytes) -> tuple[int, int, bool]:
+    whole = 8 + struct.unpack_from("<I", data, 4)[0] <= len(data)
+    if data[12:16] == b"VP8X":
+        width, height = (int.from_bytes(data[at : at + 3], "little") + 1 for at in (24, 27))
+    elif data[12:16] == b"VP8L":
+        (bits,) = struct.unpack_from("<I", data, 21)
+        width, height = (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+    else:
+        width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", data, 26))
+    return width, height, whole
+
+
+def _tiff(data: bytes) -> tuple[int, int, bool]:
+    order = "<" if data.startswith(b"II") else ">"
+    (directory,) = struct.unpack_from(order + "I", data, 4)
+    wanted = {_TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_BITS, _TIFF_CHANNELS, _TIFF_SAMPLE_FORMAT}
+    wanted.update(*_TIFF_EXTENTS)
+    tags = {}
+    for entry in range(struct.unpack_from(order + "H", data, directory)[0]):
+        at = directory + 2 + 12 * entry
+        tag, kind, count, pointer = struct.unpack_from(order + "HHII", data, at)
+        if tag in wanted and tag not in tags and count:
+            if kind not in _TIFF_NUMBERS or count > _MOST_TIFF_VALUES:
+                raise Refused(f"it is a corrupt TIFF, whose tag {tag} has the wrong type or length")
+            layout = f"{order}{count}{_TIFF_NUMBERS[kind]}"
+            inline = struct.calcsize(layout) <= 4
+            tags[tag] = struct.unpack_from(layout, data, at + 8 if inline else pointer)
+    if _TIFF_WIDTH not in tags or _TIFF_HEIGHT not in tags:
+        raise IndexError
+    if tags.get(_TIFF_SAMPLE_FORMAT, (1,))[0] in (2, 3) or tags.get(_TIFF_BITS, (1,))[0] > 16:
+        raise Refused(ODD_SAMPLES)
+    if tags.get(_TIFF_CHANNELS, (2,))[0] == 2:
+        raise Unsupported("it is a kind of grey TIFF that the decoder misreads; convert it")
+    whole = all(
+        start + length <= len(data)
+        for starts, lengths in _TIFF_EXTENTS
+        for start, length in zip(tags.get(starts, ()), tags.get(lengths, ()), strict=False)
+    )
+    return tags[_TIFF_WIDTH][0], tags[_TIFF_HEIGHT][0], whole

@@ -1,0 +1,61 @@
+"""The best classes of the whole image."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from model_repo_templates.postprocess.decoding.decoder import Decoder, Tensors
+from preproc_gen import tensors
+from preproc_gen.client import Classification, Client
+from preproc_gen.heads.head import Agreement, Head, ranked_json
+from preproc_gen.network import NetworkFile
+from preproc_gen.spec.model import Network, Spec
+from preproc_gen.tensors import Signature
+
+
+class Classes(Head):
+    name = "classes"
+    keys = ("top_k", "softmax", "labels")
+
+    def settled(
+        self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
+    ) -> tuple[dict[str, Any], list[str]]:
+        if "softmax" in network.model_fields_set:
+            return {}, []
+        scored = file.operators[-1:] in (["Softmax"], ["Sigmoid"]) or file.ultralytics
+        return {"softmax": not scored}, []
+
+    def outputs(self) -> list[Signature]:
+        return [
+            Signature(tensors.SCORES, "float32", (-1,)),
+            Signature(tensors.CLASSES, "int32", (-1,)),
+            Signature(tensors.LABELS, "object", (-1,)),
+        ]
+
+    def agreement(
+        self, expected: Tensors, actual: Tensors, floor: float, leeway: float
+    ) -> Agreement:
+        scores, wanted = actual[tensors.SCORES], expected[tensors.SCORES]
+        if scores.shape != wanted.shape:
+            return Agreement(0, len(wanted))
+        by_class = dict(zip(expected[tensors.CLASSES], wanted, strict=True))
+        # A class may enter the list only in place of one that scores about the same.
+        own = np.array([by_class.get(number, wanted[-1]) for number in actual[tensors.CLASSES]])
+        close = np.maximum(np.abs(scores - own), np.abs(scores - wanted)) <= leeway
+        return Agreement(int(close.sum()), int((~close).sum()))
+
+    def results(
+        self, client: Client, files: Sequence[Path], options: Mapping[str, Any]
+    ) -> Iterator:
+        return client.iter_classify(files)
+
+    def as_json(self, result: Classification) -> dict[str, Any]:
+        return ranked_json(result)
+
+    def as_text(self, result: Classification) -> list[str]:
+        return [
+            f"{label} {score:.2f}"
+            for label, score in zip(result.labels, result.scores, strict=True)
+        ]

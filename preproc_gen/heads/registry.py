@@ -1,0 +1,33 @@
+"""Every head, and every decoder."""
+
+from model_repo_templates.postprocess import decoder_names
+from model_repo_templates.postprocess.decoding import NETWORK, load_decoder
+from model_repo_templates.postprocess.decoding.decoder import Decoder, Roles
+from preproc_gen.heads.boxes import Boxes
+from preproc_gen.heads.classes import Classes
+from preproc_gen.heads.head import Head
+from preproc_gen.heads.undecoded import Outputs, Pixels
+from preproc_gen.spec.model import Spec
+
+HEADS: dict[str, Head] = {head.name: head for head in (Boxes(), Classes(), Outputs(), Pixels())}
+DECODERS: dict[str, Decoder] = {name: load_decoder(name) for name in decoder_names()}
+
+
+def head_of(spec: Spec) -> Head:
+    if spec.decoder:
+        return HEADS[DECODERS[spec.decoder].head]
+    return HEADS[Outputs.name if spec.model else Pixels.name]
+
+
+def head_named(name: str) -> Head:
+    """A later release's kind of answer is shown as its plain tensors."""
+    return HEADS.get(name, HEADS[Outputs.name])
+
+
+def served_outputs(spec: Spec) -> Roles:
+    """The network's outputs that are served, by the names under which they go on."""
+    assert spec.model
+    if not spec.decoder:
+        return {port.name: port for port in spec.model.outputs}
+    roles = DECODERS[spec.decoder].roles(spec.model.outputs) or {}
+    return {NETWORK + role: port for role, port in roles.items()}

@@ -1,0 +1,178 @@
+"""Names, types, shapes and metadata from an ONNX file or a TensorRT plan."""
+
+import ast
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from preproc_gen import tensors
+from preproc_gen.errors import InputError
+from preproc_gen.spec.model import ElementType, Port, Spec
+
+PLAN_SUFFIXES = (".plan", ".engine", ".trt")
+_ORT_TYPES = {"float": "float32", "double": "float64"}
+
+
+@dataclass(frozen=True)
+class FileTail:
+    """A file's bytes from `start` on, to be copied without holding them in memory."""
+
+    path: Path
+    start: int = 0
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            while chunk := file.read(1 << 20):
+                yield chunk
+
+
+@dataclass(frozen=True)
+class NetworkFile:
+    path: Path
+    # What goes into the model's version folder.
+    files: dict[str, FileTail]
+    metadata: dict[str, Any]
+    # A plan tells none of these.
+    inputs: tuple[Port, ...] = ()
+    outputs: tuple[Port, ...] = ()
+    operators: list[str] = field(default_factory=list)
+    # The inputs that each output is computed from.
+    inputs_behind: dict[str, set[str]] = field(default_factory=dict)
+
+    @property
+    def ultralytics(self) -> dict[str, Any]:
+        """The metadata, if Ultralytics wrote it."""
+        return self.metadata if {"task", "imgsz"} <= self.metadata.keys() else {}
+
+
+def is_plan(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in PLAN_SUFFIXES
+
+
+def read_network(path: Path) -> NetworkFile:
+    try:
+        return _read_plan(path) if is_plan(path) else _read_onnx(path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def _read_plan(path: Path) -> NetworkFile:
+    """Ultralytics puts a length and some JSON before the plan, and Triton rejects them."""
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(4), "little")
+        prefix = file.read(length) if length < path.stat().st_size else b""
+    try:
+        metadata, start = dict(json.loads(prefix)), 4 + length
+    except (ValueError, TypeError):
+        metadata, start = {}, 0
+    if start >= path.stat().st_size:
+        raise InputError(f"{path} holds no TensorRT plan. Export it again.")
+    return NetworkFile(path, {"model.plan": FileTail(path, start)}, metadata)
+
+
+def _read_onnx(path: Path) -> NetworkFile:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output:
+        raise InputError(
+            f"{path} is not an ONNX model. Export the model to ONNX, or give a TensorRT plan "
+            f"({', '.join(PLAN_SUFFIXES)})."
+        )
+    files = {"model.onnx": FileTail(path)}
+    for tensor in onnx.external_data_helper._get_all_tensors(model):
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                files[Path(entry.value).as_posix()] = _external_file(path, entry.value)
+    # Triton compares a config with the shapes that ONNX Runtime infers, not those in the file.
+    session = open_session(path)
+    return NetworkFile(
+        path,
+        files,
+        {entry.key: _literal(entry.value) for entry in model.metadata_props},
+        tuple(read_port(path, tensor) for tensor in session.get_inputs()),
+        tuple(read_port(path, tensor) for tensor in session.get_outputs()),
+        [node.op_type for node in model.graph.node],
+        _inputs_behind(model.graph),
+    )
+
+
+def _inputs_behind(graph: Any) -> dict[str, set[str]]:
+    def read_by(node: Any) -> Iterator[str]:
+        yield from node.input
+        # The body of an If or a Loop may read any tensor around it.
+        for attribute in node.attribute:
+            for inner in attribute.g.node:
+                yield from read_by(inner)
+
+    behind = {tensor.name: {tensor.name} for tensor in graph.input}
+    for node in graph.node:
+        sources = set().union(*(behind.get(name, ()) for name in read_by(node) if name))
+        behind |= dict.fromkeys(node.output, sources)
+    return {tensor.name: behind.get(tensor.name, set()) for tensor in graph.output}
+
+
+def _external_file(model: Path, location: str) -> FileTail:
+    if Path(location).is_absolute() or ".." in Path(location).parts or location == "model.onnx":
+        raise InputError(
+            f"{model} keeps its weights in '{location}', which cannot go into a repository. "
+            "Save the model again with its data in a file beside it."
+        )
+    if not (model.parent / location).is_file():
+        raise InputError(
+            f"{model} keeps its weights in the external data file '{location}', which is "
+            "missing. Put that file beside the model."
+        )
+    return FileTail(model.parent / location)
+
+
+def open_session(path: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # Idle threads that spin would starve the preprocessing on the same cores.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        raise InputError(
+            f"ONNX Runtime cannot load {path}: {str(error).strip()} Export it again or, if it "
+            "uses TensorRT plugins, build a plan and give that."
+        ) from error
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
+
+
+def read_port(path: Path, tensor: Any) -> Port:
+    element = tensor.type.removeprefix("tensor(").removesuffix(")")
+    dtype: Any = _ORT_TYPES.get(element, element)
+    if dtype not in get_args(ElementType):
+        raise InputError(
+            f"{path}: '{tensor.name}' is a {tensor.type}, which is not supported. "
+            "Export the model with tensors of plain numbers."
+        )
+    shape = tuple(length if isinstance(length, int) else -1 for length in tensor.shape)
+    return Port(name=tensor.name, dtype=dtype, shape=shape)
+
+
+def describe(ports: Iterable[Port]) -> str:
+    return ", ".join(f"'{port.name}' {port.dtype} {list(port.shape)}" for port in ports)
+
+
+def stored_network(repository: Path, spec: Spec) -> Path:
+    """Where a pipeline keeps its copy of the model."""
+    name = "model.plan" if spec.model and is_plan(spec.model.path) else "model.onnx"
+    return repository / tensors.network_model(spec.name) / "1" / name

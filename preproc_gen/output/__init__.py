@@ -1,0 +1,1 @@
+"""Tables, pictures, JSON lines and COCO files."""

@@ -1,0 +1,21 @@
+"""One line for each image, as text or as JSON."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+
+def _printable(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def as_json(file: Path, content: Mapping[str, Any]) -> str:
+    return _printable(
+        json.dumps({"image": str(file), **content}, ensure_ascii=False, allow_nan=False)
+    )
+
+
+def as_text(file: Path, parts: Sequence[str]) -> str:
+    return _printable(f"{file}: {'; '.join(parts) or 'nothing found'}")

@@ -1,0 +1,52 @@
+"""Every file of one pipeline, by its path in the repository."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+from tritonclient.grpc import model_config_pb2 as pb
+
+from preproc_gen import configs, tensors
+from preproc_gen.network import NetworkFile
+from preproc_gen.pipeline.contract import contract_of
+from preproc_gen.pipeline.ensemble import ensemble
+from preproc_gen.pipeline.step import Content
+from preproc_gen.pipeline.steps import ensembles_of
+from preproc_gen.spec.model import Spec
+
+_KEEP = b"Triton needs this folder, which git and S3 drop when empty.\n"
+
+
+def pipeline_configs(spec: Spec) -> dict[str, pb.ModelConfig]:
+    """Each model's config by its name. The ensembles lack their parameters."""
+    ensembles = ensembles_of(spec)
+    found = {step.config.name: step.config for steps in ensembles.values() for step in steps}
+    return found | {name: ensemble(name, steps) for name, steps in ensembles.items()}
+
+
+def pipeline_files(spec: Spec, network: NetworkFile | None) -> dict[str, Content]:
+    ensembles = ensembles_of(spec, network)
+    contents: dict[str, Content] = {}
+    for name, step in {
+        step.config.name: step for each in ensembles.values() for step in each
+    }.items():
+        contents |= {f"{name}/{path}": content for path, content in step.files().items()}
+        contents[f"{name}/{configs.CONFIG}"] = configs.as_text(step.config)
+    contract = contract_of(spec, ensembles[spec.name], _fingerprint(contents))
+    for name, steps in ensembles.items():
+        config = ensemble(name, steps)
+        config.parameters[tensors.CONTRACT_PARAMETER].string_value = contract.as_json()
+        # For `verify --url`, `Client.spec` and the first release's SDK.
+        stored = json.dumps(spec.model_dump(mode="json"))
+        config.parameters[tensors.SPEC_PARAMETER].string_value = stored
+        contents |= {f"{name}/{configs.CONFIG}": configs.as_text(config), f"{name}/1/.keep": _KEEP}
+    return contents
+
+
+def _fingerprint(contents: Mapping[str, Content]) -> str:
+    digest = hashlib.sha256()
+    for path, content in sorted(contents.items()):
+        digest.update(path.encode())
+        for chunk in [content] if isinstance(content, bytes) else content.chunks():
+            digest.update(chunk)
+    return digest.hexdigest()[:16]

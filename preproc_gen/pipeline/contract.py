@@ -1,0 +1,40 @@
+"""The contract that a spec's ensemble offers its clients."""
+
+from collections.abc import Sequence
+
+from preproc_gen import tensors
+from preproc_gen.client.contract import Contract, Fit, Option
+from preproc_gen.heads.registry import DECODERS, head_of
+from preproc_gen.pipeline.ensemble import batch_size_of
+from preproc_gen.pipeline.step import Step
+from preproc_gen.spec import signatures
+from preproc_gen.spec.limits import upload_limits
+from preproc_gen.spec.model import Spec
+
+
+def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Contract:
+    head, network, resize = head_of(spec), spec.model, spec.resize
+    options = {}
+    if "fill" in spec.per_request:
+        options[tensors.FILL] = Option.fill(spec.pad.fill_rgb, spec.pad.after_normalize)
+    if "size" in spec.per_request:
+        options[tensors.SIZE] = Option.size(resize.height, resize.width, spec.limits.request_size)
+    if network and spec.decoder:
+        options |= head.options(network, DECODERS[spec.decoder])
+    return Contract(
+        name=spec.name,
+        fingerprint=fingerprint,
+        input=spec.input,
+        limits=upload_limits(spec),
+        options=options,
+        batch_size=batch_size_of(steps),
+        exact_batch=bool(network and signatures.image_input(network).shape[0] > 0),
+        batched_outputs=steps[-1].batched,
+        merges_requests=bool(spec.serving.dynamic_batching),
+        layout=spec.tensor.layout,
+        fit=Fit(resize.height, resize.width, resize.upscale)
+        if resize.mode == "not_larger"
+        else None,
+        result=head.name,
+        labels=network.labels if network and head.locates else None,
+    )

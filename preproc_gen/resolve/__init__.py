@@ -1,0 +1,1 @@
+"""Presets, model files and flags in; one resolved spec out."""

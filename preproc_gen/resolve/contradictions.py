@@ -1,0 +1,169 @@
+"""Settings that cannot stand together, and those that follow from others."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from preproc_gen.errors import InputError
+from preproc_gen.resolve.settings import Settings
+from preproc_gen.spec import targets
+from preproc_gen.spec.model import Spec
+
+# What a preset's or a default value becomes when it gives way. A mean or a std never does:
+# dropping one would change the numbers without a word.
+_NEUTRAL: dict[str, Any] = {
+    "crop": None,
+    "pad.fill": None,
+    "pad.stride": None,
+    "pad.sides": "none",
+    "pad.after_normalize": False,
+    "resize.max_size": None,
+    "tensor.divide_by": 1,
+}
+
+
+def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
+    """The field that gives way if it may, the field that it clashes with, and why."""
+    resize, pad, tensor = spec.resize, spec.pad, spec.tensor
+    if resize.max_size and resize.mode != "not_smaller":
+        yield "resize.max_size", "resize.mode", "only not_smaller takes a cap on the long side"
+    if pad.stride and resize.mode != "not_larger":
+        yield "pad.stride", "resize.mode", "a stride trims the padding that not_larger leaves"
+    if spec.crop and resize.mode in ("not_larger", "none"):
+        yield "crop", "resize.mode", "a crop needs not_smaller or stretch, to have pixels to take"
+    if resize.mode in ("not_smaller", "none") and pad.sides != "none" and not pad.margins:
+        yield "pad.sides", "resize.mode", "this mode leaves nothing to pad up to; use pad.margins"
+    if resize.mode == "not_smaller" and not resize.upscale:
+        yield "resize.upscale", "resize.mode", "a small image must grow to cover the target"
+    if resize.mode == "not_smaller" and resize.rounding == "dali":
+        yield "resize.rounding", "resize.mode", "DALI's rounding is offered for not_larger only"
+    if resize.max_size and (resize.height != resize.width or resize.max_size < resize.height):
+        yield "resize.height", "resize.max_size", "a cap needs one short side, no longer than it"
+    if resize.mode == "not_smaller" and resize.filter == "opencv_cubic" and not spec.crop:
+        yield "resize.filter", "resize.mode", "opencv_cubic needs a bounded size; add a crop"
+    if spec.crop:
+        for side in ("height", "width"):
+            if getattr(spec.crop, side) > getattr(resize, side):
+                yield f"crop.{side}", f"resize.{side}", "the crop is larger than the image"
+        if resize.max_size:
+            yield "resize.max_size", "crop", "a capped image may be smaller than the crop"
+        if pad.margins:
+            yield "pad.margins", "crop", "a cropped image takes no margins"
+    if "size" in spec.per_request and (spec.crop or resize.max_size or resize.mode == "none"):
+        other = "crop" if spec.crop else "resize.max_size" if resize.max_size else "resize.mode"
+        yield "per_request", other, "a request's size cannot be combined with it"
+    if "size" in spec.per_request and max(resize.height, resize.width) > spec.limits.request_size:
+        yield "limits.request_size", "resize", "the default size is over the limit"
+    yield from _padding_contradictions(spec)
+    if tensor.dtype == "uint8":
+        reason = "uint8 holds plain pixels, so it cannot be normalised"
+        for key, plain in (("mean", (0, 0, 0)), ("std", (1, 1, 1)), ("divide_by", 1)):
+            if getattr(tensor, key) != plain:
+                yield f"tensor.{key}", "tensor.dtype", reason
+        if pad.after_normalize:
+            yield "pad.after_normalize", "tensor.dtype", reason
+    if spec.serving.base64 and spec.input == "raw":
+        yield "serving.base64", "input", "base64 carries a file, not raw pixels"
+    if spec.limits.batch_megapixels and spec.limits.batch_megapixels < spec.limits.megapixels:
+        yield "limits.batch_megapixels", "limits.megapixels", "a batch must hold the largest image"
+    if spec.kubernetes and spec.kubernetes.min_replicas > spec.kubernetes.max_replicas:
+        yield "kubernetes.min_replicas", "kubernetes.max_replicas", "the range is empty"
+
+
+def _padding_contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
+    pad = spec.pad
+    if pad.border != "constant":
+        reason = "only a constant border has a fill"
+        if pad.fill:
+            yield "pad.fill", "pad.border", reason
+        if "fill" in spec.per_request:
+            yield "per_request", "pad.border", reason
+        if spec.serving.triton < targets.FIRST_DALI_2_TAG:
+            yield (
+                "pad.border",
+                "serving.triton",
+                f"DALI {targets.dali_version(spec.serving.triton)} pads only with a constant; "
+                f"the first tag with other borders is {targets.FIRST_DALI_2_TAG}",
+            )
+    shaping = {"pad.stride": bool(pad.stride), "pad.axes": pad.axes != "both"}
+    if pad.margins:
+        for key, is_set in (shaping | {"pad.sides": pad.sides == "one-sided"}).items():
+            if is_set:
+                yield key, "pad.margins", "margins fix the padding on all four sides"
+    elif pad.sides == "none":
+        colouring = {"pad.fill": bool(pad.fill), "pad.border": pad.border != "constant"}
+        for key, is_set in (shaping | colouring).items():
+            if is_set:
+                yield key, "pad.sides", "there is no padding for it to act on"
+    if "fill" in spec.per_request and not spec.pads:
+        other = "pad.sides" if pad.sides == "none" else "resize.mode"
+        yield "per_request", other, "there is no padding to fill"
+
+
+def _check_values(settings: Settings) -> None:
+    spec = settings.spec
+    pad, tensor = spec.pad, spec.tensor
+    if not pad.after_normalize and any(value not in range(256) for value in pad.fill_rgb):
+        raise InputError(f"{settings.describe('pad.fill')}: use whole numbers from 0 to 255.")
+    if tensor.dtype != "uint8":
+        largest, keys = float(np.finfo(tensor.dtype).max), ("std", "mean", "divide_by")
+        # The graph works in float32, on the mean and std in grey levels.
+        single = np.finfo(np.float32)
+        for mean, std in zip(tensor.mean, tensor.std, strict=True):
+            shift, scale = mean * tensor.divide_by, std * tensor.divide_by
+            farthest = max(abs(shift), abs(255 - shift))
+            if farthest > largest * scale or max(farthest, scale) > float(single.max):
+                key = next((key for key in keys if settings.typed(f"tensor.{key}")), keys[0])
+                raise InputError(
+                    f"{settings.describe(f'tensor.{key}')} contradicts "
+                    f"{settings.describe('tensor.dtype')}: values would pass {largest:g} and "
+                    "become infinite. Change one of them."
+                )
+        if max(map(abs, pad.fill_rgb)) > largest:
+            raise InputError(
+                f"{settings.describe('pad.fill')}: {tensor.dtype} ends at {largest:g}."
+            )
+    for key in ("claim", "secret"):
+        name = getattr(spec.kubernetes, key, None)
+        if name and (len(name) > 253 or re.search(r"[.-]\.|\.-", name)):
+            raise InputError(
+                f"{settings.describe(f'kubernetes.{key}')}: a Kubernetes name has up to 253 "
+                "characters, with a letter or a digit on each side of every '.'."
+            )
+
+
+def settle(settings: Settings) -> Spec:
+    """Let untyped values give way, refuse what still clashes, and fill in the rest."""
+    after_normalize = settings.spec.pad.after_normalize and settings.typed("pad.after_normalize")
+    if after_normalize and not settings.typed("pad.fill"):
+        # A preset's fill is in grey levels, which mean nothing after normalising.
+        settings = settings.giving_way("pad.fill", None, settings.origin("pad.fill"))
+    while clash := next(_contradictions(settings.spec), None):
+        weaker, other, reason = clash
+        if weaker not in _NEUTRAL or settings.typed(weaker):
+            raise InputError(
+                f"{settings.describe(weaker)} contradicts {settings.describe(other)}: {reason}. "
+                "Change or remove one of them."
+            )
+        settings = settings.giving_way(weaker, _NEUTRAL[weaker], settings.origin(other))
+    _check_values(settings)
+    return _completed(settings.spec)
+
+
+def _completed(spec: Spec) -> Spec:
+    gpu = spec.serving.device == "gpu"
+    merges = gpu if spec.serving.dynamic_batching is None else spec.serving.dynamic_batching
+    by_device = {
+        # NVIDIA advises one instance for each GPU. On CPU, a second overlaps the copies.
+        "instances": 1 if gpu else 2,
+        "dynamic_batching": merges,
+        "guard": merges,
+        "warmup": gpu,
+    }
+    serving = {key: value for key, value in by_device.items() if getattr(spec.serving, key) is None}
+    has_fill = spec.pads and spec.pad.border == "constant"
+    fill = spec.pad.fill_rgb if has_fill else None
+    spec = spec.changed("serving", **serving).changed("pad", fill=fill)
+    return spec.model_copy(update={"per_request": tuple(sorted(set(spec.per_request)))})

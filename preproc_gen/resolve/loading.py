@@ -1,0 +1,87 @@
+"""From a preset, a model's files, a YAML file and flags to one spec."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from preproc_gen.errors import InputError
+from preproc_gen.files import parse_yaml, read_bytes
+from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.labels import names_in_order, read_labels
+from preproc_gen.resolve.presets import load_preset
+from preproc_gen.resolve.settings import Layer, Settings, flatten
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.stored import check_format
+
+
+def user_layer(content: Mapping[str, Any], origin: str, folder: Path = Path()) -> Layer:
+    """Typed settings, with the files that they name found from `folder`."""
+    check_format(content, origin)
+    values = flatten(content, origin)
+    if isinstance(path := values.get("model.path"), str):
+        values["model.path"] = str(folder / Path(path).expanduser())
+    labels = values.get("model.labels")
+    if isinstance(labels, str):
+        values["model.labels"] = read_labels(labels, folder)
+    elif isinstance(labels, dict):
+        values["model.labels"] = names_in_order(labels, origin)
+    return Layer(origin, values)
+
+
+def file_layer(path: Path) -> Layer:
+    content = parse_yaml(read_bytes(path), str(path))
+    if not isinstance(content, dict):
+        raise InputError(
+            f"{path} holds no settings. A spec has lines such as 'resize: {{height: 640}}'; "
+            "`preproc-gen presets ultralytics` prints one to start from."
+        )
+    return user_layer(content, str(path), path.parent)
+
+
+def assignment_layer(assignment: str) -> Layer:
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise InputError(f"--set {assignment}: write it as key=value, such as pad.fill=0.")
+    return user_layer({key: parse_yaml(text, f"--set {key}")}, "--set")
+
+
+def last_value(layers: Sequence[Layer], key: str) -> Any:
+    return next((layer.values[key] for layer in reversed(layers) if key in layer.values), None)
+
+
+def over_preset(layers: Sequence[Layer]) -> Settings:
+    """The layers, lowest first, over the preset that the highest of them names."""
+    name = last_value(layers, "preset")
+    if name is None:
+        return Settings(layers)
+    preset = load_preset(str(name))
+    return Settings([preset.layer(), *layers]).giving_way(
+        "preset", preset.name, preset.layer().origin
+    )
+
+
+def spec_from(content: Mapping[str, Any]) -> Spec:
+    """A resolved spec from settings in the shape of a spec file."""
+    return settle(over_preset([user_layer(content, "the spec")]))
+
+
+def as_yaml(spec: Spec) -> str:
+    """The preprocessing of a spec, as a file to edit."""
+    shown = {"format", "input", "decode", "resize", "crop", "pad", "tensor"}
+    content = json.loads(
+        spec.model_dump_json(include=shown),
+        parse_float=lambda text: int(float(text)) if float(text).is_integer() else float(text),
+    )
+    return yaml.dump(content, Dumper=_SpecDumper, sort_keys=False)
+
+
+class _SpecDumper(yaml.SafeDumper):
+    """Sections as blocks, and the three channels on one line."""
+
+
+_SpecDumper.add_representer(
+    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
+)

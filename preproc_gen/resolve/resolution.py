@@ -1,0 +1,122 @@
+"""The whole order of precedence: preset, a model's files, then what the user typed."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from preproc_gen.errors import InputError
+from preproc_gen.network import NetworkFile, is_plan, read_network, stored_network
+from preproc_gen.resolve import network_inputs as inputs
+from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.importers import import_json
+from preproc_gen.resolve.importers.record import Imported
+from preproc_gen.resolve.importers.ultralytics import from_ultralytics
+from preproc_gen.resolve.loading import last_value, over_preset
+from preproc_gen.resolve.network_outputs import with_decoder, without_effect
+from preproc_gen.resolve.presets import load_preset
+from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings, flatten
+from preproc_gen.spec import targets
+from preproc_gen.spec.model import Spec
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    spec: Spec
+    network: NetworkFile | None
+    notes: list[str]
+    imported: Imported | None
+
+
+def resolve(typed: Sequence[Layer], from_file: Path | None = None) -> Resolved:
+    model_path, preset = last_value(typed, "model.path"), last_value(typed, "preset")
+    file = read_network(Path(str(model_path))) if model_path else None
+    imported = _imported(from_file) if from_file else None
+    if file and not imported and not preset and file.ultralytics:
+        imported = from_ultralytics(file)
+    notes = list(imported.notes) if imported else []
+    if from_file and preset:
+        notes.append(f"Warning: {from_file} replaces the preprocessing of the preset {preset}.")
+    found = [Layer("the preset", {"preset": preset}, typed=False)]
+    found += [imported.layer] if imported else []
+    if file is None:
+        spec = settle(over_preset([*found, *typed]))
+    else:
+        family: Sequence[str] = load_preset(str(preset)).decoders if preset else ()
+        if imported and not family:
+            family = imported.decoders
+        spec, more = _with_network(file, found, typed, family)
+        notes += more
+        if not preset and not imported:
+            notes.append(
+                f"{file.path.name} does not say how it was trained, so the default letterbox "
+                "was assumed. A wrong one costs accuracy: name its family with --preset."
+            )
+    if not targets.is_known(spec.serving.triton):
+        notes.append(
+            f"Warning: Triton {spec.serving.triton} is newer than this release knows. The graph "
+            f"is written for DALI {targets.dali_version(spec.serving.triton)}; check the running "
+            "container with `preproc-gen verify --url`."
+        )
+    _log.debug("Resolved %s", spec.model_dump_json())
+    return Resolved(spec, file, notes, imported)
+
+
+def _imported(path: Path) -> Imported:
+    if path.suffix.lower() == ".onnx" or is_plan(path):
+        return from_ultralytics(read_network(path))
+    return import_json(path)
+
+
+def _with_network(
+    file: NetworkFile, found: list[Layer], typed: Sequence[Layer], family: Sequence[str]
+) -> tuple[Spec, list[str]]:
+    name = file.path.name
+    declared = over_preset([*found, *typed]).spec.model
+    assert declared
+    ports = {"inputs": file.inputs or declared.inputs, "outputs": file.outputs or declared.outputs}
+    if not all(ports.values()):
+        raise InputError(
+            f"{name} is a TensorRT plan, whose tensors cannot be read without a GPU. List them in "
+            "a spec, as model.inputs and model.outputs: "
+            "[{name: images, dtype: float32, shape: [1, 3, 640, 640]}]."
+        )
+    for key, actual in ports.items():
+        if getattr(declared, key) not in ((), actual):
+            raise InputError(f"model.{key} differs from what {name} declares. Remove it.")
+    if file.ultralytics:
+        # A dynamic export has its training size only here.
+        size = dict(zip((NETWORK_HEIGHT, NETWORK_WIDTH), file.metadata["imgsz"], strict=True))
+        found = [*found, Layer(name, size, typed=False)]
+    image = inputs.find_image(ports["inputs"], name)
+    settings = over_preset([*found, inputs.facts(image, name, over_preset(found).spec), *typed])
+    spec = settle(settings)
+    inputs.check_fit(settings, spec, ports["inputs"], name)
+    network, notes = with_decoder(spec, declared.model_copy(update=ports), file, family)
+    if ignored := without_effect(network):
+        raise InputError(
+            f"{settings.describe(f'model.{ignored[0]}')} has no effect: {name} selects its own "
+            "boxes, and no NMS follows it. Remove the setting, or export the model with it."
+        )
+    batch_size = max(spec.serving.max_batch_size, image.shape[0])
+    spec = spec.model_copy(update={"model": network}).changed("model", path=name)
+    return spec.changed("serving", max_batch_size=batch_size), notes
+
+
+def resolve_again(stored: Spec, repository: Path) -> Resolved:
+    """A manifest's spec under today's checks, with the repository's own copy of its model."""
+    content = stored.model_dump(mode="json", exclude={"preset"})
+    settings = Settings([Layer("the manifest", flatten(content, "the manifest"))])
+    spec = settle(settings).model_copy(update={"preset": stored.preset})
+    if spec.model is None:
+        return Resolved(spec, None, [], None)
+    file = read_network(stored_network(repository, spec))
+    inputs.check_fit(settings, spec, spec.model.inputs, spec.model.path)
+    network, notes = with_decoder(spec, spec.model, file, ())
+    notes = [note for note in notes if note.startswith("Warning")]
+    notes += [
+        f"Warning: model.{key} has no effect on this model." for key in without_effect(network)
+    ]
+    return Resolved(spec.model_copy(update={"model": network}), file, notes, None)

@@ -1,0 +1,94 @@
+"""Runs an ONNX model under Triton's Python backend, checking its config as NVIDIA's does."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import triton_python_backend_utils as pb_utils
+
+from preproc_gen.configs import config_type
+from preproc_gen.network import open_session, read_port
+from preproc_gen.spec.model import Port
+
+Config = dict[str, Any]
+
+
+def _open(config: Config) -> tuple[Any, dict[str, list[Port]]]:
+    path = Path(pb_utils.get_model_dir()) / (config.get("default_model_filename") or "model.onnx")
+    session = open_session(path / "model.onnx" if path.is_dir() else path)
+    tensors = {"input": session.get_inputs(), "output": session.get_outputs()}
+    return session, {kind: [read_port(path, each) for each in tensors[kind]] for kind in tensors}
+
+
+def _check(entry: Config, port: Port, batched: bool, is_input: bool) -> None:
+    name, data_type = port.name, config_type(port.dtype)
+    if entry["data_type"] != data_type:
+        raise ValueError(
+            f"'{name}' is {entry['data_type']} in the config, {data_type} in the model"
+        )
+    if batched and entry.get("optional"):
+        raise ValueError(f"'{name}' is optional, which a batching model does not support")
+    own_dims = entry["reshape"].get("shape", []) if "reshape" in entry else entry["dims"]
+    dims = [-1, *own_dims] if batched else list(own_dims)
+    if entry.get("allow_ragged_batch"):
+        dims = [-1]
+    if not port.shape and set(dims[batched:]) <= {1}:
+        return
+    if batched and port.shape[:1] != (-1,):
+        raise ValueError(
+            f"max_batch_size needs a first dimension of -1, but '{name}' is {list(port.shape)}"
+        )
+    # An input may fix a length that the model leaves open; an output must match exactly.
+    if len(dims) != len(port.shape) or any(
+        given != actual and not (is_input and actual == -1)
+        for given, actual in zip(dims, port.shape, strict=True)
+    ):
+        raise ValueError(f"'{name}' is {dims} in the config, {list(port.shape)} in the model")
+
+
+class TritonPythonModel:
+    @staticmethod
+    def auto_complete_config(draft: Any) -> Any:
+        config = draft.as_dict()
+        if config["input"] and config["output"]:
+            return draft
+        ports = _open(config)[1]
+        batches = all(port.shape[:1] == (-1,) for group in ports.values() for port in group)
+        if batches and not (config["max_batch_size"] or config["input"] or config["output"]):
+            config.update(max_batch_size=4, dynamic_batching={})
+        for kind, group in ports.items():
+            config[kind] = config[kind] or [
+                {
+                    "name": port.name,
+                    "data_type": config_type(port.dtype),
+                    "dims": port.shape[config["max_batch_size"] > 0 :],
+                }
+                for port in group
+            ]
+        return draft
+
+    def initialize(self, args: dict[str, str]) -> None:
+        config = json.loads(args["model_config"])
+        self._session, ports = _open(config)
+        if len(config["input"]) != len(ports["input"]):
+            raise ValueError(
+                f"the config has {len(config['input'])} inputs, the model {len(ports['input'])}"
+            )
+        for kind, group in ports.items():
+            by_name = {port.name: port for port in group}
+            for entry in config[kind]:
+                if entry["name"] not in by_name:
+                    raise ValueError(f"the model has no {kind} '{entry['name']}': {list(by_name)}")
+                _check(entry, by_name[entry["name"]], config["max_batch_size"] > 0, kind == "input")
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        return [self._respond(request) for request in requests]
+
+    def _respond(self, request: Any) -> Any:
+        names = list(request.requested_output_names())
+        inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+        try:
+            outputs = self._session.run(names, inputs)
+        except Exception as problem:  # ONNX Runtime's errors share no narrower base.
+            return pb_utils.InferenceResponse(error=pb_utils.TritonError(str(problem)))
+        return pb_utils.InferenceResponse(list(map(pb_utils.Tensor, names, outputs)))

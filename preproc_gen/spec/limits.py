@@ -1,0 +1,41 @@
+"""What a pipeline refuses, so that no upload can take an unbounded amount of memory."""
+
+from preproc_gen.headers import UploadLimits
+from preproc_gen.spec.model import Spec
+
+_LEAST_OUTPUT_PIXELS = 17_000_000
+# Enough for a whole batch of a phone's usual photos.
+_BATCH_PIXELS_FOR_EACH_PLACE = 15_000_000
+
+
+def upload_limits(spec: Spec) -> UploadLimits:
+    limits, resize = spec.limits, spec.resize
+    target = max(resize.height, resize.width)
+    covered_side = spread_side = 0
+    if resize.mode == "not_smaller" and not spec.crop and not resize.max_size:
+        covered_side = target
+    elif resize.mode == "none":
+        margins = spec.pad.margins
+        spread_side = (
+            max(margins.top + margins.bottom, margins.left + margins.right) if margins else 0
+        )
+    elif resize.filter != "opencv_linear" and (spec.crop or resize.mode == "stretch"):
+        # These filters resize one axis at a time.
+        spread_side = target
+
+    output = max(_LEAST_OUTPUT_PIXELS, 4 * target**2)
+    if "size" in spec.per_request:
+        output = max(output, limits.request_size**2)
+    batch = max(2 * limits.pixels, _BATCH_PIXELS_FOR_EACH_PLACE * spec.serving.max_batch_size)
+    return UploadLimits(
+        max_pixels=limits.pixels,
+        max_bytes=limits.bytes,
+        max_size=limits.request_size,
+        upright=spec.decode.exif_orientation,
+        max_output_pixels=round(limits.output_megapixels * 1e6)
+        if limits.output_megapixels
+        else output,
+        max_batch_pixels=round(limits.batch_megapixels * 1e6) if limits.batch_megapixels else batch,
+        covered_side=covered_side,
+        spread_side=spread_side,
+    )

@@ -1,0 +1,32 @@
+"""Specs that were resolved earlier, in a manifest or on a server."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from preproc_gen.errors import InputError
+from preproc_gen.spec.model import Spec
+from preproc_gen.tensors import SPEC_FORMAT
+
+
+def check_format(content: Mapping[str, Any], origin: str) -> None:
+    found = str(content.get("format", SPEC_FORMAT))
+    if found.isdecimal() and int(found) > SPEC_FORMAT:
+        raise InputError(
+            f"{origin} has format {found}, and this release reads up to format {SPEC_FORMAT}. "
+            "Upgrade preproc-gen."
+        )
+
+
+def stored_spec(content: Mapping[str, Any], origin: str) -> Spec:
+    """A spec that was resolved earlier, from a manifest or a server."""
+    check_format(content, origin)
+    try:
+        return Spec.model_validate(content)
+    except ValidationError as error:
+        field = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(
+            f"The spec in {origin} has a field that this release cannot read ({field}). "
+            "Upgrade preproc-gen, or generate the pipeline again."
+        ) from error

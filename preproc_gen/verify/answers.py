@@ -1,0 +1,165 @@
+"""The model's answers: against the local file, against the spec, and on the reference's pixels."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from model_repo_templates.postprocess import decoding
+from preproc_gen import configs, tensors
+from preproc_gen.client.core import ServedPipeline
+from preproc_gen.client.transport import Tensors
+from preproc_gen.client.uploads import ImageInput
+from preproc_gen.headers import Refused
+from preproc_gen.heads.head import Agreement
+from preproc_gen.heads.registry import DECODERS, head_of, served_outputs
+from preproc_gen.network import open_session
+from preproc_gen.reference.pixels import Expected
+from preproc_gen.spec import signatures
+from preproc_gen.spec.model import Network, Spec
+from preproc_gen.verify.executors import answered
+from preproc_gen.verify.integrity import Problem
+
+# How far a grey level of difference may move a score.
+_PIXEL_LEEWAY = 0.1
+# How far two runs on the same pixels may differ, as a share of the values. The second figure is for
+# a GPU or half precision, and has not been measured.
+_SAME_RUN, _SAME_RUN_ROUGHLY = 1e-3, 5e-2
+
+
+class Answers:
+    def __init__(
+        self, spec: Spec, network: Network, file: Path | None, served: ServedPipeline | None
+    ) -> None:
+        self._spec, self._network, self._served = spec, network, served
+        self._head, self._ports = head_of(spec), served_outputs(spec)
+        self._file = file
+        self._session = open_session(file) if file else None
+        self._model = tensors.network_model(spec.name)
+        rough = any(port.dtype == "float16" for port in (*network.inputs, *network.outputs))
+        rough |= bool(served and configs.runs_on_gpu(served.connection.config(self._model)))
+        self._leeway = _SAME_RUN_ROUGHLY if rough else _SAME_RUN
+        self.problems: dict[str, Problem] = {}
+
+    def check(self, image: ImageInput, prepared: Tensors, expected: Expected) -> Agreement | None:
+        """`prepared` is what the preprocessing made of the image. None without a local answer."""
+        local = self._run_locally(prepared) if self._session else None
+        differing = self._check_server(image, prepared, local) if self._served else 0
+        if local is None or not self._spec.decoder:
+            return Agreement(0, differing) if differing else None
+        lenient = self._head.lenient_request(self._network, _PIXEL_LEEWAY)
+        on_reference = self._reference_inputs(expected)
+        wanted = self._decoded(self._run_locally(on_reference), on_reference, lenient)
+        actual = (
+            self._ask(image, lenient) if self._served else self._decoded(local, prepared, lenient)
+        )
+        floor = lenient.get(tensors.SCORE_THRESHOLD, 0)
+        found = self._head.agreement(wanted, actual, floor, _PIXEL_LEEWAY)
+        return Agreement(found.matched, max(found.unmatched, differing))
+
+    def _check_server(self, image: ImageInput, prepared: Tensors, local: Tensors | None) -> int:
+        """Step by step on the same input, where almost nothing may differ."""
+        assert self._served
+        remote = self._served.connection.infer(self._model, self._feed(prepared))
+        if local is not None and (difference := self._difference(local, remote, prepared)):
+            self._report(
+                "served_model",
+                f"The served model differs from {self._file}: on the same pixels, {difference}. "
+                "Serve this repository, or restart the server.",
+            )
+        if not self._spec.decoder:
+            return 0
+        wanted, floor = self._decoded(remote, prepared, {}), self._network.score_threshold
+        actual = self._ask(image, {})
+        unmatched = self._head.agreement(wanted, actual, floor, self._leeway).unmatched
+        if unmatched:
+            self._report(
+                "postprocessing",
+                "The ensemble's answers are not what the spec makes of its model's outputs. Look "
+                f"for edits in '{tensors.postprocess_model(self._spec.name)}', or regenerate it.",
+            )
+        return unmatched
+
+    def _report(self, cause: str, message: str) -> None:
+        self.problems.setdefault(cause, Problem(cause, message))
+
+    def _difference(self, local: Tensors, remote: Tensors, prepared: Tensors) -> str | None:
+        for name, ours in local.items():
+            if name not in remote or remote[name].shape != ours.shape:
+                return f"'{name}' has another shape"
+            ours, theirs = (np.nan_to_num(each.astype(np.float64)) for each in (ours, remote[name]))
+            errors = np.abs(ours - theirs)
+            if (wrong := errors > 1e-6 + self._leeway * _scale(ours)).any():
+                if self._only_reordered(local, remote, prepared):
+                    return None
+                place = np.unravel_index(np.argmax(errors * wrong), errors.shape)
+                return (
+                    f"'{name}'{list(map(int, place))} is {theirs[place]:.4g}, not {ours[place]:.4g}"
+                )
+        return None
+
+    def _only_reordered(self, local: Tensors, remote: Tensors, prepared: Tensors) -> bool:
+        """A network that picks its best rows may break near ties otherwise on another machine."""
+        if not self._spec.decoder or not DECODERS[self._spec.decoder].model_selects:
+            return False
+        everything = {tensors.SCORE_THRESHOLD: 0.0}
+        ours, theirs = (self._decoded(each, prepared, everything) for each in (local, remote))
+        scores, others = ours[tensors.SCORES], theirs[tensors.SCORES]
+        if scores.shape != others.shape or not np.allclose(scores, others, self._leeway, 1e-6):
+            return False
+        floor = float(np.median(scores)) if len(scores) else 0
+        return not self._head.agreement(ours, theirs, floor, self._leeway).unmatched
+
+    def _ask(self, image: ImageInput, options: dict[str, float]) -> Tensors:
+        assert self._served
+        return answered(self._served.outputs(options), [image])[0]
+
+    def _feed(self, prepared: Tensors) -> Tensors:
+        feed = {}
+        for port in self._network.inputs:
+            value = prepared[port.name if port.name in tensors.SECOND_INPUTS else tensors.PIXELS]
+            feed[port.name] = np.stack([value] * max(port.shape[0], 1))
+        return feed
+
+    def _run_locally(self, prepared: Tensors) -> Tensors:
+        assert self._session
+        names = [port.name for port in self._ports.values()]
+        try:
+            return dict(zip(names, self._session.run(names, self._feed(prepared)), strict=True))
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise Refused(f"the model fails on it: {error}") from error
+
+    def _decoded(self, outputs: Tensors, prepared: Tensors, options: dict[str, float]) -> Tensors:
+        inputs = {name: outputs[port.name][0] for name, port in self._ports.items()}
+        settings = self._head.settings(self._network) | options
+        try:
+            return decoding.answer(
+                settings, inputs | {tensors.GEOMETRY: prepared[tensors.GEOMETRY]}
+            )
+        except ValueError as error:
+            raise Refused(str(error)) from error
+
+    def _reference_inputs(self, expected: Expected) -> Tensors:
+        where = expected.placement
+        inputs = {tensors.PIXELS: expected.pixels, tensors.GEOMETRY: np.array(where)}
+        for tensor in signatures.preprocess_outputs(self._spec)[2:]:
+            fixed_mask = tensor.name == tensors.PIXEL_MASK and tensor.dims != self._spec.canvas
+            values: Any = {
+                tensors.ORIG_TARGET_SIZES: (where.source_width, where.source_height),
+                tensors.SCALE_FACTOR: np.divide(where.resized, where.source),
+                tensors.IM_SHAPE: where.resized,
+            }.get(tensor.name, np.ones(tensor.dims) if fixed_mask else where.mask())
+            inputs[tensor.name] = np.asarray(values, tensor.dtype)
+        return inputs
+
+
+def _scale(values: np.ndarray) -> np.ndarray:
+    """The size of each value's like: its row's or its column's, whichever holds smaller ones.
+
+    So one class's faint scores are not judged by the boxes beside them.
+    """
+    sizes = np.abs(values)
+    scale = np.full(values.shape, sizes.max(initial=0))
+    for axis in np.flatnonzero(np.array(values.shape) > 1):
+        scale = np.minimum(scale, sizes.max(axis=axis, keepdims=True))
+    return scale

@@ -1,0 +1,134 @@
+"""Whether the files, and the models being served, are those that the spec describes."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tritonclient.grpc import model_config_pb2 as pb
+
+from preproc_gen import configs, tensors
+from preproc_gen.client.contract import read_contract
+from preproc_gen.client.core import ServedPipeline
+from preproc_gen.pipeline.contents import pipeline_configs
+from preproc_gen.repository.manifest import Manifest, known_faults
+from preproc_gen.resolve.settings import flatten, show
+from preproc_gen.spec.model import Spec
+
+# These change how fast an answer comes, and never the answer.
+_TUNING = ("instance_group", "dynamic_batching", "model_warmup", "parameters", "max_batch_size")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A fault of the whole pipeline, rather than of one image."""
+
+    cause: str
+    message: str
+
+
+def in_repository(repository: Path, manifest: Manifest, runs_them: bool) -> Iterator[Problem]:
+    """`runs_them` is whether a server is checked too, which shows what other edits do."""
+    spec = manifest.spec
+    yield from (Problem("regenerate", fault) for fault in known_faults(spec, repository))
+    for model in manifest.models:
+        for folder in sorted((repository / model).glob("[0-9]*/")):
+            if folder.is_dir() and folder.name.isdecimal() and int(folder.name) > 1:
+                yield Problem(
+                    "version",
+                    f"{model}/{folder.name}/ was not generated, and Triton serves it in place of "
+                    "version 1. Remove that folder.",
+                )
+    expected = pipeline_configs(spec)
+    restore = "Set what you need through `generate`, or undo it with `regenerate --force`."
+    for path in manifest.edited(repository):
+        model, _, inside = path.partition("/")
+        if not (repository / path).is_file():
+            if not path.endswith(".keep"):
+                yield Problem("missing", f"{path} is missing. Generate the pipeline again.")
+        elif model == tensors.network_model(spec.name) and inside != configs.CONFIG:
+            yield Problem(
+                "weights",
+                f"{path} is not the model that the pipeline was generated with. Run `generate "
+                "--model` on the right file.",
+            )
+        elif inside == configs.CONFIG and model in expected:
+            config = configs.read_config(repository / model)
+            if changes := _changed_settings(config, expected[model]):
+                yield Problem("settings", f"{path} was edited: {changes}. {restore}")
+            elif not runs_them and _wiring(config) != _wiring(expected[model]):
+                yield _unchecked(path)
+        elif not runs_them and model != tensors.preprocess_model(spec.name):
+            yield _unchecked(path)
+
+
+def _unchecked(path: str) -> Problem:
+    return Problem(
+        "edited", f"{path} was edited, and only a server runs it. Check it with --serve."
+    )
+
+
+def _wiring(config: pb.ModelConfig) -> list[tuple[str, Any]]:
+    return [
+        (field.name, value) for field, value in config.ListFields() if field.name not in _TUNING
+    ]
+
+
+def _changed_settings(config: pb.ModelConfig, expected: pb.ModelConfig) -> str:
+    wanted = json.loads(configs.parameter(expected, tensors.SETTINGS_PARAMETER) or "{}")
+    try:
+        actual = dict(json.loads(configs.parameter(config, tensors.SETTINGS_PARAMETER) or "{}"))
+    except (ValueError, TypeError):
+        return "its settings are not a JSON object"
+    # The first release wrote fewer of them.
+    return _differences(actual, {key: wanted[key] for key in wanted if key in actual}, "the spec")
+
+
+def _differences(actual: dict[str, Any], wanted: dict[str, Any], source: str) -> str:
+    changed = [key for key in wanted if actual.get(key) != wanted[key]]
+    return "; ".join(
+        f"{key} is {show(actual.get(key))[:60]}, where {source} has {show(wanted[key])[:60]}"
+        for key in changed[:3]
+    )
+
+
+def staleness(
+    served: ServedPipeline, spec: Spec, repository: Path, manifest: Manifest
+) -> Problem | None:
+    theirs, ours = (
+        flatten(each.model_dump(mode="json"), "the spec") for each in (spec, manifest.spec)
+    )
+    difference = _differences(theirs, dict.fromkeys(theirs) | ours, "the repository")
+    on_disk = read_contract(configs.read_config(repository / manifest.spec.name))
+    if not difference and on_disk.fingerprint == served.contract.fingerprint:
+        return None
+    return Problem(
+        "stale_server",
+        f"The server does not run what {repository} holds: "
+        f"{difference or 'its model or its other files differ'}. Restart it, since the "
+        "repository was regenerated after it started; or name the folder that it serves.",
+    )
+
+
+def on_server(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
+    connection = served.connection
+    for model, expected in pipeline_configs(spec).items():
+        if (versions := connection.versions(model)) != ["1"]:
+            yield Problem(
+                "version",
+                f"The server runs version {', '.join(versions)} of '{model}', and only version 1 "
+                "was generated. Remove the other folder, and restart it.",
+            )
+        if changes := _changed_settings(connection.config(model), expected):
+            yield Problem(
+                "settings",
+                f"The served '{model}' has edited settings: {changes}. Generate the pipeline with "
+                "what you need, and restart the server.",
+            )
+
+
+def of_first_release(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
+    """For a server whose files are not at hand."""
+    if not served.contract.fingerprint:
+        yield from (Problem("regenerate", fault) for fault in known_faults(spec, None))

@@ -1,0 +1,60 @@
+import pytest
+from nvidia.dali import backend
+
+from preproc_gen.engines.dali import serialized
+from preproc_gen.engines.dali.build import build_model
+from preproc_gen.resolve.loading import spec_from
+from preproc_gen.resolve.presets import preset_names
+from tests.support.commands import cli, cli_json
+
+REGISTERED = {
+    "cpu": set(backend.RegisteredCPUOps(True)),
+    "gpu": set(backend.RegisteredGPUOps(True)),
+    "mixed": set(backend.RegisteredMixedOps(True)),
+}
+VARIANTS = [{"preset": name} for name in preset_names()] + [
+    {"pad": {"border": "reflect"}, "tensor": {"mask": True}},
+    {"per_request": ["fill", "size"], "tensor": {"color": "bgr"}},
+    {"input": "raw", "tensor": {"color": "bgr", "dtype": "float16"}},
+]
+
+
+def device_of(operator):
+    named = serialized.argument(operator, "device")
+    return named.strings[0] if named else "cpu"
+
+
+@pytest.mark.parametrize("content", VARIANTS, ids=str)
+def test_a_gpu_graph_keeps_its_pixels_on_the_device(content):
+    spec = spec_from(content | {"serving": {"device": "gpu"}})
+    graph = serialized.parse(build_model(spec))
+    for operator in graph.operators:
+        device = device_of(operator)
+        assert operator.name in REGISTERED[device], (operator.name, device)
+        if device != "gpu":
+            assert all(edge.device == "cpu" for edge in operator.inputs), "a copy back to the host"
+        if operator.name in ("Resize", "CropMirrorNormalize", "Pad", "ColorSpaceConversion"):
+            assert device == "gpu"
+        if "decoders" in operator.name:
+            assert device == "mixed"
+            assert serialized.argument(operator, "jpeg_fancy_upsampling")
+    devices = [edge.device for edge in graph.outputs]
+    assert devices == ["gpu", "cpu", "gpu"][: len(devices)]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("preset", preset_names())
+def test_parity_on_a_gpu(preset, here):
+    cli("generate", "--device=gpu", "--preset", preset)
+    executed = cli_json("verify")["executed"]
+    assert (executed["device"], executed["cpu_twin"]) == ("gpu", False)
+
+
+@pytest.mark.gpu
+def test_the_bench_on_a_gpu():
+    report = cli_json("bench", "--device=gpu", "--no-server", "--rounds=1", "--seconds=0.1")
+    assert report["setting"]["device"] == "gpu"
+    assert (
+        max(row["error_levels"] for row in report["results"] if row["contender"] == "generated")
+        <= 5
+    )

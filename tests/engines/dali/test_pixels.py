@@ -1,0 +1,189 @@
+import cv2
+import numpy as np
+import PIL.Image
+import pytest
+from hypothesis import given, reject, settings
+from hypothesis import strategies as st
+
+from preproc_gen.engines.dali.build import build_model
+from preproc_gen.engines.dali.serialized import parse
+from preproc_gen.errors import InputError
+from preproc_gen.reference.decode import Decoded
+from preproc_gen.resolve.loading import spec_from
+from preproc_gen.verify.comparison import TOLERANCES, compare
+from tests.support import ROOT
+from tests.support.graphs import PLAIN_PIXELS, bare_graph, pipeline
+from tests.support.images import encoded, noise
+
+NUMPY_MODES = {
+    "reflect": "reflect",
+    "symmetric": "symmetric",
+    "replicate": "edge",
+    "circular": "wrap",
+}
+
+
+def one_of(*values):
+    return st.sampled_from(values)
+
+
+def section(required=None, **optional):
+    return st.fixed_dictionaries(required or {}, optional=optional)
+
+
+SIDE = st.integers(8, 96)
+TARGET = {"height": SIDE, "width": SIDE, "filter": one_of(*TOLERANCES)}
+ROUNDING = one_of("half_even", "half_up", "floor", "ceil")
+COLOURING = st.one_of(
+    section(fill=st.lists(st.integers(0, 255), min_size=3, max_size=3) | st.integers(0, 255)),
+    section({"border": one_of(*NUMPY_MODES)}),
+    section({"after_normalize": st.just(True)}, fill=one_of(0, -1.5)),
+)
+MARGINS = section({side: st.integers(0, 40) for side in ("top", "bottom", "left", "right")})
+SHAPES = st.one_of(
+    section(
+        {
+            "resize": section(TARGET, upscale=st.booleans(), rounding=ROUNDING | st.just("dali")),
+            "pad": section(
+                sides=one_of("two-sided", "one-sided", "none"),
+                stride=one_of(8, 32),
+                axes=one_of("height", "width", "both"),
+                odd_pixel=one_of("start", "end"),
+            ),
+        }
+    ),
+    section(
+        {
+            "resize": section(TARGET | {"mode": one_of("stretch", "none", "not_larger")}),
+            "pad": section({"margins": MARGINS}),
+        }
+    ),
+    section(
+        {
+            "resize": section(
+                TARGET | {"mode": one_of("not_smaller", "stretch")}, rounding=ROUNDING
+            ),
+            "crop": section({"height": st.integers(1, 8), "width": st.integers(1, 8)}),
+        }
+    ),
+)
+TENSORS = section(
+    {"color": one_of("rgb", "bgr"), "layout": one_of("chw", "hwc"), "mask": st.booleans()},
+    dtype=one_of("float32", "float16", "uint8"),
+    mean=st.just([0.4, 0.5, 0.6]),
+    std=st.just([0.2, 0.25, 0.3]),
+)
+
+
+@settings(max_examples=250)
+@given(
+    SHAPES,
+    COLOURING,
+    TENSORS,
+    one_of("encoded", "raw"),
+    one_of("cpu", "gpu"),
+    st.lists(st.tuples(st.integers(1, 300), st.integers(1, 300)), min_size=3, max_size=3),
+)
+def test_any_valid_spec_matches_the_reference(shape, colouring, tensor, source, device, sizes):
+    content = shape | {"tensor": tensor, "input": source, "serving": {"device": device}}
+    if "pad" in shape:
+        content["pad"] = shape["pad"] | colouring
+    try:
+        spec_from(content)
+    except InputError:
+        reject()
+    spec, graph = pipeline(content)
+    for size in sizes:
+        image = noise(*size)
+        result = compare(spec, Decoded(image), graph.run(image))
+        assert result.ok, result
+
+
+@pytest.mark.parametrize(
+    "size",
+    [(427, 640), (1080, 1920), (1920, 3200), (3024, 4032), (3001, 4001), (4032, 3024), (2, 3000)],
+    ids=str,
+)
+def test_whole_and_fractional_ratios_are_within_one_level_of_opencv(size):
+    image = noise(*size)
+    output = pipeline({"input": "raw", **PLAIN_PIXELS})[1].run(image)
+    _, _, height, width, top, left, _, _ = output.geometry
+    content = output.pixels[top : top + height, left : left + width]
+    assert cv2.absdiff(content, cv2.resize(image, (width, height))).max() <= 1
+
+
+@pytest.mark.parametrize("layout", ["chw", "hwc"])
+@pytest.mark.parametrize("border", NUMPY_MODES)
+@pytest.mark.parametrize("size", [(5, 7), (1, 1), (2, 64)], ids=str)
+def test_a_border_wider_than_the_image_equals_numpy_pad(border, layout, size):
+    image = noise(*size)
+    output = pipeline(
+        {
+            "resize": {"height": 64, "width": 64, "upscale": False},
+            "pad": {"border": border},
+            "tensor": {"layout": layout, "dtype": "uint8"},
+        }
+    )[1].run(image)
+    margins = [((64 - side) // 2, (65 - side) // 2) for side in size]
+    wanted = np.pad(image, [*margins, (0, 0)], NUMPY_MODES[border])
+    assert np.array_equal(output.pixels, wanted if layout == "hwc" else wanted.transpose(2, 0, 1))
+
+
+def test_margins_and_a_colour_equal_copy_make_border():
+    image, margins = noise(20, 30), {"top": 1, "bottom": 2, "left": 3, "right": 40}
+    content = {"resize": {"mode": "none"}, "pad": {"margins": margins, "fill": [1, 2, 3]}}
+    wanted = cv2.copyMakeBorder(image, 1, 2, 3, 40, cv2.BORDER_CONSTANT, value=(1, 2, 3))
+    assert np.array_equal(pipeline(content | PLAIN_PIXELS)[1].run(image).pixels, wanted)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {},
+        {"pad": {"sides": "one-sided"}},
+        {"pad": {"sides": "one-sided", "stride": 32}},
+        {"preset": "detr"},
+        {"preset": "ppyoloe"},
+        {"pad": {"sides": "none"}, "tensor": {"mask": True}},
+    ],
+    ids=str,
+)
+def test_a_result_does_not_depend_on_its_batch_neighbours(content):
+    run = bare_graph(content)
+    files = [encoded(noise(*size)) for size in ((427, 640), (1080, 1920), (90, 31), (1700, 2600))]
+    together = run(*files)
+    for index, file in enumerate(files):
+        for batch, alone in zip(together, run(file), strict=True):
+            assert np.array_equal(batch[index], alone[0])
+
+
+@pytest.mark.parametrize("name", TOLERANCES)
+def test_each_tolerance_is_the_measured_error_and_is_documented(name):
+    spec, graph = pipeline(
+        {"resize": {"mode": "stretch", "height": 224, "width": 300, "filter": name}}
+    )
+    images = [
+        noise(*size) for size in ((97, 131), (480, 640), (104, 352), (1080, 1920), (225, 299))
+    ]
+    errors = [compare(spec, Decoded(each), graph.run(each)).content_error for each in images]
+    assert max(errors) == TOLERANCES[name]
+    rows = (ROOT / "docs" / "presets.md").read_text().splitlines()
+    assert any(f"`{name}`" in row and f"| {TOLERANCES[name]} |" in row for row in rows)
+
+
+@pytest.mark.skipif(PIL.__version__ < "13", reason="older versions do the width first")
+@pytest.mark.parametrize("size", [(1245, 265), (265, 1245), (400, 100), (426, 325), (427, 325)])
+def test_bicubic_follows_pillows_own_order_of_passes(size):
+    image = noise(*size)
+    rule = {"mode": "stretch", "height": 224, "width": 224, "filter": "pillow_bicubic"}
+    wanted = np.asarray(PIL.Image.fromarray(image).resize((224, 224), PIL.Image.BICUBIC))
+    pixels = pipeline({"resize": rule} | PLAIN_PIXELS)[1].run(image).pixels
+    assert cv2.absdiff(pixels, wanted).max() <= TOLERANCES["pillow_bicubic"]
+
+
+@pytest.mark.parametrize("sides", ["two-sided", "one-sided"])
+def test_padding_is_fused_with_normalising(sides):
+    model = build_model(spec_from({"pad": {"sides": sides}}))
+    operators = [operator.name for operator in parse(model).operators]
+    assert operators.count("CropMirrorNormalize") == 1
+    assert not {"Crop", "Pad"} & set(operators)
