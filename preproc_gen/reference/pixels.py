@@ -74,11 +74,13 @@ def add_border(
 
 
 def _normalized(image: np.ndarray, tensor: Tensor) -> np.ndarray:
-    return (image / tensor.divide_by - np.array(tensor.mean)) / np.array(tensor.std)
+    table = (np.arange(256)[:, None] / tensor.divide_by - tensor.mean) / tensor.std
+    return cv2.LUT(image, table[None])
 
 
 def to_levels(pixels: np.ndarray, tensor: Tensor) -> np.ndarray:
     """A tensor back in grey levels: float64, HWC and RGB."""
     values = pixels.transpose(1, 2, 0) if tensor.layout == "chw" else pixels
-    levels = (values * np.array(tensor.std) + np.array(tensor.mean)) * tensor.divide_by
+    levels = values * np.multiply(tensor.std, tensor.divide_by)
+    levels += np.multiply(tensor.mean, tensor.divide_by)
     return levels[..., ::-1] if tensor.color == "bgr" else levels

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -83,7 +84,8 @@ def compare(spec: Spec, image: Decoded, output: Output, on_gpu: bool = False) ->
         # Such a border must be an exact copy of the content that was produced.
         copied = add_border(np.ascontiguousarray(actual[where.content]), where, spec.pad.border, ())
         wanted = np.where(inside[..., None], wanted, copied)
-    errors = np.nan_to_num(np.abs(actual - wanted), nan=255, posinf=255).max(axis=2)
+    by_channel = np.abs(actual - wanted).transpose(2, 0, 1)
+    errors = np.nan_to_num(reduce(np.maximum, by_channel), nan=255, posinf=255)
     precision = _precision(spec, expected.pixels)
 
     def worst(region: np.ndarray) -> float:

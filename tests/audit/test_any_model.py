@@ -17,6 +17,8 @@ from tests.support import ROOT, handwritten
 from tests.support.commands import cli_json, generate, refusal
 from tests.support.images import encoded, noise
 
+pytestmark = pytest.mark.slow
+
 RAW = "data_type: TYPE_UINT8 dims: [-1, -1, 3]"
 CORRECT = {
     "plain": {},

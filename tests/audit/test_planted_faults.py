@@ -7,6 +7,8 @@ from tests.support import handwritten
 from tests.support.commands import cli, cli_json
 from tests.support.handwritten import FAULTS
 
+pytestmark = pytest.mark.slow
+
 
 def _mixtures():
     chance, found = random.Random(6), []

@@ -1,11 +1,14 @@
 """What the bench reports. Nothing here judges a speed."""
 
+import pytest
 from PIL import Image
 
 from preproc_gen.bench.measurement import Measurement, Round, interleave
 from preproc_gen.server.local import LocalServer
 from tests.support.commands import cli, cli_json, generate, refusal
 from tests.support.images import photo
+
+pytestmark = pytest.mark.slow
 
 QUICK = ["--rounds=2", "--seconds=0", "--concurrency=2"]
 

@@ -1,13 +1,14 @@
 import pytest
 
 from preproc_gen.server.local import LocalServer
+from tests.support import networks
 from tests.support.commands import cli, generate
 
 # As in a GPU repository, and with a long wait so that batches really form.
 MERGING = ["--set=serving={dynamic_batching: true, queue_delay_microseconds: 20000}", "--size=96"]
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
     repository = tmp_path_factory.mktemp("sdk") / "models"
     generate(repository, "letterbox")
@@ -18,11 +19,22 @@ def server(tmp_path_factory):
     generate(repository, "unpadded", *MERGING, "--pad=none", "--mask", "--mean=0.5")
     generate(repository, "requested", *MERGING, "--set=per_request=fill,size")
     generate(repository, "filled", *MERGING, "--set=per_request=fill", "--color=bgr")
+    model = networks.colour_detector(repository.with_name("m.onnx"))
+    generate(
+        repository, "detector", "--model", model, "--set=model.labels=[red, 緑, blue]", "--base64"
+    )
+    generate(
+        repository,
+        "classifier",
+        "--model",
+        networks.colour_classifier(model),
+        "--decoder=classifier",
+    )
     with LocalServer(repository) as running:
         yield running
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def driverless(tmp_path_factory):
     repository = tmp_path_factory.mktemp("driverless") / "models"
     cli("generate", "-o", repository, "--size=96")

@@ -14,6 +14,8 @@ from tests.support.expectations import is_right
 from tests.support.images import encoded, noise, photo
 from tests.support.servers import stock_infer
 
+pytestmark = pytest.mark.slow
+
 
 def test_importing_it_loads_nothing_heavy():
     program = "import sys, preproc_gen.client; print(*{name.split('.')[0] for name in sys.modules})"

@@ -1,18 +1,26 @@
 """Restarts, replicas and a gateway."""
 
+import socket
+import ssl
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
 import pytest
 import tritonclient.grpc
 import trustme
+import urllib3
 
 from preproc_gen.client import Client, ServerError
 from preproc_gen.server.local import LocalServer
+from tests.support import networks
 from tests.support.commands import cli, eventually, generate, refusal
 from tests.support.expectations import is_right
 from tests.support.images import photo
 from tests.support.servers import serving
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -27,15 +35,45 @@ def images_served(url):
     return statistics.model_stats[0].inference_count
 
 
+def http_url(server):
+    return f"http://127.0.0.1:{server.ports.http}"
+
+
 def test_it_survives_a_restart_and_gives_up_on_a_server_that_stays_away(repository):
     with LocalServer(repository) as first:
-        patient, hasty = Client(first.url), Client(first.url, timeout=0.5)
-    with pytest.raises(ServerError, match=r"did not answer within 0\.5 s"):
-        hasty.preprocess(photo())
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(patient.preprocess, photo())
-        with LocalServer(repository, first.ports):
-            assert is_right(patient, photo(), waiting.result()[0])
+        urls = (first.url, http_url(first))
+        patient, hasty = ([Client(url, timeout=time) for url in urls] for time in (60, 0.5))
+    for client in hasty:
+        with pytest.raises(ServerError, match=r"did not answer within 0\.5 s"):
+            client.preprocess(photo())
+    with ThreadPoolExecutor(2) as pool:
+        waiting = {client: pool.submit(client.preprocess, photo()) for client in patient}
+        with LocalServer(repository, first.ports) as second:
+            assert all(is_right(each, photo(), waiting[each].result()[0]) for each in patient)
+            # A replica that is down is passed over.
+            with socket.socket() as unused:
+                unused.bind(("127.0.0.1", 0))
+                both = f"http://127.0.0.1:{unused.getsockname()[1]},{http_url(second)}"
+                assert len(Client(both).preprocess([photo()] * 9)) == 9
+
+
+def test_a_server_whose_model_has_changed_is_named(here):
+    detector = ["--model", networks.colour_detector("m.onnx")]
+    changes = {
+        "kind": ["--model", networks.colour_classifier("c.onnx"), "--decoder=classifier"],
+        "names": [*detector, "--set=model.labels=[a, b, c]"],
+        "input": [*detector, "--input=raw"],
+    }
+    for name in changes:
+        generate("models", name, *detector)
+    with LocalServer(here / "models") as first:
+        clients = [Client(first.url, name) for name in changes]
+    for name, flags in changes.items():
+        generate("models", name, *flags)
+    with LocalServer(here / "models", first.ports):
+        for client in clients:
+            with pytest.raises(ServerError, match="has changed since this client connected"):
+                client.detect(photo())
 
 
 def test_requests_spread_over_replicas_and_killing_one_loses_no_image(repository):
@@ -93,3 +131,38 @@ def test_tls_and_headers_get_through_a_gateway(driverless, here):
         assert "TLS" in refusal(*command, token, status=3)
     finally:
         gateway.stop(0)
+
+
+def test_https_and_a_path_prefix_get_through_a_gateway(driverless, here):
+    class Forwarder(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.headers["Authorization"] != "Bearer a" or not self.path.startswith("/ml/v2"):
+                return self.send_error(403, "no token")
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            url = http_url(driverless) + self.path.removeprefix("/ml")
+            reply = urllib3.request(
+                self.command, url, body=body or None, headers=dict(self.headers)
+            )
+            self.send_response(reply.status)
+            for header in reply.headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            return self.wfile.write(reply.data)
+
+        do_POST = do_GET
+
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path("ca.pem")
+    (here / "a.jpg").write_bytes(photo())
+    with ThreadingHTTPServer(("127.0.0.1", 0), Forwarder) as gateway:
+        gateway.socket = context.wrap_socket(gateway.socket, server_side=True)
+        threading.Thread(target=gateway.serve_forever).start()
+        command = ["infer", "a.jpg", f"--url=https://127.0.0.1:{gateway.server_port}/ml"]
+        trust, token = "--root-certificates=ca.pem", "--header=Authorization: Bearer a"
+        try:
+            assert "pixels [3, 96, 96]" in cli(*command, trust, token).stdout
+            assert "no token" in refusal(*command, trust, status=3)
+            assert "CERTIFICATE_VERIFY_FAILED" in refusal(*command, token, status=3)
+        finally:
+            gateway.shutdown()

@@ -16,6 +16,8 @@ from tests.support.expectations import is_right
 from tests.support.images import bad_uploads, encoded, noise, photo, png_claiming
 from tests.support.servers import serving, stock_infer
 
+pytestmark = pytest.mark.slow
+
 BAD = list(bad_uploads().values())
 
 

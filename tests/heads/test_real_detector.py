@@ -13,6 +13,8 @@ from tests.support.commands import cli, cli_json, generate, refusal
 from tests.support.images import encoded
 from tests.support.servers import stock_infer
 
+pytestmark = pytest.mark.slow
+
 BLANK = encoded(np.full((50, 80, 3), 114, np.uint8))
 
 
@@ -68,11 +70,11 @@ def test_map_through_triton_equals_a_local_run_unless_the_preset_is_wrong(
     ]
     scores = {"local": local_yolox.mean_ap("truth.json", local)}
     for name in ("letterbox", "wrong", "wrong_preset"):
-        flags = ["--score-threshold=0.001", "--coco=results.json", "--annotations=truth.json"]
+        flags = ["--coco=results.json", "--annotations=truth.json"]
         cli("infer", photos[0].parent, "--url", url, "--name", name, *flags)
         results = json.loads((here / "results.json").read_text())
         scores[name] = local_yolox.mean_ap("truth.json", "results.json") if results else 0
-    record_property("mAP", scores)
+    record_property("mAP", str(scores))
     assert scores["local"] > 25
     within = [name for name, score in scores.items() if abs(score - scores["local"]) <= 0.5]
     assert within == ["local", "letterbox"], scores
@@ -93,6 +95,23 @@ def test_each_layout_gives_the_boxes_of_a_local_run(url, model, photos, name, tm
             np.testing.assert_allclose(actual, wanted, atol=2e-3)
             total += len(found)
     assert total > 20
+
+
+def test_coco_gets_faint_boxes_that_the_lines_leave_out(url, photos, here):
+    command = ["infer", photos[4], "--url", url]
+    line = cli_json(*command, "--coco=c.json")
+    assert line == cli_json(*command)
+    assert len(json.loads((here / "c.json").read_text())) > 2 * len(line["boxes"])
+    assert "too low" in cli(*command, "--coco=c.json", "--score-threshold=0.25").stderr
+
+
+def test_every_photo_of_a_long_run_gets_its_own_boxes(url, photos):
+    order = np.random.default_rng(0).permutation(len(photos) * 4) % len(photos)
+    with Client(url, concurrency=1) as client:
+        found = client.detect([photos[index] for index in order])
+    for index in range(len(photos)):
+        first, *others = (found[place].boxes for place in np.flatnonzero(order == index))
+        assert len(first) and all(np.array_equal(first, boxes) for boxes in others)
 
 
 def test_thresholds_are_optional_and_a_request_overrides_them(url, photos):

@@ -110,3 +110,35 @@ def test_a_plan_is_wired_from_the_spec_and_loses_its_prefix(here):
     )
     assert "docker compose up" in refusal("serve", status=3)
     assert "cannot run a TensorRT plan" in cli("verify").stdout
+
+
+def test_a_section_may_be_completed_by_a_later_layer(here):
+    networks.colour_detector("m.onnx")
+    (here / "spec.yaml").write_text("model: {score_threshold: 0.5}")
+    spec = generated_spec(here, "spec.yaml", "--size=32", "--model=m.onnx")
+    assert (spec["model"]["score_threshold"], spec["resize"]["height"]) == (0.5, 32)
+
+
+@pytest.mark.parametrize("preset", ["imagenet", "detr", "sam", "rtmdet"])
+def test_nothing_of_a_presets_pixels_shows_through_an_import(preset, here):
+    networks.with_outputs("m.onnx", "float[1,3,64,96] images", ULTRALYTICS, out=(1, 6, 126))
+    alone = generated_spec(here, "--from=m.onnx")
+    assert (
+        "replaces the preprocessing" in cli("generate", "--from=m.onnx", "--preset", preset).stderr
+    )
+    spec = generated_spec(here, "--from=m.onnx", "--preset", preset)
+    spec["tensor"]["mask"] = False
+    assert spec == alone | {"preset": preset}
+
+
+def test_replacing_a_pipelines_model_is_announced(here):
+    cli("generate", "--model", networks.colour_detector("a.onnx"))
+    assert cli("generate", "--model=a.onnx", "--stretch").stderr == ""
+    warning = cli("generate", "--model", networks.colour_classifier("b.onnx")).stderr
+    assert all(word in warning for word in ("replaced", "a.onnx", "b.onnx", "--name"))
+    assert "now has no model" in cli("generate").stderr
+
+
+def test_a_model_that_maps_its_own_boxes_cannot_follow_a_crop(here):
+    networks.with_outputs("m.onnx", "float[1,3,64,64] x, int64[1,2] orig_target_sizes", out=(1, 2))
+    assert "without the crop" in refused(here, "--model=m.onnx", "--preset=imagenet")

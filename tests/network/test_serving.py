@@ -12,6 +12,8 @@ from tests.support.commands import cli, cli_json, generate
 from tests.support.images import encoded, photo
 from tests.support.servers import stock_infer
 
+pytestmark = pytest.mark.slow
+
 NAMES = ['say "red", \\ {x}', "緑 $(id)", "синий's"]
 RED, GREEN, BLUE = (np.full((20, 30, 3), colour, np.uint8) for colour in 255 * np.eye(3))
 ECHO = """(double[N,2] scale_factor, float[N,3,64,64] x, int32[N,2] orig_target_sizes)

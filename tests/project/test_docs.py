@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shlex
@@ -6,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from PIL import Image
 
 from preproc_gen.cli import main
 from tests.support import ROOT
@@ -26,6 +28,7 @@ def commands(text, program):
     return [shlex.split(line, comments=True) for line in lines if line.startswith(program)]
 
 
+@pytest.mark.slow
 def test_the_demo_sets_itself_up_and_checks_your_photos(checkout):
     ((program, _),) = [each for each in commands(README, "scripts/demo") if len(each) == 2]
     (checkout / "my photos").mkdir()
@@ -42,6 +45,7 @@ def test_ci_runs_the_readmes_test_command():
     assert "scripts/test" in (ROOT / ".ci" / "run").read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_the_readmes_session(data, here, capsys):
     shutil.copy(data / "yolox_nano" / "yolox_nano.onnx", here)
     shutil.copy(data / "coco" / "images" / "000000000285.jpg", "photo.jpg")
@@ -52,8 +56,30 @@ def test_the_readmes_session(data, here, capsys):
         for arguments in others:
             cli(*arguments, "--url", server.url)
         exec(blocks(README, "python")[0].replace("localhost:8001", server.url), {})
+        (script,) = [block for block in blocks(README, "sh") if "curl" in block]
+        address = re.search(r"HTTP ([\d.:]+)", server.banner)[1]
+        reply = subprocess.check_output(["sh", "-c", script.replace("localhost:8000", address)])
+    outputs = {each["name"]: each["data"] for each in json.loads(reply)["outputs"]}
+    assert outputs["labels"] == ["bear"] and len(outputs["boxes"]) == 4
     assert (here / "out" / "photo.jpg").exists()
     assert "bear" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_sdk_pages_tiling_finds_what_one_pass_misses(data, here):
+    cli("generate", "--model", data / "yolox_nano" / "yolox_nano.onnx", "--preset=yolox", "--labels=coco")
+    large = Image.new("RGB", (3000, 2000), "grey")
+    skier = Image.open(data / "coco" / "images" / "000000000785.jpg")
+    large.paste(skier.resize((160, 106)), (2200, 1200))
+    large.save("large.jpg")
+    page, names = (ROOT / "docs" / "sdk.md").read_text(), {}
+    (tiling,) = [block for block in blocks(page, "python") if "InferenceSlicer" in block]
+    with serving("model_repository") as server:
+        exec(tiling.replace("localhost:8001", server.url), names)
+        assert "person" not in names["Client"](server.url).detect("large.jpg")[0].labels
+    (box,) = names["found"][names["found"]["class_name"] == "person"].xyxy
+    assert box == pytest.approx([2270, 1211, 2325, 1298], abs=12)
+    assert (here / "tiled.jpg").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

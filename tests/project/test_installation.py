@@ -5,13 +5,18 @@ import sys
 import cv2
 import pytest
 
+from preproc_gen.server.local import LocalServer
+from tests.support import ROOT, networks
+from tests.support.commands import generate
 from tests.support.environments import uv
 
+pytestmark = pytest.mark.slow
 
-def installed(folder, requirement):
+
+def installed(folder, *requirements):
     """A function that runs the command of a fresh environment, outside the checkout."""
     uv("venv", "--python", sys.executable, folder / "my énv")
-    uv("pip", "install", "--python", folder / "my énv", requirement)
+    uv("pip", "install", "--python", folder / "my énv", *requirements)
 
     def run(*arguments, status=0, program="preproc-gen"):
         command = [folder / "my énv" / "bin" / program, *arguments]
@@ -30,19 +35,23 @@ def test_the_wheel_with_opencv_5_and_without_the_extra(checkout, tmp_path):
     if sys.version_info >= (3, 11):
         assert (cv2.__version__[0], theirs[0]) == ("4", "5")
     for preset in ("ultralytics", "ppyoloe", "clip"):
-        run("generate", "--preset", preset, "--kubernetes")
+        run("generate", "--preset", preset, "--kubernetes", "--set=limits.megapixels=3")
         assert json.loads(run("verify", "--json"))["ok"]
     assert "'serve' extra" in run("serve", status=3)
     uv("pip", "install", "--python", tmp_path / "my énv", "--no-deps", "nvidia-pytriton==0.7.0")
     assert "numpy<2" in run("serve", status=3)
 
 
-def test_a_git_url_with_the_extra(checkout, tmp_path):
+def committed(checkout):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for step in (["init"], ["add", "."], ["commit", "-m", "All"]):
         subprocess.run([*git, *step], cwd=checkout, check=True, capture_output=True)
-    run = installed(tmp_path, f"preproc-gen[serve] @ git+{checkout.as_uri()}")
-    run("generate")
+    return checkout.as_uri()
+
+
+def test_a_git_url_with_the_extra(checkout, tmp_path):
+    run = installed(tmp_path, f"preproc-gen[serve] @ git+{committed(checkout)}")
+    run("generate", "--size=96")
     assert "PASS" in run("verify", "--serve")
 
 
@@ -52,3 +61,68 @@ def test_help_imports_nothing_heavy(arguments):
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "click" in imports
     assert [name for name in ("numpy", "nvidia.dali", "pydantic", "grpc") if name in imports] == []
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    repository = tmp_path_factory.mktemp("installed") / "models"
+    generate(
+        repository, "letterbox", "--model", networks.colour_detector(repository.with_name("m.onnx"))
+    )
+    with LocalServer(repository) as server:
+        yield f"{server.url} http://127.0.0.1:{server.ports.http}"
+
+
+CALL = """
+import asyncio, sys, numpy
+from preproc_gen.client import AsyncClient, Client
+red = numpy.full((32, 32, 3), (255, 0, 0), "uint8")
+for url in sys.argv[1].split():
+    for (found,) in Client(url).detect(red), asyncio.run(AsyncClient(url).detect(red)):
+        assert found.boxes.tolist() == [[0, 0, 16, 32]]
+print(numpy.__version__)
+"""
+
+
+@pytest.mark.parametrize("numpy", ["1", "2"])
+def test_the_client_installs_alone_and_is_small(checkout, tmp_path, url, numpy):
+    source = checkout / "client"
+    if numpy == "1":
+        source = f"git+{committed(checkout)}#subdirectory=client"
+    run = installed(tmp_path, source, f"numpy=={numpy}.*")
+    assert run("-c", CALL, url, program="python")[0] == numpy
+    files = [
+        path
+        for path in (tmp_path / "my énv").rglob("*")
+        if path.is_file() and not path.is_symlink()
+    ]
+    assert sum(path.stat().st_size for path in files) < 200e6
+    assert not {"nvidia", "cv2", "onnx", "onnxruntime"} & {
+        part for path in files for part in path.parts
+    }
+
+
+@pytest.mark.parametrize("platform", ["windows", "aarch64-apple-darwin", "linux"])
+@pytest.mark.parametrize("python", ["3.10", "3.14"])
+def test_the_clients_requirements_have_wheels_everywhere(platform, python, tmp_path):
+    tomllib = pytest.importorskip("tomllib")
+    project = tomllib.loads((ROOT / "client" / "pyproject.toml").read_text())["project"]
+    full = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert set(project["dependencies"]) <= set(full["dependencies"])
+    (tmp_path / "in").write_text("\n".join(project["dependencies"]))
+    target = ["--python-platform", platform, "--python-version", python, "--only-binary=:all:"]
+    uv("pip", "compile", tmp_path / "in", *target, "-o", tmp_path / "out")
+    assert "tritonclient==" in (tmp_path / "out").read_text()
+
+
+def test_either_package_can_leave_a_shared_environment(checkout, tmp_path, url):
+    # Through its sdist, as `python -m build` goes.
+    uv("build", "--out-dir", tmp_path, checkout / "client")
+    client = next(tmp_path.glob("*.whl"))
+    run, environment = installed(tmp_path, checkout, client), ["--python", tmp_path / "my énv"]
+    assert "yolox" in run("presets")
+    uv("pip", "uninstall", *environment, "preproc-gen-client")
+    run("-c", CALL, url, program="python")
+    uv("pip", "install", *environment, client)
+    uv("pip", "uninstall", *environment, "preproc-gen")
+    run("-c", CALL, url, program="python")

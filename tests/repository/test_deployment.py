@@ -96,3 +96,10 @@ def test_kubernetes_manifests_pass_the_real_schemas(flags, here):
     triton["readynessProbe"] = {}
     with pytest.raises(kubernetes_validate.ValidationError):
         kubernetes_validate.validate(deployment, kubernetes_validate.utils.latest_version(), True)
+
+
+@pytest.mark.parametrize("name", ["1e3", "y", "0o17"])
+def test_a_kubernetes_name_stays_text(name, here):
+    cli("generate", f"--set=kubernetes={{claim: {name}, secret: {name}}}")
+    text = (here / "model_repository" / "kubernetes.yaml").read_text()
+    assert f'claimName: "{name}"' in text and f'name: "{name}"' in text

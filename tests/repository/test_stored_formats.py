@@ -4,26 +4,79 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.support.commands import cli, cli_json
+from preproc_gen.client import Client
+from preproc_gen.server.local import LocalServer
+from tests.support import networks
+from tests.support.commands import cli, cli_json, generate, refusal, snapshot
+from tests.support.environments import run_released
+from tests.support.images import encoded
+from tests.support.servers import serving
 
-FORMATS = sorted(Path(__file__).with_name("stored").iterdir())
+pytestmark = pytest.mark.slow
+
+STORED = Path(__file__).with_name("stored")
+FORMATS = sorted(STORED.iterdir())
+MAGENTA = encoded(np.full((64, 64, 3), (255, 0, 170), np.uint8))
+FOUND = {"labels": ["red", "blue"], "boxes": [[0, 0, 32, 64], [32, 32, 64, 64]]}
 
 
-def includes(whole, part):
-    if isinstance(part, dict):
-        return all(includes(whole[key], value) for key, value in part.items())
-    return whole == part
+def stored_spec(repository):
+    return json.loads((repository / "stored" / "manifest.json").read_text())["spec"]
 
 
 @pytest.mark.parametrize("stored", FORMATS, ids=lambda path: path.name)
-def test_a_stored_repository_serves_and_its_spec_means_the_same(stored, here):
-    repository = shutil.copytree(stored / "repository", here / "models")
-    report = cli_json("verify", repository, "--serve")
-    assert report["ok"] and report["notes"] == []
-    manifest = repository / "stored" / "manifest.json"
-    before = json.loads(manifest.read_text())["spec"]
-    cli("generate", stored / "spec.yaml", "-o", repository)
-    del before["format"]
-    assert includes(json.loads(manifest.read_text())["spec"], before)
+def test_a_stored_repository_opens_and_one_command_cures_it(stored, here):
+    repository = shutil.copytree(stored / "repository", here / "my models")
+    before = stored_spec(repository)
+    with serving(repository, stderr=-2) as server:
+        assert f"`preproc-gen regenerate '{repository}'`" in server.banner
+        for folder in ([repository], []):
+            report = cli_json("verify", *folder, "--url", server.url, "--name=stored", status=1)
+            assert [problem["cause"] for problem in report["problems"]] == ["regenerate"]
+            assert len(report["cases"]) > 13 and all(case["ok"] for case in report["cases"][1:])
+        if before["model"]:
+            (found,) = Client(server.url, "stored").detect(MAGENTA)
+            assert {"labels": found.labels, "boxes": found.boxes.tolist()} == FOUND
+    cli("regenerate", repository)
+    assert stored_spec(repository) == before
+    assert cli_json("verify", repository, "--serve")["notes"] == []
+    cli("generate", stored / "spec.yaml", "-o", "afresh")
+    assert snapshot("afresh") == snapshot(repository)
+
+
+def test_regenerating_keeps_edits_and_other_weights_unless_forced(here):
+    repository = shutil.copytree(STORED / "format1_detector" / "repository", here / "models")
+    networks.colour_detector(repository / "stored_model" / "1" / "model.onnx", gain=0)
+    before = snapshot(repository)
+    assert "is not the model" in refusal("regenerate", repository)
+    assert snapshot(repository) == before
+    cli("regenerate", repository, "--force")
+    (repository / "stored" / "config.pbtxt").write_text("# mine")
+    assert "You have edited" in refusal("regenerate", repository)
+    assert "generate" in refusal("regenerate", here)
+
+
+def test_the_released_sdk_works_against_a_new_repository(here):
+    cli("generate", STORED / "format1_detector" / "spec.yaml", "-o", "models", "--base64")
+    generate("models", "pixels", "--size=64", "--set=per_request=fill,size", "--mask")
+    generate(
+        "models", "classes", "--model", networks.colour_classifier("m.onnx"), "--decoder=classifier"
+    )
+    (here / "a.png").write_bytes(MAGENTA)
+    program = """
+import json, sys
+from preproc_gen.client import Client
+from preproc_gen.spec.loading import stored_spec
+_, url, file = sys.argv
+(found,) = Client(url, "stored").detect(file, iou_threshold=0.5)
+assert Client(url, "classes").classify(file)[0].classes.tolist() == [0, 2, 1]
+assert Client(url, "pixels").preprocess(file, size=(8, 16))[0].mask.sum() == 64
+for name in ("pixels", "classes"):
+    stored_spec(Client(url, name).spec, name)
+print(json.dumps({"labels": found.labels, "boxes": found.boxes.tolist()}))
+"""
+    with LocalServer(here / "models") as server:
+        assert json.loads(run_released(program, server.url, here / "a.png")) == FOUND

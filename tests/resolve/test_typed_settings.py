@@ -22,6 +22,9 @@ tensor:
   color: bgr
   std: 0.001
 """
+ALIASES = "a0: &a0 {x: y}\n" + "".join(
+    f"a{level}: &a{level} [{', '.join([f'*a{level - 1}'] * 9)}]\n" for level in range(1, 10)
+)
 AS_TYPED = {
     "BOM": b"\xef\xbb\xbf" + CLEAN.encode(),
     "UTF-16": CLEAN.encode("utf-16"),
@@ -32,6 +35,7 @@ AS_TYPED = {
     "exponent": CLEAN.replace("0.001", "1e-3").encode(),
     "quotes": CLEAN.replace("320", '"320"').encode(),
     "empty section": (CLEAN + "serving:\n").encode(),
+    "alias": CLEAN.replace("320", "&side 320").encode() + b"serving: {max_batch_size: 8}",
     "dotted": CLEAN.replace("pad:\n  sides", "pad.sides").encode(),
 }
 
@@ -89,6 +93,16 @@ def test_precedence_is_preset_then_file_then_flags_then_set(here):
         (["--dtype=uint8", "--mean=0.5"], ["tensor.mean", "tensor.dtype"]),
         (["--dtype=uint8", "--preset=imagenet"], ["tensor.mean", "tensor.dtype"]),
         (["--pad=none", "--fill=3"], ["pad.fill", "pad.sides"]),
+        (["--dtype=float16", "--std=0.00001"], ["tensor.std", "float16", "infinite"]),
+        (["--dtype=float16", "--set=tensor.divide_by=0.001"], ["tensor.divide_by", "infinite"]),
+        (["--std=1e-40"], ["tensor.std", "float32", "infinite"]),
+        (
+            ["--dtype=float16", "--set=pad={after_normalize: true, fill: 1e5}"],
+            ["pad.fill", "65504"],
+        ),
+        (["--set=kubernetes.claim=a..b"], ["kubernetes.claim", "a..b", "each side"]),
+        (["--set=kubernetes.secret=a.-b"], ["kubernetes.secret", "each side"]),
+        (["--set=limits.batch_megapixels=9"], ["limits.batch_megapixels", "limits.megapixels"]),
         (["missing.yaml"], ["missing.yaml", "Check the path"]),
     ],
     ids=lambda value: " ".join(value),
@@ -109,6 +123,13 @@ def test_bad_input_gets_one_message_and_writes_nothing(flags, words, here):
         ("resize:\n\theight: 1", "spaces, not tabs"),
         ("resize: 640", "it is a section"),
         ("", "holds no settings"),
+        pytest.param(ALIASES, "aliases multiply", id="aliases"),
+        pytest.param(
+            ALIASES.replace("[*", "{<<: [*").replace("]\n", "]}\n"), "aliases", id="merges"
+        ),
+        pytest.param("name: " + "[" * 2000 + "]" * 2000, "nested over", id="brackets"),
+        ("name: &a [*a]", "refers to itself"),
+        ("name: !!int x", "!!tag"),
         ("format: 2\nnovelty: 1", "Upgrade preproc-gen"),
     ],
 )

@@ -23,6 +23,8 @@ SCRIPT = """
 from nvidia.dali import fn, pipeline_def
 from nvidia.dali.plugin.triton import autoserialize
 
+pytestmark = pytest.mark.slow
+
 @autoserialize
 @pipeline_def(batch_size=4, num_threads=1, device_id=None)
 def pipe():

@@ -16,6 +16,8 @@ from tests.support.environments import with_dali
 from tests.support.images import photo
 from tests.support.servers import FREE_PORTS, serving
 
+pytestmark = pytest.mark.slow
+
 # A shell that stays as the parent, instead of replacing itself with the command.
 SHELL = ["sh", "-c", '"$@"; true', "sh"]
 
@@ -136,3 +138,27 @@ def test_a_missing_libpython_is_named(repository, here):
     )
     assert done.returncode == 3, done.stderr
     assert library in done.stderr and "apt install" in done.stderr
+
+
+def test_a_dead_worker_stops_the_server_with_its_name(repository):
+    with serving(repository, stderr=subprocess.PIPE) as server:
+        next(
+            each for each in server.family if "/letterbox_preprocess/" in " ".join(each.cmdline())
+        ).kill()
+        assert server.wait(60) == 3
+        assert "A worker of 'letterbox_preprocess' died" in server.stderr.read()
+        assert not any(map(is_alive, server.family))
+
+
+def test_the_time_to_start_has_a_flag(repository):
+    for command in (["serve", *FREE_PORTS], ["verify", "--serve"]):
+        message = refusal(*command, repository, "--start-timeout=0.01", status=3)
+        assert "within 0.01 s" in message and "--start-timeout" in message
+
+
+def test_a_warm_up_on_a_cpu_is_warned_of_and_fails_without_a_driver(here):
+    flags = ["--set=serving={warmup: true, instances: 1, max_batch_size: 1}", "--size=64"]
+    assert "serving.warmup=false" in cli("generate", *flags).stderr
+    with serving("model_repository", "--verbose", stderr=subprocess.STDOUT) as server:
+        assert "has a warm-up" in server.banner and "Started GRPCInferenceService" in server.banner
+    assert "fails a warm-up" in refusal("serve", *FREE_PORTS, "--no-driver", status=3)

@@ -1,5 +1,7 @@
 """Ordinary files of every kind, each with the pixels that it shows."""
 
+import struct
+
 import cv2
 import numpy as np
 from PIL import Image, ImageOps
@@ -30,6 +32,45 @@ def _by_opencv(data):
     return data, cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
 
 
+def with_tag_as_text(data, tag, kind):
+    """The entry of an IFD, in either byte order, with its type changed to ASCII."""
+    for order in "<>":
+        entry = struct.pack(f"{order}HHI", tag, kind, 1)
+        if entry in data:
+            return data.replace(entry, struct.pack(f"{order}HHI", tag, 2, 1), 1)
+    raise LookupError(tag)
+
+
+def with_faulty_exif(kind):
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 282: 72})
+    return with_tag_as_text(
+        encoded(np.rot90(UPRIGHT).copy(), kind, exif=exif, lossless=True), 282, 5
+    )
+
+
+def with_xmp_first(jpeg):
+    xmp = b"http://ns.adobe.com/xap/1.0/\0<x:xmpmeta/>"
+    return jpeg[:2] + b"\xff\xe1" + struct.pack(">H", len(xmp) + 2) + xmp + jpeg[2:]
+
+
+def _float_tiff(order):
+    """One grey pixel, by hand, since the libraries write only this machine's byte order."""
+    tags = {256: 1, 257: 1, 258: 32, 259: 1, 262: 1, 273: 8, 277: 1, 278: 1, 279: 4, 339: 3}
+    entries = [struct.pack(f"{order}HHIH2x", tag, 3, 1, value) for tag, value in tags.items()]
+    head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIfH", 42, 12, 90, len(tags))
+    return head + b"".join(entries) + bytes(4)
+
+
+def odd_samples():
+    """TIFFs whose samples have no agreed range."""
+    grey, plain = UPRIGHT[..., 0], [cv2.IMWRITE_TIFF_COMPRESSION, 1]
+    files = {kind: encoded(grey.astype(kind), "TIFF") for kind in ("float32", "int32")}
+    for kind in ("float32", "int16"):
+        files[f"RGB {kind}"] = cv2.imencode(".tiff", UPRIGHT.astype(kind), plain)[1].tobytes()
+    return files | {"little-endian": _float_tiff("<"), "big-endian": _float_tiff(">")}
+
+
 def ordinary_files():
     """By name: the bytes, the right RGB pixels, and the grey levels that decoders may differ by."""
     image = Image.fromarray(UPRIGHT)
@@ -54,6 +95,9 @@ def ordinary_files():
         "BMP": (encoded(image, "BMP"), UPRIGHT),
         "16-bit PNG": (cv2.imencode(".png", deep)[1].tobytes(), UPRIGHT),
         "16-bit TIFF": (cv2.imencode(".tiff", deep)[1].tobytes(), UPRIGHT),
+        "XMP before EXIF": (with_xmp_first(rotated(6, "JPEG")), _by_opencv(rotated(6, "JPEG"))[1]),
+        "WEBP with a faulty tag": (with_faulty_exif("WEBP"), UPRIGHT),
+        "filled JPEG": _by_opencv(b"\xff\xd8" + b"\xff" * 100_000 + encoded(image, "JPEG")[2:]),
         "1x1": (encoded(noise(1, 1)), noise(1, 1)),
         "2x3000": (encoded(noise(3000, 2)), noise(3000, 2)),
     }

@@ -21,10 +21,8 @@ def save(path, graph, metadata=None, weights=None, **options):
 
 def with_outputs(path, inputs="float[1,3,64,64] images", metadata=None, **shapes):
     """A model of which only the signature matters."""
-    outputs = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())
-    body = "\n".join(f"{name} = Identity({name}_values)" for name in shapes)
-    weights = {f"{name}_values": np.zeros(shape, np.float32) for name, shape in shapes.items()}
-    return save(path, f"({inputs}) => ({outputs}) {{ {body} }}", metadata, weights)
+    outputs = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    return constant(path, outputs, inputs, metadata=metadata)
 
 
 def colour_classifier(path, batch="N", **options):
@@ -34,6 +32,34 @@ def colour_classifier(path, batch="N", **options):
         means = ReduceMean <keepdims = 0> (x, axes)
         logits = MatMul(means, gain) }}"""
     return save(path, graph, weights={"gain": 9 * np.eye(3, dtype=np.float32)}, **options)
+
+
+def colour_detector(path, batch="N", bias=(0, 0, 0), gain=1):
+    """YOLOv8's layout. Class i has one box, which scores the mean of channel i, and a weak twin."""
+    table, weights = np.zeros((7, 21), np.float32), np.zeros((3, 7, 21), np.float32)
+    for number, box in enumerate([(8, 16, 16, 32), (24, 8, 16, 16), (24, 24, 16, 16)]):
+        table[:4, number], table[:4, number + 3] = box, np.add(box, [0, 0, -1, -1])
+        weights[number, 4 + number, [number, number + 3]] = 0.9 * gain, 0.7 * gain
+    table[4:] += np.reshape(bias, (3, 1))
+    graph = f"""(float[{batch},3,32,32] x) => (float[{batch},7,21] out) {{
+        means = ReduceMean <keepdims = 0> (x, axes)
+        flat = MatMul(means, gains)
+        scores = Reshape(flat, shape)
+        out = Add(scores, table) }}"""
+    constants = {"axes": np.array([2, 3]), "shape": np.array([-1, 7, 21]), "table": table}
+    return save(path, graph, weights=constants | {"gains": weights.reshape(3, -1)})
+
+
+def constant(path, outputs, inputs="float[1,3,64,64] images", **options):
+    """A model that gives these arrays whatever it sees."""
+    kinds = {"float32": "float"}
+    declared = ", ".join(
+        f"{kinds.get(values.dtype.name, values.dtype.name)}{list(values.shape)} {name}"
+        for name, values in outputs.items()
+    )
+    body = "\n".join(f"{name} = Identity({name}_values)" for name in outputs)
+    weights = {f"{name}_values": values for name, values in outputs.items()}
+    return save(path, f"({inputs}) => ({declared}) {{ {body} }}", weights=weights, **options)
 
 
 def _cells():

@@ -9,6 +9,8 @@ from preproc_gen.server.local import LocalServer
 from tests.support.commands import cli, cli_json, generate, refusal
 from tests.support.images import bad_uploads, photo
 
+pytestmark = pytest.mark.slow
+
 MODES = {name: ["--preset", name] for name in preset_names()} | {
     "rectangle": ["--stride=32", "--no-upscale", "--height=384", "--width=640", "--mask"],
     "stretched": ["--stretch", "--no-upscale", "--layout=hwc", "--dtype=uint8", "--size=300"],

@@ -12,6 +12,8 @@ from tests.support.commands import PROGRAM, cli, generate, refusal
 from tests.support.environments import with_dali
 from tests.support.images import encoded, noise, photo
 
+pytestmark = pytest.mark.slow
+
 EXTRAS = {
     "mask": ["--mask", "--pad=one-sided", "--fill=1,2,3", "--dtype=float16", "--no-upscale"],
     "margins": ["--set=pad.margins={top: 3, right: 9}", "--layout=hwc"],
@@ -55,6 +57,14 @@ def test_decoding_and_refusals_hold_under_the_targets_dali():
         "tests/engines/dali/test_intake.py",
     ]
     done = subprocess.run(command, env=with_dali("2.1.1"), cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-5000:]
+
+
+@pytest.mark.parametrize("version", ["1.53.0", "2.0.0", "2.1.1"])
+def test_long_runs_hold_under_each_dali(version):
+    file = "tests/engines/dali/test_long_runs.py"
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", file]
+    done = subprocess.run(command, env=with_dali(version), cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:]
 
 

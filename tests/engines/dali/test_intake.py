@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from preproc_gen.headers import Refused
 from tests.support import corpus
 from tests.support.graphs import UNRESIZED, bare_graph, pipeline
 from tests.support.images import bad_uploads, encoded, noise, photo
 
 FILES = corpus.ordinary_files()
 BAD = bad_uploads()
+ODD = corpus.odd_samples()
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +91,49 @@ def test_all_nine_exif_photos_show_the_same_scene(data):
     outputs = [graph.run(path).pixels for path in sorted((data / "exif").glob("*.jpg"))]
     assert len(outputs) == 9
     assert max(np.abs(output - outputs[1]).mean() for output in outputs) < 0.005
+
+
+@pytest.mark.parametrize("name", ODD)
+def test_a_tiff_of_floats_or_signed_samples_is_refused(through_sdk, directly, name):
+    with pytest.raises(Refused, match="scale it to unsigned"):
+        through_sdk.run(ODD[name])
+    with pytest.raises(RuntimeError, match="image refused: "):
+        directly(ODD[name])
+
+
+@pytest.mark.parametrize(
+    ("content", "thin"),
+    [
+        ({"resize": {"mode": "not_smaller", "height": 256, "width": 256}}, (1, 400)),
+        ({"preset": "rtdetr"}, (30_000, 1)),
+        ({"preset": "ppyoloe"}, (1, 30_000)),
+        ({"resize": {"mode": "none"}, "pad": {"margins": {"top": 900}}}, (1, 30_000)),
+    ],
+    ids=str,
+)
+def test_a_sliver_is_not_enlarged_without_limit(content, thin):
+    run = bare_graph(content)
+    with pytest.raises(RuntimeError, match=r"image refused: .*17 megapixels.*output_megapixels"):
+        run(encoded(noise(*thin)))
+    with pytest.raises(Refused, match="output_megapixels"):
+        pipeline(content)[1].run(noise(*thin))
+    assert run(photo(30, 40))[1][0][:2].tolist() == [30, 40]
+
+
+def test_the_output_limit_comes_from_the_spec():
+    rule = {"mode": "not_smaller", "height": 10, "width": 10}
+    run = bare_graph({"resize": rule, "limits": {"output_megapixels": 0.001}})
+    assert run(encoded(noise(2, 20)))[0][0].shape == (3, 10, 100)
+    with pytest.raises(RuntimeError, match=r"limit of 0\.001 megapixels"):
+        run(encoded(noise(2, 21)))
+
+
+def test_a_batch_is_limited_as_a_whole_and_the_sdk_keeps_within_it():
+    content = UNRESIZED | {"resize": {"height": 8, "width": 8}}
+    content["limits"] = {"megapixels": 0.01, "batch_megapixels": 0.03}
+    run, large, small = bare_graph(content), photo(100, 100), photo(10, 10)
+    for batch in ([large] * 3, [small] * 8, [large, *[small] * 6, large], [large]):
+        assert len(run(*batch)[0]) == len(batch)
+        with pytest.raises(RuntimeError, match=r"together over the limit of 0\.03 megapixels"):
+            run(large, small, large, large)
+    assert len(pipeline(content)[1].batch([large] * 8)) == 8

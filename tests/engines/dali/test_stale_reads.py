@@ -1,0 +1,108 @@
+"""No operator that shares its input's memory may follow a conditional."""
+
+import pytest
+from nvidia.dali import fn, types
+
+from preproc_gen.engines.dali import serialized
+from preproc_gen.engines.dali.build import build_model, serialize
+from preproc_gen.engines.dali.stale_reads import first_release_has_them, stale_reads
+from preproc_gen.errors import InputError
+from preproc_gen.repository.manifest import find_manifest
+from preproc_gen.resolve.loading import spec_from
+from preproc_gen.resolve.presets import preset_names
+from preproc_gen.spec.model import Port
+from preproc_gen.tensors import SECOND_INPUTS, Signature
+from preproc_gen.verify.comparison import TOLERANCES
+from tests.support.environments import generate_released
+
+OPTIONS = [
+    *({"preset": name} for name in preset_names()),
+    *({"resize": {"filter": name}} for name in TOLERANCES),
+    *({"pad": {"border": name}} for name in ("reflect", "symmetric", "replicate", "circular")),
+    {"input": "raw", "tensor": {"color": "bgr", "dtype": "uint8", "layout": "hwc"}},
+    {"per_request": ["fill", "size"], "tensor": {"mask": True, "dtype": "float16"}},
+    {"resize": {"mode": "none"}, "pad": {"margins": {"top": 3}}},
+    {"resize": {"mode": "not_smaller"}, "per_request": ["size"]},
+    {"resize": {"mode": "not_smaller"}, "crop": {"height": 9, "width": 9}},
+    {"resize": {"upscale": False}, "pad": {"axes": "height", "after_normalize": True}},
+    {"pad": {"sides": "none"}, "decode": {"exif_orientation": False}},
+    {"pad": {"sides": "one-sided", "stride": 32, "fill": [1, 2, 3]}},
+]
+
+
+def has_conditional(model):
+    return any("conditional" in each.name for each in serialized.parse(model).operators)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("content", OPTIONS, ids=str)
+def test_no_graph_has_one_nor_any_conditional(content):
+    checked = 0
+    for device in ("cpu", "gpu"):
+        for tag in ("25.01", "26.02", "26.03", "26.06"):
+            try:
+                spec = spec_from(content | {"serving": {"device": device, "triton": tag}})
+            except InputError:
+                assert "border" in content["pad"] and tag < "26.03"
+                continue
+            model = build_model(spec)
+            assert stale_reads(model) == [] and not has_conditional(model)
+            checked += 1
+    assert checked >= 4
+
+
+def test_nor_does_a_graph_that_feeds_second_inputs():
+    shapes = [(1, -1, -1), (1, 2), (1, 2), (1, 2)]
+    ports = [
+        Port(name=n, dtype="int64", shape=s) for n, s in zip(SECOND_INPUTS, shapes, strict=True)
+    ]
+    spec = spec_from({"model": {"path": "m.onnx"}}).changed("model", inputs=ports)
+    assert not has_conditional(build_model(spec))
+
+
+SHARING = {
+    "Reshape": lambda node: fn.reshape(node, shape=[-1]),
+    "Reinterpret": lambda node: fn.reinterpret(node, dtype=types.UINT8),
+    "ExpandDims": lambda node: fn.expand_dims(node, axes=0),
+    "Squeeze": lambda node: fn.squeeze(node, axes=[0]),
+}
+
+
+@pytest.mark.parametrize("name", SHARING)
+@pytest.mark.parametrize("after", ["split", "merge", "copy"])
+def test_the_check_finds_a_planted_one(name, after):
+    def graph(inputs):
+        predicate = inputs["x"][0] > 0
+        yes, no = fn._conditional.split(inputs["x"], predicate=predicate)
+        yes = SHARING[name](yes) if after == "split" else yes
+        merged = fn._conditional.merge(fn.copy(yes), fn.copy(no), predicate=predicate)
+        return [SHARING[name](merged if after == "merge" else fn.copy(merged))]
+
+    tensor = [Signature("x", "uint8", (-1,))]
+    assert stale_reads(serialize(graph, tensor, tensor)) == ([] if after == "copy" else [name])
+
+
+@pytest.mark.slow
+def test_who_is_affected_is_known_from_the_spec_alone(tmp_path):
+    variants = [["--preset", name] for name in ("yolox", "dali-native", "clip", "vit", "ppyoloe")]
+    variants += [
+        [],
+        ["--device=gpu"],
+        ["--set=resize.mode=none"],
+        ["--preset=yolox", "--device=gpu"],
+    ]
+    variants += [
+        ["--preset=dali-native", "--no-upscale"],
+        ["--preset=imagenet", "--set=resize.filter=opencv_linear"],
+    ]
+    variants += [["--pad=one-sided", f"--set=resize.filter={name}"] for name in TOLERANCES]
+    pipelines = {f"raw{index}": ["--input=raw", *flags] for index, flags in enumerate(variants)}
+    pipelines |= {"encoded": ["--preset=vit"], "on_gpu": ["--device=gpu"]}
+    generate_released(tmp_path / "models", pipelines)
+    affected = {}
+    for name in pipelines:
+        graph = tmp_path / "models" / f"{name}_preprocess" / "1" / "model.dali"
+        affected[name] = bool(stale_reads(graph.read_bytes()))
+        spec = find_manifest(tmp_path / "models", name).spec
+        assert first_release_has_them(spec) == affected[name], pipelines[name]
+    assert affected["encoded"] and affected["on_gpu"] and not all(affected.values())

@@ -1,0 +1,215 @@
+"""Each decoder on outputs whose right answer is known, through a real server."""
+
+import itertools
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tritonclient.grpc
+from tritonclient.utils import InferenceServerException
+
+from preproc_gen.client import Client, ImageError, InputError
+from preproc_gen.heads.registry import DECODERS
+from preproc_gen.server.local import LocalServer
+from tests.support import ROOT, networks
+from tests.support.commands import cli, generate, refusal
+from tests.support.decoding import as_rows, decoded
+from tests.support.images import photo
+from tests.support.servers import stock_infer
+
+# A 128x64 photo lies at the top of 64x64, from row 16 to row 48.
+GEOMETRY = [64, 128, 32, 64, 16, 0, 64, 64]
+ON_CANVAS = np.array([[8, 20, 24, 44], [40, 24, 56, 32], [2, 18, 6, 22]], np.float32)
+SCORES, CLASSES = np.float32([0.9, 0.6, 0.1]), np.array([2, 0, 1])
+RIGHT = [[16, 8, 48, 56, 0.9, 2], [80, 16, 112, 32, 0.6, 0]]
+CENTRED = np.hstack(
+    [(ON_CANVAS[:, :2] + ON_CANVAS[:, 2:]) / 2, ON_CANVAS[:, 2:] - ON_CANVAS[:, :2]]
+)
+CHANCES = np.eye(3)[CLASSES] * SCORES[:, None]
+CELLS = np.array([(x, y, s) for s in (8, 16, 32) for y, x in np.ndindex(64 // s, 64 // s)])
+
+
+def grid(*columns):
+    """The three objects and a weaker twin of each, among a head's 84 rows."""
+    rows = np.hstack(columns)
+    twins = rows * np.where(np.arange(rows.shape[1]) < 4, 1.01, 0.9)
+    return np.vstack([np.zeros((78, rows.shape[1])), twins, rows])
+
+
+def raw_yolox():
+    rows = grid(CENTRED, np.ones((3, 1)), CHANCES)
+    rows[:, :2] = rows[:, :2] / CELLS[:, 2:] - CELLS[:, :2]
+    rows[:, 2:4] = np.log(rows[:, 2:4].clip(1) / CELLS[:, 2:])
+    return rows
+
+
+OUTPUTS = {
+    "yolov5": {"predictions": grid(CENTRED, SCORES[:, None] ** 0.5, CHANCES**0.5)},
+    "yolox_decoded": {"predictions": grid(CENTRED, np.ones((3, 1)), CHANCES)},
+    "yolox": {"predictions": raw_yolox()},
+    "yolov8": {"predictions": grid(CENTRED, CHANCES).T},
+    "end2end": {"predictions": np.column_stack([ON_CANVAS, SCORES, CLASSES])[::-1]},
+    "rtdetr_ultralytics": {"predictions": np.column_stack([CENTRED / 64, SCORES, CLASSES])},
+    # With no mask, a transformer's boxes are fractions of the whole canvas.
+    "detr": {
+        "logits": np.log(np.column_stack([CHANCES, 1 - SCORES]) + 1e-9),
+        "boxes": CENTRED / 64,
+    },
+    "rtdetr": {"logits": np.log((CHANCES + 1e-9) / (1 - CHANCES)), "boxes": CENTRED / 64},
+    "efficient_nms": {
+        "count": np.int32([2]),
+        "boxes": ON_CANVAS,
+        "scores": np.float32([0.9, 0.6, np.nan]),
+        "classes": np.int32(CLASSES),
+    },
+}
+SCALED = """(float[1,3,64,64] x, float[1,2] scale_factor)
+    => (int32[1,1] num_dets, float[1,3,4] det_boxes,
+        float[1,3] det_scores, int32[1,3] det_classes) {
+    across = Gather <axis = 1> (scale_factor, order)
+    det_boxes = Div(boxes, across)
+    num_dets = Identity(count)
+    det_scores = Identity(scores)
+    det_classes = Identity(classes) }"""
+
+
+def batched(outputs):
+    return {
+        name: np.ascontiguousarray(values[None], "i4" if values.dtype.kind == "i" else "f4")
+        for name, values in outputs.items()
+    }
+
+
+def test_every_decoder_is_tested_here():
+    assert {*OUTPUTS, "classifier"} == DECODERS.keys()
+
+
+@pytest.mark.parametrize("decoder", OUTPUTS)
+def test_boxes_come_back_in_the_photos_pixels(decoder):
+    answer = decoded(decoder, OUTPUTS[decoder], GEOMETRY, labels=["a", "b", "c"])
+    np.testing.assert_allclose(as_rows(answer), RIGHT, atol=1e-4)
+    assert (answer["labels"].tolist(), answer["count"].tolist()) == ([b"c", b"a"], [2])
+    assert len(decoded(decoder, OUTPUTS[decoder], GEOMETRY, score_threshold=0.95)["boxes"]) == 0
+
+
+def test_with_a_mask_detrs_boxes_are_fractions_of_the_content():
+    outputs = OUTPUTS["detr"] | {"boxes": (CENTRED - [0, 16, 0, 0]) / [64, 32, 64, 32]}
+    answer = decoded("detr", outputs, GEOMETRY, ["pixel_mask"])
+    np.testing.assert_allclose(as_rows(answer), RIGHT, atol=1e-4)
+
+
+def test_rtdetrs_own_postprocessing_is_left_as_it_is():
+    boxes, scores, classes = np.split(np.float32(RIGHT), [4, 5], axis=1)
+    outputs = {"boxes": boxes, "scores": scores[:, 0], "classes": classes[:, 0]}
+    answer = decoded("rtdetr", outputs, [64, 128, 64, 64, 0, 0, 64, 64], ["orig_target_sizes"])
+    np.testing.assert_allclose(as_rows(answer), RIGHT, atol=1e-4)
+
+
+@pytest.mark.parametrize("softmax", [True, False])
+def test_a_classifier_ranks_its_classes(softmax):
+    scores = np.float32([0.2, 0.1, 0.7])
+    logits = {"logits": np.log(scores) + 5 if softmax else scores}
+    answer = decoded("classifier", logits, GEOMETRY, softmax=softmax, top_k=2)
+    assert answer["scores"] == pytest.approx([0.7, 0.2])
+    assert (answer["classes"].tolist(), answer["labels"].tolist()) == ([2, 0], [b"2", b"0"])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_nan_and_infinity_are_refused_not_taken_for_an_empty_scene(decoder, value):
+    outputs = OUTPUTS.get(decoder, {"logits": SCORES})
+    for role in outputs.keys() - {"count", "classes"}:
+        with pytest.raises(ValueError, match="NaN or infinity"):
+            decoded(decoder, outputs | {role: np.full(outputs[role].shape, value)}, GEOMETRY)
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("decoders")
+
+    def add(name, model, *flags):
+        generate(folder / "models", name, "--model", model, *flags)
+
+    for name in ("yolov8", "end2end", "detr"):
+        model = networks.constant(folder / f"{name}.onnx", batched(OUTPUTS[name]))
+        add(name, model, "--decoder", name, "--mask", "--set=serving.guard=" + str(name == "detr"))
+    constants = batched(OUTPUTS["efficient_nms"])
+    weights = constants | {"order": np.array([1, 0, 1, 0])}
+    add("scaled", networks.save(folder / "a.onnx", SCALED, weights=weights))
+    unused = "float[1,3,64,64] x, float[1,2] scale_factor"
+    add("unscaled", networks.constant(folder / "b.onnx", constants, unused))
+    broken = networks.constant(folder / "c.onnx", {"out": np.full((1, 3, 6), np.nan, "f4")})
+    add("broken", broken, "--decoder=end2end")
+    add("passed", broken, "--decoder=none", "--mask")
+    with LocalServer(folder / "models") as server:
+        yield server.url
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["yolov8", "end2end", "detr", "scaled", "unscaled"])
+def test_served_boxes_are_mapped_back_once(url, name):
+    with Client(url, name) as client:
+        (found,) = client.detect(photo(64, 128))
+    np.testing.assert_allclose(as_rows(vars(found)), RIGHT, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["yolov8", "detr", "passed"])
+def test_any_subset_of_the_outputs_can_be_asked_for(url, name):
+    stock = tritonclient.grpc.InferenceServerClient(url)
+    outputs = [each.name for each in stock.get_model_config(name).config.output]
+    assert {"geometry", "mask"} < set(outputs)
+    for subset in (*itertools.combinations(outputs, 1), *itertools.combinations(outputs, 2)):
+        reply = stock_infer(stock, name, subset, image=photo(64, 128))
+        assert {each.name for each in reply.get_response().outputs} == set(subset)
+        assert "geometry" not in subset or reply.as_numpy("geometry").tolist() == [GEOMETRY]
+
+
+@pytest.mark.slow
+def test_an_iou_threshold_that_cannot_act_is_refused(url, here):
+    with Client(url, "end2end") as client, pytest.raises(InputError, match="its own boxes"):
+        client.detect(photo(), iou_threshold=0.5)
+    stock = tritonclient.grpc.InferenceServerClient(url)
+    with pytest.raises(InferenceServerException, match="its own boxes"):
+        stock_infer(stock, "end2end", image=photo(), iou_threshold=np.float32([[0.5]]))
+    networks.constant("m.onnx", batched(OUTPUTS["end2end"]))
+    for key in ("iou_threshold=0.6", "class_agnostic=true"):
+        flags = ["--model=m.onnx", "--decoder=end2end", f"--set=model.{key}"]
+        assert "has no effect" in refusal("generate", *flags)
+
+
+@pytest.mark.slow
+def test_nan_reaches_neither_json_nor_a_picture(url, here):
+    (here / "a.jpg").write_bytes(photo())
+    for flags in (["--name=broken", "--draw=out"], ["--name=passed"]):
+        line = cli("infer", "a.jpg", "--url", url, "--json", *flags, status=2).stdout
+        assert "NaN or infinity" in json.loads(line)["error"]
+    assert list((here / "out").iterdir()) == []
+    with Client(url, "broken") as client, pytest.raises(ImageError, match="NaN"):
+        client.detect(photo())
+
+
+@pytest.mark.slow
+def test_a_new_layout_is_one_file(here):
+    for package in ("preproc_gen", "model_repo_templates"):
+        shutil.copytree(ROOT / package, package)
+    (here / "model_repo_templates/postprocess/decoding/decoders/score_first.py").write_text(
+        "from ..heads.boxes import BoxDecoder, Candidates\n"
+        "class ScoreFirst(BoxDecoder):\n"
+        "    def roles(self, outputs):\n"
+        "        return {'predictions': outputs[0]} if outputs[0].shape[-1] == 5 else None\n"
+        "    def candidates(self, outputs, canvas, threshold):\n"
+        "        rows = outputs['predictions'][outputs['predictions'][:, 0] > threshold]\n"
+        "        return Candidates(rows[:, 1:], rows[:, 0], rows[:, 0] * 0)\n"
+        "DECODER = ScoreFirst()\n"
+    )
+    networks.constant("m.onnx", batched({"out": np.column_stack([SCORES, ON_CANVAS])}))
+
+    def run(*arguments):
+        return subprocess.check_output([sys.executable, "-m", "preproc_gen", *arguments], text=True)
+
+    assert "Decoder: score_first" in run("generate", "--model=m.onnx", "--set=limits.megapixels=1")
+    assert "2 agree" in run("verify", "--serve")
