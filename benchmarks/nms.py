@@ -41,7 +41,9 @@ def as_yolov8(rows: np.ndarray) -> np.ndarray:
 
 def postprocess(decoder: str, output: np.ndarray, threshold: float) -> Callable[[], object]:
     settings = Boxes().settings(Network(path="", decoder=decoder, score_threshold=threshold))
-    return partial(decoding.answer, settings, {"network_predictions": output, "geometry": GEOMETRY})
+    return partial(
+        decoding.answer, settings, {"network_predictions": output[None], "geometry": GEOMETRY[None]}
+    )
 
 
 raw = real_outputs(*sys.argv[1:])
@@ -53,3 +55,26 @@ for name, outputs in (("yolox", raw), ("yolov8", list(map(as_yolov8, raw)))):
             1000 * statistics.median(timeit.repeat(call, number=1, repeat=9)) for call in calls
         ]
         print(f"{name} at {score}: median {statistics.median(times):.2f}, worst {max(times):.2f}")
+
+
+def twenty_masks(columns: np.ndarray) -> Callable[[], object]:
+    """A real photo's candidates, with made-up prototypes, as for a 12-megapixel source."""
+    chance = np.random.default_rng(0)
+    columns = np.vstack([columns, chance.normal(size=(32, 8400))]).astype(np.float32)
+    network = Network(path="", decoder="yolov8_seg", score_threshold=0.25)
+    # Twenty confident boxes of their own classes, each a third of the canvas on a side.
+    columns[4:84] *= 0.2
+    for number in range(20):
+        columns[:4, number], columns[4 + number, number] = (110 + 20 * number, 320, 213, 213), 0.9
+    inputs = {
+        "network_predictions": columns[None],
+        "network_prototypes": chance.normal(size=(1, 32, 160, 160)).astype(np.float32),
+        "geometry": np.array([[3024, 4032, 480, 640, 80, 0, 640, 640]]),
+    }
+    call = partial(decoding.answer, Boxes().settings(network), inputs)
+    assert call()["count"] == 20
+    return call
+
+
+times = timeit.repeat(twenty_masks(as_yolov8(raw[0])), number=1, repeat=99)
+print(f"20 masks: median {1000 * statistics.median(times):.2f}")

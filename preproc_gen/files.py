@@ -103,13 +103,17 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise InputError(f"{origin}: a value does not fit its !!tag. Remove the tag.") from error
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_any_json(path: Path) -> Any:
     data = read_bytes(path)
     decoder = _JsonDecoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)
     try:
-        content = decoder(data.decode(json.detect_encoding(data)))
+        return decoder(data.decode(json.detect_encoding(data)))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    content = read_any_json(path)
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold one JSON object, in braces.")
     return content

@@ -12,6 +12,16 @@ from preproc_gen.errors import InputError
 from preproc_gen.spec.model import ElementType, Port, Spec
 
 PLAN_SUFFIXES = (".plan", ".engine", ".trt")
+_REARRANGING = (
+    "Identity",
+    "Cast",
+    "Flatten",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Gather",
+    "Dropout",
+)
 _ORT_TYPES = {"float": "float32", "double": "float64"}
 
 
@@ -39,8 +49,11 @@ class NetworkFile:
     inputs: tuple[Port, ...] = ()
     outputs: tuple[Port, ...] = ()
     operators: list[str] = field(default_factory=list)
+    # The operator that computes each output, not counting those that only reshape or cast.
+    producers: dict[str, str] = field(default_factory=dict)
     # The inputs that each output is computed from.
     inputs_behind: dict[str, set[str]] = field(default_factory=dict)
+    session: Any = None
 
     @property
     def ultralytics(self) -> dict[str, Any]:
@@ -100,8 +113,29 @@ def _read_onnx(path: Path) -> NetworkFile:
         tuple(read_port(path, tensor) for tensor in session.get_inputs()),
         tuple(read_port(path, tensor) for tensor in session.get_outputs()),
         [node.op_type for node in model.graph.node],
+        _producers(model.graph),
         _inputs_behind(model.graph),
+        session,
     )
+
+
+def _producers(graph: Any) -> dict[str, str]:
+    nodes = {name: node for node in graph.node for name in node.output}
+
+    def producer(name: str) -> str:
+        while name in nodes and nodes[name].op_type in _REARRANGING:
+            name = nodes[name].input[0]
+        if name not in nodes:
+            return "Constant"
+        before = [nodes[each].op_type for each in nodes[name].input if each in nodes]
+        # How a normalisation ends in the opsets that have no operator for it.
+        return (
+            "scale and shift"
+            if (nodes[name].op_type, before) == ("Add", ["Mul"])
+            else nodes[name].op_type
+        )
+
+    return {tensor.name: producer(tensor.name) for tensor in graph.output}
 
 
 def _inputs_behind(graph: Any) -> dict[str, set[str]]:

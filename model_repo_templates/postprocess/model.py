@@ -9,8 +9,9 @@ import triton_python_backend_utils as pb_utils
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        parameters = json.loads(args["model_config"])["parameters"]
-        self._settings = json.loads(parameters["settings"]["string_value"])
+        config = json.loads(args["model_config"])
+        self._settings = json.loads(config["parameters"]["settings"]["string_value"])
+        self._outputs = {output["name"] for output in config["output"]}
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._respond(request) for request in requests]
@@ -22,7 +23,7 @@ class TritonPythonModel:
         except ValueError as problem:
             error = pb_utils.TritonError(str(problem), pb_utils.TritonError.INVALID_ARG)
             return pb_utils.InferenceResponse(error=error)
-        for name in ("geometry", "mask"):
-            if name in inputs:
-                outputs[f"forwarded_{name}"] = inputs[name]
+        for name, values in inputs.items():
+            if f"forwarded_{name}" in self._outputs:
+                outputs[f"forwarded_{name}"] = values
         return pb_utils.InferenceResponse([pb_utils.Tensor(*output) for output in outputs.items()])

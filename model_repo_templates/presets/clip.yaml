@@ -1,6 +1,6 @@
 summary: CLIP
 source: huggingface/transformers, CLIPImageProcessorPil
-decoders: []
+decoders: [embedding]
 spec:
   resize: {mode: not_smaller, height: 224, width: 224, rounding: floor, filter: pillow_bicubic}
   crop: {height: 224, width: 224, rounding: floor}

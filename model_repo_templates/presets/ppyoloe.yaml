@@ -1,6 +1,6 @@
 summary: PP-YOLOE (for PP-YOLOE+, set the mean to 0 and the std to 1)
 source: PaddlePaddle/PaddleDetection, configs/ppyoloe/_base_/ppyoloe_reader.yml
-decoders: [efficient_nms]
+decoders: [efficient_nms, paddle]
 spec:
   resize: {mode: stretch, height: 640, width: 640, filter: opencv_cubic}
   pad: {sides: none}

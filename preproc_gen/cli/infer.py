@@ -24,12 +24,14 @@ _FRACTION = click.FloatRange(0, 1)
 @click.option("--score-threshold", type=_FRACTION, help="Instead of the spec's.")
 @click.option("--iou-threshold", type=_FRACTION, help="Instead of the spec's.")
 @json_option
-@click.option("--draw", metavar="DIR", type=PATH, help="Save each photo with its boxes.")
+@click.option("--draw", metavar="DIR", type=PATH, help="Save each photo with what was found.")
 @click.option("--font", type=PATH, help="A TrueType font for class names in other scripts.")
 @click.option("--coco", metavar="FILE", type=PATH, help="Save COCO results.")
 @click.option(
     "--annotations", metavar="FILE", type=PATH, help="COCO ground truth to take the ids from."
 )
+@click.option("--npy", type=PATH, help="Save embeddings in this file, or maps in this folder.")
+@click.option("--normalize", is_flag=True, help="Scale each embedding to a length of 1.")
 @click.option(
     "--concurrency",
     type=click.IntRange(1, 256),
@@ -49,6 +51,8 @@ def command(
     font: Path | None,
     coco: Path | None,
     annotations: Path | None,
+    npy: Path | None,
+    normalize: bool,
     **connection: Any,
 ) -> None:
     """Send photos and folders through a pipeline. --json prints one line for each image."""
@@ -60,8 +64,8 @@ def command(
     from preproc_gen.client.uploads import Uploader
     from preproc_gen.headers import Refused
     from preproc_gen.heads.registry import head_named
+    from preproc_gen.output import arrays, lines
     from preproc_gen.output import coco as coco_files
-    from preproc_gen.output import lines
 
     files = find_images(paths)
     failures = []
@@ -69,10 +73,26 @@ def command(
         client = stack.enter_context(Client(url, name, **connection))
         contract = pipeline_of(client).contract
         head = head_named(contract.result)
-        if not head.locates and (draw or coco or (score_threshold, iou_threshold) != (None, None)):
-            raise InputError(
-                f"'{name}' has no detector, so there are no boxes to draw, save or filter. "
-                "Generate it with --model FILE, or see its pixels with `preproc-gen preview`."
+        offered = {
+            "--draw": (draw, head.draws),
+            "--coco": (coco, head.locates),
+            "--score-threshold": (score_threshold, head.locates),
+            "--iou-threshold": (iou_threshold, head.locates),
+            "--npy": (npy, head.saves),
+            "--normalize": (normalize or None, head.saves == "rows"),
+        }
+        for flag, (value, applies) in offered.items():
+            if value is not None and not applies:
+                raise InputError(
+                    f"{flag} does not apply to '{name}', which returns {contract.result}. Generate "
+                    "it with another --model or --decoder, or see its pixels with `preview`."
+                )
+        saved: arrays.Rows | arrays.Each | None = None
+        if npy:
+            saved = (
+                stack.enter_context(arrays.Rows(npy))
+                if head.saves == "rows"
+                else arrays.Each(npy, files)
             )
         pictures = results_file = shown_from = None
         if draw:
@@ -92,7 +112,11 @@ def command(
                     err=True,
                 )
         thresholds = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
-        for file, result in zip(files, head.results(client, files, thresholds), strict=True):
+        for file, result in zip(
+            files,
+            head.results(client, files, thresholds if head.locates else {"normalize": normalize}),
+            strict=True,
+        ):
             try:
                 if isinstance(result, ImageError):
                     raise Refused(result.reason)
@@ -100,6 +124,8 @@ def command(
                     results_file.add(file, result)
                 if shown_from is not None:
                     result = head.above(result, shown_from)
+                if saved:
+                    saved.add(file, head.array(result))
                 if pictures:
                     pictures.add(file, result)
                 line = (

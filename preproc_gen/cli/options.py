@@ -103,6 +103,7 @@ _SWITCHES: dict[str, dict[str, Any]] = {
     "no_upscale": {"resize.upscale": False},
     "mask": {"tensor.mask": True},
     "kubernetes": {"kubernetes": {}},
+    "multi_label": {"model.multi_label": True},
     "base64": {"serving.base64": True},
 }
 

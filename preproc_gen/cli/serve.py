@@ -73,7 +73,7 @@ def _announce(server: "LocalServer", repository: Path) -> None:
     ]
     for name in pipeline_names(repository):
         lines.append(f"  preproc-gen verify --url {server.url} --name {name} {folder}")
-        if head_of(find_manifest(repository, name).spec).locates:
+        if head_of(find_manifest(repository, name).spec).draws:
             lines.append(
                 f"  preproc-gen infer photo.jpg --url {server.url} --name {name} --draw out"
             )

@@ -3,13 +3,22 @@
 from preproc_gen.client.async_client import AsyncClient
 from preproc_gen.client.client import Client
 from preproc_gen.client.geometry import Geometry
-from preproc_gen.client.results import Classification, Detections, Preprocessed, collate
+from preproc_gen.client.results import (
+    Classification,
+    ClassMap,
+    DepthMap,
+    Detections,
+    Preprocessed,
+    collate,
+)
 from preproc_gen.errors import ImageError, InputError, PreprocGenError, ServerError
 
 __all__ = [
     "AsyncClient",
+    "ClassMap",
     "Classification",
     "Client",
+    "DepthMap",
     "Detections",
     "Geometry",
     "ImageError",

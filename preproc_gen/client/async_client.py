@@ -19,10 +19,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preproc_gen.client.core import ServedPipeline, check_pace, good
+from preproc_gen.client.core import ServedPipeline, as_rows, check_pace, good
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
-from preproc_gen.client.results import Classification, Detections, Preprocessed
+from preproc_gen.client.results import Classification, ClassMap, DepthMap, Detections, Preprocessed
 from preproc_gen.client.uploads import ImageInput
 from preproc_gen.errors import ImageError, InputError
 
@@ -119,6 +119,15 @@ class AsyncClient:
     async def classify(self, images: AsyncImages) -> list[Classification]:
         return await _all_good(self.iter_classify(images))
 
+    async def embed(self, images: AsyncImages, *, normalize: bool = False) -> np.ndarray:
+        return as_rows(await _all_good(self.iter_embed(images, normalize=normalize)))
+
+    async def segment(self, images: AsyncImages) -> list[ClassMap]:
+        return await _all_good(self.iter_segment(images))
+
+    async def depth(self, images: AsyncImages) -> list[DepthMap]:
+        return await _all_good(self.iter_depth(images))
+
     def iter_preprocess(
         self, images: AsyncImages, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> AsyncGenerator[Preprocessed | ImageError, None]:
@@ -141,6 +150,17 @@ class AsyncClient:
         self, images: AsyncImages
     ) -> AsyncGenerator[Classification | ImageError, None]:
         return self._run(ServedPipeline.classifying, images)
+
+    def iter_embed(
+        self, images: AsyncImages, *, normalize: bool = False
+    ) -> AsyncGenerator[np.ndarray | ImageError, None]:
+        return self._run(lambda served: served.embedding(normalize), images)
+
+    def iter_segment(self, images: AsyncImages) -> AsyncGenerator[ClassMap | ImageError, None]:
+        return self._run(ServedPipeline.segmenting, images)
+
+    def iter_depth(self, images: AsyncImages) -> AsyncGenerator[DepthMap | ImageError, None]:
+        return self._run(ServedPipeline.measuring_depth, images)
 
     def iter_outputs(
         self, images: AsyncImages

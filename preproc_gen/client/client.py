@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preproc_gen.client.core import ServedPipeline, all_good, check_pace
+from preproc_gen.client.core import ServedPipeline, all_good, as_rows, check_pace
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
-from preproc_gen.client.results import Classification, Detections, Preprocessed
+from preproc_gen.client.results import Classification, ClassMap, DepthMap, Detections, Preprocessed
 from preproc_gen.errors import ImageError
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Client:
     """Sends paths, folders, bytes and RGB arrays to a pipeline. Threads may share one.
 
-    `preprocess`, `detect` and `classify` return a list in the order of the input, and raise the
+    `preprocess`, `detect` and the like return their results in the input's order, and raise the
     ImageError of the first bad image. Their `iter_` forms yield results as they come, with an
     ImageError in the place of each bad image.
 
@@ -101,6 +101,16 @@ class Client:
     def classify(self, images: Images) -> list[Classification]:
         return all_good(self.iter_classify(images))
 
+    def embed(self, images: Images, *, normalize: bool = False) -> np.ndarray:
+        """float32 [N, D]. With `normalize`, each row has a length of 1."""
+        return as_rows(all_good(self.iter_embed(images, normalize=normalize)))
+
+    def segment(self, images: Images) -> list[ClassMap]:
+        return all_good(self.iter_segment(images))
+
+    def depth(self, images: Images) -> list[DepthMap]:
+        return all_good(self.iter_depth(images))
+
     def iter_preprocess(
         self, images: Images, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> Iterator[Preprocessed | ImageError]:
@@ -122,6 +132,17 @@ class Client:
 
     def iter_classify(self, images: Images) -> Iterator[Classification | ImageError]:
         yield from self._run(self._pipeline.classifying(), images)
+
+    def iter_embed(
+        self, images: Images, *, normalize: bool = False
+    ) -> Iterator[np.ndarray | ImageError]:
+        yield from self._run(self._pipeline.embedding(normalize), images)
+
+    def iter_segment(self, images: Images) -> Iterator[ClassMap | ImageError]:
+        yield from self._run(self._pipeline.segmenting(), images)
+
+    def iter_depth(self, images: Images) -> Iterator[DepthMap | ImageError]:
+        yield from self._run(self._pipeline.measuring_depth(), images)
 
     def iter_outputs(self, images: Images) -> Iterator[dict[str, np.ndarray] | ImageError]:
         """Each image's output tensors by name, for a model without a decoder."""

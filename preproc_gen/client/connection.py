@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -120,9 +120,13 @@ class Connection:
                 f"The server at {self.url} has no model '{model}' ready. {advice}"
             ) from error
 
-    def infer(self, model: str, inputs: Mapping[str, np.ndarray]) -> Tensors:
+    def infer(
+        self, model: str, inputs: Mapping[str, np.ndarray], outputs: Sequence[str] = ()
+    ) -> Tensors:
         try:
-            return _retried(lambda: self.transport.infer(model, inputs, self.timeout), self.timeout)
+            return _retried(
+                lambda: self.transport.infer(model, inputs, self.timeout, outputs), self.timeout
+            )
         except Rejected as error:
             raise RequestFailed(model, str(error)) from error
         except TransportError as error:

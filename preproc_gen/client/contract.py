@@ -70,10 +70,12 @@ class Contract:
     merges_requests: bool
     layout: str
     fit: Fit | None
-    # "pixels", "outputs", "classes" or "boxes".
+    # "pixels", "outputs", "classes", "boxes", "vectors", "segments" or "depth".
     result: str
-    # A detector's class names, by number.
+    # The class names of boxes or segments, by number.
     labels: Sequence[str] | None
+    # The outputs that make up that result, each with a batch axis. None stands for all.
+    answer: Sequence[str] | None = None
     version: int = VERSION
 
     def as_json(self) -> str:

@@ -4,11 +4,12 @@ Client and AsyncClient differ only in how they wait for these jobs.
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from preproc_gen import tensors
@@ -17,7 +18,7 @@ from preproc_gen.client.connection import Connection, RequestFailed
 from preproc_gen.client.contract import Contract, read_contract
 from preproc_gen.client.job import Job
 from preproc_gen.client.options import Options
-from preproc_gen.client.results import Classification, Detections, Preprocessed
+from preproc_gen.client.results import Classification, ClassMap, DepthMap, Detections, Preprocessed
 from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.errors import ImageError, InputError, ServerError
@@ -39,6 +40,10 @@ def good(result: T | ImageError) -> T:
 
 def all_good(found: Iterable[T | ImageError]) -> list[T]:
     return [good(result) for result in found]
+
+
+def as_rows(vectors: list[np.ndarray]) -> np.ndarray:
+    return np.stack(vectors) if vectors else np.zeros((0, 0), np.float32)
 
 
 class ServedPipeline:
@@ -70,18 +75,33 @@ class ServedPipeline:
 
     def detecting(self, given: Given) -> Job[Detections]:
         self._require("boxes", "detector")
-        return self._job(self.name, self.contract, given, results.detections)
+        return self._job(self.name, self.contract, given, results.detections, self.contract.answer)
 
     def classifying(self) -> Job[Classification]:
         self._require("classes", "classifier")
-        return self._job(self.name, self.contract, {}, results.classification)
+        return self._job(self.name, self.contract, {}, results.classification, self.contract.answer)
+
+    def embedding(self, normalize: bool) -> Job[np.ndarray]:
+        self._require("vectors", "embedding model")
+        build = partial(results.vector, normalize=normalize)
+        return self._job(self.name, self.contract, {}, build, self.contract.answer)
+
+    def segmenting(self) -> Job[ClassMap]:
+        self._require("segments", "semantic segmentation model")
+        return self._job(self.name, self.contract, {}, results.class_map, self.contract.answer)
+
+    def measuring_depth(self) -> Job[DepthMap]:
+        self._require("depth", "depth model")
+        return self._job(self.name, self.contract, {}, results.depth_map, self.contract.answer)
 
     def outputs(self, given: Given) -> Job[Tensors]:
         return self._job(self.name, self.contract, given, lambda _, outputs, __: outputs)
 
     def _require(self, result: str, what: str) -> None:
         if self.contract.result != result:
-            raise InputError(f"'{self.name}' has no {what}. Generate it with --model FILE.")
+            raise InputError(
+                f"'{self.name}' has no {what}. Generate it with --model and --decoder."
+            )
 
     def _job(
         self,
@@ -89,10 +109,13 @@ class ServedPipeline:
         contract: Contract,
         given: Given,
         build: Callable[[Contract, Tensors, Tensors], T],
+        wanted: Sequence[str] | None = None,
     ) -> Job[T]:
+        promised = wanted or [each.name for each in self.ensemble.output]
+
         def infer(inputs: Tensors) -> Tensors:
             try:
-                reply = self.connection.infer(model, inputs)
+                reply = self.connection.infer(model, inputs, wanted or ())
             except RequestFailed as failure:
                 if (
                     not failure.refusal
@@ -100,7 +123,7 @@ class ServedPipeline:
                 ):
                     raise self._changed() from failure
                 raise
-            if model == self.name and not all(each.name in reply for each in self.ensemble.output):
+            if model == self.name and not all(name in reply for name in promised):
                 raise self._changed()
             return reply
 

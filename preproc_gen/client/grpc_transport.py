@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -77,12 +77,19 @@ class GrpcTransport:
     def versions(self, model: str, timeout: float) -> list[str]:
         return list(self._call(self._client.get_model_metadata, timeout, model).versions)
 
-    def infer(self, model: str, inputs: Mapping[str, np.ndarray], timeout: float) -> Tensors:
+    def infer(
+        self,
+        model: str,
+        inputs: Mapping[str, np.ndarray],
+        timeout: float,
+        outputs: Sequence[str] = (),
+    ) -> Tensors:
         sent = []
         for name, values in inputs.items():
             tensor = triton.InferInput(name, values.shape, np_to_triton_dtype(values.dtype))
             sent.append(tensor.set_data_from_numpy(values))
-        reply = self._call(self._client.infer, timeout, model, sent)
+        wanted = [triton.InferRequestedOutput(name) for name in outputs]
+        reply = self._call(self._client.infer, timeout, model, sent, "", wanted)
         return {output.name: reply.as_numpy(output.name) for output in reply.get_response().outputs}
 
     def close(self) -> None:

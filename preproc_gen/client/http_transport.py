@@ -6,7 +6,7 @@ tritonclient's own HTTP client is built on gevent, and threads cannot share one.
 import json
 import math
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from typing import Any
@@ -124,7 +124,13 @@ class HttpTransport:
         with _understood():
             return self._request(_path(model), timeout).json()["versions"]
 
-    def infer(self, model: str, inputs: Mapping[str, np.ndarray], timeout: float) -> Tensors:
+    def infer(
+        self,
+        model: str,
+        inputs: Mapping[str, np.ndarray],
+        timeout: float,
+        outputs: Sequence[str] = (),
+    ) -> Tensors:
         described, blocks = [], []
         for name, values in inputs.items():
             is_text = values.dtype == object
@@ -133,9 +139,12 @@ class HttpTransport:
                 {"name": name, "shape": values.shape, "datatype": np_to_triton_dtype(values.dtype)}
                 | {"parameters": {"binary_data_size": len(blocks[-1])}}
             )
-        head = json.dumps(
-            {"inputs": described, "parameters": {"binary_data_output": True}}
-        ).encode()
+        request: dict[str, Any] = {"inputs": described, "parameters": {"binary_data_output": True}}
+        if outputs:
+            request["outputs"] = [
+                {"name": name, "parameters": {"binary_data": True}} for name in outputs
+            ]
+        head = json.dumps(request).encode()
         reply = self._request(
             f"{_path(model)}/infer", timeout, b"".join([head, *blocks]), len(head)
         )

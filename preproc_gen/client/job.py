@@ -131,5 +131,7 @@ class Job(Generic[T]):
                 raise Refused(failure.refusal) from failure
             raise
         if not contract.batched_outputs:
-            return [reply | {tensors.GEOMETRY: reply[tensors.GEOMETRY][0]}]
+            return [
+                reply | {name: reply[name][0] for name in contract.answer or [tensors.GEOMETRY]}
+            ]
         return [{name: rows[index] for name, rows in reply.items()} for index in range(len(group))]

@@ -1,7 +1,8 @@
 """What the SDK returns for each image."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from preproc_gen import tensors
 from preproc_gen.client.contract import Contract
 from preproc_gen.client.geometry import Geometry, from_output
+from preproc_gen.client.masks import PackedMask, unpack
 from preproc_gen.client.transport import Tensors
 from preproc_gen.errors import InputError, SetupError
 from preproc_gen.headers import Refused
@@ -39,6 +41,22 @@ class Detections:
     classes: np.ndarray
     labels: list[str]
     geometry: Geometry
+    #: [N, P, 3]: x, y and score. Like `corners` and `masks`, None where the model has none.
+    keypoints: np.ndarray | None = None
+    #: [N, 4, 2], of a rotated box. `boxes` then holds the upright box around it.
+    corners: np.ndarray | None = None
+    packed_masks: list[PackedMask] | None = field(default=None, repr=False)
+
+    @cached_property
+    def masks(self) -> np.ndarray | None:
+        """bool [N, H, W] at the source's size, expanded when first read."""
+        if self.packed_masks is None:
+            return None
+        masks = np.zeros((len(self), self.geometry.source_height, self.geometry.source_width), bool)
+        for mask, packed in zip(masks, self.packed_masks, strict=True):
+            place, inside = packed.in_box()
+            mask[place] = inside
+        return masks
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -49,11 +67,15 @@ class Detections:
             import supervision
         except ImportError as error:
             raise SetupError("This needs supervision. Run: pip install supervision") from error
+        data: dict[str, Any] = {"class_name": np.array(self.labels, str)}
+        if self.corners is not None:
+            data["xyxyxyxy"] = self.corners.copy()
         return supervision.Detections(
             xyxy=self.boxes.copy(),
             confidence=self.scores.copy(),
             class_id=self.classes.astype(int),
-            data={"class_name": np.array(self.labels, str)},
+            mask=self.masks,
+            data=data,
         )
 
 
@@ -64,6 +86,23 @@ class Classification:
     scores: np.ndarray
     classes: np.ndarray
     labels: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class ClassMap:
+    """`classes` is int16 [H, W] at the source's size. `labels` names the classes that are in it."""
+
+    classes: np.ndarray
+    labels: dict[int, str]
+    geometry: Geometry
+
+
+@dataclass(frozen=True, eq=False)
+class DepthMap:
+    """`values` is float32 [H, W] at the source's size, in the model's own units."""
+
+    values: np.ndarray
+    geometry: Geometry
 
 
 def _geometry(contract: Contract, outputs: Tensors, options: Tensors) -> Geometry:
@@ -83,17 +122,59 @@ def preprocessed(contract: Contract, outputs: Tensors, options: Tensors) -> Prep
     return Preprocessed(pixels, where, outputs.get(tensors.MASK), contract.layout)
 
 
-def detections(contract: Contract, outputs: Tensors, options: Tensors) -> Detections:
+def _names(numbers: Iterable[int], labels: Sequence[str] | None) -> list[str]:
+    labels = labels or ()
+    return [labels[number] if 0 <= number < len(labels) else str(number) for number in numbers]
+
+
+def detections_in(
+    outputs: Mapping[str, np.ndarray],
+    labels: Sequence[str] | None = None,
+    geometry: Geometry | None = None,
+) -> Detections:
+    geometry = geometry or from_output(outputs[tensors.GEOMETRY], None)
     count = outputs[tensors.COUNT][0]
-    boxes, scores, classes = (
-        outputs[name][:count].copy() for name in (tensors.BOXES, tensors.SCORES, tensors.CLASSES)
-    )
-    _finite(boxes, scores)
-    names = contract.labels or ()
-    labels = [names[number] if 0 <= number < len(names) else str(number) for number in classes]
-    if tensors.LABELS in outputs and _texts(outputs[tensors.LABELS][:count]) != labels:
+    names = (tensors.BOXES, tensors.SCORES, tensors.CLASSES, tensors.KEYPOINTS, tensors.CORNERS)
+    columns: dict[str, Any] = {
+        name: outputs[name][:count].copy() for name in names if name in outputs
+    }
+    if tensors.MASK_LOGITS in outputs:
+        columns["packed_masks"] = unpack(dict(outputs), columns[tensors.BOXES], geometry)
+    return Detections(**columns, labels=_names(columns[tensors.CLASSES], labels), geometry=geometry)
+
+
+def detections(contract: Contract, outputs: Tensors, options: Tensors) -> Detections:
+    found = detections_in(outputs, contract.labels, _geometry(contract, outputs, options))
+    _finite(found.boxes, found.scores)
+    if tensors.LABELS in outputs and _texts(outputs[tensors.LABELS][: len(found)]) != found.labels:
         raise OffContract
-    return Detections(boxes, scores, classes, labels, _geometry(contract, outputs, options))
+    return found
+
+
+def vector(contract: Contract, outputs: Tensors, options: Tensors, normalize: bool) -> np.ndarray:
+    values = outputs[tensors.VECTOR].copy()
+    if normalize and not values.any():
+        raise Refused("its vector is all zeros, and so has no direction to normalise")
+    return values / np.float32(np.linalg.norm(values.astype(float))) if normalize else values
+
+
+def _at_source_size(values: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """A batch pads its maps to the largest."""
+    return values[: geometry.source_height, : geometry.source_width].copy()
+
+
+def class_map(contract: Contract, outputs: Tensors, options: Tensors) -> ClassMap:
+    where = _geometry(contract, outputs, options)
+    classes = _at_source_size(outputs[tensors.CLASS_MAP], where)
+    present = np.unique(classes).tolist()
+    return ClassMap(
+        classes, dict(zip(present, _names(present, contract.labels), strict=True)), where
+    )
+
+
+def depth_map(contract: Contract, outputs: Tensors, options: Tensors) -> DepthMap:
+    where = _geometry(contract, outputs, options)
+    return DepthMap(_at_source_size(outputs[tensors.DEPTH_MAP], where), where)
 
 
 def classification(contract: Contract, outputs: Tensors, options: Tensors) -> Classification:

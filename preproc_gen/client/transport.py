@@ -1,6 +1,6 @@
 """What gRPC and HTTP have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -48,7 +48,13 @@ class Transport(Protocol):
 
     def versions(self, model: str, timeout: float) -> list[str]: ...
 
-    def infer(self, model: str, inputs: Mapping[str, np.ndarray], timeout: float) -> Tensors:
-        """Every output."""
+    def infer(
+        self,
+        model: str,
+        inputs: Mapping[str, np.ndarray],
+        timeout: float,
+        outputs: Sequence[str] = (),
+    ) -> Tensors:
+        """Every output, unless some are named."""
 
     def close(self) -> None: ...

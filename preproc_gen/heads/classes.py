@@ -6,28 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding.decoder import Decoder, Tensors
+from model_repo_templates.postprocess.decoding.decoder import Tensors
 from preproc_gen import tensors
 from preproc_gen.client import Classification, Client
 from preproc_gen.heads.head import Agreement, Head, ranked_json
-from preproc_gen.network import NetworkFile
-from preproc_gen.spec.model import Network, Spec
+from preproc_gen.spec.model import Network
 from preproc_gen.tensors import Signature
 
 
 class Classes(Head):
     name = "classes"
-    keys = ("top_k", "softmax", "labels")
+    keys = ("top_k", "softmax", "multi_label", "labels")
+    names_classes = True
 
-    def settled(
-        self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
-    ) -> tuple[dict[str, Any], list[str]]:
-        if "softmax" in network.model_fields_set:
-            return {}, []
-        scored = file.operators[-1:] in (["Softmax"], ["Sigmoid"]) or file.ultralytics
-        return {"softmax": not scored}, []
-
-    def outputs(self) -> list[Signature]:
+    def outputs(self, network: Network) -> list[Signature]:
         return [
             Signature(tensors.SCORES, "float32", (-1,)),
             Signature(tensors.CLASSES, "int32", (-1,)),

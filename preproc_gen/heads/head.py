@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding.decoder import Decoder, Evidence, Tensors
+from model_repo_templates.postprocess.decoding import load_decoder
+from model_repo_templates.postprocess.decoding.decoder import Decoder, Tensors
 from preproc_gen.client import Client
 from preproc_gen.client.contract import Option
 from preproc_gen.errors import InputError
@@ -29,18 +30,32 @@ class Agreement:
     matched: int
     unmatched: int
 
+    @classmethod
+    def of(cls, expected: np.ndarray, actual: np.ndarray, leeway: float) -> "Agreement":
+        """One array, which may differ by that share of its length."""
+        norm = np.linalg.norm
+        same = expected.shape == actual.shape and bool(
+            norm(expected - actual) <= leeway * norm(expected)
+        )
+        return cls(int(same), int(not same))
+
+
+def decoder_of(network: Network) -> Decoder:
+    return load_decoder(str(network.decoder)).configured(network.model_dump())
+
 
 class Head:
     # Its name in a decoder's `head` and in the contract.
     name: str
-    # Whether `infer` can draw it, filter it by score and save it for COCO.
-    locates = False
+    # Whether `infer` can filter it by score and save it for COCO, and whether it can draw it.
+    locates = draws = False
+    names_classes = False
+    # Whether its results are so large that the SDK should ask for one at a time.
+    bulky = False
+    # What `infer --npy` saves: "rows" of one array, a file for "each" image, or nothing.
+    saves: str | None = None
     # The keys under `model` that its decoders read.
     keys: tuple[str, ...] = ()
-
-    def is_possible(self, evidence: Evidence) -> bool:
-        """Whether its decoders are worth trying, when none is named."""
-        return True
 
     def settled(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
@@ -56,12 +71,13 @@ class Head:
         """What a request may add to its image."""
         return []
 
-    def outputs(self) -> list[Signature]:
+    def outputs(self, network: Network) -> list[Signature]:
         return []
 
     def settings(self, network: Network) -> dict[str, Any]:
         """What its decoders are given in the server."""
-        return {key: getattr(network, key) for key in ("decoder", *self.keys)}
+        content = network.model_dump(mode="json")
+        return {key: content.get(key, getattr(network, key)) for key in ("decoder", *self.keys)}
 
     def options(self, network: Network, decoder: Decoder) -> dict[str, Option]:
         """The `inputs` that this decoder honours, for the contract."""
@@ -91,6 +107,9 @@ class Head:
 
     def above(self, result: Any, threshold: float) -> Any:
         """The part of a result that scores above the threshold."""
+        raise NotImplementedError
+
+    def array(self, result: Any) -> np.ndarray:
         raise NotImplementedError
 
     def draw(self, rgb: np.ndarray, result: Any, font: Path) -> "Image":

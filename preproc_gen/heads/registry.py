@@ -5,11 +5,16 @@ from model_repo_templates.postprocess.decoding import NETWORK, load_decoder
 from model_repo_templates.postprocess.decoding.decoder import Decoder, Roles
 from preproc_gen.heads.boxes import Boxes
 from preproc_gen.heads.classes import Classes
-from preproc_gen.heads.head import Head
+from preproc_gen.heads.head import Head, decoder_of
+from preproc_gen.heads.maps import Depths, Segments
 from preproc_gen.heads.undecoded import Outputs, Pixels
-from preproc_gen.spec.model import Spec
+from preproc_gen.heads.vectors import Vectors
+from preproc_gen.spec.model import Network, Spec
 
-HEADS: dict[str, Head] = {head.name: head for head in (Boxes(), Classes(), Outputs(), Pixels())}
+HEADS: dict[str, Head] = {
+    head.name: head
+    for head in (Boxes(), Classes(), Vectors(), Segments(), Depths(), Outputs(), Pixels())
+}
 DECODERS: dict[str, Decoder] = {name: load_decoder(name) for name in decoder_names()}
 
 
@@ -24,10 +29,7 @@ def head_named(name: str) -> Head:
     return HEADS.get(name, HEADS[Outputs.name])
 
 
-def served_outputs(spec: Spec) -> Roles:
-    """The network's outputs that are served, by the names under which they go on."""
-    assert spec.model
-    if not spec.decoder:
-        return {port.name: port for port in spec.model.outputs}
-    roles = DECODERS[spec.decoder].roles(spec.model.outputs) or {}
+def decoded_outputs(network: Network) -> Roles:
+    """The network's outputs that its decoder reads, by their names in NAME_postprocess."""
+    roles = decoder_of(network).roles(network.outputs) or {}
     return {NETWORK + role: port for role, port in roles.items()}

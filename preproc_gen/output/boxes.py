@@ -13,26 +13,50 @@ from preproc_gen.client.results import Detections
 # Latin, Greek, Cyrillic, Arabic and more, but no Chinese, Japanese or Korean.
 DEFAULT_FONT = Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf"
 _GOLDEN_RATIO = 0.618034
+_SURE_KEYPOINT = 0.5
+
+
+def colour_of(number: int) -> tuple[int, int, int]:
+    red, green, blue = colorsys.hsv_to_rgb((0.25 + number * _GOLDEN_RATIO) % 1, 0.65, 255)
+    return round(red), round(green), round(blue)
+
+
+def font_for(picture: Image.Image, font_file: Path) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(font_file, max(max(picture.size) // 50, 11))
 
 
 def draw_detections(rgb: np.ndarray, found: Detections, font_file: Path) -> Image.Image:
-    picture = Image.fromarray(rgb)
-    font = ImageFont.truetype(font_file, max(max(picture.size) // 50, 11))
+    colours, tinted = [colour_of(number) for number in found.classes.tolist()], rgb.copy()
     # The best last, so that it lies on top.
-    for box, score, number, label in reversed(
-        list(zip(found.boxes.tolist(), found.scores, found.classes, found.labels, strict=True))
-    ):
-        red, green, blue = colorsys.hsv_to_rgb((0.25 + number * _GOLDEN_RATIO) % 1, 0.65, 255)
-        colour = (round(red), round(green), round(blue))
-        corners = [*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])]
-        ImageDraw.Draw(picture).rectangle(
-            corners, outline=colour, width=max(picture.size) // 400 + 1
+    order = range(len(found))[::-1]
+    for index in order if found.packed_masks else ():
+        place, inside = (found.packed_masks or [])[index].in_box()
+        tinted[place][inside] = rgb[place][inside] // 2 + np.array(colours[index], np.uint8) // 2
+    picture = Image.fromarray(tinted)
+    draw, font, line = (
+        ImageDraw.Draw(picture),
+        font_for(picture, font_file),
+        max(picture.size) // 400 + 1,
+    )
+    for index in order:
+        colour, (start, end) = (
+            colours[index],
+            np.sort(found.boxes[index].reshape(2, 2), axis=0).tolist(),
         )
-        _tag(picture, f"{label} {score:.2f}", corners[:2], colour, font)
+        if found.corners is None:
+            draw.rectangle([*start, *end], outline=colour, width=line)
+        else:
+            points = found.corners[index].tolist()
+            draw.line([*map(tuple, [*points, *points[:2]])], colour, line, "curve")
+            start = min(points, key=lambda point: point[1])
+        tag(picture, f"{found.labels[index]} {found.scores[index]:.2f}", start, colour, font)
+        for x, y, score in [] if found.keypoints is None else found.keypoints[index].tolist():
+            if score >= _SURE_KEYPOINT:
+                draw.circle((x, y), line + 2, colour, "black")
     return picture
 
 
-def _tag(
+def tag(
     picture: Image.Image,
     text: str,
     corner: Sequence[float],

@@ -1,6 +1,5 @@
 """Photos with their results drawn, in a folder that mirrors where they came from."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from preproc_gen.client.uploads import Uploader
 from preproc_gen.errors import InputError
 from preproc_gen.files import real_path
 from preproc_gen.output.boxes import DEFAULT_FONT
+from preproc_gen.output.mirror import Mirror
 
 Painter = Callable[[np.ndarray, Any, Path], Image.Image]
 
@@ -25,9 +25,8 @@ class Pictures:
         paint: Painter,
         font: Path | None,
     ) -> None:
-        self._folder, self._reader, self._paint = folder, reader, paint
+        self._mirror, self._reader, self._paint = Mirror(folder, files), reader, paint
         originals = set(map(real_path, files))
-        self._root = Path(os.path.commonpath([file.parent for file in originals]))
         self._font = font or DEFAULT_FONT
         try:
             ImageFont.truetype(self._font)
@@ -38,7 +37,7 @@ class Pictures:
         folder.mkdir(parents=True, exist_ok=True)
 
     def _path(self, file: Path) -> Path:
-        path = self._folder / real_path(file).relative_to(self._root)
+        path = self._mirror.path(file)
         keeps_format = path.suffix.lower() in (".jpg", ".jpeg", ".png")
         return path if keeps_format else path.with_name(path.name + ".jpg")
 

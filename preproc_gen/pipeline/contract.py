@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from preproc_gen import tensors
 from preproc_gen.client.contract import Contract, Fit, Option
-from preproc_gen.heads.registry import DECODERS, head_of
+from preproc_gen.heads.head import decoder_of
+from preproc_gen.heads.registry import head_of
 from preproc_gen.pipeline.ensemble import batch_size_of
 from preproc_gen.pipeline.step import Step
 from preproc_gen.spec import signatures
@@ -20,15 +21,17 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
     if "size" in spec.per_request:
         options[tensors.SIZE] = Option.size(resize.height, resize.width, spec.limits.request_size)
     if network and spec.decoder:
-        options |= head.options(network, DECODERS[spec.decoder])
+        options |= head.options(network, decoder_of(network))
+    exact = bool(network and signatures.static_batch(network))
+    answer = head.outputs(network) if network and spec.decoder else []
     return Contract(
         name=spec.name,
         fingerprint=fingerprint,
         input=spec.input,
         limits=upload_limits(spec),
         options=options,
-        batch_size=batch_size_of(steps),
-        exact_batch=bool(network and signatures.image_input(network).shape[0] > 0),
+        batch_size=1 if head.bulky and not exact else batch_size_of(steps),
+        exact_batch=exact,
         batched_outputs=steps[-1].batched,
         merges_requests=bool(spec.serving.dynamic_batching),
         layout=spec.tensor.layout,
@@ -36,5 +39,6 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
         if resize.mode == "not_larger"
         else None,
         result=head.name,
-        labels=network.labels if network and head.locates else None,
+        labels=network.labels if network and head.draws else None,
+        answer=[*(tensor.name for tensor in answer), tensors.GEOMETRY] if answer else None,
     )

@@ -1,12 +1,12 @@
 """The steps of a spec, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib.resources import files
 
 from preproc_gen import configs, tensors
 from preproc_gen.engines.registry import engine_for
-from preproc_gen.heads.registry import head_of, served_outputs
+from preproc_gen.heads.registry import decoded_outputs, head_of
 from preproc_gen.network import NetworkFile, is_plan
 from preproc_gen.pipeline.step import Step, by_name, python_config, python_files
 from preproc_gen.spec import signatures
@@ -65,26 +65,39 @@ def _placement(spec: Spec) -> Sequence[Signature]:
 def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
     # A static batch axis stays part of the shape: relabelled, a model may fold a batch into one.
     merges = signatures.network_batches(network)
-    first_dim = 1 if merges else 0
-    served = served_outputs(spec)
+    most = min(spec.serving.max_batch_size, network.max_images or spec.serving.max_batch_size)
+    image, prepared = signatures.image_input(network), by_name(signatures.preprocess_outputs(spec))
+    offered = network.keep_outputs or not spec.decoder
+    served = {port.name: port for port in network.outputs} if offered else decoded_outputs(network)
     config = configs.declare(
         tensors.network_model(spec.name),
-        spec.serving.max_batch_size if merges else 0,
-        [Signature(port.name, port.dtype, port.shape[first_dim:]) for port in network.inputs],
-        [Signature(port.name, port.dtype, port.shape[first_dim:]) for port in served.values()],
+        most if merges else 0,
+        *(
+            [
+                Signature(port.name, port.dtype, port.shape[1:] if merges else port.shape)
+                for port in ports
+            ]
+            for ports in (network.inputs, served.values())
+        ),
     )
+    if len(image.shape) == 3:
+        # The preprocessing's batch of one loses its axis.
+        entry = config.input[network.inputs.index(image)]
+        entry.reshape.shape.extend(image.shape)
+        entry.dims.insert(0, 1)
     config.backend = "tensorrt" if is_plan(network.path) else "onnxruntime"
     configs.add_instances(config, "gpu" if is_plan(network.path) else spec.serving.device, 1)
     if merges:
         configs.merge_requests(config, spec.serving.queue_delay_microseconds)
 
-    image, prepared = signatures.image_input(network), by_name(signatures.preprocess_outputs(spec))
     takes = {
         port.name: prepared[tensors.PIXELS if port == image else port.name]
         for port in network.inputs
     }
-    batched = bool(spec.decoder) or all(
-        len(port.shape) > 1 and port.shape[0] == image.shape[0] for port in served.values()
+    first_axis = signatures.static_batch(network) or -1
+    batched = network.batch_axis and all(
+        len(port.shape) > 1 and (port.shape[0] == first_axis or not offered)
+        for port in served.values()
     )
     taken = {_CHECKED_IMAGE, *prepared, *by_name(signatures.preprocess_inputs(spec))}
     gives = {
@@ -100,7 +113,7 @@ def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
         takes,
         gives,
         lambda: {f"1/{name}": data for name, data in (file.files if file else {}).items()},
-        spec.serving.max_batch_size if merges else max(image.shape[0], 1),
+        most if merges else signatures.static_batch(network) or 1,
         [tensor.name for tensor in (*gives.values(), *_placement(spec))],
         batched,
     )
@@ -108,17 +121,40 @@ def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
 
 def _postprocess(spec: Spec, network: Network, before: Step) -> Step:
     head, placement = head_of(spec), _placement(spec)
+    roles = {port.name: name for name, port in decoded_outputs(network).items()}
+    raw = {roles.get(own, f"other_{own}"): tensor for own, tensor in before.gives.items()}
     optional_mask = [replace(tensor, optional=tensor.name == tensors.MASK) for tensor in placement]
-    takes = by_name([*before.gives.values(), *optional_mask, *head.inputs()])
+    takes = raw | by_name([*optional_mask, *head.inputs()])
     # Triton drops a step none of whose outputs is asked for, then every step that fed it, even
     # one whose output was asked for, and deadlocks. So all outputs pass through this last one.
-    gives = by_name(head.outputs()) | {f"forwarded_{tensor.name}": tensor for tensor in placement}
-    name, batch_size = tensors.postprocess_model(spec.name), spec.serving.max_batch_size
+    forwarded = (raw if network.keep_outputs else {}) | by_name(placement)
+    gives = by_name(head.outputs(network)) | {
+        f"forwarded_{own}": each for own, each in forwarded.items()
+    }
+
+    def whole(side: Mapping[str, Signature]) -> dict[str, Signature]:
+        """Beside outputs that have no batch axis, the others' is spelled out."""
+        return {
+            own: tensor
+            if before.batched or tensor in raw.values()
+            else replace(tensor, dims=(before.batch_size, *tensor.dims))
+            for own, tensor in side.items()
+        }
+
+    config = python_config(
+        tensors.postprocess_model(spec.name),
+        spec.serving.max_batch_size if before.batched else 0,
+        whole(takes),
+        whole(gives),
+        head.settings(network),
+    )
+    batched = before.batched or not network.keep_outputs
     return Step(
-        python_config(name, batch_size, takes, gives, head.settings(network)),
+        config,
         takes,
-        gives,
+        gives if batched else whole(gives),
         lambda: python_files("model_repo_templates.postprocess"),
-        batch_size,
+        spec.serving.max_batch_size,
         [tensor.name for tensor in gives.values()],
+        batched,
     )

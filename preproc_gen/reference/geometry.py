@@ -89,6 +89,9 @@ def exact_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
         if rule.height * width >= rule.width * height:
             return rule.height, rule.height * width / height
         return rule.width * height / width, rule.width
+    if rule.mode == "least_change":
+        scale = min(rule.height / height, rule.width / width, key=lambda each: abs(1 - each))
+        return scale * height, scale * width
     number = np.float32 if rule.rounding == "dali" else np.float64
     ratio = min(number(rule.height) / number(height), number(rule.width) / number(width))
     if not rule.upscale:
@@ -98,6 +101,10 @@ def exact_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
 
 def resized_size(rule: Resize, height: int, width: int) -> tuple[int, int]:
     exact = exact_size(rule, height, width)
+    multiple = rule.multiple or 1
+    if rule.mode == "least_change":
+        rows, columns = (max(_ROUNDINGS[rule.rounding](side / multiple), 1) for side in exact)
+        return rows * multiple, columns * multiple
     sides = [_ROUNDINGS[rule.rounding](side) for side in exact]
     if rule.mode == "not_larger":
         sides = [min(sides[0], rule.height), min(sides[1], rule.width)]
@@ -105,9 +112,11 @@ def resized_size(rule: Resize, height: int, width: int) -> tuple[int, int]:
         # DETR rounds the short side, and leaves alone an image whose short side is right.
         short = 0 if height <= width else 1
         sides[short] = round(exact[short])
-        if sides[short] == min(height, width):
-            return height, width
-    return max(sides[0], 1), max(sides[1], 1)
+        # YOLOS, which cuts each side to a multiple, does the last only for a wide image.
+        if sides[short] == min(height, width) and (multiple == 1 or height <= width):
+            sides = [height, width]
+    rows, columns = (max(side // multiple, 1) for side in sides)
+    return rows * multiple, columns * multiple
 
 
 def _along(spec: Spec, side: str, length: int) -> tuple[int, int]:

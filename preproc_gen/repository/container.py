@@ -50,7 +50,7 @@ def batch_bytes(spec: Spec) -> int:
     longest = max(spec.resize.height, spec.resize.width)
     if "size" in spec.per_request:
         longest = spec.limits.request_size
-    elif spec.resize.mode in ("not_smaller", "none"):
+    elif spec.resize.mode in ("not_smaller", "least_change", "none"):
         # Without a cap there is no largest image, so allow for a panorama.
         longest = spec.resize.max_size or 3 * longest
     if margins := spec.pad.margins:

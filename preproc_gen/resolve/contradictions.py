@@ -20,6 +20,7 @@ _NEUTRAL: dict[str, Any] = {
     "pad.sides": "none",
     "pad.after_normalize": False,
     "resize.max_size": None,
+    "resize.multiple": None,
     "tensor.divide_by": 1,
 }
 
@@ -29,11 +30,20 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
     resize, pad, tensor = spec.resize, spec.pad, spec.tensor
     if resize.max_size and resize.mode != "not_smaller":
         yield "resize.max_size", "resize.mode", "only not_smaller takes a cap on the long side"
+    if resize.multiple and resize.mode != "least_change" and not resize.max_size:
+        yield "resize.multiple", "resize.mode", "only least_change and a capped not_smaller take it"
+    if resize.mode == "least_change" and (resize.rounding == "dali" or not resize.upscale):
+        key = "resize.rounding" if resize.upscale else "resize.upscale"
+        yield key, "resize.mode", "it is offered for not_larger only"
     if pad.stride and resize.mode != "not_larger":
         yield "pad.stride", "resize.mode", "a stride trims the padding that not_larger leaves"
-    if spec.crop and resize.mode in ("not_larger", "none"):
+    if spec.crop and resize.mode in ("not_larger", "least_change", "none"):
         yield "crop", "resize.mode", "a crop needs not_smaller or stretch, to have pixels to take"
-    if resize.mode in ("not_smaller", "none") and pad.sides != "none" and not pad.margins:
+    if (
+        resize.mode in ("not_smaller", "least_change", "none")
+        and pad.sides != "none"
+        and not pad.margins
+    ):
         yield "pad.sides", "resize.mode", "this mode leaves nothing to pad up to; use pad.margins"
     if resize.mode == "not_smaller" and not resize.upscale:
         yield "resize.upscale", "resize.mode", "a small image must grow to cover the target"
@@ -41,7 +51,8 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
         yield "resize.rounding", "resize.mode", "DALI's rounding is offered for not_larger only"
     if resize.max_size and (resize.height != resize.width or resize.max_size < resize.height):
         yield "resize.height", "resize.max_size", "a cap needs one short side, no longer than it"
-    if resize.mode == "not_smaller" and resize.filter == "opencv_cubic" and not spec.crop:
+    unbounded = resize.mode in ("not_smaller", "least_change") and not spec.crop
+    if unbounded and resize.filter == "opencv_cubic":
         yield "resize.filter", "resize.mode", "opencv_cubic needs a bounded size; add a crop"
     if spec.crop:
         for side in ("height", "width"):

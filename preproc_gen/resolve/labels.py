@@ -1,21 +1,32 @@
 """Class names, from the files that people keep them in."""
 
+import re
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from preproc_gen.errors import InputError
-from preproc_gen.files import coco_categories, parse_yaml, read_bytes, read_json
+from preproc_gen.files import coco_categories, parse_yaml, read_any_json, read_bytes
+
+_MOST_CLASSES = 100_000
+_WORDNET_ID = r"n\d{8}"
 
 
 def read_labels(reference: str, folder: Path) -> list[str]:
-    """Class names from the word `coco`, a text file with one a line, or a YAML or JSON file."""
+    """Class names from a known set, a text file with one a line, or a YAML or JSON file."""
     if reference == "coco":
         return list(coco_categories())
+    if reference == "coco91":
+        by_id = {number: name for name, number in coco_categories().items()}
+        return names_in_order(by_id, reference)
+    if reference == "imagenet":
+        known = files("model_repo_templates") / "labels" / "imagenet.txt"
+        return known.read_text("utf-8").splitlines()
     path = folder / Path(reference).expanduser()
     if path.suffix.lower() in (".yaml", ".yml"):
         return names_in_order(parse_yaml(read_bytes(path), str(path)), str(path))
     if path.suffix.lower() == ".json":
-        return names_in_order(read_json(path), str(path))
+        return names_in_order(read_any_json(path), str(path))
     try:
         text = read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -26,20 +37,63 @@ def read_labels(reference: str, folder: Path) -> list[str]:
             f"{path} has an empty line after '{names[names.index('') - 1]}', which would shift "
             "the classes below it. Remove the line, or name that class."
         )
-    return names
+    return _without_ids(names)
+
+
+def _without_ids(names: list[str]) -> list[str]:
+    """A synset is an id and its synonyms, of which the first is the name."""
+    synsets = [re.match(rf"{_WORDNET_ID}[\s:,]+([^,]+)", name) for name in names]
+    return [found[1].strip() for found in synsets if found] if all(synsets) else names
+
+
+def _name_in(entry: Any, number: Any, origin: str) -> str:
+    """From a name, or from an [id, name] pair."""
+    if isinstance(entry, list | tuple) and len(entry) == 2 and isinstance(entry[1], str):
+        if str(entry[0]).isdecimal() and int(entry[0]) != int(number):
+            raise InputError(
+                f"{origin}: class {number} has the id {entry[0]}, so its number is unclear. "
+                "Give a mapping such as '0: cat'."
+            )
+        is_synset = re.fullmatch(_WORDNET_ID, str(entry[0]))
+        return entry[1].replace("_", " ") if is_synset else entry[1]
+    if isinstance(entry, list | tuple | dict):
+        raise InputError(f"{origin}: class {number} is neither a name nor [id, name]. Correct it.")
+    return str(entry)
+
+
+def _is_numbered_pair(entry: Any) -> bool:
+    return isinstance(entry, list) and len(entry) == 2 and str(entry[0]).isdecimal()
+
+
+def _check_numbers(keys: list[Any], origin: str) -> None:
+    seen = set()
+    for key in keys:
+        number = float(key)
+        if number >= max(_MOST_CLASSES, len(keys)):
+            raise InputError(
+                f"{origin}: {str(key)[:20]} is too large to be a class's number. Number the "
+                "classes as the model does, from 0."
+            )
+        if number in seen:
+            raise InputError(f"{origin}: class {number:g} appears twice. Keep one.")
+        seen.add(number)
 
 
 def names_in_order(content: Any, origin: str) -> list[str]:
     """A list of names, from a list or a mapping of class numbers, under `names` or not."""
     if isinstance(content, dict):
         content = content.get("names") or content.get("id2label") or content
-    if isinstance(content, list):
+    if isinstance(content, list) and content and all(map(_is_numbered_pair, content)):
+        _check_numbers([number for number, _ in content], origin)
+        content = dict(content)
+    elif isinstance(content, list):
         content = dict(enumerate(content))
     if isinstance(content, dict) and content and all(str(key).isdecimal() for key in content):
         if unnamed := [key for key, name in content.items() if name is None]:
             raise InputError(
                 f"{origin}: class {unnamed[0]} has no name. Give it one; 'null' needs quotes."
             )
-        numbered = {int(key): str(name) for key, name in content.items()}
-        return [numbered.get(number, str(number)) for number in range(max(numbered) + 1)]
+        _check_numbers(list(content), origin)
+        numbered = {int(key): _name_in(name, key, origin) for key, name in content.items()}
+        return _without_ids([numbered.get(each, str(each)) for each in range(max(numbered) + 1)])
     raise InputError(f"{origin} has no class names. Give a list, or a mapping such as '0: cat'.")

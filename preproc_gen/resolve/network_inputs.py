@@ -17,15 +17,14 @@ def find_image(inputs: Sequence[Port], name: str) -> Port:
     images = [
         port
         for port in others
-        if len(port.shape) == 4
-        and {3, -1} & {port.shape[1], port.shape[3]}
-        and (3 in port.shape[1::2] or port.shape[1:] == (-1, -1, -1))
+        if len(port.shape) in (3, 4)
+        and (3 in (port.shape[-3], port.shape[-1]) or port.shape[1:] == (-1, -1, -1))
         and port.dtype in ("float32", "float16", "uint8")
     ]
     if not images:
         raise InputError(
             f"{name} has no image input: it takes {describe(inputs) or 'nothing'}. An image input "
-            "is float32, float16 or uint8, of shape [N,3,H,W] or [N,H,W,3]."
+            "is float32, float16 or uint8, of shape [N,3,H,W] or [N,H,W,3], with or without N."
         )
     if len(others) > 1:
         unfed = [port for port in others if port != images[0]]
@@ -37,9 +36,10 @@ def find_image(inputs: Sequence[Port], name: str) -> Port:
 
 
 def _layout_and_size(image: Port) -> tuple[str | None, tuple[int, ...]]:
-    if image.shape[1] == 3:
-        return "chw", image.shape[2:]
-    return ("hwc", image.shape[1:3]) if image.shape[3] == 3 else (None, (-1, -1))
+    first, middle, last = image.shape[-3:]
+    if first == 3:
+        return "chw", (middle, last)
+    return ("hwc", (first, middle)) if last == 3 else (None, (-1, -1))
 
 
 def facts(image: Port, name: str, below: Spec) -> Layer:
@@ -59,6 +59,8 @@ def facts(image: Port, name: str, below: Spec) -> Layer:
             # What DETR's own batches look like, at the one size that this export takes.
             values |= {"resize.mode": "not_larger", "resize.max_size": None}
             values |= {"pad.sides": "one-sided", "pad.after_normalize": image.dtype != "uint8"}
+        elif below.resize.mode == "least_change":
+            values["resize.mode"] = "stretch"
     return Layer(name, values, typed=False)
 
 
@@ -81,7 +83,7 @@ def check_fit(settings: Settings, spec: Spec, inputs: Sequence[Port], name: str)
             f"{settings.describe(blamed)} contradicts {name}, whose input is {describe([image])}. "
             "Remove the setting, or export the model to match."
         )
-    if image.shape[0] > 1 and -1 in spec.canvas:
+    if len(image.shape) == 4 and image.shape[0] > 1 and -1 in spec.canvas:
         raise InputError(
             f"{name} takes exactly {image.shape[0]} images at once, but these settings give "
             "each image its own size. Pad to a fixed size, or export with a batch of 1."

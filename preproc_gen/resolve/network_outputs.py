@@ -1,86 +1,193 @@
-"""Choosing the decoder and the class names, from evidence or not at all."""
+"""Settling how the network's outputs are read, and what its classes are called."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from model_repo_templates.postprocess.decoding.decoder import Evidence
 from preproc_gen.errors import InputError
-from preproc_gen.heads.registry import DECODERS, HEADS
+from preproc_gen.heads.head import decoder_of
+from preproc_gen.heads.registry import HEADS
 from preproc_gen.network import NetworkFile, describe
+from preproc_gen.resolve.decoder_choice import (
+    Reading,
+    all_readings,
+    best_readings,
+    read_as,
+    was_passed_through,
+)
 from preproc_gen.resolve.labels import names_in_order
+from preproc_gen.resolve.probing import Probes, probe
 from preproc_gen.spec.model import NO_DECODER, Network, Spec
 
 
 def with_decoder(
     spec: Spec, network: Network, file: NetworkFile, family: Sequence[str]
 ) -> tuple[Network, list[str]]:
-    """The network with its decoder and labels settled, and notes on both."""
-    evidence = Evidence(
-        network.inputs,
-        network.outputs,
-        spec.canvas,
-        file.operators,
-        file.ultralytics,
-        family,
-        bool(network.labels),
-    )
-    name = network.decoder or _chosen(evidence, network, file)
+    """The network with its batching, decoder and labels settled, and notes on them."""
+    probes = probe(spec.model_copy(update={"model": network}), network, file)
+    batching = dict(probes.batching)
+    if network.max_images and "max_images" in batching:
+        batching["max_images"] = min(network.max_images, batching["max_images"])
+    network = network.model_copy(update=batching)
+    evidence = _evidence(spec, network, file, family, probes)
+    name = network.decoder or ("table" if network.table else None)
+    if network.table and name != "table":
+        raise InputError(f"model.table contradicts model.decoder = {name}. Remove one of them.")
     if name == NO_DECODER:
-        note = "No decoder: the model's outputs pass through. Name one with --decoder."
-        return network.model_copy(update={"decoder": name}), [note]
-    decoder = DECODERS[name]
-    roles = decoder.roles(network.outputs)
-    if roles is None or (objection := decoder.objection(roles, evidence)):
-        raise InputError(
-            f"model.decoder = {name} cannot read the outputs of {file.path.name} "
-            f"({describe(network.outputs)}){f': {objection}' if roles else ''}. Choose another, "
-            "or none to pass them through."
+        return _passed_through(
+            network, [*probes.notes, "No decoder: the model's outputs pass through."]
         )
-    labels = _labels(network, file, decoder.class_count(roles))
-    changes, notes = HEADS[decoder.head].settled(spec, network, decoder, file)
-    if labels is None:
-        notes.append("The model names no classes. Add --labels FILE, or --labels coco.")
-    settled = network.model_copy(update={"decoder": name, "labels": labels, **changes})
-    return settled, [f"Decoder: {name}.", *notes]
+    notes: list[str] = []
+    if name:
+        reading = _asked_for(name, network, file, evidence, probes)
+    else:
+        passed = was_passed_through(network, evidence, spec.canvas)
+        chosen, notes = _chosen(network, file, evidence, probes, passed)
+        if chosen is None:
+            return _passed_through(network, [*probes.notes, *notes])
+        reading = chosen
+        if passed:
+            network = network.model_copy(update={"keep_outputs": True})
+    head = HEADS[reading.decoder.head]
+    network = network.model_copy(update={"decoder": reading.name, **reading.measured})
+    if not getattr(reading.decoder, "batch_axis", True):
+        network = network.model_copy(update={"batch_axis": False})
+    if network.keep_outputs and (clash := _clashing_output(network)):
+        if name:
+            raise InputError(f"model.keep_outputs: the decoder, too, has a '{clash}'. Remove it.")
+        note = (
+            f"The model's outputs pass through. --decoder {reading.name} fits, and would replace "
+            f"them, since it has a '{clash}' of its own."
+        )
+        undone = {
+            key: Network.model_fields[key].default for key in ("keep_outputs", *reading.measured)
+        }
+        return _passed_through(network.model_copy(update=undone), [*probes.notes, note])
+    if head.names_classes:
+        network = network.model_copy(update={"labels": _labels(network, file, reading)})
+        if network.labels is None:
+            notes.append("The model names no classes. Add --labels FILE, coco or imagenet.")
+    elif network.labels:
+        raise InputError(
+            f"model.labels has no use: {file.path.name} is read as '{reading.name}', which has no "
+            "classes. Remove them, or choose another --decoder."
+        )
+    if network.keep_outputs:
+        notes.append(
+            "Its own outputs are offered too. To drop them, name the decoder with --decoder."
+        )
+    changes, more = head.settled(spec, network, reading.decoder, file)
+    first = f"Decoder: {reading.name}. {reading.summary}"
+    return network.model_copy(update=changes), [first, *notes, *probes.notes, *more]
 
 
 def without_effect(network: Network) -> list[str]:
     """The keys under `model` that are set, and that the decoder cannot honour."""
-    if (decoder := DECODERS.get(str(network.decoder))) is None:
+    if network.decoder == NO_DECODER:
         return []
+    decoder = decoder_of(network)
     ignored = HEADS[decoder.head].ignored_keys(decoder)
     return [key for key in ignored if getattr(network, key) != Network.model_fields[key].default]
 
 
-def _labels(network: Network, file: NetworkFile, count: int | None) -> tuple[str, ...] | None:
+def _evidence(
+    spec: Spec, network: Network, file: NetworkFile, family: Sequence[str], probes: Probes
+) -> Evidence:
+    outputs = network.outputs
+    if probes.runs:
+        shapes = {name: values.shape for name, values in probes.runs[0].items()}
+        outputs = tuple(port.model_copy(update={"shape": shapes[port.name]}) for port in outputs)
+    return Evidence(
+        network.inputs,
+        outputs,
+        probes.canvas,
+        file.operators,
+        file.producers,
+        file.ultralytics,
+        family,
+        len(network.labels or ()),
+        bool(spec.crop),
+    )
+
+
+def _passed_through(network: Network, notes: list[str]) -> tuple[Network, list[str]]:
+    return network.model_copy(update={"decoder": NO_DECODER}), notes
+
+
+def _asked_for(
+    name: str, network: Network, file: NetworkFile, evidence: Evidence, probes: Probes
+) -> Reading:
+    table: Any = getattr(decoder_of(network.model_copy(update={"decoder": name})), "table", None)
+    if name == "table" and (problem := table.problem() if network.table else "it is missing"):
+        raise InputError(f"model.table: {problem}. docs/detectors.md describes it.")
+    reading = read_as(name, network, evidence, probes.runs)
+    if reading is None or reading.ruled_out:
+        fitting = [
+            each.name
+            for each in best_readings(all_readings(network, evidence, probes.runs), evidence)
+        ]
+        raise InputError(
+            f"model.decoder = {name} cannot read the outputs of {file.path.name} "
+            f"({describe(network.outputs)}){f': {reading.ruled_out}' if reading else ''}. Choose "
+            f"{' or '.join(fitting) or 'another'}, or none to pass them through."
+        )
+    return reading
+
+
+def _chosen(
+    network: Network, file: NetworkFile, evidence: Evidence, probes: Probes, may_pass: bool
+) -> tuple[Reading | None, list[str]]:
+    readings = all_readings(network, evidence, probes.runs)
+    best = best_readings(readings, evidence)
+    reasons = [
+        f"not {each.name}, as {each.ruled_out or each.doubt}"
+        for each in readings
+        if each not in best and (each.ruled_out or each.doubt)
+    ]
+    if len(best) == 1:
+        grounds = ["its metadata"] * bool(evidence.ultralytics) + ["its shapes"]
+        grounds += [f"its values on {len(probes.runs)} probe images"] * bool(probes.runs)
+        return best[0], ["; ".join([f"Why: {' and '.join(grounds)} fit", *reasons]) + "."]
+    fitting = [each.name for each in best or readings if not each.ruled_out]
+    choice = " or ".join(f"--decoder {name}" for name in fitting)
+    if may_pass:
+        advice = (
+            f"To read them, choose {choice}."
+            if fitting
+            else "To read boxes, describe them as model.table."
+        )
+        return None, [f"No decoder: the model's outputs pass through. {advice}"]
+    outputs = f"The outputs of {file.path.name} ({describe(network.outputs)})"
+    if best:
+        raise InputError(
+            f"{outputs} fit more than one decoder: {', '.join(fitting)}. Choose one with "
+            "--decoder NAME, or name the model's family with --preset."
+        )
+    raise InputError(
+        f"{outputs} are not surely any decoder's{''.join(f'; {each}' for each in reasons)}. "
+        f"Choose {choice + ' or ' if choice else ''}--decoder none, or describe model.table."
+    )
+
+
+def _clashing_output(network: Network) -> str | None:
+    head = HEADS[decoder_of(network).head]
+    taken = {tensor.name for tensor in (*head.inputs(), *head.outputs(network))}
+    # Triton's Python backend cannot pass a scalar on.
+    return next(
+        (port.name for port in network.outputs if port.name in taken or not port.shape), None
+    )
+
+
+def _labels(network: Network, file: NetworkFile, reading: Reading) -> tuple[str, ...] | None:
     labels = network.labels
     if labels is None and "names" in file.metadata:
         labels = tuple(names_in_order(file.metadata["names"], f"The metadata of {file.path}"))
-    count = count or len(file.metadata.get("names", ())) or None
+    count = (
+        reading.decoder.class_count(reading.roles) or len(file.metadata.get("names", ())) or None
+    )
     if labels is not None and count not in (None, len(labels)):
         raise InputError(
             f"model.labels has {len(labels)} names, but {file.path.name} scores {count} classes. "
             "Give one name for each class, in training order."
         )
     return labels
-
-
-def _chosen(evidence: Evidence, network: Network, file: NetworkFile) -> str:
-    if evidence.ultralytics:
-        named = (name for name, decoder in DECODERS.items() if decoder.is_named_by(evidence))
-        return next(named, NO_DECODER)
-    fitting = [
-        name
-        for name, decoder in DECODERS.items()
-        if HEADS[decoder.head].is_possible(evidence)
-        and (roles := decoder.roles(evidence.outputs))
-        and not decoder.objection(roles, evidence)
-        and decoder.is_likely(roles, evidence)
-    ]
-    fitting = [name for name in fitting if name in evidence.family] or fitting
-    if len(fitting) > 1:
-        raise InputError(
-            f"The outputs of {file.path.name} ({describe(network.outputs)}) fit more than one "
-            f"decoder: {', '.join(fitting)}. Choose one with --decoder NAME, or name the "
-            "model's family with --preset."
-        )
-    return fitting[0] if fitting else NO_DECODER

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from preproc_gen.errors import InputError
+from preproc_gen.heads.head import decoder_of
 from preproc_gen.network import NetworkFile, is_plan, read_network, stored_network
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
@@ -15,9 +16,17 @@ from preproc_gen.resolve.importers.ultralytics import from_ultralytics
 from preproc_gen.resolve.loading import last_value, over_preset
 from preproc_gen.resolve.network_outputs import with_decoder, without_effect
 from preproc_gen.resolve.presets import load_preset
-from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings, flatten
+from preproc_gen.resolve.settings import (
+    NETWORK_HEIGHT,
+    NETWORK_WIDTH,
+    Layer,
+    Settings,
+    flatten,
+    show,
+)
 from preproc_gen.spec import targets
 from preproc_gen.spec.model import Spec
+from preproc_gen.spec.signatures import static_batch
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +57,19 @@ def resolve(typed: Sequence[Layer], from_file: Path | None = None) -> Resolved:
         if imported and not family:
             family = imported.decoders
         spec, more = _with_network(file, found, typed, family)
+        # What the outputs turn out to be may say how the model was trained.
+        implied = dict(decoder_of(spec.model).implies) if spec.model and spec.decoder else {}
+        if "preset" in implied and not preset and not imported:
+            again = resolve([Layer(file.path.name, implied, typed=False), *typed])
+            note = f"Its outputs are those of {implied['preset']}, so that preset was taken."
+            return replace(again, notes=[note, *again.notes])
+        if (
+            file.ultralytics
+            and not preset
+            and implied.get("resize.mode", spec.resize.mode) != spec.resize.mode
+        ):
+            found.append(Layer(file.path.name, implied, typed=False))
+            spec, more = _with_network(file, found, typed, family)
         notes += more
         if not preset and not imported:
             notes.append(
@@ -100,7 +122,7 @@ def _with_network(
             f"{settings.describe(f'model.{ignored[0]}')} has no effect: {name} selects its own "
             "boxes, and no NMS follows it. Remove the setting, or export the model with it."
         )
-    batch_size = max(spec.serving.max_batch_size, image.shape[0])
+    batch_size = max(spec.serving.max_batch_size, static_batch(network))
     spec = spec.model_copy(update={"model": network}).changed("model", path=name)
     return spec.changed("serving", max_batch_size=batch_size), notes
 
@@ -116,6 +138,12 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
     inputs.check_fit(settings, spec, spec.model.inputs, spec.model.path)
     network, notes = with_decoder(spec, spec.model, file, ())
     notes = [note for note in notes if note.startswith("Warning")]
+    before, after = (each.model_dump() for each in (spec.model, network))
+    notes += [
+        f"Corrected model.{key} to {show(after[key])}."
+        for key in after
+        if after[key] != before.get(key)
+    ]
     notes += [
         f"Warning: model.{key} has no effect on this model." for key in without_effect(network)
     ]

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_serializer
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Section(BaseModel):
@@ -55,6 +56,7 @@ def _model_name(name: str) -> str:
 Word = Annotated[T, _spelled_with("_")]
 HyphenatedWord = Annotated[T, _spelled_with("-")]
 Several = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
+Pair = Annotated[tuple[T, U], BeforeValidator(_as_list)]
 PerChannel = Annotated[tuple[T, T, T], BeforeValidator(_three_channels)]
 ModelName = Annotated[str, AfterValidator(_model_name)]
 KubernetesName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]

@@ -12,7 +12,7 @@ def upload_limits(spec: Spec) -> UploadLimits:
     limits, resize = spec.limits, spec.resize
     target = max(resize.height, resize.width)
     covered_side = spread_side = 0
-    if resize.mode == "not_smaller" and not spec.crop and not resize.max_size:
+    if resize.mode in ("not_smaller", "least_change") and not spec.crop and not resize.max_size:
         covered_side = target
     elif resize.mode == "none":
         margins = spec.pad.margins

@@ -11,6 +11,7 @@ from preproc_gen.spec.fields import (
     KubernetesName,
     Margin,
     ModelName,
+    Pair,
     PerChannel,
     Positive,
     Section,
@@ -65,13 +66,17 @@ class Limits(Section):
 
 
 class Resize(Section):
-    mode: Word[Literal["not_larger", "not_smaller", "stretch", "none"]] = "not_larger"
+    mode: Word[Literal["not_larger", "not_smaller", "least_change", "stretch", "none"]] = (
+        "not_larger"
+    )
     height: Side = 640
     width: Side = 640
     max_size: Side | None = None
     upscale: bool = True
     rounding: Word[Literal["half_even", "half_up", "floor", "ceil", "dali"]] = "half_even"
     filter: Word[Filter] = "opencv_linear"
+    multiple: Side | None = None
+    later_keys = ("multiple",)
 
 
 class Crop(Section):
@@ -120,6 +125,17 @@ class Port(Section):
     shape: Several[Annotated[int, Field(ge=-1)]]
 
 
+class BoxTable(Section):
+    """A layout of boxes that has no decoder of its own. decoding/table.py lists the words."""
+
+    columns: dict[str, Several[Word[str]]]
+    nms: bool
+    units: Word[Literal["pixels", "fractions"]] = "pixels"
+    activation: Word[Literal["none", "sigmoid", "softmax"]] = "none"
+    transposed: bool = False
+    every_class: bool = False
+
+
 class Network(Section):
     path: str
     decoder: Word[DecoderName] | None = None
@@ -134,7 +150,24 @@ class Network(Section):
     outputs: tuple[Port, ...] = ()
     # None follows the model's inputs.
     boxes_in: Word[Literal["canvas", "source"]] | None = None
-    later_keys = ("boxes_in",)
+    table: BoxTable | None = None
+    keypoints: (
+        Pair[Annotated[int, Field(ge=1, le=10_000)], Annotated[int, Field(ge=2, le=3)]] | None
+    ) = None
+    multi_label: bool = False
+    # What the probes found: whether the outputs' first axis counts images, and for how many.
+    batch_axis: bool = True
+    max_images: Annotated[int, Field(ge=1)] | None = None
+    keep_outputs: bool = False
+    later_keys = (
+        "boxes_in",
+        "table",
+        "keypoints",
+        "multi_label",
+        "batch_axis",
+        "max_images",
+        "keep_outputs",
+    )
 
 
 class Serving(Section):

@@ -42,7 +42,14 @@ def image_input(network: Network) -> Port:
     return next(port for port in network.inputs if port.name not in tensors.SECOND_INPUTS)
 
 
+def static_batch(network: Network) -> int:
+    """How many images the network must be given, or 0 if that is open."""
+    shape = image_input(network).shape
+    return max(shape[0], 0) if len(shape) == 4 else 1
+
+
 def network_batches(network: Network) -> bool:
     """Whether Triton may own the first axis of every tensor of the network."""
     ports = (*network.inputs, *network.outputs)
-    return all(len(port.shape) > 1 and port.shape[0] == -1 for port in ports)
+    first_axes_open = all(len(port.shape) > 1 and port.shape[0] == -1 for port in ports)
+    return first_axes_open and network.batch_axis and not static_batch(network)

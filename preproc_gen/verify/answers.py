@@ -1,7 +1,6 @@
 """The model's answers: against the local file, against the spec, and on the reference's pixels."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import ImageInput
 from preproc_gen.headers import Refused
-from preproc_gen.heads.head import Agreement
-from preproc_gen.heads.registry import DECODERS, head_of, served_outputs
+from preproc_gen.heads.head import Agreement, decoder_of
+from preproc_gen.heads.registry import decoded_outputs, head_of
 from preproc_gen.network import open_session
 from preproc_gen.reference.pixels import Expected
-from preproc_gen.spec import signatures
+from preproc_gen.resolve.probing import network_batch, reference_inputs, run_network
 from preproc_gen.spec.model import Network, Spec
 from preproc_gen.verify.executors import answered
 from preproc_gen.verify.integrity import Problem
@@ -32,7 +31,7 @@ class Answers:
         self, spec: Spec, network: Network, file: Path | None, served: ServedPipeline | None
     ) -> None:
         self._spec, self._network, self._served = spec, network, served
-        self._head, self._ports = head_of(spec), served_outputs(spec)
+        self._head = head_of(spec)
         self._file = file
         self._session = open_session(file) if file else None
         self._model = tensors.network_model(spec.name)
@@ -48,7 +47,7 @@ class Answers:
         if local is None or not self._spec.decoder:
             return Agreement(0, differing) if differing else None
         lenient = self._head.lenient_request(self._network, _PIXEL_LEEWAY)
-        on_reference = self._reference_inputs(expected)
+        on_reference = reference_inputs(self._spec, expected)
         wanted = self._decoded(self._run_locally(on_reference), on_reference, lenient)
         actual = (
             self._ask(image, lenient) if self._served else self._decoded(local, prepared, lenient)
@@ -60,7 +59,9 @@ class Answers:
     def _check_server(self, image: ImageInput, prepared: Tensors, local: Tensors | None) -> int:
         """Step by step on the same input, where almost nothing may differ."""
         assert self._served
-        remote = self._served.connection.infer(self._model, self._feed(prepared))
+        remote = self._served.connection.infer(
+            self._model, network_batch(self._network, [prepared])
+        )
         if local is not None and (difference := self._difference(local, remote, prepared)):
             self._report(
                 "served_model",
@@ -84,8 +85,9 @@ class Answers:
         self.problems.setdefault(cause, Problem(cause, message))
 
     def _difference(self, local: Tensors, remote: Tensors, prepared: Tensors) -> str | None:
-        for name, ours in local.items():
-            if name not in remote or remote[name].shape != ours.shape:
+        for name in remote:
+            ours = local[name]
+            if remote[name].shape != ours.shape and (ours.ndim or remote[name].size != 1):
                 return f"'{name}' has another shape"
             ours, theirs = (np.nan_to_num(each.astype(np.float64)) for each in (ours, remote[name]))
             errors = np.abs(ours - theirs)
@@ -100,7 +102,7 @@ class Answers:
 
     def _only_reordered(self, local: Tensors, remote: Tensors, prepared: Tensors) -> bool:
         """A network that picks its best rows may break near ties otherwise on another machine."""
-        if not self._spec.decoder or not DECODERS[self._spec.decoder].model_selects:
+        if not self._spec.decoder or not decoder_of(self._network).model_selects:
             return False
         everything = {tensors.SCORE_THRESHOLD: 0.0}
         ours, theirs = (self._decoded(each, prepared, everything) for each in (local, remote))
@@ -114,43 +116,21 @@ class Answers:
         assert self._served
         return answered(self._served.outputs(options), [image])[0]
 
-    def _feed(self, prepared: Tensors) -> Tensors:
-        feed = {}
-        for port in self._network.inputs:
-            value = prepared[port.name if port.name in tensors.SECOND_INPUTS else tensors.PIXELS]
-            feed[port.name] = np.stack([value] * max(port.shape[0], 1))
-        return feed
-
     def _run_locally(self, prepared: Tensors) -> Tensors:
-        assert self._session
-        names = [port.name for port in self._ports.values()]
         try:
-            return dict(zip(names, self._session.run(names, self._feed(prepared)), strict=True))
-        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            return run_network(self._session, self._network, [prepared])
+        except RuntimeError as error:
             raise Refused(f"the model fails on it: {error}") from error
 
     def _decoded(self, outputs: Tensors, prepared: Tensors, options: dict[str, float]) -> Tensors:
-        inputs = {name: outputs[port.name][0] for name, port in self._ports.items()}
+        geometry = prepared[tensors.GEOMETRY]
+        inputs = {name: outputs[port.name] for name, port in decoded_outputs(self._network).items()}
         settings = self._head.settings(self._network) | options
         try:
-            return decoding.answer(
-                settings, inputs | {tensors.GEOMETRY: prepared[tensors.GEOMETRY]}
-            )
+            answer = decoding.answer(settings, inputs | {tensors.GEOMETRY: geometry[None]})
         except ValueError as error:
             raise Refused(str(error)) from error
-
-    def _reference_inputs(self, expected: Expected) -> Tensors:
-        where = expected.placement
-        inputs = {tensors.PIXELS: expected.pixels, tensors.GEOMETRY: np.array(where)}
-        for tensor in signatures.preprocess_outputs(self._spec)[2:]:
-            fixed_mask = tensor.name == tensors.PIXEL_MASK and tensor.dims != self._spec.canvas
-            values: Any = {
-                tensors.ORIG_TARGET_SIZES: (where.source_width, where.source_height),
-                tensors.SCALE_FACTOR: np.divide(where.resized, where.source),
-                tensors.IM_SHAPE: where.resized,
-            }.get(tensor.name, np.ones(tensor.dims) if fixed_mask else where.mask())
-            inputs[tensor.name] = np.asarray(values, tensor.dtype)
-        return inputs
+        return answer | {tensors.GEOMETRY: geometry}
 
 
 def _scale(values: np.ndarray) -> np.ndarray:

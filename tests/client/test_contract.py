@@ -43,4 +43,8 @@ def test_the_first_releases_spec_gives_the_same_terms(ensemble):
     del ensemble.parameters[CONTRACT_PARAMETER]
     assert SPEC_PARAMETER in ensemble.parameters
     derived = json.loads(read_contract(ensemble).as_json())
-    assert {key for key in terms if terms[key] != derived[key]} == {"fingerprint", "limits"}
+    assert {key for key in terms if terms[key] != derived[key]} == {
+        "fingerprint",
+        "limits",
+        "answer",
+    }

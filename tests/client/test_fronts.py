@@ -24,7 +24,7 @@ def url(server, request):
 
 def test_the_async_client_has_the_same_methods():
     public = [name for name in vars(Client) if not name.startswith("_") and name != "spec"]
-    assert len(public) == 8
+    assert len(public) == 14
     for name in (*public, "__init__"):
         ours, theirs = (
             inspect.signature(getattr(kind, name)).parameters for kind in (Client, AsyncClient)

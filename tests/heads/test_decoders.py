@@ -39,6 +39,10 @@ def grid(*columns):
     return np.vstack([np.zeros((78, rows.shape[1])), twins, rows])
 
 
+def with_classes(rows):
+    return np.column_stack([rows, np.resize(CLASSES, len(rows))])
+
+
 def raw_yolox():
     rows = grid(CENTRED, np.ones((3, 1)), CHANCES)
     rows[:, :2] = rows[:, :2] / CELLS[:, 2:] - CELLS[:, :2]
@@ -65,6 +69,26 @@ OUTPUTS = {
         "scores": np.float32([0.9, 0.6, np.nan]),
         "classes": np.int32(CLASSES),
     },
+    "yolov9_dual": {"predictions": grid(CENTRED, CHANCES).T},
+    "deepstream": {"predictions": with_classes(grid(ON_CANVAS, SCORES[:, None]))},
+    "yolo_nas": {"boxes": grid(ON_CANVAS), "scores": grid(ON_CANVAS, CHANCES)[:, 4:]},
+    "rtdetr_scores": {"predictions": np.hstack([CENTRED / 64, CHANCES])},
+    "rf_detr": {"logits": np.log((CHANCES + 1e-9) / (1 - CHANCES)), "boxes": CENTRED / 64},
+    "mmdeploy": {"predictions": np.column_stack([ON_CANVAS, SCORES]), "classes": CLASSES},
+    "torchvision": {"boxes": ON_CANVAS, "classes": CLASSES, "scores": SCORES},
+    "paddle": {
+        "predictions": np.column_stack([CLASSES, SCORES, ON_CANVAS]),
+        "count": np.int32([3]),
+    },
+    "yolov7_end2end": {
+        "predictions": np.column_stack([[0, 0, 1], ON_CANVAS, CLASSES, [0.9, 0.6, 0.8]])
+    },
+    "tf_ssd": {
+        "boxes": ON_CANVAS[:, [1, 0, 3, 2]] / 64,
+        "classes": np.float32(CLASSES),
+        "scores": np.float32([0.9, 0.6, 0.8]),
+        "count": np.float32(2),
+    },
 }
 SCALED = """(float[1,3,64,64] x, float[1,2] scale_factor)
     => (int32[1,1] num_dets, float[1,3,4] det_boxes,
@@ -83,8 +107,12 @@ def batched(outputs):
     }
 
 
-def test_every_decoder_is_tested_here():
-    assert {*OUTPUTS, "classifier"} == DECODERS.keys()
+def test_every_decoder_is_tested():
+    in_other_files = {
+        f"{kind}_{task}" for kind in ("yolov8", "end2end") for task in ("seg", "pose", "obb")
+    }
+    in_other_files |= {"yolov5_face", "table", "embedding", "semantic", "depth"}
+    assert {*OUTPUTS, "classifier", *in_other_files} == DECODERS.keys()
 
 
 @pytest.mark.parametrize("decoder", OUTPUTS)
@@ -117,13 +145,28 @@ def test_a_classifier_ranks_its_classes(softmax):
     assert (answer["classes"].tolist(), answer["labels"].tolist()) == ([2, 0], [b"2", b"0"])
 
 
+def test_one_logit_and_several_labels_take_a_sigmoid():
+    logits = np.log([4, 1 / 9, 9])
+    assert decoded("classifier", {"logits": logits[:1]}, GEOMETRY)["scores"] == pytest.approx([0.8])
+    several = decoded("classifier", {"logits": logits}, GEOMETRY, multi_label=True)
+    assert several["scores"] == pytest.approx([0.9, 0.8, 0.1])
+
+
+def test_scores_above_1_are_refused_when_served_too():
+    with pytest.raises(ValueError, match="does not fit this model"):
+        decoded("yolov5", OUTPUTS["deepstream"], GEOMETRY)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("decoder", [*OUTPUTS, "classifier"])
 def test_nan_and_infinity_are_refused_not_taken_for_an_empty_scene(decoder, value):
     outputs = OUTPUTS.get(decoder, {"logits": SCORES})
     for role in outputs.keys() - {"count", "classes"}:
+        broken = np.full(outputs[role].shape, value)
+        if decoder == "yolov7_end2end":
+            broken[:, 0] = 0
         with pytest.raises(ValueError, match="NaN or infinity"):
-            decoded(decoder, outputs | {role: np.full(outputs[role].shape, value)}, GEOMETRY)
+            decoded(decoder, outputs | {role: broken}, GEOMETRY)
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -131,3 +132,21 @@ def test_the_onnx_backend_checks_a_config_against_its_model(tmp_path):
     lines = str(failure.value).splitlines()
     for name, (_, cause) in configs.items():
         assert any(f"'{name}'" in line and cause in line for line in lines), (name, lines)
+
+
+def test_the_onnx_backend_splits_every_output_along_its_first_axis(tmp_path):
+    (tmp_path / "rows" / "1").mkdir(parents=True)
+    graph = "(float[N,2] x) => (float[M,2] y) { y = Concat <axis = 0> (x, x) }"
+    networks.save(tmp_path / "rows" / "1" / "model.onnx", graph)
+    (tmp_path / "rows" / "config.pbtxt").write_text(
+        'backend: "onnxruntime" max_batch_size: 2 dynamic_batching '
+        "{ max_queue_delay_microseconds: 9000000 preferred_batch_size: 2 }"
+        'input [{name: "x" data_type: TYPE_FP32 dims: 2}] '
+        'output [{name: "y" data_type: TYPE_FP32 dims: 2}]'
+    )
+    with LocalServer(tmp_path) as server, ThreadPoolExecutor(2) as pool:
+        stock = tritonclient.grpc.InferenceServerClient(server.url)
+        replies = pool.map(
+            lambda value: stock_infer(stock, "rows", x=np.float32([[value] * 2])), (1, 2)
+        )
+        assert [reply.as_numpy("y").tolist() for reply in replies] == [[[1, 1]], [[2, 2]]]

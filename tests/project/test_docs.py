@@ -67,7 +67,13 @@ def test_the_readmes_session(data, here, capsys):
 
 @pytest.mark.slow
 def test_the_sdk_pages_tiling_finds_what_one_pass_misses(data, here):
-    cli("generate", "--model", data / "yolox_nano" / "yolox_nano.onnx", "--preset=yolox", "--labels=coco")
+    cli(
+        "generate",
+        "--model",
+        data / "yolox_nano" / "yolox_nano.onnx",
+        "--preset=yolox",
+        "--labels=coco",
+    )
     large = Image.new("RGB", (3000, 2000), "grey")
     skier = Image.open(data / "coco" / "images" / "000000000785.jpg")
     large.paste(skier.resize((160, 106)), (2200, 1200))

@@ -26,7 +26,7 @@ from nvidia.dali.plugin.triton import autoserialize
 pytestmark = pytest.mark.slow
 
 @autoserialize
-@pipeline_def(batch_size=4, num_threads=1, device_id=None)
+@pipeline_def(batch_size=4, num_threads=1, device_id=0)
 def pipe():
     x = fn.external_source(name="x")
     return x[:1], x * 3

@@ -81,7 +81,7 @@ def test_queries_equal_transformers(decoder, processor):
         ("yolo11n.yaml", {"nms": True}, "end2end"),
         ("yolo26n.yaml", {"nms": False}, "end2end"),
         ("yolo11n-cls.yaml", {}, "classifier"),
-        ("yolo11n-seg.yaml", {}, "none"),
+        ("yolo11n-seg.yaml", {}, "yolov8_seg"),
         ("rtdetr-l.yaml", {}, "rtdetr_ultralytics"),
     ],
     ids=str,
@@ -94,7 +94,7 @@ def test_a_real_ultralytics_export_needs_no_flag(config, options, decoder, here)
     )
     spec = json.loads((here / "models" / "m" / "manifest.json").read_text())["spec"]
     assert (spec["model"]["decoder"], spec["resize"]["height"]) == (decoder, 320)
-    assert decoder == "none" or spec["model"]["labels"] == list(model.names.values())
+    assert spec["model"]["labels"] == list(model.names.values())
     assert cli_json("verify", "models", "--serve")["ok"]
 
 
@@ -140,3 +140,36 @@ def test_detr_through_the_ensemble_finds_what_transformers_finds(
             overlaps += best.values.tolist()
     record_property("objects, and the least IoU", (len(overlaps), min(overlaps)))
     assert len(overlaps) > 20 and min(overlaps) > 0.9
+
+
+def test_dinov2s_vectors_equal_transformers(hub_file, data, here, record_property):
+    names = ("config.json", "model.safetensors", "preprocessor_config.json")
+    config, _, settings = (hub_file("facebook/dinov2-small", name) for name in names)
+    model = transformers.AutoModel.from_pretrained(config.parent).eval()
+    processor = transformers.AutoImageProcessor.from_pretrained(config.parent, backend="pil")
+    torch.onnx.export(
+        _Features(model).eval(),
+        (torch.zeros(1, 3, 224, 224),),
+        "dinov2.onnx",
+        input_names=["pixel_values"],
+        output_names=["last_hidden_state", "pooler_output"],
+        dynamic_axes={"pixel_values": {0: "batch"}},
+        dynamo=False,
+    )
+    generate("models", "letterbox", "--model=dinov2.onnx", "--from", settings)
+    photos = sorted((data / "coco" / "images").iterdir())
+    with torch.no_grad():
+        inputs = processor(
+            [Image.open(path).convert("RGB") for path in photos], return_tensors="pt"
+        )
+        wanted = torch.nn.functional.normalize(model(**inputs).pooler_output).numpy()
+    with LocalServer(here / "models") as server, Client(server.url) as client:
+        cosines = (client.embed(photos, normalize=True) * wanted).sum(axis=1)
+    record_property("least cosine", float(cosines.min()))
+    assert cosines.min() >= 0.999
+
+
+class _Features(_Outputs):
+    def forward(self, pixel_values):
+        outputs = self.model(pixel_values)
+        return outputs.last_hidden_state, outputs.pooler_output

@@ -1,5 +1,7 @@
 """Presets and --from against the real code that models are trained with."""
 
+import json
+
 import mmcv
 import numpy as np
 import pytest
@@ -23,10 +25,10 @@ SIZES = [(427, 640), (721, 1280), (1280, 853), (1080, 1920), (37, 50), (800, 140
 SIZES += np.random.default_rng(3).integers(150, 1500, (25, 2)).tolist()
 
 
-def check(spec, upstream):
+def check(spec, upstream, sizes=SIZES):
     """On noise, a size or an offset that is one pixel off shows as a hundred levels."""
     graph = in_process(spec)
-    for size in SIZES:
+    for size in sizes:
         image = noise(*size)
         wanted, actual = np.asarray(upstream(image), np.float32), graph.run(image).pixels
         assert actual.shape == wanted.shape, size
@@ -110,6 +112,36 @@ def test_from_a_real_hugging_face_file(model, hub_file):
     hub_file(model, "config.json")
     processor = transformers.AutoImageProcessor.from_pretrained(path.parent, backend="pil")
     check(resolve([], path).spec, processed_by(processor))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "siglip",
+        "dinov2",
+        "convnext",
+        "deit",
+        "beit",
+        "mobilenet_v2",
+        "segformer",
+        "depth_anything",
+        "yolos",
+        "rt_detr",
+    ],
+)
+def test_from_each_common_processors_file(name, data):
+    folder = data / "exports" / "processors" / name
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+    # YOLOS treats a tall image whose short side is right differently from a wide one.
+    sizes = [*SIZES[:12], (1334, 512), (512, 1334)]
+    check(resolve([], folder / "preprocessor_config.json").spec, processed_by(processor), sizes)
+
+
+@pytest.mark.parametrize("name", ["DPT", "MobileNetV1", "Segformer", "Yolos"])
+def test_from_a_file_that_leans_on_its_classs_defaults(name, tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps({"image_processor_type": f"{name}ImageProcessor"}))
+    processor = getattr(transformers, f"{name}ImageProcessorPil")()
+    check(resolve([], tmp_path / "a.json").spec, processed_by(processor), SIZES[:3])
 
 
 def test_from_a_real_timm_file(hub_file):

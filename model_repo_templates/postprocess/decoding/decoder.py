@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -29,36 +29,69 @@ class Evidence:
     """What is known of a network when its decoder is chosen."""
 
     inputs: Sequence[Port]
+    # With the shapes that the probes gave, where the network could be run.
     outputs: Sequence[Port]
     canvas: tuple[int, int]
     operators: Sequence[str] = ()
+    # The operator that computes each output, not counting those that only reshape or cast.
+    producers: Mapping[str, str] = field(default_factory=dict)
     # Empty unless Ultralytics exported it.
     ultralytics: Mapping[str, Any] = field(default_factory=dict)
     # The decoders of the family that the preset or the imported settings name.
     family: Sequence[str] = ()
-    has_labels: bool = False
+    label_count: int = 0
+    crops: bool = False
 
 
 class Decoder:
+    """Its file's docstring says what it reads, and `generate` prints that.
+
+    `samples` are the outputs by role for each probe image. A TensorRT plan has none.
+    """
+
     # The kind of answer that it gives.
     head: str
-    # Whether the same network may order its rows differently on another machine.
+    # Its `task` in Ultralytics' metadata.
+    task: str | None = None
+    # Whether the network picks its own rows, so that no NMS follows and their order may vary.
     model_selects = False
+    # Spec keys that follow from the network being of this kind, unless something says otherwise.
+    implies: ClassVar[Mapping[str, Any]] = {}
+
+    def configured(self, settings: Mapping[str, Any]) -> "Decoder":
+        """For a decoder whose reading depends on keys under `model`."""
+        return self
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
         """The outputs that it reads, by the part that each plays; None if they are not there."""
         raise NotImplementedError
+
+    def share(self, outputs: Tensors, index: int) -> Tensors:
+        """What one image of a batch has of the outputs."""
+        return {role: values[index] for role, values in outputs.items()}
 
     def is_named_by(self, evidence: Evidence) -> bool:
         """Whether the exporter's metadata says that this is the decoder."""
         return False
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
-        """Whether to choose it unasked, when its roles are there."""
+        """Whether the shapes are those that its family has."""
         return True
 
     def objection(self, roles: Roles, evidence: Evidence) -> str | None:
-        """Why it cannot be used even when asked for."""
+        """Why the network's tensors rule it out, even when it is asked for."""
+        return None
+
+    def measured(self, samples: Sequence[Tensors], evidence: Evidence) -> dict[str, Any]:
+        """The keys under `model` that the values show."""
+        return {}
+
+    def contradiction(self, outputs: Tensors) -> str | None:
+        """Why one image's values rule it out, even when it is asked for."""
+        return None
+
+    def doubt(self, roles: Roles, samples: Sequence[Tensors], evidence: Evidence) -> str | None:
+        """Why not to choose it unasked, although nothing rules it out."""
         return None
 
     def class_count(self, roles: Roles) -> int | None:
@@ -91,6 +124,15 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits))
+
+
+def are_chances(values: np.ndarray) -> bool:
+    # Quantised and half-precision networks overshoot a little.
+    return bool(values.min(initial=0) >= -0.02 and values.max(initial=0) <= 1.02)
+
+
+def are_whole(values: np.ndarray) -> bool:
+    return not np.any(values % 1)
 
 
 def refuse_unless(finite: object) -> None:

@@ -1,5 +1,6 @@
 """The `geometry` tensor by name, and the way back from the canvas to the source image."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -39,3 +40,15 @@ class Geometry(NamedTuple):
 
     def clipped(self, points_xy: np.ndarray) -> np.ndarray:
         return np.clip(points_xy, 0, [self.source_width, self.source_height])
+
+    def on_grid(self, pixels: np.ndarray, axis: int, cells: int) -> np.ndarray:
+        """Where the centres of source pixels lie on a map of the canvas that has so many cells.
+
+        Axis 0 is the rows. Whole numbers are the cells' centres. Cells of padding are kept out.
+        """
+        source = (self.source_height, self.source_width)[axis]
+        resized = (self.resized_height, self.resized_width)[axis]
+        offset, scale = (self.top, self.left)[axis], cells / self.canvas[axis]
+        first = max(math.floor(offset * scale), 0)
+        last = min(math.ceil((offset + resized) * scale), cells) - 1
+        return np.clip(((pixels + 0.5) * resized / source + offset) * scale - 0.5, first, last)

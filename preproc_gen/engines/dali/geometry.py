@@ -43,8 +43,16 @@ def resized_size(resize: Resize, source: Node, target: Node) -> Node:
         return source
     if resize.mode == "stretch":
         return target
+    multiple = resize.multiple or 1
     if resize.max_size:
-        return math.max(_capped(resize, source, resize.max_size), 1)
+        capped = _capped(resize, source, resize.max_size)
+        return math.max(math.floor(capped / multiple), 1) * multiple
+    if resize.mode == "least_change":
+        scales = target / source
+        change = math.abs(1 - scales)
+        by_width = change[1:] < change[:1]
+        scale = by_width * scales[1:] + (1 - by_width) * scales[:1]
+        return math.max(_rounded(scale * source / multiple, resize.rounding), 1) * multiple
     if resize.mode == "not_smaller":
         # Multiplying first, as torchvision does, keeps exact quotients exact.
         return math.max(_rounded(target[::-1] * source / source[::-1], resize.rounding), target)
@@ -69,7 +77,11 @@ def _capped(resize: Resize, source: Node, cap: int) -> Node:
     new_short = _rounded(exact_short, "half_even")
     new_long = _rounded(exact_short * long / short, resize.rounding)
     scaled = (source == short) * new_short + (source != short) * new_long
-    return (short == new_short) * source + (short != new_short) * scaled
+    is_right = short == new_short
+    if resize.multiple:
+        # YOLOS leaves only a wide image as it is.
+        is_right = is_right & (source[:1] <= source[1:])
+    return is_right * source + (1 - is_right) * scaled
 
 
 def placement(spec: Spec, resized: Node, target: Node) -> tuple[Node, Node]:

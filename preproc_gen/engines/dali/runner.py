@@ -28,7 +28,8 @@ def serialize_script(path: Path) -> bytes:
     """The pipeline that a hand-written dali.py marks with @autoserialize."""
     for value in runpy.run_path(str(path)).values():
         if getattr(value, "_is_autoserialize", False):
-            return value().serialize()
+            # The backend, too, overrides the device that a script names.
+            return value(device_id=None).serialize()
     raise RuntimeError(f"{path.name} has no pipeline marked with @autoserialize")
 
 

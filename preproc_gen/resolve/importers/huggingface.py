@@ -19,6 +19,7 @@ _CLIP = {
     "image_std": [0.26862954, 0.26130258, 0.27577711],
 }
 _DETR = {**_IMAGENET, "size": {"shortest_edge": 800, "longest_edge": 1333}, "do_pad": True}
+_MOBILENET = {"size": {"shortest_edge": 256}, "do_center_crop": True}
 _COMMON = {
     "do_resize": True,
     "size": {"height": 224, "width": 224},
@@ -40,6 +41,14 @@ _CLASSES: dict[str, dict[str, Any]] = {
     "convnext": {"resample": 3, "size": {"shortest_edge": 384}, "crop_pct": 0.875},
     "deit": {"resample": 3, "size": {"height": 256, "width": 256}, "do_center_crop": True},
     "detr": {**_DETR, "max_size": 1333},
+    "dpt": {
+        "resample": 3,
+        "size": {"height": 384, "width": 384},
+        "keep_aspect_ratio": False,
+        "ensure_multiple_of": 1,
+    },
+    "mobilenetv1": _MOBILENET,
+    "mobilenetv2": _MOBILENET,
     "rtdetr": {**_IMAGENET, "size": {"height": 640, "width": 640}, "do_normalize": False},
     "sam": {
         **_IMAGENET,
@@ -47,10 +56,21 @@ _CLASSES: dict[str, dict[str, Any]] = {
         "do_pad": True,
         "pad_size": {"height": 1024, "width": 1024},
     },
+    "segformer": {**_IMAGENET, "size": {"height": 512, "width": 512}},
     "siglip": {"resample": 3},
     "vit": {},
+    "yolos": {**_DETR, "max_size": 1333},
 }
-_ONE_NUMBER_IS_SHORT_SIDE = ("bit", "clip", "convnext", "detr")
+_ONE_NUMBER_IS_SHORT_SIDE = (
+    "bit",
+    "clip",
+    "convnext",
+    "detr",
+    "mobilenetv1",
+    "mobilenetv2",
+    "yolos",
+)
+_YOLOS_MULTIPLE = 16
 _CLASS_KEYS = ("image_processor_type", "feature_extractor_type")
 # These concern labels or bookkeeping, never the pixels.
 _HARMLESS = (
@@ -65,8 +85,22 @@ _HARMLESS = (
     "do_convert_rgb",
     "_valid_processor_keys",
     "transformers_version",
+    "disable_grouping",
+    "device",
+    "return_tensors",
+    "return_segmentation_masks",
+    "model_input_names",
 )
-_DECODERS = {"detr": ["detr"], "rtdetr": ["rtdetr"], "clip": [], "siglip": [], "sam": []}
+_DECODERS = {
+    "detr": ["detr"],
+    "yolos": ["detr"],
+    "rtdetr": ["rtdetr"],
+    "clip": ["embedding"],
+    "siglip": ["embedding"],
+    "sam": [],
+    "segformer": ["semantic"],
+    "dpt": ["depth"],
+}
 _FILTERS = {2: "pillow_bilinear", 3: "pillow_bicubic"}
 
 
@@ -74,7 +108,9 @@ def from_huggingface(content: dict[str, Any], path: Path) -> Imported:
     family, assumption = _family(content, path)
     defaults = _COMMON | _CLASSES[family]
     record = Record(path, content, defaults)
-    record.allow_only([*defaults, *_HARMLESS])
+    record.allow_only([*defaults, *_HARMLESS, "data_format", "default_to_square"])
+    if content.get("data_format") not in (None, "channels_first"):
+        raise record.refuse("data_format", "remove it, and use --layout hwc")
     record.assumed += assumption
     values = PLAIN | {"tensor.mask": family == "detr"}
     if record.get("do_resize", bool):
@@ -111,7 +147,9 @@ def _family(content: dict[str, Any], path: Path) -> tuple[str, list[str]]:
                 f"{path} is not a preprocessor_config.json, a timm config.json or an "
                 "Ultralytics ONNX file. Pass one of those to --from."
             )
-        named = {"resnet": "convnext", "dinov2": "bit"}.get(str(named), named or "vit")
+        named = {"resnet": "convnext", "dinov2": "bit", "depth_anything": "dpt"}.get(
+            str(named), named or "vit"
+        )
         assumption = [f"the {named} processor, {reason}"]
     family = re.sub(r"(imageprocessor(fast|pil)?|featureextractor)$|_", "", str(named).lower())
     if family not in _CLASSES:
@@ -130,10 +168,10 @@ def _resize(record: Record, family: str) -> dict[str, Any]:
     size = record.get("size", PositiveInt | dict[str, PositiveInt | None])
     if isinstance(size, dict):
         size = {key: length for key, length in size.items() if length}
-    elif family in _ONE_NUMBER_IS_SHORT_SIDE:
+    elif not record.get_or("default_to_square", bool, family not in _ONE_NUMBER_IS_SHORT_SIDE):
         record.assumed.append("one number for size is the short side")
         size = {"shortest_edge": size}
-        if family == "detr":
+        if family in ("detr", "yolos"):
             size["longest_edge"] = record.get("max_size", PositiveInt)
     else:
         record.assumed.append("one number for size is a stretch to a square")
@@ -150,8 +188,22 @@ def _resize(record: Record, family: str) -> dict[str, Any]:
         return values | _mode("not_larger", side, side) | {"resize.rounding": "half_up"}
     if size.keys() - {"longest_edge"} == {"shortest_edge"}:
         side, cap = size["shortest_edge"], size.get("longest_edge")
-        return values | _mode("not_smaller", side, side) | {"resize.max_size": cap}
+        if family == "yolos" and not cap:
+            raise record.refuse("size", "YOLOS needs a longest_edge too")
+        multiple = _YOLOS_MULTIPLE if family == "yolos" else None
+        cover = _mode("not_smaller", side, side)
+        return values | cover | {"resize.max_size": cap, "resize.multiple": multiple}
+    if family == "dpt":
+        return values | _dpt(record, *_height_and_width(record, "size", size))
     return values | _mode("stretch", *_height_and_width(record, "size", size))
+
+
+def _dpt(record: Record, height: int, width: int) -> dict[str, Any]:
+    multiple = record.get("ensure_multiple_of", PositiveInt)
+    if record.get("keep_aspect_ratio", bool):
+        rule = {"resize.multiple": multiple, "resize.rounding": "half_even"}
+        return _mode("least_change", height, width) | rule
+    return _mode("stretch", round(height / multiple) * multiple, round(width / multiple) * multiple)
 
 
 def _height_and_width(record: Record, key: str, size: int | dict[str, int]) -> tuple[int, int]:

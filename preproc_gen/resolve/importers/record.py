@@ -43,6 +43,9 @@ class Record:
         except ValidationError as error:
             raise self.refuse(key, error.errors()[0]["msg"].lower()) from error
 
+    def get_or(self, key: str, kind: Any, otherwise: Any) -> Any:
+        return otherwise if self._content.get(key) is None else self.get(key, kind)
+
     def refuse(self, key: str, reason: str) -> InputError:
         value = json.dumps(self._content.get(key, self._defaults.get(key)))
         return InputError(
@@ -70,6 +73,7 @@ class Record:
 PLAIN: dict[str, Any] = {
     "resize.mode": "none",
     "resize.max_size": None,
+    "resize.multiple": None,
     "resize.upscale": True,
     "resize.rounding": "floor",
     "crop": None,

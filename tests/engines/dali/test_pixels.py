@@ -42,6 +42,9 @@ COLOURING = st.one_of(
 MARGINS = section({side: st.integers(0, 40) for side in ("top", "bottom", "left", "right")})
 SHAPES = st.one_of(
     section(
+        {"resize": section(TARGET | {"mode": st.just("least_change")}, multiple=one_of(7, 16))}
+    ),
+    section(
         {
             "resize": section(TARGET, upscale=st.booleans(), rounding=ROUNDING | st.just("dali")),
             "pad": section(

@@ -25,6 +25,8 @@ OPTIONS = [
     {"resize": {"mode": "not_smaller"}, "per_request": ["size"]},
     {"resize": {"mode": "not_smaller"}, "crop": {"height": 9, "width": 9}},
     {"resize": {"upscale": False}, "pad": {"axes": "height", "after_normalize": True}},
+    {"resize": {"mode": "least_change", "multiple": 14}},
+    {"preset": "detr", "resize": {"multiple": 16}},
     {"pad": {"sides": "none"}, "decode": {"exif_orientation": False}},
     {"pad": {"sides": "one-sided", "stride": 32, "fill": [1, 2, 3]}},
 ]

@@ -14,27 +14,39 @@ from ..decoder import (
     labels_of,
     less,
     refuse_unless,
+    sigmoid,
     softmax,
     with_rank,
 )
 from ..geometry import Geometry
+from ..heads.vectors import looks_like_features, scores_already
 
 
 class Classifier(Decoder):
     head = "classes"
+    task = "classify"
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
         floats = with_rank(outputs, 2, "float")
         return {"logits": floats[0]} if len(floats) == 1 else None
 
     def is_named_by(self, evidence: Evidence) -> bool:
-        return evidence.ultralytics.get("task") == "classify"
+        return True
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
-        # A row of numbers may as well be an embedding.
-        return len(evidence.outputs) == 1 and (
-            evidence.has_labels or "classifier" in evidence.family
-        )
+        return len(evidence.outputs) == 1
+
+    def doubt(self, roles: Roles, samples: Sequence[Tensors], evidence: Evidence) -> str | None:
+        port, rows = roles["logits"], [each["logits"] for each in samples]
+        if looks_like_features(port, rows, evidence):
+            return "its output looks like features"
+        told = evidence.label_count or "classifier" in evidence.family or "logit" in port.name
+        return None if told or scores_already(port, rows, evidence) else "it may be an embedding"
+
+    def measured(self, samples: Sequence[Tensors], evidence: Evidence) -> dict[str, Any]:
+        port = (self.roles(evidence.outputs) or {})["logits"]
+        scored = scores_already(port, [each["logits"] for each in samples], evidence)
+        return {"softmax": False} if scored or evidence.ultralytics else {}
 
     def class_count(self, roles: Roles) -> int | None:
         return less(roles["logits"].shape[-1], 0)
@@ -46,7 +58,13 @@ class Classifier(Decoder):
         settings: Mapping[str, Any],
         requested: Mapping[str, float],
     ) -> dict[str, np.ndarray]:
-        scores = softmax(outputs["logits"]) if settings["softmax"] else outputs["logits"]
+        scores = outputs["logits"]
+        refuse_unless(scores.max() < np.inf)
+        if settings["softmax"]:
+            # A softmax of one logit is always 1.
+            scores = (
+                sigmoid(scores) if settings["multi_label"] or len(scores) == 1 else softmax(scores)
+            )
         refuse_unless(np.isfinite(scores).all())
         classes = np.argsort(-scores, kind="stable")[: settings["top_k"]].astype(np.int32)
         labels = labels_of(classes, settings["labels"])

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..decoder import Port, Roles, Tensors, less, softmax
+from ..decoder import Evidence, Port, Roles, Tensors, less, softmax
 from ..heads.boxes import (
     BoxDecoder,
     Candidates,
+    beyond_fractions,
     corners,
     query_roles,
 )
@@ -19,6 +20,14 @@ class Detr(BoxDecoder):
 
     def class_count(self, roles: Roles) -> int | None:
         return less(roles["logits"].shape[-1], 1)
+
+    def contradiction(self, outputs: Tensors) -> str | None:
+        return beyond_fractions(outputs["boxes"])
+
+    def doubt(self, roles: Roles, samples: Sequence[Tensors], evidence: Evidence) -> str | None:
+        if {port.name for port in roles.values()} == {"dets", "labels"}:
+            return "its outputs have RF-DETR's names"
+        return super().doubt(roles, samples, evidence)
 
     def candidates(self, outputs: Tensors, canvas: tuple[int, int], threshold: float) -> Candidates:
         chances = softmax(outputs["logits"])[:, :-1]

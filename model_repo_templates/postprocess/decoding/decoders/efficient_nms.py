@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
-from ..decoder import Port, Roles, Tensors, with_rank
+from ..decoder import (
+    Port,
+    Roles,
+    with_rank,
+)
 from ..heads.boxes import (
-    BoxDecoder,
-    Candidates,
     box_output,
 )
+from ..heads.tables import TableDecoder
+from ..table import CORNERS, Table
 
 
-class EfficientNms(BoxDecoder):
-    model_selects = True
-
+class EfficientNms(TableDecoder):
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
         floats, integers = with_rank(outputs, 2, "float"), with_rank(outputs, 2, "int")
         if not (boxes := box_output(outputs)) or (len(floats), len(integers)) != (1, 2):
@@ -20,13 +22,9 @@ class EfficientNms(BoxDecoder):
         count, classes = sorted(integers, key=lambda port: port.shape[1] != 1)
         return {"count": count, "boxes": boxes, "scores": floats[0], "classes": classes}
 
-    def meaningful(self, outputs: Tensors) -> Tensors:
-        count = int(outputs["count"][0])
-        return {name: outputs[name][:count] for name in ("boxes", "scores", "classes")}
 
-    def candidates(self, outputs: Tensors, canvas: tuple[int, int], threshold: float) -> Candidates:
-        kept = outputs["scores"] > threshold
-        return Candidates(outputs["boxes"][kept], outputs["scores"][kept], outputs["classes"][kept])
-
-
-DECODER = EfficientNms()
+DECODER = EfficientNms(
+    Table(
+        {"count": ["count"], "boxes": CORNERS, "scores": ["score"], "classes": ["class"]}, nms=False
+    )
+)

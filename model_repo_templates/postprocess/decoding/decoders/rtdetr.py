@@ -4,19 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..decoder import Evidence, Port, Roles, Tensors, less, sigmoid, with_rank
+from ..decoder import Evidence, Port, Roles, Tensors, are_chances, less, sigmoid, with_rank
 from ..heads.boxes import (
-    BoxDecoder,
     Candidates,
+    beyond_fractions,
     box_output,
     corners,
     query_roles,
 )
+from .detr import Detr
 
 
-class RtDetr(BoxDecoder):
-    model_selects = True
-
+class RtDetr(Detr):
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
         floats, integers = with_rank(outputs, 2, "float"), with_rank(outputs, 2, "int")
         if (boxes := box_output(outputs)) and len(floats) == len(integers) == 1:
@@ -31,6 +30,11 @@ class RtDetr(BoxDecoder):
 
     def class_count(self, roles: Roles) -> int | None:
         return less(roles["logits"].shape[-1], 0) if "logits" in roles else None
+
+    def contradiction(self, outputs: Tensors) -> str | None:
+        if "logits" in outputs:
+            return beyond_fractions(outputs["boxes"])
+        return None if are_chances(outputs["scores"]) else "its scores would not lie from 0 to 1"
 
     def candidates(self, outputs: Tensors, canvas: tuple[int, int], threshold: float) -> Candidates:
         if "scores" in outputs:

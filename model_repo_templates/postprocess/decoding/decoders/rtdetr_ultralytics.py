@@ -1,21 +1,35 @@
 """Ultralytics' RT-DETR: rows of centre and size as fractions, score and class."""
 
-from ..decoder import Evidence, Tensors
-from ..heads.boxes import (
-    Candidates,
-    corners,
+from collections.abc import Sequence
+from typing import ClassVar
+
+from ..decoder import (
+    Evidence,
+    Port,
+    Roles,
 )
+from ..heads.boxes import (
+    only_table,
+)
+from ..heads.tables import TableDecoder
+from ..table import CENTRED, Table
 from ..ultralytics import is_rtdetr
-from .end2end import End2End
 
 
-class UltralyticsRtDetr(End2End):
+class RtDetr(TableDecoder):
+    task = "detect"
+    implies: ClassVar = {"resize.mode": "stretch"}
+
+    def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        table = only_table(outputs)
+        return {"predictions": table} if table and table.shape[2] in (6, -1) else None
+
     def is_named_by(self, evidence: Evidence) -> bool:
-        return evidence.ultralytics.get("task") == "detect" and is_rtdetr(evidence.ultralytics)
+        return is_rtdetr(evidence.ultralytics)
 
-    def candidates(self, outputs: Tensors, canvas: tuple[int, int], threshold: float) -> Candidates:
-        found = super().candidates(outputs, canvas, threshold)
-        return found._replace(boxes_xyxy=corners(found.boxes_xyxy), units="fraction of canvas")
+    def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        _, rows, values = roles["predictions"].shape
+        return values != -1 and rows <= 1000
 
 
-DECODER = UltralyticsRtDetr()
+DECODER = RtDetr(Table({"predictions": [*CENTRED, "score", "class"]}, nms=False, units="fractions"))

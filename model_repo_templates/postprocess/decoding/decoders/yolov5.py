@@ -1,30 +1,27 @@
-"""YOLOv5, v6 and v7: rows of centre, size, objectness and class chances."""
+"""YOLOv5, v6 and v7: rows of centre, size, objectness and class chances, before NMS."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from ..decoder import Evidence, Port, Roles, Tensors, less
+from ..decoder import (
+    Evidence,
+    Port,
+    Roles,
+    Tensors,
+    are_whole,
+)
 from ..heads.boxes import (
-    BoxDecoder,
-    Candidates,
-    corners,
     fits_grid,
     only_table,
 )
+from ..heads.tables import TableDecoder
+from ..table import CENTRED, Table
+
+TABLE = Table({"predictions": [*CENTRED, "score", "classes"]}, nms=True)
 
 
-def best_classes(rows: np.ndarray, threshold: float) -> tuple[np.ndarray, ...]:
-    """The rows that pass, their scores and their classes."""
-    likely = np.flatnonzero(rows[:, 4] > threshold)
-    class_scores = rows[likely, 5:]
-    classes = class_scores.argmax(axis=1)
-    scores = rows[likely, 4] * class_scores[np.arange(len(likely)), classes]
-    passing = scores > threshold
-    return likely[passing], scores[passing], classes[passing]
-
-
-class Yolov5(BoxDecoder):
+class Yolov5(TableDecoder):
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
         if not (table := only_table(outputs)):
             return None
@@ -36,13 +33,17 @@ class Yolov5(BoxDecoder):
         _, rows, values = roles["predictions"].shape
         return fits_grid(rows, values, evidence.canvas, anchors=(1, 3))
 
-    def class_count(self, roles: Roles) -> int | None:
-        return less(roles["predictions"].shape[2], 5)
-
-    def candidates(self, outputs: Tensors, canvas: tuple[int, int], threshold: float) -> Candidates:
+    def contradiction(self, outputs: Tensors) -> str | None:
         rows = outputs["predictions"]
-        kept, scores, classes = best_classes(rows, threshold)
-        return Candidates(corners(rows[kept]), scores, classes)
+        if rows.shape[1] == 6 and rows[:, 4].any() and not rows[:, 5].any():
+            return "its last column is a class number, not a chance"
+        return super().contradiction(outputs)
+
+    def doubt(self, roles: Roles, samples: Sequence[Tensors], evidence: Evidence) -> str | None:
+        chances = np.array([each["predictions"][:, 5:] for each in samples])
+        if samples and are_whole(chances) and not chances.all():
+            return "its class chances are whole numbers"
+        return super().doubt(roles, samples, evidence)
 
 
-DECODER = Yolov5()
+DECODER = Yolov5(TABLE)

@@ -1,11 +1,14 @@
 """YOLOX with decode_in_inference: YOLOv5's rows, one for each cell."""
 
-from ..decoder import Evidence, Roles
+from ..decoder import (
+    Evidence,
+    Roles,
+)
 from ..heads.boxes import (
     STRIDE_SETS,
     fits_grid,
 )
-from .yolov5 import Yolov5
+from .yolov5 import TABLE, Yolov5
 
 
 class YoloxDecoded(Yolov5):
@@ -20,4 +23,4 @@ class YoloxDecoded(Yolov5):
         return not evidence.operators or "Exp" in evidence.operators
 
 
-DECODER = YoloxDecoded()
+DECODER = YoloxDecoded(TABLE)

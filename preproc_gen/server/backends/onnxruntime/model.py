@@ -1,9 +1,11 @@
 """Runs an ONNX model under Triton's Python backend, checking its config as NVIDIA's does."""
 
 import json
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import triton_python_backend_utils as pb_utils
 
 from preproc_gen.configs import config_type
@@ -70,6 +72,7 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
         self._session, ports = _open(config)
+        self._merges = config["max_batch_size"] > 0
         if len(config["input"]) != len(ports["input"]):
             raise ValueError(
                 f"the config has {len(config['input'])} inputs, the model {len(ports['input'])}"
@@ -82,13 +85,43 @@ class TritonPythonModel:
                 _check(entry, by_name[entry["name"]], config["max_batch_size"] > 0, kind == "input")
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return [self._respond(request) for request in requests]
+        responses = []
+        for batch in [requests] if self._merges else [[request] for request in requests]:
+            try:
+                responses += self._run(batch)
+            except Exception as problem:  # ONNX Runtime's errors share no narrower base.
+                # Each needs an error of its own: sharing one crashes the server.
+                errors = [pb_utils.TritonError(str(problem)) for _ in batch]
+                responses += [pb_utils.InferenceResponse(error=error) for error in errors]
+        return responses
 
-    def _respond(self, request: Any) -> Any:
-        names = list(request.requested_output_names())
-        inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
-        try:
-            outputs = self._session.run(names, inputs)
-        except Exception as problem:  # ONNX Runtime's errors share no narrower base.
-            return pb_utils.InferenceResponse(error=pb_utils.TritonError(str(problem)))
-        return pb_utils.InferenceResponse(list(map(pb_utils.Tensor, names, outputs)))
+    def _run(self, requests: list[Any]) -> list[Any]:
+        """Like NVIDIA's backend, joins the requests and splits the outputs along the first axis."""
+        inputs: dict[str, list[np.ndarray]] = {}
+        for request in requests:
+            for tensor in request.inputs():
+                inputs.setdefault(tensor.name(), []).append(tensor.as_numpy())
+        names = sorted({name for request in requests for name in request.requested_output_names()})
+        feed = {
+            name: np.concatenate(each) if each[1:] else each[0] for name, each in inputs.items()
+        }
+        outputs = dict(zip(names, self._session.run(names, feed), strict=True))
+        shares: list[Any] = [...]
+        if self._merges:
+            ends = [0, *accumulate(map(len, next(iter(inputs.values()))))]
+            shares = [slice(start, end) for start, end in pairwise(ends)]
+            for name, values in outputs.items():
+                if len(values) < ends[-1]:
+                    raise ValueError(
+                        f"'{name}' has {len(values)} rows for {ends[-1]} images, so NVIDIA's "
+                        "backend would read past its end; set max_batch_size: 0"
+                    )
+        return [
+            pb_utils.InferenceResponse(
+                [
+                    pb_utils.Tensor(name, outputs[name][share])
+                    for name in request.requested_output_names()
+                ]
+            )
+            for request, share in zip(requests, shares, strict=True)
+        ]

@@ -1,0 +1,37 @@
+"""RF-DETR: each query has a box as fractions, and logits for a sigmoid."""
+
+from collections.abc import Sequence
+
+from ..decoder import (
+    Evidence,
+    Port,
+    Roles,
+    with_rank,
+)
+from ..heads.boxes import (
+    query_roles,
+)
+from ..heads.tables import TableDecoder
+from ..table import CENTRED, Table
+
+
+class RfDetr(TableDecoder):
+    def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        named = {port.name: port for port in with_rank(outputs, 3)}
+        if named.keys() >= {"dets", "labels"}:
+            return {"boxes": named["dets"], "logits": named["labels"]}
+        return query_roles(outputs)
+
+    def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        return roles["boxes"].name == "dets"
+
+
+DECODER = RfDetr(
+    Table(
+        {"boxes": CENTRED, "logits": ["classes"]},
+        nms=False,
+        units="fractions",
+        activation="sigmoid",
+        every_class=True,
+    )
+)

@@ -1,0 +1,32 @@
+"""The RT-DETR of Ultralytics 8.3: rows of centre and size as fractions, and class scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..decoder import (
+    Evidence,
+    Port,
+    Roles,
+    Tensors,
+    are_whole,
+)
+from ..heads.boxes import (
+    only_table,
+)
+from ..table import CENTRED, Table
+from .rtdetr_ultralytics import RtDetr
+
+
+class WithScores(RtDetr):
+    def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        table = only_table(outputs)
+        return {"predictions": table} if table and table.shape[2] not in range(5) else None
+
+    def doubt(self, roles: Roles, samples: Sequence[Tensors], evidence: Evidence) -> str | None:
+        if samples and are_whole(np.array([each["predictions"][:, -1] for each in samples])):
+            return "its last column looks like class numbers"
+        return super().doubt(roles, samples, evidence)
+
+
+DECODER = WithScores(Table({"predictions": [*CENTRED, "classes"]}, nms=False, units="fractions"))

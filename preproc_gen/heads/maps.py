@@ -1,0 +1,103 @@
+"""A class or a depth for each pixel of the source image."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from model_repo_templates.postprocess.decoding.decoder import Tensors
+from preproc_gen import tensors
+from preproc_gen.client import ClassMap, Client, DepthMap
+from preproc_gen.heads.head import Agreement, Head
+from preproc_gen.spec.model import Network
+from preproc_gen.tensors import Signature
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+class Segments(Head):
+    name = "segments"
+    draws = names_classes = bulky = True
+    saves = "each"
+
+    def outputs(self, network: Network) -> list[Signature]:
+        return [Signature(tensors.CLASS_MAP, "int16", (-1, -1))]
+
+    def agreement(
+        self, expected: Tensors, actual: Tensors, floor: float, leeway: float
+    ) -> Agreement:
+        ours, theirs = expected[tensors.CLASS_MAP], actual[tensors.CLASS_MAP]
+        same = ours.shape == theirs.shape and bool(np.mean(ours != theirs) <= leeway)
+        return Agreement(int(same), int(not same))
+
+    def results(
+        self, client: Client, files: Sequence[Path], options: Mapping[str, Any]
+    ) -> Iterator:
+        return client.iter_segment(files)
+
+    def as_json(self, result: ClassMap) -> dict[str, Any]:
+        height, width = result.classes.shape
+        numbers, counts = _largest_first(result)
+        line = {"width": width, "height": height, "classes": numbers, "pixels": counts}
+        return line | {"labels": [result.labels[number] for number in numbers]}
+
+    def as_text(self, result: ClassMap) -> list[str]:
+        areas = zip(*_largest_first(result), strict=True)
+        return [
+            f"{result.labels[each]} {count / result.classes.size:.0%}" for each, count in areas
+        ][:8]
+
+    def array(self, result: ClassMap) -> np.ndarray:
+        return result.classes
+
+    def draw(self, rgb: np.ndarray, result: ClassMap, font: Path) -> "Image":
+        from preproc_gen.output.maps import draw_classes
+
+        return draw_classes(rgb, result, _largest_first(result)[0], font)
+
+
+def _largest_first(result: ClassMap) -> tuple[list[int], list[int]]:
+    numbers, counts = np.unique(result.classes, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    return numbers[order].tolist(), counts[order].tolist()
+
+
+class Depths(Head):
+    name = "depth"
+    draws = bulky = True
+    saves = "each"
+
+    def outputs(self, network: Network) -> list[Signature]:
+        return [Signature(tensors.DEPTH_MAP, "float32", (-1, -1))]
+
+    def agreement(
+        self, expected: Tensors, actual: Tensors, floor: float, leeway: float
+    ) -> Agreement:
+        return Agreement.of(expected[tensors.DEPTH_MAP], actual[tensors.DEPTH_MAP], leeway)
+
+    def results(
+        self, client: Client, files: Sequence[Path], options: Mapping[str, Any]
+    ) -> Iterator:
+        return client.iter_depth(files)
+
+    def as_json(self, result: DepthMap) -> dict[str, Any]:
+        (height, width), values = result.values.shape, result.values
+        return {
+            "width": width,
+            "height": height,
+            "min": float(values.min()),
+            "max": float(values.max()),
+        }
+
+    def as_text(self, result: DepthMap) -> list[str]:
+        return [f"from {result.values.min():.4g} to {result.values.max():.4g}"]
+
+    def array(self, result: DepthMap) -> np.ndarray:
+        return result.values
+
+    def draw(self, rgb: np.ndarray, result: DepthMap, font: Path) -> "Image":
+        from preproc_gen.output.maps import draw_depth
+
+        return draw_depth(rgb, result.values, font)

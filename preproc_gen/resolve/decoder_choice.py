@@ -1,0 +1,129 @@
+"""Choosing the decoder: from evidence, or not at all."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from model_repo_templates.postprocess.decoding import of_image
+from model_repo_templates.postprocess.decoding.decoder import Decoder, Evidence, Roles, Tensors
+from preproc_gen.heads.registry import DECODERS
+from preproc_gen.spec.model import Network
+
+# The decoders of version 0.1 that it chose by their shapes.
+_FIRST_DECODERS = (
+    "yolov5",
+    "yolov8",
+    "end2end",
+    "yolox",
+    "yolox_decoded",
+    "detr",
+    "rtdetr",
+    "efficient_nms",
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One decoder held against the evidence."""
+
+    name: str
+    decoder: Decoder
+    roles: Roles
+    # The keys under `model` that the values showed.
+    measured: Mapping[str, Any] = field(default_factory=dict)
+    # Why it cannot be right; why it should not be chosen unasked.
+    ruled_out: str | None = None
+    doubt: str | None = None
+    has_usual_shapes: bool = True
+
+    @property
+    def summary(self) -> str:
+        return str(
+            sys.modules[f"{Decoder.__module__.rpartition('.')[0]}.decoders.{self.name}"].__doc__
+        )
+
+
+def read_as(
+    name: str, network: Network, evidence: Evidence, runs: Sequence[Tensors]
+) -> Reading | None:
+    """None if the outputs that the decoder reads are not there."""
+    settings = network.model_dump()
+    decoder = DECODERS[name].configured(settings)
+    roles, declared = decoder.roles(evidence.outputs), decoder.roles(network.outputs)
+    if (
+        not roles
+        or not declared
+        or [*map(_name, roles.values())] != [*map(_name, declared.values())]
+    ):
+        return None
+    reading = Reading(name, decoder, roles, has_usual_shapes=decoder.is_likely(roles, evidence))
+    if objection := decoder.objection(roles, evidence):
+        return replace(reading, ruled_out=objection)
+    try:
+        by_role = [{role: run[port.name] for role, port in roles.items()} for run in runs]
+        samples = [of_image(decoder, outputs, 0) for outputs in by_role]
+        # Values that are not numbers say nothing of the layout, and are refused when served.
+        samples = [
+            each for each in samples if all(np.isfinite(part).all() for part in each.values())
+        ]
+        measured = decoder.measured(samples, evidence)
+        measured = {
+            key: value
+            for key, value in measured.items()
+            if value is not None and (key != "keypoints" or not network.keypoints)
+        }
+        decoder = decoder.configured(settings | measured)
+        reading = replace(reading, decoder=decoder, measured=measured)
+        if contradiction := next(filter(None, map(decoder.contradiction, samples)), None):
+            return replace(reading, ruled_out=contradiction)
+        decoder.class_count(roles)
+        return replace(reading, doubt=decoder.doubt(roles, samples, evidence))
+    except ValueError as error:
+        return replace(reading, ruled_out=str(error))
+
+
+def _name(port: Any) -> str:
+    return port.name
+
+
+def all_readings(network: Network, evidence: Evidence, runs: Sequence[Tensors]) -> list[Reading]:
+    """Those whose shapes fit, or that the metadata names."""
+    task = evidence.ultralytics.get("task")
+    names = [name for name, decoder in DECODERS.items() if task in (None, decoder.task)]
+    readings = filter(None, (read_as(name, network, evidence, runs) for name in names))
+    return [each for each in readings if each.has_usual_shapes or _is_named(each, evidence)]
+
+
+def _is_named(reading: Reading, evidence: Evidence) -> bool:
+    return bool(evidence.ultralytics) and reading.decoder.is_named_by(evidence)
+
+
+def best_readings(readings: Sequence[Reading], evidence: Evidence) -> list[Reading]:
+    """One, if the evidence settles it."""
+    possible = [each for each in readings if not each.ruled_out]
+    named = [each for each in possible if _is_named(each, evidence)]
+    sure = [each for each in named or possible if not each.doubt] or named
+    return [each for each in sure if each.name in evidence.family] or sure
+
+
+def was_passed_through(network: Network, evidence: Evidence, canvas: tuple[int, int]) -> bool:
+    """Whether version 0.1 gave this model no decoder, so that programs may read its own outputs."""
+    if evidence.ultralytics:
+        return evidence.ultralytics["task"] not in ("detect", "classify")
+    outputs = network.outputs
+    if any(len(port.shape) == 4 for port in outputs):
+        return True
+    one_row = len(outputs) == 1 and len(outputs[0].shape) == 2 and "float" in outputs[0].dtype
+    if one_row and (evidence.label_count or "classifier" in evidence.family):
+        return False
+    declared = replace(evidence, outputs=outputs, canvas=canvas)
+    for name in _FIRST_DECODERS:
+        decoder = DECODERS[name]
+        roles = decoder.roles(outputs)
+        objects = roles and name != "rtdetr" and decoder.objection(roles, declared)
+        if roles and not objects and decoder.is_likely(roles, declared):
+            return False
+    return True

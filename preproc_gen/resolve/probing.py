@@ -1,0 +1,139 @@
+"""Running the network on a few made-up images, since its shapes alone do not identify it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from preproc_gen import tensors
+from preproc_gen.network import NetworkFile
+from preproc_gen.reference.pixels import Expected, preprocess
+from preproc_gen.scene import scene
+from preproc_gen.spec import signatures
+from preproc_gen.spec.model import Network, Spec
+
+Tensors = dict[str, np.ndarray]
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Probes:
+    canvas: tuple[int, int]
+    # The outputs for each image, run by itself. None for a network that cannot be run here.
+    runs: list[Tensors] = field(default_factory=list)
+    # The keys under `model` that say how it takes a batch.
+    batching: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def reference_inputs(spec: Spec, expected: Expected) -> Tensors:
+    """The outputs that the preprocessing should have for one image."""
+    where = expected.placement
+    inputs = {tensors.PIXELS: expected.pixels, tensors.GEOMETRY: np.array(where)}
+    for tensor in signatures.preprocess_outputs(spec)[2:]:
+        fixed_mask = tensor.name == tensors.PIXEL_MASK and tensor.dims != spec.canvas
+        values: Any = {
+            tensors.ORIG_TARGET_SIZES: (where.source_width, where.source_height),
+            tensors.SCALE_FACTOR: np.divide(where.resized, where.source),
+            tensors.IM_SHAPE: where.resized,
+        }.get(tensor.name, np.ones(tensor.dims) if fixed_mask else where.mask())
+        inputs[tensor.name] = np.asarray(values, tensor.dtype)
+    return inputs
+
+
+def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
+    """The network's inputs as its served model takes them, with a static batch filled up."""
+    images = [*images, *[images[-1]] * (signatures.static_batch(network) - len(images))]
+    image = signatures.image_input(network)
+    return {
+        port.name: np.stack(
+            [each[tensors.PIXELS if port == image else port.name] for each in images]
+        )
+        for port in network.inputs
+    }
+
+
+def run_network(session: Any, network: Network, images: Sequence[Tensors]) -> Tensors:
+    """Every output. Raises RuntimeError."""
+    feed, image = network_batch(network, images), signatures.image_input(network)
+    if len(image.shape) == 3:
+        feed[image.name] = feed[image.name][0]
+    names = [port.name for port in network.outputs]
+    try:
+        return dict(zip(names, session.run(names, feed), strict=True))
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        raise RuntimeError(str(error).strip()) from error
+
+
+def probe(spec: Spec, network: Network, file: NetworkFile) -> Probes:
+    told = _batch_in_metadata(network, file)
+    if file.session is None:
+        return Probes(spec.canvas, batching=told)
+    size = (spec.resize.height, spec.resize.width)
+    pictures = [scene(*size, seed=1), scene(*size, seed=2), np.full((*size, 3), 114, np.uint8)]
+    expected = [preprocess(spec, picture) for picture in pictures]
+    images = [reference_inputs(spec, each) for each in expected]
+    _log.debug("Running %s on %d probe images", file.path, len(images))
+    try:
+        runs = [run_network(file.session, network, [image]) for image in images]
+    except RuntimeError as error:
+        note = (
+            f"Warning: {file.path.name} fails on a probe image of {size[1]}x{size[0]}, so its "
+            f"reading rests on its shapes alone. ONNX Runtime says: {error}"
+        )
+        return Probes(spec.canvas, batching=told, notes=[note])
+    batching = told or _batching(spec, network, file, images, runs)
+    notes = []
+    if batching.get("batch_axis") is False:
+        notes.append("Its outputs' first axis does not count images, so it gets one at a time.")
+    elif batching:
+        notes.append(f"It answers for at most {batching['max_images']} images at once.")
+    return Probes(expected[0].placement.canvas, runs, batching, notes)
+
+
+def _batch_in_metadata(network: Network, file: NetworkFile) -> dict[str, Any]:
+    """Ultralytics unrolls its NMS for so many images, and gives the others nothing."""
+    arguments = file.ultralytics.get("args", {})
+    if arguments.get("nms") and not signatures.static_batch(network):
+        return {"max_images": int(file.ultralytics.get("batch", arguments.get("batch", 1)))}
+    return {}
+
+
+def _batching(
+    spec: Spec, network: Network, file: NetworkFile, images: list[Tensors], runs: list[Tensors]
+) -> dict[str, Any]:
+    count = signatures.static_batch(network) or 1
+    open_axes = [port.name for port in network.outputs if port.shape[:1] == (-1,)]
+    if any(len(run[name]) != count for run in runs for name in open_axes):
+        return {"batch_axis": False}
+    if not signatures.network_batches(network) or spec.serving.max_batch_size == 1:
+        return {}
+    # A full batch is slow, and only a loop around an NMS is known to stop partway through one.
+    size = spec.serving.max_batch_size if "NonMaxSuppression" in file.operators else len(images)
+    # The blank image first, since a network that stops early gives the last ones nothing.
+    order = [2, *(index % 2 for index in range(size - 1))]
+    try:
+        together = run_network(file.session, network, [images[index] for index in order])
+    except RuntimeError:
+        return {"max_images": 1}
+    if any(len(values) != size for values in together.values()):
+        return {"batch_axis": False}
+    for place, index in enumerate(order):
+        if not all(
+            _alike(values[place], runs[index][name][0]) for name, values in together.items()
+        ):
+            return {"max_images": max(place, 1)}
+    return {}
+
+
+def _alike(in_batch: np.ndarray, alone: np.ndarray) -> bool:
+    """Roughly, and in any order. A batch may pad each image's rows to the longest."""
+    if in_batch.shape != alone.shape:
+        return True
+    first, second = (
+        np.sort(np.nan_to_num(each.astype(np.float32)), None) for each in (in_batch, alone)
+    )
+    return bool(np.abs(first - second).sum() <= 0.05 * np.abs(second).sum() + 1e-4 * second.size)
