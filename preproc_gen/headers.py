@@ -14,6 +14,9 @@ ODD_SAMPLES = (
     "unsigned 8 or 16 bits"
 )
 
+# How far into a JPEG the server looks for XMP that would hide the EXIF block from its decoder.
+XMP_SEARCHED_BYTES = 8192
+
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_FILL = re.compile(rb"\xff+")
 _MOST_JPEG_MARKERS = 20_000
@@ -137,6 +140,7 @@ def _reader(data: bytes) -> tuple[str, Callable[[bytes], tuple[int, int, bool]]]
 
 def _jpeg(data: bytes) -> tuple[int, int, bool]:
     width = height = 0
+    exif_seen = hidden = False
     at = 2
     for _ in range(_MOST_JPEG_MARKERS):
         # Decoders skip stray bytes between segments, and any number of 0xFF before a marker.
@@ -152,7 +156,13 @@ def _jpeg(data: bytes) -> tuple[int, int, bool]:
         if marker == 0xDA:
             # From here on, since an embedded thumbnail has an end marker of its own.
             return width, height, data.rfind(b"\xff\xd9", at) >= 0
-        if marker in _JPEG_FRAMES:
+        if marker == 0xE1 and data[at + 4 : at + 8] == b"Exif":
+            if hidden and not exif_seen:
+                raise Unsupported("its EXIF block follows data that hides it; save it again")
+            exif_seen = True
+        elif marker == 0xE1:
+            hidden |= at >= XMP_SEARCHED_BYTES or data[at + 4 : at + 6] != b"ht"
+        elif marker in _JPEG_FRAMES:
             height, width = struct.unpack_from(">HH", data, at + 5)
         at += 2 + struct.unpack_from(">H", data, at + 2)[0]
     raise Refused("it is a corrupt JPEG, with thousands of markers before its pixels")

@@ -112,7 +112,11 @@ def read_contract(ensemble: Any) -> Contract:
 def _parsed(name: str, content: Mapping[str, Any]) -> Contract:
     if content["version"] > VERSION or content["input"] not in ("encoded", "raw"):
         raise InputError(f"'{name}' was written by a later release. Upgrade preproc-gen.")
-    options = {key: each for key, each in content["options"].items() if isinstance(each, dict)}
+    options = {
+        key: each
+        for key, each in content["options"].items()
+        if isinstance(each, dict) and "dtype" in each
+    }
     parts = {
         "limits": _from_known_keys(UploadLimits, content["limits"]),
         "options": {key: _from_known_keys(Option, each) for key, each in options.items()},

@@ -4,7 +4,7 @@ import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -101,7 +101,9 @@ class Uploader:
                 self.limits.check_area(*file.size)
                 image = _in_8_bits(file)
                 # ImageOps.exif_transpose would write the other tags back, and fail on a faulty one.
-                turn = _UPRIGHT.get(file.getexif().get(_ORIENTATION, 1))
+                # An orientation that only XMP gives is ignored, as the server ignores it.
+                exif: Any = file.getexif() if "exif" in file.info else {}
+                turn = _UPRIGHT.get(exif.get(_ORIENTATION, 1))
                 if turn and self.limits.upright:
                     image = image.transpose(Image.Transpose[turn])
                 return np.asarray(image)

@@ -10,6 +10,7 @@ from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen import configs, tensors
 from preproc_gen.network import FileTail
+from preproc_gen.spec.model import Serving
 from preproc_gen.tensors import Signature
 
 Content = bytes | FileTail
@@ -38,6 +39,7 @@ def by_name(signatures: Iterable[Signature]) -> dict[str, Signature]:
 
 def python_config(
     name: str,
+    serving: Serving,
     batch_size: int,
     takes: Mapping[str, Signature],
     gives: Mapping[str, Signature],
@@ -49,7 +51,10 @@ def python_config(
     )
     config = configs.declare(name, batch_size, inputs, outputs)
     config.backend = "python"
-    configs.add_instances(config, "cpu", 2)
+    # One instance of a GPU's preprocessing would outrun one of these.
+    configs.add_instances(
+        config, "cpu", min(serving.instances or 2, 2) if serving.device == "cpu" else 2
+    )
     config.parameters[tensors.SETTINGS_PARAMETER].string_value = json.dumps(settings)
     return config
 

@@ -39,7 +39,9 @@ def _guard(spec: Spec, ensemble: str, upload: Signature) -> Step:
     takes = by_name([upload, *(tensor for tensor in others if tensor.name == tensors.SIZE)])
     gives, batch_size = {_CHECKED_IMAGE: image}, spec.serving.max_batch_size
     settings = asdict(upload_limits(spec))
-    config = python_config(tensors.guard_model(ensemble), batch_size, takes, gives, settings)
+    config = python_config(
+        tensors.guard_model(ensemble), spec.serving, batch_size, takes, gives, settings
+    )
 
     def code() -> dict[str, bytes]:
         headers = (files("preproc_gen") / "headers.py").read_bytes()
@@ -143,6 +145,7 @@ def _postprocess(spec: Spec, network: Network, before: Step) -> Step:
 
     config = python_config(
         tensors.postprocess_model(spec.name),
+        spec.serving,
         spec.serving.max_batch_size if before.batched else 0,
         whole(takes),
         whole(gives),

@@ -1,6 +1,8 @@
 """What a file shows, by OpenCV wherever OpenCV is right."""
 
 import io
+import struct
+from contextlib import suppress
 from dataclasses import dataclass
 
 import cv2
@@ -26,17 +28,28 @@ def decode(data: bytes, exif_orientation: bool = True) -> Decoded:
         deep = file.mode.startswith("I") or (file.format == "PNG" and data[24] == 16)
         # CMYK has no one conversion to RGB, and 16 bits may be rounded or cut to 8.
         leeway = 2 if file.mode == "CMYK" else int(deep)
+        # Both libraries turn a TIFF as they read it, and OpenCV a PNG. But OpenCV 4 misses the EXIF
+        # block of a JPEG when XMP precedes it.
+        turns_itself = file.format in ("TIFF", "PNG")
         if file.format not in _BY_OPENCV and not deep:
             rgb = np.asarray(file.convert("RGBA").convert("RGB"))
         else:
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+            as_stored = 0 if exif_orientation and turns_itself else cv2.IMREAD_IGNORE_ORIENTATION
+            flags = cv2.IMREAD_COLOR_RGB | as_stored
             rgb = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
             if rgb is None:
                 raise OSError("OpenCV cannot decode it")
-        # Both libraries turn a TIFF as they read it. OpenCV 4 misses EXIF data that follows XMP.
-        if exif_orientation and file.format != "TIFF":
-            rgb = _upright(rgb, file.getexif().get(_ORIENTATION))
+        if exif_orientation and not turns_itself:
+            rgb = _upright(rgb, _orientation(file))
         return Decoded(rgb, file.format in ("JPEG", "MPO"), leeway)
+
+
+def _orientation(file: Image.Image) -> object:
+    exif = Image.Exif()
+    # A block that cannot be read turns nothing, in any decoder.
+    with suppress(SyntaxError, struct.error):
+        exif.load(file.info.get("exif", b""))
+    return exif.get(_ORIENTATION)
 
 
 def _upright(rgb: np.ndarray, orientation: object) -> np.ndarray:

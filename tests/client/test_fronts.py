@@ -138,5 +138,3 @@ def test_detections_convert_to_supervisions(server):
     for annotator in (sv.BoxAnnotator(), sv.LabelAnnotator()):
         assert annotator.annotate(GREEN * 0, found).any()
         assert not annotator.annotate(GREEN * 0, nothing).any()
-    tracker = sv.ByteTrack()
-    assert [tracker.update_with_detections(found).tracker_id.tolist() for _ in "ab"] == [[1], [1]]

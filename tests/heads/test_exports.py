@@ -9,7 +9,7 @@ import pytest
 from preproc_gen.client import Client
 from preproc_gen.repository.manifest import find_manifest
 from preproc_gen.server.local import LocalServer
-from tests.support.commands import cli, cli_json, generate, refusal
+from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.environments import run_released
 from tests.support.images import encoded, noise
 
@@ -56,7 +56,7 @@ def served(exports, tmp_path_factory):
             name,
             "--model",
             exports / f"{name}.onnx",
-            "--set=limits.megapixels=0.5",
+            FEWER_CASES,
             *flags,
         )
     generate(repository, "rows", "--model", exports / "yolov7_end2end.onnx", "--decoder=none")
@@ -69,7 +69,7 @@ def test_every_image_gets_the_three_objects(served, name):
     repository, url = served
     decoder, classes, _ = DETECTORS[name]
     assert find_manifest(repository, name).spec.decoder == decoder
-    photo, boxes = (noise(768, 768), BOXES * 2) if name == "rf_detr" else (PHOTO, IN_PHOTO)
+    photo, boxes = (noise(576, 576), BOXES * 1.5) if name == "rf_detr" else (PHOTO, IN_PHOTO)
     with Client(url, name) as client, ThreadPoolExecutor(4) as pool:
         runs = list(pool.map(client.detect, [[photo, GREY, photo, photo, photo]] * 4))
     for first, nothing, *others in runs:

@@ -12,7 +12,7 @@ from PIL import Image
 from preproc_gen.client import Client, InputError
 from preproc_gen.server.local import LocalServer
 from tests.support import networks
-from tests.support.commands import cli, cli_json, generate, refusal
+from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.decoding import decoded
 from tests.support.images import encoded
 
@@ -60,7 +60,7 @@ def served(tmp_path_factory):
     for name, graph in GRAPHS.items():
         labels = ["--set=model.labels=[red, green, blue]"] * (name == "segmenter")
         model = networks.save(folder / "m.onnx", graph)
-        generate(folder / "models", name, "--model", model, "--set=limits.megapixels=0.5", *labels)
+        generate(folder / "models", name, "--model", model, FEWER_CASES, *labels)
     with LocalServer(folder / "models") as server:
         yield folder / "models", server.url
 

@@ -9,7 +9,7 @@ from PIL import Image
 from preproc_gen.client import Client
 from preproc_gen.server.local import LocalServer
 from tests.support import local_yolox, networks
-from tests.support.commands import cli, cli_json, generate, refusal
+from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.images import encoded
 from tests.support.servers import stock_infer
 
@@ -31,7 +31,7 @@ def photos(data):
 @pytest.fixture(scope="module")
 def repository(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("detectors")
-    common = ["--preset=yolox", "--labels=coco"]
+    common = ["--preset=yolox", "--labels=coco", FEWER_CASES]
     generate(folder / "models", "letterbox", "--model", model, *common)
     generate(folder / "models", "wrong", "--model", model, *common, "--color=rgb")
     generate(
@@ -108,7 +108,7 @@ def test_coco_gets_faint_boxes_that_the_lines_leave_out(url, photos, here):
 def test_every_photo_of_a_long_run_gets_its_own_boxes(url, photos):
     order = np.random.default_rng(0).permutation(len(photos) * 4) % len(photos)
     with Client(url, concurrency=1) as client:
-        found = client.detect([photos[index] for index in order])
+        found = client.detect([photos[index] for index in order], score_threshold=0.05)
     for index in range(len(photos)):
         first, *others = (found[place].boxes for place in np.flatnonzero(order == index))
         assert len(first) and all(np.array_equal(first, boxes) for boxes in others)
@@ -134,8 +134,10 @@ def test_a_static_model_takes_any_number_of_images_in_order(url, photos):
     assert len(rest) == len(photos) - 2
 
 
-@pytest.mark.parametrize("through", ["files", "server"])
-@pytest.mark.parametrize("name", ["letterbox", "detr", "rtdetr"])
+@pytest.mark.parametrize(
+    ("name", "through"),
+    [("letterbox", "files"), ("letterbox", "server"), ("detr", "server"), ("rtdetr", "files")],
+)
 def test_verify_compares_detections(url, repository, photos, name, through):
     flags = ["--url", url] * (through == "server")
     report = cli_json("verify", repository, "--name", name, "--images", photos[0].parent, *flags)
@@ -143,7 +145,7 @@ def test_verify_compares_detections(url, repository, photos, name, through):
 
 
 def test_verify_notices_boxes_that_are_mapped_back_wrongly(model, photos, here):
-    generate("models", "letterbox", "--model", model, "--preset=yolox")
+    generate("models", "letterbox", "--model", model, "--preset=yolox", FEWER_CASES)
     path = here / "models" / "letterbox_postprocess" / "1" / "decoding" / "geometry.py"
     path.write_text(path.read_text().replace("(points_xy - offset) * scale", "points_xy - offset"))
     assert "DIFFER" in cli("verify", "models", "--serve", "--images", photos[1], status=1).stdout

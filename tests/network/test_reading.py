@@ -91,6 +91,7 @@ def test_paths_in_a_spec_are_relative_to_it(here):
     assert (model["path"], model["labels"]) == ("色 v2.onnx", ["red", "green", "blue"])
 
 
+@pytest.mark.slow
 def test_a_plan_is_wired_from_the_spec_and_loses_its_prefix(here):
     prefix, plan = json.dumps(ULTRALYTICS).encode(), b"ftrt" + np.random.default_rng(0).bytes(99)
     (here / "m.engine").write_bytes(len(prefix).to_bytes(4, "little") + prefix + plan)

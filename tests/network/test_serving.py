@@ -9,7 +9,7 @@ from preproc_gen.client import Client
 from preproc_gen.errors import ServerError
 from preproc_gen.server.local import LocalServer
 from tests.support import networks
-from tests.support.commands import cli, cli_json, generate
+from tests.support.commands import FEWER_CASES, cli, cli_json, generate
 from tests.support.images import encoded, photo
 from tests.support.servers import stock_infer
 
@@ -52,7 +52,7 @@ def repository(tmp_path_factory):
         ],
     }
     for name, flags in models.items():
-        generate(folder / "models", name, "--model", *flags)
+        generate(folder / "models", name, FEWER_CASES, "--model", *flags)
     return folder / "models"
 
 

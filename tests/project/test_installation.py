@@ -7,7 +7,7 @@ import pytest
 
 from preproc_gen.server.local import LocalServer
 from tests.support import ROOT, networks
-from tests.support.commands import generate
+from tests.support.commands import FEWER_CASES, generate
 from tests.support.environments import uv
 
 pytestmark = pytest.mark.slow
@@ -35,7 +35,7 @@ def test_the_wheel_with_opencv_5_and_without_the_extra(checkout, tmp_path):
     if sys.version_info >= (3, 11):
         assert (cv2.__version__[0], theirs[0]) == ("4", "5")
     for preset in ("ultralytics", "ppyoloe", "clip"):
-        run("generate", "--preset", preset, "--kubernetes", "--set=limits.megapixels=3")
+        run("generate", "--preset", preset, "--kubernetes", "--size=160", FEWER_CASES)
         assert json.loads(run("verify", "--json"))["ok"]
     assert "'serve' extra" in run("serve", status=3)
     uv("pip", "install", "--python", tmp_path / "my énv", "--no-deps", "nvidia-pytriton==0.7.0")
@@ -51,7 +51,7 @@ def committed(checkout):
 
 def test_a_git_url_with_the_extra(checkout, tmp_path):
     run = installed(tmp_path, f"preproc-gen[serve] @ git+{committed(checkout)}")
-    run("generate", "--size=96")
+    run("generate", "--size=96", FEWER_CASES)
     assert "PASS" in run("verify", "--serve")
 
 
@@ -113,6 +113,20 @@ def test_the_clients_requirements_have_wheels_everywhere(platform, python, tmp_p
     target = ["--python-platform", platform, "--python-version", python, "--only-binary=:all:"]
     uv("pip", "compile", tmp_path / "in", *target, "-o", tmp_path / "out")
     assert "tritonclient==" in (tmp_path / "out").read_text()
+
+
+def test_a_tracker_follows_the_clients_detections(checkout, tmp_path, url):
+    """supervision's trackers are a package of their own, which needs numpy 2."""
+    program = """
+import sys, numpy, trackers
+from preproc_gen.client import Client
+tracker, frames = trackers.ByteTrackTracker(), numpy.full((5, 32, 32, 3), (255, 0, 0), "uint8")
+for found in Client(sys.argv[1].split()[0]).detect(frames):
+    print(*tracker.update(found.to_supervision()).tracker_id)
+"""
+    run = installed(tmp_path, checkout / "client", "trackers>=2.6,<3")
+    *_, before, last = map(int, run("-c", program, url, program="python").split())
+    assert before == last >= 0
 
 
 def test_either_package_can_leave_a_shared_environment(checkout, tmp_path, url):

@@ -33,10 +33,11 @@ def test_a_stored_repository_opens_and_one_command_cures_it(stored, here):
     before = stored_spec(repository)
     with serving(repository, stderr=-2) as server:
         assert f"`preproc-gen regenerate '{repository}'`" in server.banner
-        for folder in ([repository], []):
-            report = cli_json("verify", *folder, "--url", server.url, "--name=stored", status=1)
-            assert [problem["cause"] for problem in report["problems"]] == ["regenerate"]
-            assert len(report["cases"]) > 13 and all(case["ok"] for case in report["cases"][1:])
+        # With its files and, for the other one, from the server alone.
+        folder = [repository] if before["model"] else []
+        report = cli_json("verify", *folder, "--url", server.url, "--name=stored", status=1)
+        assert [problem["cause"] for problem in report["problems"]] == ["regenerate"]
+        assert len(report["cases"]) > 13 and all(case["ok"] for case in report["cases"][1:])
         if before["model"]:
             (found,) = Client(server.url, "stored").detect(MAGENTA)
             assert {"labels": found.labels, "boxes": found.boxes.tolist()} == FOUND

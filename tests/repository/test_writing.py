@@ -23,6 +23,7 @@ def repository(here):
     return folder
 
 
+@pytest.mark.slow
 def test_two_runs_give_the_same_bytes_with_no_local_path(here):
     for folder in ("a", "b"):
         command = [PROGRAM, "generate", "-o", here / folder, "--device=gpu", "--kubernetes"]
@@ -91,6 +92,7 @@ def test_a_newer_manifest_says_to_upgrade(repository):
     assert "Upgrade" in refusal("generate", "--force")
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_leaves_the_old_or_the_new(repository, here):
     flags = ["--size=320", "--device=gpu"]
     old = snapshot(shutil.copytree(repository, here / "runs" / "old"))
@@ -108,6 +110,7 @@ def test_a_kill_at_any_point_leaves_the_old_or_the_new(repository, here):
         assert list(folder.parent.iterdir()) == [folder]
 
 
+@pytest.mark.slow
 def test_runs_at_once_do_not_mix_their_files(here):
     runs = [["--size=320"], ["--size=416", "--device=gpu"], ["--name=other"]]
     processes = [subprocess.Popen([PROGRAM, "generate", *flags]) for flags in runs]
@@ -132,6 +135,7 @@ def test_a_write_that_runs_out_of_room_loses_nothing(repository, here):
     assert snapshot(here) == before
 
 
+@pytest.mark.slow
 def test_a_full_volume_loses_nothing_and_a_rerun_succeeds(here):
     """The repository is the mount point itself, as a mounted volume is."""
     script = """

@@ -13,6 +13,8 @@ from preproc_gen.server.local import LocalServer
 from tests.support.handwritten import add_dali
 from tests.support.servers import stock_infer
 
+pytestmark = pytest.mark.slow
+
 CONFIG = """
 backend: "dali" max_batch_size: 4
 input [{ name: "x" data_type: TYPE_UINT8 dims: [-1] allow_ragged_batch: true }]
@@ -22,8 +24,6 @@ output [{ name: "head" data_type: TYPE_UINT8 dims: [-1] },
 SCRIPT = """
 from nvidia.dali import fn, pipeline_def
 from nvidia.dali.plugin.triton import autoserialize
-
-pytestmark = pytest.mark.slow
 
 @autoserialize
 @pipeline_def(batch_size=4, num_threads=1, device_id=0)

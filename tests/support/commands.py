@@ -10,6 +10,8 @@ from click.testing import CliRunner
 from preproc_gen.cli import main
 
 PROGRAM = str(Path(sys.executable).with_name("preproc-gen"))
+# Leaves out the largest of verify's images, which take most of its time.
+FEWER_CASES = "--set=limits.megapixels=0.5"
 
 
 def cli(*arguments, status=0):

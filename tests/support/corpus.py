@@ -49,9 +49,10 @@ def with_faulty_exif(kind):
     )
 
 
-def with_xmp_first(jpeg):
-    xmp = b"http://ns.adobe.com/xap/1.0/\0<x:xmpmeta/>"
-    return jpeg[:2] + b"\xff\xe1" + struct.pack(">H", len(xmp) + 2) + xmp + jpeg[2:]
+def with_xmp_first(jpeg, comment=0):
+    xmp = b'http://ns.adobe.com/xap/1.0/\0<x:xmpmeta tiff:Orientation="6"/>'
+    start = jpeg[:2] + b"\xff\xfe" + struct.pack(">H", comment + 2) + bytes(comment)
+    return start + b"\xff\xe1" + struct.pack(">H", len(xmp) + 2) + xmp + jpeg[2:]
 
 
 def _float_tiff(order):
@@ -96,6 +97,7 @@ def ordinary_files():
         "16-bit PNG": (cv2.imencode(".png", deep)[1].tobytes(), UPRIGHT),
         "16-bit TIFF": (cv2.imencode(".tiff", deep)[1].tobytes(), UPRIGHT),
         "XMP before EXIF": (with_xmp_first(rotated(6, "JPEG")), _by_opencv(rotated(6, "JPEG"))[1]),
+        "XMP alone": _by_opencv(with_xmp_first(encoded(image, "JPEG"))),
         "WEBP with a faulty tag": (with_faulty_exif("WEBP"), UPRIGHT),
         "filled JPEG": _by_opencv(b"\xff\xd8" + b"\xff" * 100_000 + encoded(image, "JPEG")[2:]),
         "1x1": (encoded(noise(1, 1)), noise(1, 1)),

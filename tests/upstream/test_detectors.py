@@ -16,7 +16,7 @@ from yolox.utils import postprocess
 
 from preproc_gen.client import Client
 from preproc_gen.server.local import LocalServer
-from tests.support.commands import cli_json, generate
+from tests.support.commands import FEWER_CASES, cli_json, generate
 from tests.support.decoding import as_rows, decoded
 
 # 1280x720, letterboxed to 640.
@@ -90,7 +90,11 @@ def test_a_real_ultralytics_export_needs_no_flag(config, options, decoder, here)
     """The weights are random, so this shows the wiring and not the boxes."""
     model = (ultralytics.RTDETR if "detr" in config else ultralytics.YOLO)(config)
     generate(
-        "models", "m", "--model", model.export(format="onnx", imgsz=320, simplify=False, **options)
+        "models",
+        "m",
+        FEWER_CASES,
+        "--model",
+        model.export(format="onnx", imgsz=320, simplify=False, **options),
     )
     spec = json.loads((here / "models" / "m" / "manifest.json").read_text())["spec"]
     assert (spec["model"]["decoder"], spec["resize"]["height"]) == (decoder, 320)

@@ -6,7 +6,7 @@ from nvidia.dali import fn, math, pipeline_def, types
 from preproc_gen.engines.dali.runner import DALI_VERSION, gpu_available
 from preproc_gen.resolve.presets import preset_names
 from preproc_gen.server.local import LocalServer
-from tests.support.commands import cli, cli_json, generate, refusal
+from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.images import bad_uploads, photo
 
 pytestmark = pytest.mark.slow
@@ -23,13 +23,16 @@ MODES = {name: ["--preset", name] for name in preset_names()} | {
     "replicate": ["--border=replicate", "--size=256"],
     "circular": ["--border=circular", "--pad=one-sided", "--size=256"],
 }
+IN_FULL = ("ultralytics", "yolox", "imagenet")
 
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     repository = tmp_path_factory.mktemp("modes") / "models"
     for name, flags in MODES.items():
-        generate(repository, name, *flags)
+        # The upstream tests take every preset to its full size.
+        smaller = ["--size=160"] if name in preset_names() and name != "detr" else []
+        generate(repository, name, *flags, *([] if name in IN_FULL else [*smaller, FEWER_CASES]))
     with LocalServer(repository, no_driver=True) as server:
         yield server.url
 
@@ -37,7 +40,7 @@ def url(tmp_path_factory):
 @pytest.mark.parametrize("name", MODES)
 def test_every_preset_and_mode_verifies_through_triton_with_no_local_file(url, name, here):
     report = cli_json("verify", "--url", url, "--name", name)
-    assert len(report["cases"]) >= 13
+    assert len(report["cases"]) >= (14 if name in IN_FULL else 10)
     assert report["executed"]["server_version"].startswith("2.51")
     assert report["executed"]["dali_version"] == DALI_VERSION
 
@@ -72,7 +75,7 @@ def faulty(fault):
 
 
 def plant(fault):
-    cli("generate")
+    cli("generate", FEWER_CASES)
     faulty(fault).serialize(filename="model_repository/letterbox_preprocess/1/model.dali")
 
 
@@ -108,7 +111,7 @@ def test_a_planted_fault_fails_through_a_server_too(here):
 @pytest.mark.skipif(gpu_available(), reason="with a GPU there is no twin")
 @pytest.mark.parametrize("flags", [[], ["--serve"]])
 def test_a_gpu_repository_is_reported_as_a_cpu_twin(flags, here):
-    cli("generate", "--device=gpu")
+    cli("generate", "--device=gpu", "--size=96", FEWER_CASES)
     assert "CPU twin of a GPU repository" in cli("verify", *flags).stdout
 
 

@@ -7,13 +7,12 @@ import pytest
 
 from preproc_gen.server.local import LocalServer
 from tests.support import networks
-from tests.support.commands import cli, cli_json, generate, refusal
+from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.images import photo
 
 pytestmark = pytest.mark.slow
 
-# The limit leaves out the large cases, which take time and do not matter here.
-QUICK = ["--set=limits.megapixels=0.5", "--decoder=yolov8", "--stretch"]
+QUICK = [FEWER_CASES, "--decoder=yolov8", "--stretch"]
 NAMES = ["sound", "threshold", "old_spec", "old_model", "bias", "version", "code", "blind"]
 
 

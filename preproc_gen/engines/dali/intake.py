@@ -99,7 +99,7 @@ def take_encoded(spec: Spec, data: Node) -> tuple[Node, Node]:
         data = _require(data, _fits_batch(pixels, limits.max_batch_pixels), "check_batch")
     on_gpu: dict[str, Any] = {"device": "mixed", **_GPU_DECODER}
     image = _decode(
-        data,
+        misread_files.with_xmp_as_comment(data) if upright else data,
         output_type=types.BGR if spec.tensor.color == "bgr" else types.RGB,
         adjust_orientation=upright,
         name="decode",

@@ -1,12 +1,14 @@
-"""Recognising, inside the graph, the files that DALI crashes on or returns wrong pixels for."""
+"""Recognising or mending, in the graph, the files that DALI crashes on or reads wrongly."""
 
 from nvidia.dali import fn, math
 
 from preproc_gen.engines.dali.nodes import Node, cast, constant
+from preproc_gen.headers import XMP_SEARCHED_BYTES
 
 # One bit for each kind. The last is the very bit by which a WebP flags its EXIF data.
 TRUNCATED_BMP, GREY_TIFF_WITH_ALPHA, FLOAT_TIFF, WEBP_WITH_EXIF = 1, 2, 4, 8
 
+_APP1, _COMMENT = 0xE1, 0xFE
 _SAMPLE_FORMAT_TAG, _SHORT, _FLOAT = 339, 3, 3
 # Tags come in order, and fewer than this are defined below the sample format.
 _MOST_TIFF_TAGS = 96
@@ -45,3 +47,14 @@ def misread_kinds(data: Node, shape: Node) -> Node:
         (shape[2] == 2) * GREY_TIFF_WITH_ALPHA + floats * FLOAT_TIFF
     )
     return cast((first == ord("B")) * truncated * TRUNCATED_BMP + tiff + webp_exif, "int32")
+
+
+def with_xmp_as_comment(data: Node) -> Node:
+    """Up to 2.1.1, DALI turns a JPEG's size but not its pixels when XMP precedes the EXIF block."""
+    reach = XMP_SEARCHED_BYTES
+    head = _bytes_at(data, [0], reach + 5)
+    # FF E1, a length, then "http". Only a JPEG's segments can hold those first two bytes.
+    starts = (head[:reach] == 0xFF) & (head[1 : reach + 1] == _APP1) & (head[0] == 0xFF)
+    is_xmp = starts & (head[4 : reach + 4] == ord("h")) & (head[5:] == ord("t"))
+    patched = cast(head[1 : reach + 1] + is_xmp * (_COMMENT - _APP1), "uint8")
+    return fn.cat(data[:1], patched[: fn.shapes(data)[0] - 1], data[reach + 1 :])

@@ -33,18 +33,27 @@ def outputs_under(folder, tag, environment, flags):
     return done.stdout.split()[-1], np.load(folder / "outputs.npz")
 
 
+FLAGS = {name: ["--preset", name] for name in preset_names()} | EXTRAS
+BORDERS = {name: ["--border", name] for name in ("reflect", "circular")}
+
+
+@pytest.fixture(scope="module")
+def under_newest(tmp_path_factory):
+    return outputs_under(tmp_path_factory.mktemp("dali") / "newest", "26.06", None, FLAGS | BORDERS)
+
+
 @pytest.mark.parametrize(
     ("tag", "version"), [("26.02", "1.53.0"), ("26.03", "2.0.0"), ("26.06", "2.1.1")]
 )
-def test_every_preset_gives_the_same_output_as_under_the_newest_dali(tag, version, tmp_path):
-    flags = {name: ["--preset", name] for name in preset_names()} | EXTRAS
-    if tag != "26.02":
-        flags |= {name: ["--border", name] for name in ("reflect", "circular")}
+def test_every_preset_gives_the_same_output_as_under_the_newest_dali(
+    tag, version, under_newest, tmp_path
+):
+    flags = FLAGS if tag == "26.02" else FLAGS | BORDERS
     ran, theirs = outputs_under(tmp_path / "target", tag, with_dali(version), flags)
-    newest, ours = outputs_under(tmp_path / "newest", "26.06", None, flags)
+    newest, ours = under_newest
     assert (ran, newest) == (version, DALI_VERSION)
-    assert len(ours.files) >= 12 * len(flags)
-    assert [name for name in ours.files if not np.array_equal(ours[name], theirs[name])] == []
+    assert len(theirs.files) >= 12 * len(flags)
+    assert [name for name in theirs.files if not np.array_equal(ours[name], theirs[name])] == []
 
 
 def test_decoding_and_refusals_hold_under_the_targets_dali():

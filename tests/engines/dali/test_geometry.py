@@ -40,6 +40,7 @@ def size_graph(spec, with_placement=True):
 
 
 @pytest.mark.parametrize(("height", "width"), [(640, 640), (384, 672)])
+@pytest.mark.slow
 def test_every_size_up_to_4096_equals_the_yolo_letterbox(height, width):
     run = size_graph(spec_from({"resize": {"height": height, "width": width}}))
     target = np.array([[height], [width]])

@@ -137,3 +137,9 @@ def test_a_batch_is_limited_as_a_whole_and_the_sdk_keeps_within_it():
         with pytest.raises(RuntimeError, match=r"together over the limit of 0\.03 megapixels"):
             run(large, small, large, large)
     assert len(pipeline(content)[1].batch([large] * 8)) == 8
+
+
+def test_the_sdk_converts_a_jpeg_whose_xmp_lies_deeper_than_the_graph_looks(through_sdk):
+    jpeg = corpus.rotated(6, "JPEG")
+    late = through_sdk.run(corpus.with_xmp_first(jpeg, comment=9000))
+    assert np.array_equal(late.pixels, through_sdk.run(jpeg).pixels)

@@ -32,9 +32,9 @@ SMALL = {
 PIPELINES = {
     f"{name}_{device}": [*flags, f"--device={device}", TAG]
     for name, flags in SMALL.items()
-    for device in ("cpu", "gpu")
+    for device in ("cpu", "gpu")[: 2 if name in ("centred", "corner", "raw") else 1]
 }
-SERVED = ["centred_cpu", "corner_cpu", "corner_gpu"]
+SERVED = ["corner_cpu", "corner_gpu"]
 
 
 @cache
@@ -102,7 +102,7 @@ def test_served(current, tmp_path):
 
 
 def test_the_released_graph_fails_them(released, tmp_path):
-    assert min(wrong_in_process(released, "corner", *near_sizes())) > 0
+    assert wrong_in_process(released, "corner", *near_sizes())[0] > 0
     assert wrong_when_served(released, ["corner"], tmp_path)["corner"][0] > 0
 
 

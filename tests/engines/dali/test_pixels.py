@@ -78,6 +78,7 @@ TENSORS = section(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(
     SHAPES,
@@ -151,6 +152,7 @@ def test_margins_and_a_colour_equal_copy_make_border():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_result_does_not_depend_on_its_batch_neighbours(content):
     run = bare_graph(content)
     files = [encoded(noise(*size)) for size in ((427, 640), (1080, 1920), (90, 31), (1700, 2600))]
