@@ -11,6 +11,7 @@ from model_repo_templates.postprocess.decoding import of_image
 from model_repo_templates.postprocess.decoding.decoder import Decoder, Evidence, Roles, Tensors
 from preproc_gen.heads.registry import DECODERS
 from preproc_gen.spec.model import Network
+from preproc_gen.spec.signatures import image_input, static_batch
 
 # The decoders of version 0.1 that it chose by their shapes.
 _FIRST_DECODERS = (
@@ -64,6 +65,9 @@ def read_as(
         return replace(reading, ruled_out=objection)
     try:
         by_role = [{role: run[port.name] for role, port in roles.items()} for run in runs]
+        first_axes = {values.shape[:1] for outputs in by_role for values in outputs.values()}
+        if decoder.batch_axis and first_axes - {(static_batch(network) or 1,)}:
+            return replace(reading, ruled_out="its outputs' first axis does not count images")
         samples = [of_image(decoder, outputs, 0) for outputs in by_role]
         # Values that are not numbers say nothing of the layout, and are refused when served.
         samples = [
@@ -111,6 +115,9 @@ def best_readings(readings: Sequence[Reading], evidence: Evidence) -> list[Readi
 
 def was_passed_through(network: Network, evidence: Evidence, canvas: tuple[int, int]) -> bool:
     """Whether version 0.1 gave this model no decoder, so that programs may read its own outputs."""
+    if len(image_input(network).shape) == 3:
+        # It refused such a model.
+        return False
     if evidence.ultralytics:
         return evidence.ultralytics["task"] not in ("detect", "classify")
     outputs = network.outputs

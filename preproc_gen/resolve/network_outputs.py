@@ -50,7 +50,7 @@ def with_decoder(
             network = network.model_copy(update={"keep_outputs": True})
     head = HEADS[reading.decoder.head]
     network = network.model_copy(update={"decoder": reading.name, **reading.measured})
-    if not getattr(reading.decoder, "batch_axis", True):
+    if not reading.decoder.batch_axis:
         network = network.model_copy(update={"batch_axis": False})
     if network.keep_outputs and (clash := _clashing_output(network)):
         if name:

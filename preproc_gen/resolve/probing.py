@@ -90,7 +90,9 @@ def probe(spec: Spec, network: Network, file: NetworkFile) -> Probes:
     if batching.get("batch_axis") is False:
         notes.append("Its outputs' first axis does not count images, so it gets one at a time.")
     elif batching:
-        notes.append(f"It answers for at most {batching['max_images']} images at once.")
+        notes.append(
+            f"It is only known to answer for {batching['max_images']} at once (model.max_images)."
+        )
     return Probes(expected[0].placement.canvas, runs, batching, notes)
 
 
@@ -111,8 +113,12 @@ def _batching(
         return {"batch_axis": False}
     if not signatures.network_batches(network) or spec.serving.max_batch_size == 1:
         return {}
+    has_nms = "NonMaxSuppression" in file.operators
+    if has_nms and all(np.array_equal(run[name], runs[2][name]) for run in runs for name in run):
+        # With nothing detected, no trial can show how many images its NMS was unrolled for.
+        return {} if network.max_images else {"max_images": 1}
     # A full batch is slow, and only a loop around an NMS is known to stop partway through one.
-    size = spec.serving.max_batch_size if "NonMaxSuppression" in file.operators else len(images)
+    size = spec.serving.max_batch_size if has_nms else len(images)
     # The blank image first, since a network that stops early gives the last ones nothing.
     order = [2, *(index % 2 for index in range(size - 1))]
     try:

@@ -158,7 +158,7 @@ print(json.dumps([before, {{name: [*each] for name, each in outputs.items()}}]))
 """
     (here / "a.png").write_bytes(encoded(PHOTO))
     before, now = json.loads(run_released(program, served[1], here / "a.png"))
-    assert len(before) == 10
+    assert len(before) == 9
     for name, outputs in before.items():
         decoder, _, flags = DETECTORS[name]
         if any("--decoder" in flag for flag in flags):

@@ -13,7 +13,7 @@ def decoded(decoder, outputs, geometry, second_inputs=(), **settings):
     ports = [Port(name=name, dtype="float32", shape=(1, 2)) for name in second_inputs]
     network = Network(path="", decoder=decoder, inputs=ports, **settings)
     inputs = {f"network_{role}": np.asarray(values) for role, values in outputs.items()}
-    if getattr(decoder_of(network), "batch_axis", True):
+    if decoder_of(network).batch_axis:
         inputs = {name: values[None] for name, values in inputs.items()}
     inputs["geometry"] = np.array([geometry])
     served = HEADS[DECODERS[decoder].head].settings(network)

@@ -57,7 +57,7 @@ def trained(task, folder):
     model = ultralytics.YOLO(folder / "yolo26n.yaml", task)
     still = dict.fromkeys(("mosaic", "fliplr", "scale", "translate", "hsv_h", "hsv_s", "hsv_v"), 0)
     model.train(
-        **{"data": folder / "data.yaml", "project": folder, "imgsz": SIDE, "epochs": 8},
+        **{"data": folder / "data.yaml", "project": folder, "imgsz": SIDE, "epochs": 6},
         **{"batch": 8, "nbs": 8, "optimizer": "AdamW", "lr0": 0.01, "warmup_epochs": 0},
         **{"workers": 0, "val": False, "plots": False, "amp": False, "device": "cpu", **still},
     )
@@ -78,7 +78,7 @@ def test_each_form_equals_ultralytics_predictor(task, here, record_property):
         drawn(999 + seed, height, width)[0].repeat(scale, 0).repeat(scale, 1)
         for seed, (height, width, scale) in enumerate(sizes * 3)
     ]
-    overlaps, errors, decoders = [1], [], []
+    overlaps, errors, decoders = {True: [1], False: [1]}, [], []
     with LocalServer(here / "models") as server:
         for form in FORMS:
             predictor, client = ultralytics.YOLO(f"{form}.onnx", task), Client(server.url, form)
@@ -98,9 +98,11 @@ def test_each_form_equals_ultralytics_predictor(task, here, record_property):
                     errors.append(np.abs(found.keypoints - wanted.keypoints.data.numpy()).max())
                 if task == "segment" and len(found):
                     ours, theirs = torch.from_numpy(found.masks), wanted.masks.data.bool()
-                    overlaps += ((ours & theirs).sum((1, 2)) / (ours | theirs).sum((1, 2))).tolist()
-    record_property(
-        "least mask IoU, and worst error in pixels", (min(overlaps), float(max(errors)))
-    )
+                    # Where the padding cuts through a prototype's cell, Ultralytics resizes twice.
+                    overlaps[photo.shape[0] != 350] += (
+                        (ours & theirs).sum((1, 2)) / (ours | theirs).sum((1, 2))
+                    ).tolist()
+    least = [min(overlaps[aligned]) for aligned in (True, False)]
+    record_property("least mask IoU, and worst error in pixels", (least, float(max(errors))))
     assert decoders == [f"{kind}_{TASKS[task]}" for kind in ("yolov8", "end2end", "end2end")]
-    assert max(errors) < 0.01 and min(overlaps) > 0.99
+    assert max(errors) < 0.01 and least[0] > 0.995 and least[1] > 0.97

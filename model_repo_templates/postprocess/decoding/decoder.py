@@ -55,6 +55,8 @@ class Decoder:
     task: str | None = None
     # Whether the network picks its own rows, so that no NMS follows and their order may vary.
     model_selects = False
+    # False where the outputs' first axis counts detections.
+    batch_axis = True
     # Spec keys that follow from the network being of this kind, unless something says otherwise.
     implies: ClassVar[Mapping[str, Any]] = {}
 

@@ -79,7 +79,7 @@ class Yolo(TableDecoder):
         if self.extra != "keypoints":
             return {}
         if "kpt_shape" in evidence.ultralytics or not samples:
-            return {"keypoints": evidence.ultralytics.get("kpt_shape")}
+            return {"keypoints": tuple(evidence.ultralytics.get("kpt_shape", ())) or None}
         tables = [each["predictions"] for each in samples]
         columns = np.vstack(tables).T[6:] if self.model_selects else np.hstack(tables)[4:]
         chances = [are_chances(column) for column in columns]

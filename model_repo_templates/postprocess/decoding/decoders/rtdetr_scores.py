@@ -23,6 +23,10 @@ class WithScores(RtDetr):
         table = only_table(outputs)
         return {"predictions": table} if table and table.shape[2] not in range(5) else None
 
+    def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        # Any map of values from 0 to 1 would fit, so ask for its usual number of queries.
+        return roles["predictions"].shape[1] == 300 != evidence.canvas[0]
+
     def doubt(self, roles: Roles, samples: Sequence[Tensors], evidence: Evidence) -> str | None:
         if samples and are_whole(np.array([each["predictions"][:, -1] for each in samples])):
             return "its last column looks like class numbers"

@@ -18,9 +18,6 @@ _MANY = 50
 
 
 class TableDecoder(BoxDecoder):
-    # False where the outputs' first axis counts detections.
-    batch_axis = True
-
     def __init__(self, table: Table) -> None:
         self.table = table
         self.model_selects = not table.nms
