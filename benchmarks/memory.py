@@ -37,25 +37,30 @@ def resident_megabytes(server: LocalServer) -> int:
 
 
 def worst_batches(folder: Path) -> None:
-    """Sixteen files of the largest size, sent at once in each way that a client can."""
-    file = cv2.imencode(".jpg", np.zeros((10_000, 12_000, 3), np.uint8))[1].ravel()
+    """Sixteen huge files, sent at once: all together, singly, and in the fullest batches."""
     flags = ["-o", folder / "large", "--set=serving.max_batch_size=16"]
     subprocess.run([*COMMAND, "generate", *flags], check=True, stdout=subprocess.DEVNULL)
     with LocalServer(folder / "large") as server, ThreadPoolExecutor(8) as pool:
         connection = Connection(server.url, timeout=300)
 
-        def send(count: int) -> str:
+        def send(files: np.ndarray) -> str:
             try:
-                connection.infer("letterbox", {"image": np.stack([file] * count)})
+                connection.infer("letterbox", {"image": files})
             except RequestFailed:
                 return "refused"
             return "served"
 
-        for count in (16, 2, 1):
-            outcomes = set(pool.map(send, [count] * (16 // count)))
+        for megapixels, count in ((120, 16), (120, 1), (90, 2)):
+            file = cv2.imencode(".jpg", np.zeros((10_000, 100 * megapixels, 3), np.uint8))[
+                1
+            ].ravel()
+            outcomes = set(pool.map(send, [np.stack([file] * count)] * (16 // count)))
             family = psutil.Process(server.process.pid).children(recursive=True)
             peak = sum(peak_megabytes(each.pid) for each in family)
-            print(f"120 megapixels, {count} a request: {outcomes}, peak {peak} MB", flush=True)
+            print(
+                f"{megapixels} megapixels, {count} a request: {outcomes}, peak {peak} MB",
+                flush=True,
+            )
 
 
 def server_memory(server: LocalServer) -> None:

@@ -29,6 +29,8 @@ def ensemble(name: str, steps: Sequence[Step]) -> pb.ModelConfig:
                 inputs[tensor.name], wires[tensor.name] = tensor, tensor.name
             entry.input_map[own] = wires[tensor.name]
         for own, tensor in step.gives.items():
+            if step is last and tensor.name not in last.offers:
+                continue
             wires[tensor.name] = f"{step.config.name}_{own}"
             if tensor.name in last.offers and last_giver[tensor.name] is step:
                 outputs[tensor.name], wires[tensor.name] = tensor, tensor.name

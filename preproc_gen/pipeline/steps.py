@@ -30,7 +30,16 @@ def ensembles_of(spec: Spec, file: NetworkFile | None = None) -> dict[str, list[
     }
     if spec.serving.base64:
         name = tensors.base64_ensemble(spec.name)
-        ensembles[name] = [_guard(spec, name, Signature(image.name, "object", (1,))), *steps]
+        last = steps[-1]
+        if spec.model and spec.model.keep_outputs:
+            # No earlier program reads them from this ensemble, and as JSON they are megabytes.
+            own = {tensor.name for tensor in steps[-2].gives.values()}
+            last = replace(last, offers=[each for each in last.offers if each not in own])
+        ensembles[name] = [
+            _guard(spec, name, Signature(image.name, "object", (1,))),
+            *steps[:-1],
+            last,
+        ]
     return ensembles
 
 

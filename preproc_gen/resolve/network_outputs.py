@@ -145,9 +145,9 @@ def _chosen(
         if each not in best and (each.ruled_out or each.doubt)
     ]
     if len(best) == 1:
-        grounds = ["its metadata"] * bool(evidence.ultralytics) + ["its shapes"]
-        grounds += [f"its values on {len(probes.runs)} probe images"] * bool(probes.runs)
-        return best[0], ["; ".join([f"Why: {' and '.join(grounds)} fit", *reasons]) + "."]
+        grounds = "its metadata and shapes" if evidence.ultralytics else "its shapes"
+        probed = f", and so do its values on {len(probes.runs)} probe images" if probes.runs else ""
+        return best[0], ["; ".join([f"Why: {grounds} fit{probed}", *reasons]) + "."]
     fitting = [each.name for each in best or readings if not each.ruled_out]
     choice = " or ".join(f"--decoder {name}" for name in fitting)
     if may_pass:

@@ -4,7 +4,7 @@ from preproc_gen.headers import UploadLimits
 from preproc_gen.spec.model import Spec
 
 _LEAST_OUTPUT_PIXELS = 17_000_000
-# Enough for a whole batch of a phone's usual photos.
+# So that clients who each send a phone's usual photo never fail one another.
 _BATCH_PIXELS_FOR_EACH_PLACE = 15_000_000
 
 
@@ -26,7 +26,9 @@ def upload_limits(spec: Spec) -> UploadLimits:
     output = max(_LEAST_OUTPUT_PIXELS, 4 * target**2)
     if "size" in spec.per_request:
         output = max(output, limits.request_size**2)
-    batch = max(2 * limits.pixels, _BATCH_PIXELS_FOR_EACH_PLACE * spec.serving.max_batch_size)
+    batch = limits.pixels * 3 // 2
+    if spec.serving.dynamic_batching:
+        batch = max(batch, _BATCH_PIXELS_FOR_EACH_PLACE * spec.serving.max_batch_size)
     return UploadLimits(
         max_pixels=limits.pixels,
         max_bytes=limits.bytes,

@@ -200,7 +200,7 @@ def _check_base64(report: Verification, spec: Spec, served: ServedPipeline) -> N
             *(executors.answered(each, files) for each in (job, replace(job, infer=as_text))),
             strict=True,
         )
-        same = all(_alike(one[key], other.get(key)) for one, other in pairs for key in one)
+        same = all(_alike(text[key], plain.get(key)) for plain, text in pairs for key in text)
     except (Refused, RequestFailed):
         same = False
     if not same:

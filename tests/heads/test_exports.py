@@ -24,7 +24,7 @@ DETECTORS = {
     "deepstream": ("deepstream", [0, 2, 1], []),
     "yolo_nas": ("yolo_nas", [0, 2, 1], []),
     "yolov5_face": ("yolov5_face", [0, 0, 0], []),
-    "tf_ssd": ("tf_ssd", [1, 3, 2], OPEN_SIZE),
+    "tf_ssd": ("tf_ssd", [1, 3, 2], [*OPEN_SIZE, "--base64"]),
     "tf2_ssd": ("tf_ssd", [1, 3, 2], OPEN_SIZE),
     "mmdeploy": ("mmdeploy", [0, 2, 1], [*OPEN_SIZE, "--decoder=mmdeploy"]),
     "paddle": ("paddle", [0, 2, 1], []),
@@ -32,7 +32,7 @@ DETECTORS = {
     "torchvision_unbatched": ("torchvision", [1, 3, 2], OPEN_SIZE),
     "rf_detr": ("rf_detr", [0, 2, 1], ["--decoder=rf_detr"]),
     "yolov9_dual": ("yolov9_dual", [0, 2, 1], []),
-    "yolov8_seg_bare": ("yolov8_seg", [0, 2, 1], []),
+    "yolov8_seg_bare": ("yolov8_seg", [0, 2, 1], ["--base64"]),
     "yolov8_pose_bare": ("yolov8_pose", [0, 0, 0], []),
     "yolov8_obb_bare": ("yolov8_obb", [0, 2, 1], []),
 }

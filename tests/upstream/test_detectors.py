@@ -76,12 +76,12 @@ def test_queries_equal_transformers(decoder, processor):
 @pytest.mark.parametrize(
     ("config", "options", "decoder"),
     [
-        ("yolo11n.yaml", {}, "yolov8"),
         ("yolo11n.yaml", {"dynamic": True}, "yolov8"),
-        ("yolo11n.yaml", {"nms": True}, "end2end"),
+        ("yolo11n.yaml", {"nms": True, "dynamic": True, "batch": 2}, "end2end"),
+        ("yolov10n.yaml", {"nms": False, "dynamic": True}, "end2end"),
         ("yolo26n.yaml", {"nms": False}, "end2end"),
         ("yolo11n-cls.yaml", {}, "classifier"),
-        ("yolo11n-seg.yaml", {}, "yolov8_seg"),
+        ("yolo11n-seg.yaml", {"dynamic": True}, "yolov8_seg"),
         ("rtdetr-l.yaml", {}, "rtdetr_ultralytics"),
     ],
     ids=str,
@@ -99,6 +99,7 @@ def test_a_real_ultralytics_export_needs_no_flag(config, options, decoder, here)
     spec = json.loads((here / "models" / "m" / "manifest.json").read_text())["spec"]
     assert (spec["model"]["decoder"], spec["resize"]["height"]) == (decoder, 320)
     assert spec["model"]["labels"] == list(model.names.values())
+    assert spec["model"].get("max_images") == options.get("batch")
     assert cli_json("verify", "models", "--serve")["ok"]
 
 

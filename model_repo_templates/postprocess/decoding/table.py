@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -77,7 +78,8 @@ class Table:
                 values = softmax(values.T).T if self.transposed else softmax(values)
             rows = np.atleast_2d(values if self.transposed else values.T)
             widths = self.widths(role, len(rows), len(outputs[prototypes]) if prototypes else 0)
-            for word, block in zip(words, np.split(rows, np.cumsum(widths)[:-1]), strict=True):
+            for word, width, end in zip(words, widths, accumulate(widths), strict=True):
+                block = rows[end - width : end]
                 is_logit = self.activation == "sigmoid" and word in ("score", "classes")
                 parts.setdefault(word, []).append(sigmoid(block) if is_logit else block)
         if len({block.shape[1] for blocks in parts.values() for block in blocks}) > 1:

@@ -25,14 +25,13 @@ class MapDecoder(Decoder):
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
         others = [port for port in evidence.outputs if port != roles["map"] and port.name != "aux"]
-        return not others
+        return not others and _in_proportion(roles["map"], evidence.canvas)
 
     def objection(self, roles: Roles, evidence: Evidence) -> str | None:
         if evidence.crops:
             return "a crop leaves part of the image without values"
-        (height, width), canvas = roles["map"].shape[-2:], evidence.canvas
-        if -1 not in (height, width, *canvas) and abs(width * canvas[0] / canvas[1] - height) > 1:
-            return f"a map of {width}x{height} does not have the canvas's proportions"
+        if not _in_proportion(roles["map"], evidence.canvas):
+            return "its map does not have the canvas's proportions"
         return None
 
     def doubt(self, roles: Roles, samples: Sequence[Tensors], evidence: Evidence) -> str | None:
@@ -45,6 +44,11 @@ class MapDecoder(Decoder):
         ):
             return None
         return "it may be a map of something else"
+
+
+def _in_proportion(port: Port, canvas: tuple[int, int]) -> bool:
+    height, width = port.shape[-2:]
+    return -1 in (height, width, *canvas) or abs(width * canvas[0] / canvas[1] - height) <= 1
 
 
 def source_grid(geometry: Geometry, cells: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,14 @@ from ..interpolation import sampled
 _FULL_SCALE = 32767
 
 
+def _has_any(logits: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> bool:
+    """Between cells the surface is bilinear, so it peaks at a cell or on the box's edge."""
+    if logits[1:-1, 1:-1].max(initial=0) > 0:
+        return True
+    across = sampled(logits, np.arange(logits.shape[1]).clip(*columns), -1)
+    return bool(sampled(across, np.arange(logits.shape[0]).clip(*rows), -2).max() > 0)
+
+
 def packed_masks(
     coefficients: np.ndarray, prototypes: np.ndarray, boxes_xyxy: np.ndarray, geometry: Geometry
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -25,9 +33,7 @@ def packed_masks(
             for first, last in (rows[index], columns[index])
         )
         logits = np.einsum("c,cyx->yx", coefficients[index], prototypes[:, top:bottom, left:right])
-        # Between cells the surface is bilinear, so it peaks at a cell or on the box's edge.
-        inside = sampled(logits, np.arange(left, right).clip(*columns[index]) - left, -1)
-        if sampled(inside, np.arange(top, bottom).clip(*rows[index]) - top, -2).max() > 0:
+        if _has_any(logits, rows[index] - top, columns[index] - left):
             kept.append(index)
             windows.append((top, left, *logits.shape))
             # Only the sign of the surface matters, so each mask has its own scale.

@@ -99,11 +99,13 @@ class TableDecoder(BoxDecoder):
         return rows[picked], chances[picked, classes], classes
 
     def _boxes(self, fields: Fields, rows: np.ndarray) -> np.ndarray:
-        given = self._as_given(fields)[rows]
+        given = self._as_given(fields, rows)
         return given if "x1" in fields else corners(given)
 
-    def _as_given(self, fields: Fields) -> np.ndarray:
-        return np.vstack([fields[word] for word in (CORNERS if "x1" in fields else CENTRED)]).T
+    def _as_given(self, fields: Fields, rows: Any = slice(None)) -> np.ndarray:
+        return np.array(
+            [fields[word][0, rows] for word in (CORNERS if "x1" in fields else CENTRED)]
+        ).T
 
     def contradiction(self, outputs: Tensors) -> str | None:
         fields = self.table.fields(outputs)
