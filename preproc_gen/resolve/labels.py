@@ -32,18 +32,28 @@ def read_labels(reference: str, folder: Path) -> list[str]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not a text file in UTF-8. Save it as UTF-8.") from error
     names = [line.strip() for line in text.strip().splitlines()]
+    if not names:
+        raise InputError(f"{path} is empty. Give one class name a line.")
     if "" in names:
         raise InputError(
             f"{path} has an empty line after '{names[names.index('') - 1]}', which would shift "
             "the classes below it. Remove the line, or name that class."
         )
-    return _without_ids(names)
+    return _without_ids(names, str(path))
 
 
-def _without_ids(names: list[str]) -> list[str]:
+def _without_ids(names: list[str], origin: str) -> list[str]:
     """A synset is an id and its synonyms, of which the first is the name."""
     synsets = [re.match(rf"{_WORDNET_ID}[\s:,]+([^,]+)", name) for name in names]
-    return [found[1].strip() for found in synsets if found] if all(synsets) else names
+    if not any(synsets):
+        return names
+    for name, found in zip(names, synsets, strict=True):
+        if not found and "background" not in name.lower():
+            raise InputError(
+                f"{origin}: '{name}' is not a synset like the other lines, and would shift the "
+                "classes below it. Remove it, or give it an id."
+            )
+    return [found[1].strip() if found else name for name, found in zip(names, synsets, strict=True)]
 
 
 def _name_in(entry: Any, number: Any, origin: str) -> str:
@@ -95,5 +105,5 @@ def names_in_order(content: Any, origin: str) -> list[str]:
             )
         _check_numbers(list(content), origin)
         numbered = {int(key): _name_in(name, key, origin) for key, name in content.items()}
-        return _without_ids([numbered.get(each, str(each)) for each in range(max(numbered) + 1)])
+        return [numbered.get(each, str(each)) for each in range(max(numbered) + 1)]
     raise InputError(f"{origin} has no class names. Give a list, or a mapping such as '0: cat'.")

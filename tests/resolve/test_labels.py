@@ -40,3 +40,12 @@ def test_a_faulty_file_is_refused(text, words, tmp_path):
 def test_imagenet(tmp_path):
     names = read_labels("imagenet", tmp_path)
     assert (len(names), names[2], names[999]) == (1000, "great white shark", "toilet tissue")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [("", "is empty"), ("My classes\nn01440764 tench", "'My classes'")]
+)
+def test_a_faulty_text_file_is_refused(text, words, tmp_path):
+    (tmp_path / "a.txt").write_text(text)
+    with pytest.raises(InputError, match=words):
+        read_labels("a.txt", tmp_path)
