@@ -1,11 +1,16 @@
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import click
 
-from preproc_gen.cli.options import DEFAULT_URL, PATH, connection_options, json_option
+from preproc_gen.cli.options import (
+    DEFAULT_URL,
+    PATH,
+    connection_options,
+    json_option,
+    take_connection,
+)
 from preproc_gen.errors import InputError
 
 _FRACTION = click.FloatRange(0, 1)
@@ -40,108 +45,29 @@ _FRACTION = click.FloatRange(0, 1)
     help="Requests in flight.",
 )
 @connection_options
-def command(
-    paths: tuple[Path, ...],
-    url: str,
-    name: str,
-    score_threshold: float | None,
-    iou_threshold: float | None,
-    as_json: bool,
-    draw: Path | None,
-    font: Path | None,
-    coco: Path | None,
-    annotations: Path | None,
-    npy: Path | None,
-    normalize: bool,
-    **connection: Any,
-) -> None:
+def command(paths: tuple[Path, ...], url: str, name: str, concurrency: int, **flags: Any) -> None:
     """Send photos and folders through a pipeline. --json prints one line for each image."""
     from tqdm import tqdm
 
-    from preproc_gen.client import Client, ImageError
-    from preproc_gen.client.client import pipeline_of
+    from preproc_gen.client import Client
     from preproc_gen.client.folders import find_images
-    from preproc_gen.client.uploads import Uploader
-    from preproc_gen.headers import Refused
-    from preproc_gen.heads.registry import head_named
-    from preproc_gen.output import arrays, lines
-    from preproc_gen.output import coco as coco_files
+    from preproc_gen.inference import Wishes, infer
+    from preproc_gen.output.coco import SCORE_THRESHOLD
 
-    files = find_images(paths)
-    failures = []
-    with ExitStack() as stack:
-        client = stack.enter_context(Client(url, name, **connection))
-        contract = pipeline_of(client).contract
-        head = head_named(contract.result)
-        offered = {
-            "--draw": (draw, head.draws),
-            "--coco": (coco, head.locates),
-            "--score-threshold": (score_threshold, head.locates),
-            "--iou-threshold": (iou_threshold, head.locates),
-            "--npy": (npy, head.saves),
-            "--normalize": (normalize or None, head.saves == "rows"),
-        }
-        for flag, (value, applies) in offered.items():
-            if value is not None and not applies:
-                raise InputError(
-                    f"{flag} does not apply to '{name}', which returns {contract.result}. Generate "
-                    "it with another --model or --decoder, or see its pixels with `preview`."
-                )
-        saved: arrays.Rows | arrays.Each | None = None
-        if npy:
-            saved = (
-                stack.enter_context(arrays.Rows(npy))
-                if head.saves == "rows"
-                else arrays.Each(npy, files)
-            )
-        pictures = results_file = shown_from = None
-        if draw:
-            from preproc_gen.output.pictures import Pictures
-
-            pictures = Pictures(draw, files, Uploader(contract.limits), head.draw, font)
-        if coco:
-            results_file = coco_files.CocoResults(coco, files, contract.labels, annotations)
-            stack.enter_context(results_file)
-            if score_threshold is None:
-                (shown_from,) = contract.options["score_threshold"].default
-                score_threshold = min(shown_from, coco_files.SCORE_THRESHOLD)
-            if score_threshold > coco_files.SCORE_THRESHOLD:
-                click.echo(
-                    f"Warning: at --score-threshold {score_threshold:g}, the mAP of {coco} will "
-                    f"be too low. Leave it out, to use {coco_files.SCORE_THRESHOLD}.",
-                    err=True,
-                )
-        thresholds = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
-        for file, result in zip(
-            files,
-            head.results(client, files, thresholds if head.locates else {"normalize": normalize}),
-            strict=True,
-        ):
-            try:
-                if isinstance(result, ImageError):
-                    raise Refused(result.reason)
-                if results_file:
-                    results_file.add(file, result)
-                if shown_from is not None:
-                    result = head.above(result, shown_from)
-                if saved:
-                    saved.add(file, head.array(result))
-                if pictures:
-                    pictures.add(file, result)
-                line = (
-                    lines.as_json(file, head.as_json(result))
-                    if as_json
-                    else lines.as_text(file, head.as_text(result))
-                )
-            except Refused as reason:
-                failures.append(f"{file}: {reason}")
-                line = (
-                    lines.as_json(file, {"error": str(reason)})
-                    if as_json
-                    else lines.as_text(file, [f"FAILED: {reason}"])
-                )
+    connection, wishes = take_connection(flags), Wishes(**flags)
+    if wishes.coco and (wishes.score_threshold or 0) > SCORE_THRESHOLD:
+        click.echo(
+            f"Warning: at --score-threshold {wishes.score_threshold:g}, the mAP of {wishes.coco} "
+            f"will be too low. Leave it out, to use {SCORE_THRESHOLD}.",
+            err=True,
+        )
+    files, failures = find_images(paths), []
+    with Client(url, name, concurrency=concurrency, **connection) as client:
+        for line, failure in infer(client, files, wishes):
             # Through tqdm, so that lines and the progress bar do not overwrite each other.
             tqdm.write(line)
+            if failure:
+                failures.append(failure)
     if failures:
         click.echo(
             "\n  ".join([f"{len(failures)} of {len(files)} images failed:", *failures]), err=True

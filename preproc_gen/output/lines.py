@@ -19,3 +19,7 @@ def as_json(file: Path, content: Mapping[str, Any]) -> str:
 
 def as_text(file: Path, parts: Sequence[str]) -> str:
     return _printable(f"{file}: {'; '.join(parts) or 'nothing found'}")
+
+
+def failure(file: Path, reason: str, in_json: bool) -> str:
+    return as_json(file, {"error": reason}) if in_json else as_text(file, [f"FAILED: {reason}"])

@@ -67,7 +67,7 @@ def with_decoder(
         network = network.model_copy(update={"labels": _labels(network, file, reading)})
         if network.labels is None:
             notes.append("The model names no classes. Add --labels FILE, coco or imagenet.")
-    elif network.labels:
+    elif network.labels and not network.keep_outputs:
         raise InputError(
             f"model.labels has no use: {file.path.name} is read as '{reading.name}', which has no "
             "classes. Remove them, or choose another --decoder."

@@ -57,17 +57,14 @@ def resolve(typed: Sequence[Layer], from_file: Path | None = None) -> Resolved:
         if imported and not family:
             family = imported.decoders
         spec, more = _with_network(file, found, typed, family)
-        # What the outputs turn out to be may say how the model was trained.
-        implied = dict(decoder_of(spec.model).implies) if spec.model and spec.decoder else {}
-        if "preset" in implied and not preset and not imported:
+        # What the outputs turn out to be may say how the model was trained, if nothing else does.
+        open_question = spec.decoder and not preset and not last_value(typed, "model.decoder")
+        implied = dict(decoder_of(spec.model).implies) if spec.model and open_question else {}
+        if "preset" in implied and not imported:
             again = resolve([Layer(file.path.name, implied, typed=False), *typed])
             note = f"Its outputs are those of {implied['preset']}, so that preset was taken."
             return replace(again, notes=[note, *again.notes])
-        if (
-            file.ultralytics
-            and not preset
-            and implied.get("resize.mode", spec.resize.mode) != spec.resize.mode
-        ):
+        if file.ultralytics and implied.get("resize.mode", spec.resize.mode) != spec.resize.mode:
             found.append(Layer(file.path.name, implied, typed=False))
             spec, more = _with_network(file, found, typed, family)
         notes += more

@@ -181,3 +181,8 @@ def test_cocos_80_names_are_refused_for_a_model_that_counts_from_1(tmp_path):
         resolved(model, labels="coco")
     labels = resolved(model, labels="coco91").spec.model.labels
     assert (labels[1], labels[90]) == ("person", "toothbrush")
+
+
+def test_a_spec_that_names_the_decoder_keeps_its_own_preprocessing(tmp_path):
+    spec = resolved(networks.constant(tmp_path / "m.onnx", CASES["yolox"]), decoder="yolox").spec
+    assert (spec.preset, spec.pad.sides) == (None, "two-sided")
