@@ -77,10 +77,16 @@ class Job(Generic[T]):
         self.contract.limits.check_output(upload.width, upload.height, side)
         return upload
 
+    def _is_large(self, upload: Upload) -> bool:
+        """Whether a whole batch of such images would be too much for one request."""
+        share = self.contract.limits.max_batch_pixels / self.contract.batch_size
+        return (
+            upload.sample.size > _LARGEST_BATCHED_BYTES or 0 < share < upload.width * upload.height
+        )
+
     def _group_of(self, item: Item, upload: Upload) -> object:
         """Images with the same key may share a request."""
-        share = self.contract.limits.max_batch_pixels / self.contract.batch_size
-        if upload.sample.size > _LARGEST_BATCHED_BYTES or 0 < share < upload.width * upload.height:
+        if self._is_large(upload):
             return item.index
         return upload.sample.shape if self.uploader.raw else "files"
 
@@ -118,7 +124,10 @@ class Job(Generic[T]):
     def _request(self, group: list[Sent]) -> list[Tensors]:
         contract = self.contract
         missing = contract.batch_size - len(group) if contract.exact_batch else 0
-        filled = group + group[-1:] * missing
+        item, filler = group[-1]
+        if missing and not self.uploader.raw and self._is_large(filler):
+            filler = self.uploader.prepare(np.zeros((1, 1, 3), np.uint8))
+        filled = group + [(item, filler)] * missing
         inputs = {
             name: np.stack([item.options[name] for item, _ in filled])
             for name in group[0][0].options

@@ -71,6 +71,7 @@ class LocalServer:
         )
         try:
             self._wait_until_ready()
+            self._relay_output()
             self._workers = self._find_workers()
         except BaseException:
             self.__exit__()

@@ -2,9 +2,10 @@
 
 from preproc_gen.headers import UploadLimits
 from preproc_gen.spec.model import Spec
+from preproc_gen.spec.signatures import static_batch
 
 _LEAST_OUTPUT_PIXELS = 17_000_000
-# So that clients who each send a phone's usual photo never fail one another.
+# Where a client does not choose the batch, a phone's usual photos must always fit in it.
 _BATCH_PIXELS_FOR_EACH_PLACE = 15_000_000
 
 
@@ -27,7 +28,9 @@ def upload_limits(spec: Spec) -> UploadLimits:
     if "size" in spec.per_request:
         output = max(output, limits.request_size**2)
     batch = limits.pixels * 3 // 2
-    if spec.serving.dynamic_batching:
+    if spec.serving.dynamic_batching or (
+        spec.model and spec.model.inputs and static_batch(spec.model) > 1
+    ):
         batch = max(batch, _BATCH_PIXELS_FOR_EACH_PLACE * spec.serving.max_batch_size)
     return UploadLimits(
         max_pixels=limits.pixels,

@@ -44,6 +44,7 @@ def repository(tmp_path_factory):
     models = {
         "classifier": [networks.colour_classifier(folder / "a.onnx", **external), *labels],
         "threes": [networks.colour_classifier(folder / "b.onnx", "3"), *labels],
+        "limited": [folder / "b.onnx", "--set=limits.batch_megapixels=0.5", *labels],
         "echo": [networks.save(folder / "c.onnx", ECHO), "--stretch"],
         "unbatched": [networks.with_outputs(folder / "d.onnx", table=(5, 6), count=(1,))],
         "counting": [
@@ -150,3 +151,9 @@ def test_the_onnx_backend_splits_every_output_along_its_first_axis(tmp_path):
             lambda value: stock_infer(stock, "rows", x=np.float32([[value] * 2])), (1, 2)
         )
         assert [reply.as_numpy("y").tolist() for reply in replies] == [[[1, 1]], [[2, 2]]]
+
+
+def test_a_static_batch_is_filled_up_within_the_batch_limit(url):
+    large = np.tile(GREEN, (20, 20, 1))
+    with Client(url, "limited") as client:
+        assert [each.classes[0] for each in client.classify([large, RED, large])] == [1, 0, 1]

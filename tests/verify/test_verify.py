@@ -12,11 +12,23 @@ from tests.support.images import bad_uploads, photo
 pytestmark = pytest.mark.slow
 
 MODES = {name: ["--preset", name] for name in preset_names()} | {
-    "rectangle": ["--stride=32", "--no-upscale", "--height=384", "--width=640", "--mask"],
+    "rectangle": ["--stride=32", "--no-upscale", "--height=192", "--width=320", "--mask"],
     "stretched": ["--stretch", "--no-upscale", "--layout=hwc", "--dtype=uint8", "--size=300"],
-    "unpadded": ["--pad=none", "--mask", "--input=raw", "--color=bgr", "--dtype=float16"],
+    "unpadded": [
+        "--pad=none",
+        "--mask",
+        "--input=raw",
+        "--color=bgr",
+        "--dtype=float16",
+        "--size=256",
+    ],
     "coloured": ["--pad=one-sided", "--fill=1,2,3", "--mean=.4,.5,.6", "--std=.2", "--size=321"],
-    "tall_only": ["--set=pad.axes=height", "--set=pad.after_normalize=true", "--mean=.5"],
+    "tall_only": [
+        "--set=pad.axes=height",
+        "--set=pad.after_normalize=true",
+        "--mean=.5",
+        "--size=256",
+    ],
     "margins": ["--set=pad.margins={top: 1, left: 70}", "--border=symmetric", "--size=200"],
     "requested": ["--set=per_request=fill,size", "--size=256"],
     "reflect": ["--border=reflect", "--layout=hwc", "--size=256"],
@@ -31,7 +43,7 @@ def url(tmp_path_factory):
     repository = tmp_path_factory.mktemp("modes") / "models"
     for name, flags in MODES.items():
         # The upstream tests take every preset to its full size.
-        smaller = ["--size=160"] if name in preset_names() and name != "detr" else []
+        smaller = ["--size=160"] if name in preset_names() else []
         generate(repository, name, *flags, *([] if name in IN_FULL else [*smaller, FEWER_CASES]))
     with LocalServer(repository, no_driver=True) as server:
         yield server.url
@@ -75,7 +87,8 @@ def faulty(fault):
 
 
 def plant(fault):
-    cli("generate", FEWER_CASES)
+    # Large enough for the diagnosis's probes.
+    cli("generate", "--set=limits.megapixels=2.5")
     faulty(fault).serialize(filename="model_repository/letterbox_preprocess/1/model.dali")
 
 

@@ -11,6 +11,7 @@ from preproc_gen.reference.decode import decode
 from preproc_gen.repository.manifest import find_manifest, preprocessing_files
 from preproc_gen.server.local import LocalServer
 from preproc_gen.server.twin import write_cpu_twin
+from preproc_gen.spec.model import Spec
 from preproc_gen.verify.cases import long_run
 from preproc_gen.verify.comparison import Output, compare
 from preproc_gen.verify.executors import in_process
@@ -43,6 +44,12 @@ def near_sizes():
     kinds = chance.choice(["JPEG", "JPEG", "PNG", "BMP", "WEBP"], 150)
     sizes = chance.integers((100, 150), (125, 160), (150, 2))
     files = [encoded(noise(*sizes[seed], seed), kind) for seed, kind in enumerate(kinds)]
+    return files, list(map(decode, files))
+
+
+@cache
+def camera_photos():
+    files = long_run(Spec())[-6:]
     return files, list(map(decode, files))
 
 
@@ -104,10 +111,8 @@ def test_served(current, tmp_path):
 def test_the_released_graph_fails_them(released, tmp_path):
     assert wrong_in_process(released, "corner", *near_sizes())[0] > 0
     assert wrong_when_served(released, ["corner"], tmp_path)["corner"][0] > 0
+    assert wrong_in_process(released, "camera", *camera_photos())[0] > 0
 
 
-def test_camera_photos_are_right_where_the_released_graph_was_not(current, released):
-    files = long_run(find_manifest(current, "camera").spec)[-6:]
-    images = list(map(decode, files))
-    assert wrong_in_process(current, "camera", files, images) == (0, 0)
-    assert wrong_in_process(released, "camera", files, images)[0] > 0
+def test_camera_photos(current):
+    assert wrong_in_process(current, "camera", *camera_photos()) == (0, 0)
