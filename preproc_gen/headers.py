@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 ODD_SAMPLES = (
@@ -38,6 +39,8 @@ class Header(NamedTuple):
     kind: str
     width: int
     height: int
+    # Known only for a JPEG.
+    has_exif: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class UploadLimits:
     # What an image's short side grows to: with its long side in proportion, or left as it is.
     covered_side: int = 0
     spread_side: int = 0
+    # Whether the server keeps more than 8 bits, and so reads a file as it is.
+    deep: bool = False
 
     def check_length(self, length: int) -> None:
         if not length:
@@ -65,12 +70,14 @@ class UploadLimits:
                 "shrink it or raise limits.megabytes"
             )
 
-    def check_area(self, width: int, height: int) -> None:
-        if not width or not height:
+    def check_area(self, width: int, height: int, depth: int = 1) -> None:
+        """`depth` counts frames or slices."""
+        if not width * height * depth:
             raise Refused("it has no pixels")
-        if width * height > self.max_pixels:
+        if width * height * depth > self.max_pixels:
+            size = f"{width}x{height}" + f"x{depth}" * (depth > 1)
             raise Refused(
-                f"it is {width}x{height}, over the limit of {self.max_pixels / 1e6:g} megapixels; "
+                f"it is {size}, over the limit of {self.max_pixels / 1e6:g} megapixels; "
                 "shrink it or raise limits.megapixels"
             )
 
@@ -98,8 +105,9 @@ class UploadLimits:
         """The header of a file that the server's decoder can be trusted with."""
         self.check_length(len(data))
         kind, read = _reader(data)
+        read = partial(_tiff, deep=self.deep) if kind == "TIFF" else read
         try:
-            width, height, whole = read(data)
+            width, height, whole, *has_exif = read(data)
         except (struct.error, IndexError):
             raise Refused(f"it is a truncated {kind}; upload it again") from None
         self.check_area(width, height)
@@ -109,10 +117,10 @@ class UploadLimits:
             raise Unsupported(
                 "it is a WebP with EXIF data, which the decoder mishandles; convert it"
             )
-        return Header(kind, width, height)
+        return Header(kind, width, height, *has_exif)
 
 
-def _reader(data: bytes) -> tuple[str, Callable[[bytes], tuple[int, int, bool]]]:
+def _reader(data: bytes) -> tuple[str, Callable[[bytes], tuple]]:
     if data.startswith(b"\xff\xd8"):
         return "JPEG", _jpeg
     if data.startswith(b"\x89PNG"):
@@ -138,7 +146,7 @@ def _reader(data: bytes) -> tuple[str, Callable[[bytes], tuple[int, int, bool]]]
     raise Unsupported(f"it is {kind}; send a JPEG, PNG, BMP, WebP or TIFF")
 
 
-def _jpeg(data: bytes) -> tuple[int, int, bool]:
+def _jpeg(data: bytes) -> tuple[int, int, bool, bool]:
     width = height = 0
     exif_seen = hidden = False
     at = 2
@@ -155,7 +163,7 @@ def _jpeg(data: bytes) -> tuple[int, int, bool]:
             continue
         if marker == 0xDA:
             # From here on, since an embedded thumbnail has an end marker of its own.
-            return width, height, data.rfind(b"\xff\xd9", at) >= 0
+            return width, height, data.rfind(b"\xff\xd9", at) >= 0, exif_seen
         if marker == 0xE1 and data[at + 4 : at + 8] == b"Exif":
             if hidden and not exif_seen:
                 raise Unsupported("its EXIF block follows data that hides it; save it again")
@@ -197,7 +205,7 @@ def _webp(data: bytes) -> tuple[int, int, bool]:
     return width, height, whole
 
 
-def _tiff(data: bytes) -> tuple[int, int, bool]:
+def _tiff(data: bytes, deep: bool = False) -> tuple[int, int, bool]:
     order = "<" if data.startswith(b"II") else ">"
     (directory,) = struct.unpack_from(order + "I", data, 4)
     wanted = {_TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_BITS, _TIFF_CHANNELS, _TIFF_SAMPLE_FORMAT}
@@ -216,7 +224,7 @@ def _tiff(data: bytes) -> tuple[int, int, bool]:
         raise IndexError
     if tags.get(_TIFF_SAMPLE_FORMAT, (1,))[0] in (2, 3) or tags.get(_TIFF_BITS, (1,))[0] > 16:
         raise Refused(ODD_SAMPLES)
-    if tags.get(_TIFF_CHANNELS, (2,))[0] == 2:
+    if tags.get(_TIFF_CHANNELS, (1 if deep else 2,))[0] == 2:
         raise Unsupported("it is a kind of grey TIFF that the decoder misreads; convert it")
     whole = all(
         start + length <= len(data)

@@ -167,11 +167,13 @@ def _external_file(model: Path, location: str) -> FileTail:
     return FileTail(model.parent / location)
 
 
-def open_session(path: Path) -> Any:
+def open_session(path: Path, threads: int = 0) -> Any:
+    """0 threads are one for each core."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    options.intra_op_num_threads = threads
     # Idle threads that spin would starve the preprocessing on the same cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
@@ -209,4 +211,4 @@ def describe(ports: Iterable[Port]) -> str:
 def stored_network(repository: Path, spec: Spec) -> Path:
     """Where a pipeline keeps its copy of the model."""
     name = "model.plan" if spec.model and is_plan(spec.model.path) else "model.onnx"
-    return repository / tensors.network_model(spec.name) / "1" / name
+    return repository / tensors.network_model(spec.stem) / "1" / name

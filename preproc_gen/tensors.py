@@ -11,6 +11,7 @@ IOU_THRESHOLD = "iou_threshold"
 PIXELS = "pixels"
 GEOMETRY = "geometry"
 MASK = "mask"
+LEVELS = "levels"
 BOXES = "boxes"
 SCORES = "scores"
 CLASSES = "classes"
@@ -61,12 +62,29 @@ class Signature:
     optional: bool = False
 
 
+def channel_axis(layout: str, axes: int) -> int:
+    """Where a sample has its channels, among so many other axes."""
+    return {"chw": 0, "tchw": 1, "hwc": axes}[layout]
+
+
+def versioned(name: str, version: int) -> str:
+    return f"{name}_v{version}"
+
+
 def preprocess_model(name: str) -> str:
     return f"{name}_preprocess"
 
 
 def network_model(name: str) -> str:
     return f"{name}_model"
+
+
+def normalize_model(name: str) -> str:
+    return f"{name}_normalize"
+
+
+def candidates_model(name: str) -> str:
+    return f"{name}_candidates"
 
 
 def postprocess_model(name: str) -> str:

@@ -39,10 +39,10 @@ class TritonPythonModel:
     def _check(self, image: np.ndarray, size: np.ndarray | None) -> None:
         limits = self._limits
         if image.ndim == 1:
-            _, width, height = limits.screen(image.tobytes())
+            _, width, height, _ = limits.screen(image.tobytes())
         else:
-            height, width, _ = image.shape
-            limits.check_area(width, height)
+            *_, depth, height, width, _ = (1, 1, *image.shape)
+            limits.check_area(width, height, depth)
         if size is not None and not 1 <= size.min() <= size.max() <= limits.max_size:
             raise headers.Refused(
                 f"the requested size must be from 1 to {limits.max_size} on each side"

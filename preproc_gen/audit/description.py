@@ -60,8 +60,8 @@ def as_spec_file(seen: Observation, expected: Spec) -> str:
             "decode": {"exif_orientation": all(seen.exif.values())},
             "resize": rule.resize.model_dump() | {"filter": _nearest_filter(seen)},
             "crop": rule.crop and rule.crop.model_dump(),
-            "pad": _pad(seen, rule),
-            "tensor": _tensor(seen),
+            "pad": pad_of(seen, rule),
+            "tensor": tensor_of(seen),
         }
     )
     lines = ["# What `preproc-gen audit` found a model to do, faults included."]
@@ -72,6 +72,10 @@ def as_spec_file(seen: Observation, expected: Spec) -> str:
 
 def _nearest_filter(seen: Observation) -> str:
     way = seen.shrinking or seen.growing or SPEC_FILTERS["opencv_linear"]
+    if not way.kernel.startswith(("linear", "cubic")):
+        exact = [name for name, each in SPEC_FILTERS.items() if each.kernel == way.kernel]
+        if exact:
+            return exact[0]
     cubic, smooth = (
         way.kernel.startswith(("cubic", "Lanczos")),
         way.antialias or way.kernel == "area",
@@ -81,7 +85,7 @@ def _nearest_filter(seen: Observation) -> str:
     return "opencv_cubic" if cubic else "opencv_linear"
 
 
-def _pad(seen: Observation, rule: Spec) -> dict[str, Any]:
+def pad_of(seen: Observation, rule: Spec) -> dict[str, Any]:
     if not rule.pads:
         return {"sides": "none"}
     pad = rule.pad.model_dump(exclude={"fill", "after_normalize"}) | {
@@ -97,7 +101,7 @@ def _pad(seen: Observation, rule: Spec) -> dict[str, Any]:
     return pad | {"fill": _tidy(output), "after_normalize": True}
 
 
-def _tensor(seen: Observation) -> dict[str, Any]:
+def tensor_of(seen: Observation) -> dict[str, Any]:
     values, dtype = seen.values, seen.subject.dtype
     divide_by = 1 if np.allclose(values.gain, 1, rtol=1e-3) else 255
     std = 1 / np.abs(values.gain * divide_by)
@@ -112,4 +116,12 @@ def _tensor(seen: Observation) -> dict[str, Any]:
 
 
 def _tidy(values: np.ndarray) -> list[float]:
-    return [float(f"{value:.5g}") + 0 for value in values]
+    """The shortest decimals that float32's noise allows."""
+    return [
+        next(
+            short
+            for digits in range(12)
+            if abs((short := round(value, digits) + 0) - value) <= 1e-6 * max(abs(value), 0.3)
+        )
+        for value in map(float, values)
+    ]

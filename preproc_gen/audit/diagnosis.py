@@ -17,7 +17,7 @@ from preproc_gen.output.comparison import save_comparison
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.resolve.contradictions import settle
-from preproc_gen.resolve.loading import over_preset
+from preproc_gen.resolve.loading import over_preset, spec_from
 from preproc_gen.resolve.presets import preset_names
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer
 from preproc_gen.scene import scene
@@ -51,6 +51,8 @@ def diagnose(seen: Observation, expected: Spec, name: str) -> list[Finding]:
 def expectation(seen: Observation, layers: Sequence[Layer]) -> Spec:
     """The spec of `layers`, at the model's own size and type unless the user typed those."""
     plain = settle(over_preset(layers))
+    if not plain.takes_photos or plain.tensor_channels != 3:
+        raise InputError("An audit compares RGB images of 8 bits, and this spec is for others.")
     facts: dict[str, Any] = {}
     if rule := closest_rule(seen, plain):
         canvas = rule.canvas if -1 not in rule.canvas else (rule.resize.height, rule.resize.width)
@@ -71,8 +73,9 @@ def against_presets(seen: Observation) -> dict[str, tuple[Spec, list[Finding]]]:
     """The closest first."""
     results = {}
     for name in sorted(preset_names(), key=lambda name: name != "ultralytics"):
-        spec = expectation(seen, [Layer("the preset", {"preset": name})])
-        results[name] = spec, diagnose(seen, spec, name)
+        if spec_from({"preset": name}).takes_photos:
+            spec = expectation(seen, [Layer("the preset", {"preset": name})])
+            results[name] = spec, diagnose(seen, spec, name)
     weights = {"high": 4, "medium": 2}
 
     def badness(name: str) -> int:

@@ -51,6 +51,7 @@ def describe_resize(spec: Spec) -> str:
         "not_larger": f"fits the image inside {target}",
         "not_smaller": f"scales the image to cover {target}",
         "least_change": f"scales the image as little as brings one side to {target}",
+        "fit_height": f"scales the image to the height of {target}, and no wider",
         "stretch": f"stretches the image to {target}",
         "none": "leaves the image at its size",
     }[resize.mode]

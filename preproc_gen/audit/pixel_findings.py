@@ -39,10 +39,13 @@ def filter_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Fi
         size = seen.probes[int(np.argmax(errors))].placement.source
         return Finding(cause, summary, size, f"up to {max(errors):.0f} grey levels on noise", cure)
 
-    interp = "pass interp_type=types.INTERP_" + ("LINEAR" if wanted.kernel == "linear" else "CUBIC")
+    kernels = {"linear": "LINEAR", "cubic": "CUBIC", "Lanczos": "LANCZOS3", "nearest": "NN"}
+    interp = f"pass interp_type=types.INTERP_{kernels.get(wanted.kernel.split()[0])}"
     interp += " to resize" + (
         ", with the correction that preproc-gen makes" if "75" in wanted.kernel else ""
     )
+    if wanted.kernel == "area":
+        interp = "resize with OpenCV, since DALI has no area filter"
     for way, when in ((found, ""), (seen.growing, " when it enlarges")):
         if way and way.kernel != wanted.kernel:
             summary = f"The filter is {way.kernel}{when}, and {name} uses {wanted.kernel}"
@@ -94,7 +97,7 @@ def border_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Fi
             f'pad with slice and out_of_bounds_policy="{DALI_BORDERS[pad.border]}"',
         )
     elif seen.fill is not None:
-        values, fill = values_of(expected.tensor), np.array(pad.fill_rgb)
+        values, fill = values_of(expected.tensor), np.array(expected.fill)
         output = fill[list(values.order)] if pad.after_normalize else values.from_levels(fill)
         actual = seen.values.from_levels(seen.fill)
         # A right fill may be written before or after a wrong normalisation.

@@ -52,6 +52,14 @@ SPEC_FILTERS = {
     "pillow_bilinear": Resampling("linear", True, True),
     "pillow_bicubic": Resampling("cubic (a = -0.5)", True, True),
     "pillow12_bicubic": Resampling("cubic (a = -0.5)", True, True),
+    "pillow_lanczos": Resampling("Lanczos 3", True, True),
+    "pillow12_lanczos": Resampling("Lanczos 3", True, True),
+    "pillow_nearest": Resampling("nearest"),
+    "opencv_nearest": Resampling("nearest (OpenCV's)"),
+    "opencv_area": Resampling("area"),
+    "opencv_area_linear": Resampling("area"),
+    "torchvision_bilinear": Resampling("linear"),
+    "torchvision_antialias": Resampling("linear", True, True),
 }
 _CANDIDATES = [
     Resampling(kernel, *variant, subpixel)

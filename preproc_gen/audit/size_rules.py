@@ -25,6 +25,27 @@ def fitting_rules(measured: Sequence[Placement]) -> list[Spec]:
     return agreeing(rules, measured)
 
 
+def rules_with_multiples(measured: Sequence[Placement]) -> list[Spec]:
+    """DPT's and YOLOS's, whose targets need not be among the sizes that come out."""
+    lengths = sorted({length for each in measured for length in each.resized})
+    build: Any = Resize.model_construct
+    rules = []
+    for multiple in (each for each in (1, 8, 14, 16, 32, 64) if not any(n % each for n in lengths)):
+        for side in lengths:
+            square = {"height": side, "width": side, "multiple": multiple if multiple > 1 else None}
+            rules.append(build(mode="least_change", **square))
+            caps = [
+                cap + extra for cap in lengths[-2:] for extra in range(multiple) if multiple > 1
+            ]
+            rules += [
+                build(mode="not_smaller", rounding="floor", max_size=cap, **square) for cap in caps
+            ]
+    bare: Any = Pad.model_construct(sides="none")
+    return agreeing(
+        [_BASE.model_copy(update={"resize": each, "pad": bare}) for each in rules], measured
+    )
+
+
 def agreeing(rules: Sequence[Spec], measured: Sequence[Placement]) -> list[Spec]:
     return [rule for rule in rules if all(place(rule, *each.source) == each for each in measured)]
 
@@ -38,6 +59,8 @@ def _resize_rules(measured: Sequence[Placement]) -> Iterator[Resize]:
     yield build(mode="none")
     for height, width in product(heights, widths):
         yield build(mode="stretch", height=height, width=width)
+        for rounding in ("half_even", "half_up", "floor", "ceil"):
+            yield build(mode="fit_height", height=height, width=width, rounding=rounding)
         for rounding, upscale in product(_ROUNDINGS, (True, False)):
             yield build(height=height, width=width, rounding=rounding, upscale=upscale)
             if upscale and rounding != "dali":
@@ -55,7 +78,7 @@ def _placements(resize: Resize, seen: Placement) -> Iterator[tuple[Crop | None, 
     around = {"top": seen.top, "bottom": seen.bottom, "left": seen.left, "right": seen.right}
     if min(around.values()) >= 0 and any(around.values()):
         yield None, build(sides="none", margins=Margins.model_construct(None, **around))
-    if resize.mode == "not_larger":
+    if resize.mode in ("not_larger", "fit_height"):
         sides = (("two-sided", "end"), ("two-sided", "start"), ("one-sided", "end"))
         for (side, odd), stride, axes in product(
             sides, (None, 8, 16, 32, 64, 128), ("both", "height", "width")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from preproc_gen import configs, tensors
 from preproc_gen.errors import InputError
-from preproc_gen.pipeline.step import python_files
+from preproc_gen.files import python_files
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.tensors import Signature

@@ -36,7 +36,7 @@ class Contender:
 
 def contenders(client: Client, connection: Connection, spec: Spec) -> dict[str, Contender]:
     """Those that this server can run."""
-    step = tensors.preprocess_model(spec.name)
+    step = tensors.preprocess_model(spec.stem)
 
     def send(model: str, name: str, value: np.ndarray) -> dict[str, np.ndarray]:
         """The library's own call and reply, with nothing of the SDK around them."""

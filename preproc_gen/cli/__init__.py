@@ -12,6 +12,7 @@ from preproc_gen import __version__
 from preproc_gen.cli import (
     audit,
     bench,
+    evaluate,
     generate,
     infer,
     presets,
@@ -67,5 +68,16 @@ _verbose = click.option(
     callback=_set_verbosity,
     help="Log each step, and a local Triton's own output.",
 )
-for module in (generate, regenerate, serve, verify, infer, audit, presets, preview, bench):
+for module in (
+    generate,
+    regenerate,
+    serve,
+    verify,
+    evaluate,
+    infer,
+    audit,
+    presets,
+    preview,
+    bench,
+):
     main.add_command(_verbose(module.command))

@@ -36,7 +36,6 @@ def command(
     spec_file: Path | None,
     url: str,
     model_name: str,
-    from_file: Path | None,
     write_spec: Path | None,
     pictures: Path | None,
     as_json: bool,
@@ -52,12 +51,11 @@ def command(
     from preproc_gen.audit.endpoint import subject_on_server
     from preproc_gen.audit.run import audit
     from preproc_gen.client.connection import Connection
-    from preproc_gen.resolve.resolution import resolve
 
     layers = options.typed_layers(spec_file, flags)
     # Refuse a bad spec before anything is sent.
-    imported = resolve(layers, from_file).imported
-    if from_file and imported:
+    imported = options.resolved(spec_file, flags).imported
+    if flags["from_file"] and imported:
         layers.insert(0, imported.layer)
     signature = [
         flags[name] for name in ("input_name", "output_name", "output_layout", "takes_bgr")

@@ -4,7 +4,13 @@ from typing import Any
 
 import click
 
-from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, spec_options, typed_layers
+from preproc_gen.cli import options
+from preproc_gen.cli.options import (
+    DEFAULT_REPOSITORY,
+    PATH,
+    input_options,
+    spec_options,
+)
 
 
 @click.command("generate")
@@ -20,11 +26,10 @@ from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, spec_options, type
 @click.option("--name", help="The ensemble's name.  [default: letterbox]")
 @spec_options
 @click.option("--mask", is_flag=True, help="Also return the pixel mask.")
-@click.option("--input", metavar="encoded|raw", help="Image files, or RGB pixels.")
-@click.option("--color", metavar="rgb|bgr", help="The tensor's channel order.")
+@input_options
 @click.option("--mean", metavar="V|A,B,C", help="Subtracted after dividing by 255.")
 @click.option("--std", metavar="V|A,B,C", help="Divides what is left.")
-@click.option("--layout", metavar="chw|hwc", help="The tensor's axes.")
+@click.option("--layout", metavar="chw|hwc|tchw", help="Channels first, last, or after time.")
 @click.option("--dtype", metavar="float32|float16|uint8", help="The tensor's type.")
 @click.option("--model", metavar="FILE", help="An ONNX file or a TensorRT plan to serve.")
 @click.option("--decoder", metavar="NAME", help="How to read the model's outputs.")
@@ -35,14 +40,11 @@ from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, spec_options, type
 @click.option("--kubernetes", is_flag=True, help="Also write kubernetes.yaml.")
 @click.option("--base64", is_flag=True, help="Also write NAME_base64, which takes text.")
 @click.option("--force", is_flag=True, help="Replace generated files that you have edited.")
-def command(
-    spec_file: Path | None, output: Path, force: bool, from_file: Path | None, **flags: Any
-) -> None:
+def command(spec_file: Path | None, output: Path, force: bool, **flags: Any) -> None:
     """Write a pipeline into a Triton model repository."""
     from preproc_gen.network import is_plan
-    from preproc_gen.resolve.resolution import resolve
 
-    resolved = resolve(typed_layers(spec_file, flags), from_file)
+    resolved = options.resolved(spec_file, flags)
     spec = resolved.spec
 
     from preproc_gen.repository.writing import write_pipeline
@@ -51,11 +53,16 @@ def command(
     for note in [*resolved.notes, *write_pipeline(spec, output, resolved.network, force)]:
         click.echo(note, err=note.startswith("Warning"))
     pixels, tag = signatures.preprocess_outputs(spec)[0], spec.serving.triton
+    source = f"{spec.input} images" if spec.axes == 2 else f"{spec.input}s"
+    colours = f"{spec.channels} channels of" if spec.channels else spec.tensor.color.upper()
+    dali = spec.engine == "dali"
     click.echo(
-        f"Wrote '{spec.name}' to {output}: {spec.input} images to {spec.tensor.color.upper()} "
-        f"{pixels.dtype} {list(pixels.dims)} on the {spec.serving.device.upper()}, "
-        f"for Triton {tag} (DALI {targets.dali_version(tag)})."
+        f"Wrote '{spec.name}' to {output}: {source} to {colours} {pixels.dtype} "
+        f"{list(pixels.dims)} on the {spec.serving.device.upper() if dali else 'CPU'}, for Triton "
+        f"{tag} ({f'DALI {targets.dali_version(tag)}' if dali else 'the Python engine'})."
     )
+    if dali and spec.serving.device == "cpu":
+        click.echo("On a CPU, --engine python is faster, and gives the same tensors.")
     folder = shlex.quote(str(output))
     in_container = spec.serving.device == "gpu" or (spec.model and is_plan(spec.model.path))
     serve = f"cd {folder} && docker compose up" if in_container else f"preproc-gen serve {folder}"

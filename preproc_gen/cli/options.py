@@ -10,6 +10,7 @@ import click
 from preproc_gen.errors import InputError
 
 if TYPE_CHECKING:
+    from preproc_gen.resolve.resolution import Resolved
     from preproc_gen.resolve.settings import Layer
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -25,6 +26,22 @@ start_timeout_option = click.option(
     default=120,
     show_default=True,
     help="Seconds that a local Triton may take to load its models.",
+)
+
+
+def _chart_path(_context: object, _parameter: object, path: Path | None) -> Path | None:
+    if path and (path.suffix.lower() not in (".png", ".svg") or not path.parent.is_dir()):
+        raise InputError(f"--chart {path}: name a .png or .svg file in a folder that exists.")
+    return path
+
+
+chart_option = click.option(
+    "--chart", type=PATH, callback=_chart_path, help="Save a chart, as PNG or SVG."
+)
+takes_option = click.option(
+    "--takes",
+    type=click.Choice(["pillow", "rgb", "bgr", "tensor", "float-tensor"], False),
+    help="What your transform is given: a Pillow image, an array in this order, or a CHW tensor.",
 )
 
 
@@ -62,15 +79,18 @@ spec_options = _together(
     click.option(
         "--from",
         "from_file",
-        type=PATH,
-        help="A preprocessor_config.json, a timm config.json or an Ultralytics ONNX file.",
+        metavar="FILE|MODULE:NAME|HUB_ID",
+        help="A processor's config, an Ultralytics export, your own transform (which is run), or "
+        "a Hugging Face or timm model.",
     ),
+    takes_option,
     click.option("--size", metavar="N", help="The network's height and width.  [default: 640]"),
     click.option("--height", metavar="H", help="The network's height."),
     click.option("--width", metavar="W", help="The network's width."),
     click.option("--pad", metavar="two-sided|one-sided|none", help="Where the padding goes."),
     click.option("--stride", metavar="N", help="Pad only to the minimum rectangle."),
     click.option("--stretch", is_flag=True, help="Ignore the aspect ratio."),
+    click.option("--filter", metavar="NAME", help="How to resize.  [default: opencv_linear]"),
     click.option("--no-upscale", is_flag=True, help="Never enlarge an image."),
     click.option("--fill", metavar="V|R,G,B", help="The padding's colour.  [default: 114]"),
     click.option(
@@ -79,37 +99,22 @@ spec_options = _together(
     click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any spec key."),
 )
 
-_KEYS = {
-    "preset": "preset",
-    "name": "name",
-    "pad": "pad.sides",
-    "stride": "pad.stride",
-    "fill": "pad.fill",
-    "border": "pad.border",
-    "input": "input",
-    "layout": "tensor.layout",
-    "dtype": "tensor.dtype",
-    "color": "tensor.color",
-    "mean": "tensor.mean",
-    "std": "tensor.std",
-    "device": "serving.device",
-    "triton": "serving.triton",
-    "model": "model.path",
-    "decoder": "model.decoder",
-    "labels": "model.labels",
-}
-_SWITCHES: dict[str, dict[str, Any]] = {
-    "stretch": {"resize.mode": "stretch"},
-    "no_upscale": {"resize.upscale": False},
-    "mask": {"tensor.mask": True},
-    "kubernetes": {"kubernetes": {}},
-    "multi_label": {"model.multi_label": True},
-    "base64": {"serving.base64": True},
-}
+input_options = _together(
+    click.option(
+        "--input", metavar="encoded|raw|clip|volume|signal", help="Image files, or a kind of array."
+    ),
+    click.option("--input-dtype", metavar="uint8|uint16|float32", help="The source's type."),
+    click.option("--channels", metavar="N", help="Take raw arrays of so many channels."),
+    click.option("--frames", metavar="N", help="Sample or pad a clip to this length."),
+    click.option("--depth", metavar="D", help="A volume's depth."),
+    click.option("--color", metavar="rgb|bgr|gray", help="The tensor's channels."),
+    click.option("--engine", metavar="dali|python", help="What preprocesses.  [default: dali]"),
+)
 
 
 def typed_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]:
     """The YAML file, then each flag, then each --set."""
+    from preproc_gen.resolve.flags import SWITCHES, VALUE_FLAGS
     from preproc_gen.resolve.loading import assignment_layer, file_layer, user_layer
     from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings
 
@@ -123,11 +128,19 @@ def typed_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]
             layers.append(Layer(f"--{flag}", {key: getattr(checked.spec.resize, side)}))
     for flag, value in sorted(flags.items()):
         origin = "--" + flag.replace("_", "-")
-        if flag in _KEYS and value is not None:
-            layers.append(user_layer({_KEYS[flag]: value}, origin))
-        elif flag in _SWITCHES and value:
-            layers.append(user_layer(_SWITCHES[flag], origin))
+        if flag in VALUE_FLAGS and value is not None:
+            layers.append(user_layer({VALUE_FLAGS[flag]: value}, origin))
+        elif flag in SWITCHES and value:
+            layers.append(user_layer(SWITCHES[flag], origin))
     return layers + [assignment_layer(assignment) for assignment in flags["assignments"]]
+
+
+def resolved(spec_file: Path | None, flags: dict[str, Any]) -> "Resolved":
+    from preproc_gen.resolve.resolution import resolve
+    from preproc_gen.training.origins import imported_from
+
+    layers = typed_layers(spec_file, flags)
+    return resolve(layers, imported_from(flags["from_file"], flags["takes"]))
 
 
 def _headers(_context: object, _parameter: object, lines: tuple[str, ...]) -> dict[str, str]:

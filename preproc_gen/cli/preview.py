@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from preproc_gen.cli.options import PATH, spec_options, typed_layers
+from preproc_gen.cli import options
+from preproc_gen.cli.options import PATH, spec_options
 from preproc_gen.errors import InputError
 
 
@@ -15,24 +16,22 @@ from preproc_gen.errors import InputError
     "-o", "--output", type=PATH, default="preview.png", show_default=True, help="The picture."
 )
 @spec_options
+@options.input_options
 @click.option("--model", metavar="FILE", help="An ONNX file to take the size from.")
-def command(
-    image: Path, spec_file: Path | None, output: Path, from_file: Path | None, **flags: Any
-) -> None:
-    """Save a picture of what the network will see, made by the real DALI graph."""
+def command(image: Path, spec_file: Path | None, output: Path, **flags: Any) -> None:
+    """Save a picture of what the network will see, made by the real engine."""
     if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf"):
         raise InputError(f"-o {output}: end the name with .png, .jpg, .webp, .svg or .pdf.")
     if os.path.realpath(output) == os.path.realpath(image):
         raise InputError(f"-o {output} would replace the image itself. Choose another name.")
 
-    from preproc_gen.output.preview import caption, save_preview
-    from preproc_gen.resolve.resolution import resolve
+    from preproc_gen.output.preview import save_preview
     from preproc_gen.verify.executors import network_view
 
-    resolved = resolve(typed_layers(spec_file, flags), from_file)
+    resolved = options.resolved(spec_file, flags)
     for note in resolved.notes:
         click.echo(note)
-    levels, where = network_view(resolved.spec, image)
+    levels, geometry = network_view(resolved.spec, image)
     output.parent.mkdir(parents=True, exist_ok=True)
-    save_preview(levels, where, output)
-    click.echo(f"Saved {output}: {' '.join(caption(where).splitlines())}.")
+    text = save_preview(resolved.spec, levels, geometry, output)
+    click.echo(f"Saved {output}: {' '.join(text.splitlines())}.")

@@ -12,6 +12,7 @@ from preproc_gen.cli.options import (
     connection_options,
     json_option,
     start_timeout_option,
+    takes_option,
 )
 from preproc_gen.errors import InputError
 
@@ -24,6 +25,10 @@ from preproc_gen.errors import InputError
 @click.option(
     "--url", metavar="URL", help="Check a running Triton: HOST:PORT, or http://HOST:PORT."
 )
+@click.option(
+    "--against", metavar="MODULE:NAME", help="Compare with your own transform. Runs its code."
+)
+@takes_option
 @start_timeout_option
 @json_option
 @connection_options
@@ -33,6 +38,8 @@ def command(
     name: str | None,
     serve: bool,
     url: str | None,
+    against: str | None,
+    takes: str | None,
     start_timeout: float,
     as_json: bool,
     **connection: Any,
@@ -43,15 +50,15 @@ def command(
     if url and repository != Path(DEFAULT_REPOSITORY) and not repository.is_dir():
         raise InputError(f"{repository} is not a model repository. Photos go after --images.")
 
-    from preproc_gen.client.folders import find_images
+    from preproc_gen.training.transform import Transform
     from preproc_gen.verify.run import verify_files, verify_serving, verify_url
 
-    files = find_images(images)
+    files, theirs = images, Transform.load(against, takes) if against else None
     if url:
-        report = verify_url(url, name or "letterbox", files, repository, connection)
+        report = verify_url(url, name or "letterbox", files, repository, connection, theirs)
     elif serve:
-        report = verify_serving(repository, name, files, start_timeout)
+        report = verify_serving(repository, name, files, start_timeout, theirs)
     else:
-        report = verify_files(repository, name, files)
+        report = verify_files(repository, name, files, theirs)
     click.echo(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
     sys.exit(report.exit_status)

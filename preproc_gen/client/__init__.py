@@ -3,6 +3,7 @@
 from preproc_gen.client.async_client import AsyncClient
 from preproc_gen.client.client import Client
 from preproc_gen.client.geometry import Geometry
+from preproc_gen.client.live import Latest
 from preproc_gen.client.results import (
     Classification,
     ClassMap,
@@ -23,6 +24,7 @@ __all__ = [
     "Geometry",
     "ImageError",
     "InputError",
+    "Latest",
     "PreprocGenError",
     "Preprocessed",
     "ServerError",

@@ -10,7 +10,7 @@ from collections.abc import (
     Iterable,
     Mapping,
 )
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
@@ -53,6 +53,8 @@ class AsyncClient:
         root_certificates: str | Path | None = None,
         private_key: str | Path | None = None,
         certificate_chain: str | Path | None = None,
+        bgr: bool = False,
+        version: int | None = None,
     ) -> None:
         check_pace(concurrency, timeout)
         self.name = name
@@ -68,6 +70,8 @@ class AsyncClient:
             root_certificates=root_certificates,
             private_key=private_key,
             certificate_chain=certificate_chain,
+            bgr=bgr,
+            version=version,
         )
         self._pipeline: ServedPipeline | None = None
         self._connecting = asyncio.Lock()
@@ -76,9 +80,17 @@ class AsyncClient:
     @property
     def spec(self) -> dict[str, Any]:
         """The pipeline's resolved spec, in the shape of a spec file."""
+        return self._latest().spec
+
+    @property
+    def version(self) -> int:
+        """The pipeline's version that requests go to."""
+        return self._latest().contract.release or 1
+
+    def _latest(self) -> ServedPipeline:
         if self._pipeline is None:
             raise InputError("The client has not connected yet. Use it in `async with`.")
-        return self._pipeline.spec
+        return self._pipeline.latest
 
     async def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
@@ -176,7 +188,7 @@ class AsyncClient:
     async def _run(
         self, job_of: Callable[[ServedPipeline], Job[T]], images: AsyncImages
     ) -> AsyncGenerator[T | ImageError, None]:
-        job = job_of(await self._connected())
+        job = await asyncio.to_thread((await self._connected()).following, job_of)
         feed = await asyncio.to_thread(Feed, job, images, self._concurrency)
         with feed.progress_bar(self._progress) as bar:
             async with aclosing(self._in_order(job, feed)) as chunks:
@@ -192,7 +204,9 @@ class AsyncClient:
         try:
             async for chunk in _chunks(feed):
                 pending.append(self._pool.submit(job.send, chunk))
-                if len(pending) > self._concurrency:
+                if feed.patience != 0:
+                    await asyncio.to_thread(wait, [pending[-1]], feed.patience)
+                while len(pending) > self._concurrency or (pending and pending[0].done()):
                     yield await asyncio.wrap_future(pending.popleft())
             while pending:
                 yield await asyncio.wrap_future(pending.popleft())
@@ -203,9 +217,11 @@ class AsyncClient:
 
 async def _chunks(feed: Feed) -> AsyncIterator[list[Item]]:
     source = feed.source if isinstance(feed.source, AsyncIterable) else _off_the_loop(feed.source)
+    feed.asking()
     async for image in source:
         for chunk in await asyncio.to_thread(feed.add, image):
             yield chunk
+        feed.asking()
     for chunk in feed.end():
         yield chunk
 

@@ -1,8 +1,8 @@
 """The client of a generated pipeline."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Client:
-    """Sends paths, folders, bytes and RGB arrays to a pipeline. Threads may share one.
+    """Sends paths, folders, bytes, arrays, tensors and Pillow images. Threads may share one.
 
     `preprocess`, `detect` and the like return their results in the input's order, and raise the
     ImageError of the first bad image. Their `iter_` forms yield results as they come, with an
@@ -28,6 +28,9 @@ class Client:
     `url` is HOST:PORT for gRPC or http://HOST:PORT for HTTP, or several with commas. `timeout`
     bounds each request and the wait for a server that restarts. `concurrency` is the number of
     requests in flight. Any PEM file turns TLS on. The progress bar shows only on a terminal.
+
+    Arrays are RGB, unless `bgr` says that they are OpenCV's. The client follows the pipeline when
+    it changes, unless a `version` is pinned.
     """
 
     def __init__(
@@ -43,6 +46,8 @@ class Client:
         root_certificates: str | Path | None = None,
         private_key: str | Path | None = None,
         certificate_chain: str | Path | None = None,
+        bgr: bool = False,
+        version: int | None = None,
     ) -> None:
         check_pace(concurrency, timeout)
         self.name = name
@@ -57,12 +62,19 @@ class Client:
             root_certificates=root_certificates,
             private_key=private_key,
             certificate_chain=certificate_chain,
+            bgr=bgr,
+            version=version,
         )
 
     @property
     def spec(self) -> dict[str, Any]:
         """The pipeline's resolved spec, in the shape of a spec file."""
-        return self._pipeline.spec
+        return self._pipeline.latest.spec
+
+    @property
+    def version(self) -> int:
+        """The pipeline's version that requests go to."""
+        return self._pipeline.latest.contract.release or 1
 
     def close(self) -> None:
         self._pipeline.close()
@@ -114,7 +126,8 @@ class Client:
     def iter_preprocess(
         self, images: Images, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> Iterator[Preprocessed | ImageError]:
-        yield from self._run(self._pipeline.preprocessing({"fill": fill, "size": size}), images)
+        given = {"fill": fill, "size": size}
+        yield from self._run(lambda served: served.preprocessing(given), images)
 
     def iter_detect(
         self,
@@ -127,34 +140,36 @@ class Client:
     ) -> Iterator[Detections | ImageError]:
         given = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
         yield from self._run(
-            self._pipeline.detecting({**given, "fill": fill, "size": size}), images
+            lambda served: served.detecting({**given, "fill": fill, "size": size}), images
         )
 
     def iter_classify(self, images: Images) -> Iterator[Classification | ImageError]:
-        yield from self._run(self._pipeline.classifying(), images)
+        yield from self._run(ServedPipeline.classifying, images)
 
     def iter_embed(
         self, images: Images, *, normalize: bool = False
     ) -> Iterator[np.ndarray | ImageError]:
-        yield from self._run(self._pipeline.embedding(normalize), images)
+        yield from self._run(lambda served: served.embedding(normalize), images)
 
     def iter_segment(self, images: Images) -> Iterator[ClassMap | ImageError]:
-        yield from self._run(self._pipeline.segmenting(), images)
+        yield from self._run(ServedPipeline.segmenting, images)
 
     def iter_depth(self, images: Images) -> Iterator[DepthMap | ImageError]:
-        yield from self._run(self._pipeline.measuring_depth(), images)
+        yield from self._run(ServedPipeline.measuring_depth, images)
 
     def iter_outputs(self, images: Images) -> Iterator[dict[str, np.ndarray] | ImageError]:
         """Each image's output tensors by name, for a model without a decoder."""
-        yield from self._run(self._pipeline.outputs({}), images)
+        yield from self._run(lambda served: served.outputs({}), images)
 
-    def _run(self, job: Job[T], images: Images) -> Iterator[T | ImageError]:
-        return run_job(job, images, self._concurrency, self._progress)
+    def _run(
+        self, job_of: Callable[[ServedPipeline], Job[T]], images: Images
+    ) -> Iterator[T | ImageError]:
+        return run_job(self._pipeline.following(job_of), images, self._concurrency, self._progress)
 
 
 def pipeline_of(client: Client) -> ServedPipeline:
     """For this package's own commands."""
-    return client._pipeline
+    return client._pipeline.latest
 
 
 def run_job(
@@ -166,30 +181,31 @@ def run_job(
             yield from job.send(chunk)
         return
     with feed.progress_bar(progress) as bar:
-        for results in _in_order(job, _chunks(feed), concurrency):
+        for results in _in_order(job, feed, concurrency):
             bar.update(len(results))
             yield from results
 
 
 def _chunks(feed: Feed) -> Iterator[list[Item]]:
+    feed.asking()
     for image in feed.source:
         yield from feed.add(image)
+        feed.asking()
     yield from feed.end()
 
 
-def _in_order(
-    job: Job[T], chunks: Iterator[list[Item]], concurrency: int
-) -> Iterator[list[T | ImageError]]:
+def _in_order(job: Job[T], feed: Feed, concurrency: int) -> Iterator[list[T | ImageError]]:
     if concurrency == 1:
-        yield from map(job.send, chunks)
+        yield from map(job.send, _chunks(feed))
         return
     pool = ThreadPoolExecutor(concurrency)
     # Bounded, so that memory does not grow with the number of images.
     pending: deque[Future] = deque()
     try:
-        for chunk in chunks:
+        for chunk in _chunks(feed):
             pending.append(pool.submit(job.send, chunk))
-            if len(pending) > concurrency:
+            wait([pending[-1]], feed.patience)
+            while len(pending) > concurrency or (pending and pending[0].done()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,5 +1,6 @@
 """A Triton over either protocol, with bounded retries and errors that say what to do."""
 
+import itertools
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -35,6 +36,10 @@ class RequestFailed(ServerError):
         super().__init__(f"'{model}' failed the request: {message}")
         found = re.search(re.escape(REFUSED) + r"([^`\n]*)", message)
         self.refusal = found[1] if found else None
+
+
+class Changed(ServerError):
+    """The pipeline is no longer the one whose contract was read."""
 
 
 def _retried(call: Callable[[], T], seconds: float) -> T:
@@ -103,6 +108,9 @@ class Connection:
     def config(self, model: str) -> Any:
         return self._about(model, self.transport.config)
 
+    def statistics(self, model: str) -> Any:
+        return self._about(model, self.transport.statistics)
+
     def versions(self, model: str) -> list[str]:
         return self._about(model, self.transport.versions)
 
@@ -121,12 +129,22 @@ class Connection:
             ) from error
 
     def infer(
-        self, model: str, inputs: Mapping[str, np.ndarray], outputs: Sequence[str] = ()
+        self,
+        model: str,
+        inputs: Mapping[str, np.ndarray],
+        outputs: Sequence[str] = (),
+        version: str = "",
+        before: Callable[[bool], None] = lambda is_retry: None,
     ) -> Tensors:
+        """`before` runs ahead of each attempt, and may fail it."""
+        attempts = itertools.count()
+
+        def attempt() -> Tensors:
+            before(next(attempts) > 0)
+            return self.transport.infer(model, inputs, self.timeout, outputs, version)
+
         try:
-            return _retried(
-                lambda: self.transport.infer(model, inputs, self.timeout, outputs), self.timeout
-            )
+            return _retried(attempt, self.timeout)
         except Rejected as error:
             raise RequestFailed(model, str(error)) from error
         except TransportError as error:

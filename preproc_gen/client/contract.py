@@ -14,6 +14,8 @@ from preproc_gen.errors import InputError
 from preproc_gen.headers import UploadLimits
 
 VERSION = 1
+# What each kind of input has between its batch axis and its channels.
+AXES = {"encoded": "HW", "raw": "HW", "clip": "THW", "volume": "DHW", "signal": "L"}
 _LARGEST_FLOAT16 = 65504
 
 T = TypeVar("T")
@@ -31,10 +33,9 @@ class Option:
     required: bool
 
     @classmethod
-    def fill(cls, default: Sequence[float], normalized: bool) -> "Option":
-        if normalized:
-            return cls("float32", -_LARGEST_FLOAT16, _LARGEST_FLOAT16, default, True)
-        return cls("uint8", 0, 255, default, True)
+    def fill(cls, default: Sequence[float], dtype: str) -> "Option":
+        high = {"uint8": 255, "uint16": 65535}.get(dtype, _LARGEST_FLOAT16)
+        return cls(dtype, -high if dtype == "float32" else 0, high, default, True)
 
     @classmethod
     def size(cls, height: int, width: int, longest: int) -> "Option":
@@ -76,6 +77,13 @@ class Contract:
     labels: Sequence[str] | None
     # The outputs that make up that result, each with a batch axis. None stands for all.
     answer: Sequence[str] | None = None
+    input_dtype: str = "uint8"
+    channels: int = 3
+    tensor_channels: int = 3
+    # The length that a clip is brought to.
+    frames: int | None = None
+    # The pipeline's own version, once it has several.
+    release: int | None = None
     version: int = VERSION
 
     def as_json(self) -> str:
@@ -110,7 +118,7 @@ def read_contract(ensemble: Any) -> Contract:
 
 
 def _parsed(name: str, content: Mapping[str, Any]) -> Contract:
-    if content["version"] > VERSION or content["input"] not in ("encoded", "raw"):
+    if content["version"] > VERSION or content["input"] not in AXES:
         raise InputError(f"'{name}' was written by a later release. Upgrade preproc-gen.")
     options = {
         key: each
@@ -132,7 +140,9 @@ def _of_first_release(spec: Mapping[str, Any], batch_size: int) -> Contract:
     result = {None: "pixels", "none": "outputs", "classifier": "classes"}.get(decoder, "boxes")
     options = {}
     if "fill" in spec["per_request"]:
-        options[tensors.FILL] = Option.fill(pad["fill"], pad["after_normalize"])
+        options[tensors.FILL] = Option.fill(
+            pad["fill"], "float32" if pad["after_normalize"] else "uint8"
+        )
     if "size" in spec["per_request"]:
         options[tensors.SIZE] = Option.size(
             resize["height"], resize["width"], limits["request_size"]

@@ -4,9 +4,12 @@ Client and AsyncClient differ only in how they wait for these jobs.
 """
 
 import json
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,12 +17,12 @@ from numpy.typing import ArrayLike
 
 from preproc_gen import tensors
 from preproc_gen.client import results
-from preproc_gen.client.connection import Connection, RequestFailed
+from preproc_gen.client.connection import Changed, Connection, RequestFailed
 from preproc_gen.client.contract import Contract, read_contract
 from preproc_gen.client.job import Job
 from preproc_gen.client.options import Options
 from preproc_gen.client.results import Classification, ClassMap, DepthMap, Detections, Preprocessed
-from preproc_gen.client.transport import Tensors
+from preproc_gen.client.transport import Tensors, TransportError
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.errors import ImageError, InputError, ServerError
 
@@ -47,22 +50,88 @@ def as_rows(vectors: list[np.ndarray]) -> np.ndarray:
 
 
 class ServedPipeline:
-    def __init__(self, url: str, name: str, **connection: Any) -> None:
+    """One state of a pipeline. Its jobs raise Changed rather than mix it with another."""
+
+    def __init__(
+        self,
+        url: str,
+        name: str,
+        *,
+        version: int | None = None,
+        bgr: bool = False,
+        **connection: Any,
+    ) -> None:
         self.connection = Connection(url, **connection)
+        self._asked, self._pinned, self._bgr = name, version, bgr
+        self._successor: ServedPipeline | None = None
         try:
-            self.ensemble = self.connection.config(name)
-            self.contract = read_contract(self.ensemble)
+            # In this order, so that a first deploy in between is seen in the config.
+            only_first = self.connection.versions(name) == ["1"]
+            self._adopt(self._current(self.connection.config))
         except BaseException:
             self.close()
             raise
-        # NAME_base64 stands for NAME. Any other difference is a folder that was renamed.
-        is_base64 = name == tensors.base64_ensemble(self.contract.name)
-        self.name = self.contract.name if is_base64 else name
+        # Naming the version makes a request fail, where it would have reached the next one.
+        self._first = "1" if only_first else ""
+
+    def _current(self, config_of: Callable[[str], Any]) -> Any:
+        """The config of the ensemble that serves what was asked for."""
+        ensemble = config_of(self._asked)
+        contract = read_contract(ensemble)
+        if self._pinned in (None, contract.release or 1):
+            return ensemble
+        return config_of(tensors.versioned(contract.name, self._pinned or 1))
+
+    def _adopt(self, ensemble: Any) -> None:
+        self.ensemble, self.contract = ensemble, read_contract(ensemble)
+        self._checked = time.monotonic()
+        own, release = self.contract.name, self.contract.release
+        if release:
+            self.name = tensors.versioned(own, release)
+        else:
+            # NAME_base64 stands for NAME. Any other difference is a folder that was renamed.
+            self.name = own if self._asked == tensors.base64_ensemble(own) else self._asked
+        self._stem = own if release == 1 else self.name
+
+    @property
+    def latest(self) -> "ServedPipeline":
+        """As far as has been noticed."""
+        found = self
+        while found._successor:
+            found = found._successor
+        return found
+
+    def _notice(self, surely: bool) -> bool:
+        """Whether the pipeline has moved on. Asks the server at most once a second, or `surely`."""
+        if not self._successor and (surely or time.monotonic() - self._checked > 1):
+            transport, timeout = self.connection.transport, self.connection.timeout
+            ensemble = self._current(lambda name: transport.config(name, timeout))
+            self._checked = time.monotonic()
+            if read_contract(ensemble) != self.contract:
+                successor = copy(self)
+                successor._adopt(ensemble)
+                self._successor = successor
+        return self._successor is not None
+
+    def following(self, job_of: Callable[["ServedPipeline"], Job[T]]) -> Job[T]:
+        """A job that moves to the pipeline's next state when there is one."""
+        with suppress(TransportError):
+            self.latest._notice(surely=False)
+        made = lru_cache(maxsize=1)(job_of)
+        first = made(self.latest)
+
+        def renewed() -> Job[T]:
+            try:
+                return made(self.latest)
+            except InputError as error:
+                raise ServerError(f"{self._changed()} {error}") from error
+
+        return replace(first, renewed=renewed)
 
     def close(self) -> None:
         self.connection.close()
 
-    @cached_property
+    @property
     def spec(self) -> dict[str, Any]:
         return json.loads(self.ensemble.parameters[tensors.SPEC_PARAMETER].string_value or "{}")
 
@@ -71,7 +140,7 @@ class ServedPipeline:
             return self._job(self.name, self.contract, given, results.preprocessed)
         # With a network, the ensemble keeps the pixels to itself.
         alone = replace(self.contract, exact_batch=False, batched_outputs=True)
-        return self._job(tensors.preprocess_model(self.name), alone, given, results.preprocessed)
+        return self._job(tensors.preprocess_model(self._stem), alone, given, results.preprocessed)
 
     def detecting(self, given: Given) -> Job[Detections]:
         self._require("boxes", "detector")
@@ -113,15 +182,18 @@ class ServedPipeline:
     ) -> Job[T]:
         promised = wanted or [each.name for each in self.ensemble.output]
 
+        version = self._first if model == self.name and not contract.release else ""
+
+        def check(surely: bool) -> None:
+            if self._notice(surely):
+                raise self._changed()
+
         def infer(inputs: Tensors) -> Tensors:
             try:
-                reply = self.connection.infer(model, inputs, wanted or ())
+                reply = self.connection.infer(model, inputs, wanted or (), version, check)
             except RequestFailed as failure:
-                if (
-                    not failure.refusal
-                    and read_contract(self.connection.config(self.ensemble.name)) != self.contract
-                ):
-                    raise self._changed() from failure
+                with suppress(TransportError):
+                    check(surely=not failure.refusal)
                 raise
             if model == self.name and not all(name in reply for name in promised):
                 raise self._changed()
@@ -133,11 +205,11 @@ class ServedPipeline:
             except results.OffContract as error:
                 raise self._changed() from error
 
-        uploader = Uploader(contract.limits, contract.input == "raw")
+        uploader = Uploader.of(contract, self._bgr)
         return Job(contract, uploader, Options(contract, given), infer, result)
 
-    def _changed(self) -> ServerError:
-        return ServerError(
-            f"'{self.name}' at {self.connection.url} has changed since this client connected. "
+    def _changed(self) -> Changed:
+        return Changed(
+            f"'{self._asked}' at {self.connection.url} has changed since this client connected. "
             "Run the command again, or make a new client."
         )

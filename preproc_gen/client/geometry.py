@@ -23,6 +23,11 @@ class Geometry:
     canvas_width: int
     #: The ratio that YOLO's letterbox function returns, as (width, height): before rounding.
     ratio: tuple[float, float]
+    #: The same along the time of a clip or the depth of a volume. None for other inputs.
+    source_depth: int | None = None
+    resized_depth: int | None = None
+    front: int | None = None
+    canvas_depth: int | None = None
 
     @property
     def padding(self) -> tuple[float, float]:
@@ -62,7 +67,8 @@ class Geometry:
 
 def from_output(row: np.ndarray, fit: Fit | None, size: np.ndarray | None = None) -> Geometry:
     """`size` is the height and width that the request asked for."""
-    placed = Geometry(*row.tolist(), ratio=(1.0, 1.0))  # type: ignore[misc]
+    fields: list = [*row[:8].tolist(), (1.0, 1.0), *row[8:].tolist()]
+    placed = Geometry(*fields)
     height, width = placed.source_height, placed.source_width
     if fit is None:
         return replace(placed, ratio=(placed.resized_width / width, placed.resized_height / height))

@@ -1,9 +1,11 @@
 """gRPC to one Triton, or to several replicas in turn."""
 
+import itertools
 import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,12 +52,19 @@ class GrpcTransport:
 
     def __init__(self, addresses: list[str], headers: Mapping[str, str], tls: Tls | None) -> None:
         self._headers = headers
-        self._client = triton.InferenceServerClient(
-            _target(addresses),
-            ssl=bool(tls),
-            channel_args=_CHANNEL_OPTIONS,
+        # One channel checks every certificate against one name, so TLS needs one for each address.
+        groups = [[address] for address in addresses] if tls else [addresses]
+        options = {
+            "ssl": bool(tls),
+            "channel_args": _CHANNEL_OPTIONS,
             **(asdict(tls) if tls else {}),
-        )
+        }
+        self._clients = [triton.InferenceServerClient(_target(each), **options) for each in groups]
+        self._turns = itertools.cycle(self._clients)
+
+    @property
+    def _client(self) -> Any:
+        return next(self._turns)
 
     def _call(self, method: Callable[..., Any], timeout: float, *arguments: Any) -> Any:
         try:
@@ -69,7 +78,7 @@ class GrpcTransport:
 
     def models(self, timeout: float) -> list[str]:
         index = self._call(self._client.get_model_repository_index, timeout)
-        return [entry.name for entry in index.models]
+        return [entry.name for entry in index.models if entry.state == "READY"]
 
     def config(self, model: str, timeout: float) -> Any:
         return self._call(self._client.get_model_config, timeout, model).config
@@ -83,14 +92,25 @@ class GrpcTransport:
         inputs: Mapping[str, np.ndarray],
         timeout: float,
         outputs: Sequence[str] = (),
+        version: str = "",
     ) -> Tensors:
         sent = []
         for name, values in inputs.items():
             tensor = triton.InferInput(name, values.shape, np_to_triton_dtype(values.dtype))
             sent.append(tensor.set_data_from_numpy(values))
         wanted = [triton.InferRequestedOutput(name) for name in outputs]
-        reply = self._call(self._client.infer, timeout, model, sent, "", wanted)
+        reply = self._call(self._client.infer, timeout, model, sent, version, wanted)
         return {output.name: reply.as_numpy(output.name) for output in reply.get_response().outputs}
 
+    def statistics(self, model: str, timeout: float) -> Any:
+        return self._call(self._client.get_inference_statistics, timeout, model).model_stats[-1]
+
+    def load(self, model: str, config: str | None, timeout: float) -> None:
+        self._call(partial(self._client.load_model, config=config), timeout, model)
+
+    def unload(self, model: str, timeout: float) -> None:
+        self._call(self._client.unload_model, timeout, model)
+
     def close(self) -> None:
-        self._client.close()
+        for client in self._clients:
+            client.close()

@@ -16,6 +16,7 @@ import numpy as np
 import urllib3
 from google.protobuf import json_format
 from tritonclient.grpc import model_config_pb2 as pb
+from tritonclient.grpc.service_pb2 import ModelStatistics
 from tritonclient.utils import (
     deserialize_bytes_tensor,
     np_to_triton_dtype,
@@ -111,9 +112,8 @@ class HttpTransport:
 
     def models(self, timeout: float) -> list[str]:
         with _understood():
-            return [
-                entry["name"] for entry in self._request("/repository/index", timeout, b"").json()
-            ]
+            index = self._request("/repository/index", timeout, b'{"ready": true}').json()
+            return [entry["name"] for entry in index]
 
     def config(self, model: str, timeout: float) -> Any:
         with _understood():
@@ -130,6 +130,7 @@ class HttpTransport:
         inputs: Mapping[str, np.ndarray],
         timeout: float,
         outputs: Sequence[str] = (),
+        version: str = "",
     ) -> Tensors:
         described, blocks = [], []
         for name, values in inputs.items():
@@ -145,11 +146,22 @@ class HttpTransport:
                 {"name": name, "parameters": {"binary_data": True}} for name in outputs
             ]
         head = json.dumps(request).encode()
-        reply = self._request(
-            f"{_path(model)}/infer", timeout, b"".join([head, *blocks]), len(head)
-        )
+        path = _path(model) + (f"/versions/{version}" if version else "")
+        reply = self._request(f"{path}/infer", timeout, b"".join([head, *blocks]), len(head))
         with _understood():
             return dict(_outputs(reply.data, int(reply.headers.get(_JSON_LENGTH, len(reply.data)))))
+
+    def statistics(self, model: str, timeout: float) -> Any:
+        with _understood():
+            content = self._request(f"{_path(model)}/stats", timeout).json()["model_stats"][-1]
+            return json_format.ParseDict(content, ModelStatistics(), ignore_unknown_fields=True)
+
+    def load(self, model: str, config: str | None, timeout: float) -> None:
+        body = json.dumps({"parameters": {"config": config}} if config else {}).encode()
+        self._request(f"/repository{_path(model)}/load", timeout, body)
+
+    def unload(self, model: str, timeout: float) -> None:
+        self._request(f"/repository{_path(model)}/unload", timeout, b"{}")
 
     def close(self) -> None:
         self._pool.clear()

@@ -1,7 +1,8 @@
 """One call's images as requests, each image failing alone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import tenacity
 
 from preproc_gen import tensors
 from preproc_gen.client import uploads
-from preproc_gen.client.connection import RequestFailed
+from preproc_gen.client.connection import Changed, RequestFailed
 from preproc_gen.client.contract import Contract
 from preproc_gen.client.options import Options
 from preproc_gen.client.transport import Tensors
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 # A good image fails when Triton batches it with another client's bad one.
 _ATTEMPTS_WHEN_MERGED = 8
+_MOST_CHANGES = 8
 # Short files are padded to the longest, so a large one travels alone.
 _LARGEST_BATCHED_BYTES = 8_000_000
 
@@ -48,9 +50,22 @@ class Job(Generic[T]):
     infer: Callable[[Tensors], Tensors]
     # Makes the result from one image's outputs and options. May raise Refused.
     result: Callable[[Tensors, Tensors], T]
+    # Gives this job for the pipeline as it is by now. Without it, a change is an error.
+    renewed: Callable[[], "Job[T]"] | None = None
 
     def send(self, chunk: Sequence[Item]) -> list[T | ImageError]:
         """Blocks. Any thread may call it."""
+        for _ in range(_MOST_CHANGES if self.renewed else 0):
+            job = self.renewed() if self.renewed else self
+            # Defaults and the size of a batch are the contract's.
+            items = [replace(item, options=job.options.of_image(item.index)) for item in chunk]
+            size = job.contract.batch_size if job.contract.batched_outputs else 1
+            with suppress(Changed):
+                parts = (items[start : start + size] for start in range(0, len(items), size))
+                return [result for part in parts for result in job._send(part)]
+        return self._send(chunk)
+
+    def _send(self, chunk: Sequence[Item]) -> list[T | ImageError]:
         answers: dict[int, Tensors | ImageError] = {}
         groups: dict[object, list[Sent]] = {}
         for item in chunk:
@@ -126,7 +141,7 @@ class Job(Generic[T]):
         missing = contract.batch_size - len(group) if contract.exact_batch else 0
         item, filler = group[-1]
         if missing and not self.uploader.raw and self._is_large(filler):
-            filler = self.uploader.prepare(np.zeros((1, 1, 3), np.uint8))
+            filler = self.uploader.prepare(np.zeros((1, 1, 3), contract.input_dtype))
         filled = group + [(item, filler)] * missing
         inputs = {
             name: np.stack([item.options[name] for item, _ in filled])

@@ -117,7 +117,10 @@ def _finite(*arrays: np.ndarray) -> None:
 
 def preprocessed(contract: Contract, outputs: Tensors, options: Tensors) -> Preprocessed:
     pixels, where = outputs[tensors.PIXELS], _geometry(contract, outputs, options)
-    if pixels.shape[0 if contract.layout == "chw" else -1] != 3:
+    if (
+        pixels.shape[tensors.channel_axis(contract.layout, pixels.ndim - 1)]
+        != contract.tensor_channels
+    ):
         raise OffContract
     return Preprocessed(pixels, where, outputs.get(tensors.MASK), contract.layout)
 
@@ -192,16 +195,18 @@ def collate(results: Iterable[Preprocessed]) -> tuple[np.ndarray, np.ndarray]:
     items = list(results)
     if not items:
         raise InputError("collate needs at least one result.")
-    sizes = [(item.geometry.canvas_height, item.geometry.canvas_width) for item in items]
-    largest = np.max(sizes, axis=0).tolist()
-    channels_first = items[0].layout == "chw"
-    shape = (3, *largest) if channels_first else (*largest, 3)
+    shape = np.max([item.pixels.shape for item in items], axis=0).tolist()
     batch = np.zeros((len(items), *shape), items[0].pixels.dtype)
-    mask = np.zeros((len(items), *largest), np.int64)
+    del shape[tensors.channel_axis(items[0].layout, len(shape) - 1)]
+    mask = np.zeros((len(items), *shape), np.int64)
     for index, item in enumerate(items):
         batch[(index, *map(slice, item.pixels.shape))] = item.pixels
         where = item.geometry
-        bottom = min(where.top + where.resized_height, where.canvas_height)
-        right = min(where.left + where.resized_width, where.canvas_width)
-        mask[index, max(where.top, 0) : bottom, max(where.left, 0) : right] = 1
+        spans: Any = (
+            (where.front, where.resized_depth, where.canvas_depth),
+            (where.top, where.resized_height, where.canvas_height),
+            (where.left, where.resized_width, where.canvas_width),
+        )[-len(shape) :]
+        inside = [slice(max(start, 0), min(start + length, end)) for start, length, end in spans]
+        mask[(index, *inside)] = 1
     return batch, mask

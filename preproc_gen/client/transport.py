@@ -41,7 +41,8 @@ class Transport(Protocol):
     def server(self, timeout: float) -> tuple[str, str]:
         """Its name and version."""
 
-    def models(self, timeout: float) -> list[str]: ...
+    def models(self, timeout: float) -> list[str]:
+        """Those that are ready."""
 
     def config(self, model: str, timeout: float) -> Any:
         """As Triton's protobuf message."""
@@ -54,7 +55,16 @@ class Transport(Protocol):
         inputs: Mapping[str, np.ndarray],
         timeout: float,
         outputs: Sequence[str] = (),
+        version: str = "",
     ) -> Tensors:
         """Every output, unless some are named."""
+
+    def statistics(self, model: str, timeout: float) -> Any:
+        """As Triton's protobuf message, for the model's newest version."""
+
+    def load(self, model: str, config: str | None, timeout: float) -> None:
+        """`config` is JSON, to use in place of the repository's."""
+
+    def unload(self, model: str, timeout: float) -> None: ...
 
     def close(self) -> None: ...

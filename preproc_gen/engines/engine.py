@@ -16,14 +16,23 @@ class Preprocessor(Protocol):
     """A preprocessing model that runs in this process."""
 
     description: str
-    version: str
     device: str
+
+    @property
+    def version(self) -> str | None:
+        """Of the DALI that runs it, if one does."""
 
     def run(self, inputs: Mapping[str, Sequence[np.ndarray]]) -> list[dict[str, np.ndarray]]:
         """Each image's outputs, from one batch. Raises RuntimeError, and stays usable."""
 
 
 class Engine(Protocol):
+    def lacks(self, spec: Spec) -> str | None:
+        """Why it cannot serve this spec, as a sentence without its full stop."""
+
+    def requirements(self) -> list[str]:
+        """The pinned packages that its model needs beyond NVIDIA's stock image."""
+
     def config(self, spec: Spec) -> pb.ModelConfig:
         """The config of NAME_preprocess, with the tensors of spec/signatures.py."""
 

@@ -2,10 +2,11 @@
 
 from preproc_gen.engines.dali.engine import DaliEngine
 from preproc_gen.engines.engine import Engine
+from preproc_gen.engines.python.engine import PythonEngine
 from preproc_gen.spec.model import Spec
 
-ENGINES: dict[str, Engine] = {"dali": DaliEngine()}
+ENGINES: dict[str, Engine] = {"dali": DaliEngine(), "python": PythonEngine()}
 
 
 def engine_for(spec: Spec) -> Engine:
-    return ENGINES["dali"]
+    return ENGINES[spec.engine]

@@ -31,7 +31,7 @@ def _best_likeness(
     """For each confident detection, how like it is to the nearest of its class and score."""
     alike = first.classes[:, None] == second.classes
     alike &= np.abs(first.scores[:, None] - second.scores) <= leeway
-    overlaps = _overlaps(first.boxes, second.boxes) * alike
+    overlaps = box_overlaps(first.boxes, second.boxes) * alike
     likeness = []
     for index in np.flatnonzero(first.scores >= confident):
         best = overlaps[index].max(initial=0)
@@ -41,7 +41,7 @@ def _best_likeness(
     return np.array(likeness)
 
 
-def _overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+def box_overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     def area(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         # Sides count from 1, so that a box clipped to a line still matches itself.
         return (ends - starts + 1).clip(0).prod(axis=-1)

@@ -49,6 +49,23 @@ def _as_text(runs: list[int]) -> str:
     return "".join(chr(48 + letter) for letter in letters)
 
 
+def coco_entries(found: Detections) -> list[dict[str, Any]]:
+    """`category_id` is the model's class number."""
+    masks, entries = run_lengths(found), []
+    rows = zip(found.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), strict=True)
+    for index, ((x1, y1, x2, y2), score, number) in enumerate(rows):
+        box = [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)]
+        entry = {"category_id": number, "bbox": box, "score": round(score, 5)}
+        if masks:
+            entry["segmentation"] = masks[index]
+        if found.keypoints is not None:
+            entry["keypoints"] = rounded(found.keypoints[index].ravel(), 3)
+        if found.corners is not None:
+            entry["segmentation"] = [rounded(found.corners[index].ravel())]
+        entries.append(entry)
+    return entries
+
+
 class CocoResults:
     """Streams to a side file, which takes the final name only after a whole run."""
 
@@ -118,22 +135,13 @@ class CocoResults:
 
     def add(self, file: Path, found: Detections) -> None:
         ids = self._category_ids
-        masks = run_lengths(found)
-        rows = zip(found.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), strict=True)
-        for index, ((x1, y1, x2, y2), score, number) in enumerate(rows):
+        for entry in coco_entries(found):
+            number = entry["category_id"]
             if ids and number >= len(ids):
                 raise InputError(f"Class {number} has no COCO category. Generate with --labels.")
-            entry = {
+            named = {
                 "image_id": self._image_ids[file],
                 "category_id": ids[number] if ids else number,
-                "bbox": [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)],
-                "score": round(score, 5),
             }
-            if masks:
-                entry["segmentation"] = masks[index]
-            if found.keypoints is not None:
-                entry["keypoints"] = rounded(found.keypoints[index].ravel(), 3)
-            if found.corners is not None:
-                entry["segmentation"] = [rounded(found.corners[index].ravel())]
-            self._file.write(self._separator + json.dumps(entry))
+            self._file.write(self._separator + json.dumps(entry | named))
             self._separator = ",\n"

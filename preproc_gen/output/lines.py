@@ -23,3 +23,15 @@ def as_text(file: Path, parts: Sequence[str]) -> str:
 
 def failure(file: Path, reason: str, in_json: bool) -> str:
     return as_json(file, {"error": reason}) if in_json else as_text(file, [f"FAILED: {reason}"])
+
+
+def of_frame(video: str, content: Mapping[str, Any], parts: Sequence[str], in_json: bool) -> str:
+    """`content` begins with the frame and its timestamp, unless the whole video failed."""
+    if in_json:
+        line = json.dumps({"video": video, **content}, ensure_ascii=False, allow_nan=False)
+    else:
+        place = (
+            " at {timestamp:.3f} s, frame {frame}".format_map(content) if "frame" in content else ""
+        )
+        line = f"{video}{place}: {'; '.join(parts) or 'nothing found'}"
+    return _printable(line)

@@ -16,6 +16,14 @@ from preproc_gen.output.mirror import Mirror
 Painter = Callable[[np.ndarray, Any, Path], Image.Image]
 
 
+def checked_font(font: Path | None) -> Path:
+    try:
+        ImageFont.truetype(font or DEFAULT_FONT)
+    except OSError as error:
+        raise InputError(f"--font {font} is not a TrueType or OpenType font.") from error
+    return font or DEFAULT_FONT
+
+
 class Pictures:
     def __init__(
         self,
@@ -27,11 +35,7 @@ class Pictures:
     ) -> None:
         self._mirror, self._reader, self._paint = Mirror(folder, files), reader, paint
         originals = set(map(real_path, files))
-        self._font = font or DEFAULT_FONT
-        try:
-            ImageFont.truetype(self._font)
-        except OSError as error:
-            raise InputError(f"--font {font} is not a TrueType or OpenType font.") from error
+        self._font = checked_font(font)
         if any(real_path(self._path(file)) in originals for file in files):
             raise InputError(f"--draw {folder} would replace the photos. Choose another folder.")
         folder.mkdir(parents=True, exist_ok=True)

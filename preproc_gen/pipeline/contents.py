@@ -32,7 +32,7 @@ def pipeline_files(spec: Spec, network: NetworkFile | None) -> dict[str, Content
     }.items():
         contents |= {f"{name}/{path}": content for path, content in step.files().items()}
         contents[f"{name}/{configs.CONFIG}"] = configs.as_text(step.config)
-    contract = contract_of(spec, ensembles[spec.name], _fingerprint(contents))
+    contract = contract_of(spec, ensembles[spec.ensemble], _fingerprint(contents))
     for name, steps in ensembles.items():
         config = ensemble(name, steps)
         config.parameters[tensors.CONTRACT_PARAMETER].string_value = contract.as_json()

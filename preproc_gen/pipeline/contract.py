@@ -17,7 +17,9 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
     head, network, resize = head_of(spec), spec.model, spec.resize
     options = {}
     if "fill" in spec.per_request:
-        options[tensors.FILL] = Option.fill(spec.pad.fill_rgb, spec.pad.after_normalize)
+        options[tensors.FILL] = Option.fill(
+            spec.fill, "float32" if spec.pad.after_normalize else spec.input_dtype
+        )
     if "size" in spec.per_request:
         options[tensors.SIZE] = Option.size(resize.height, resize.width, spec.limits.request_size)
     if network and spec.decoder:
@@ -36,9 +38,14 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
         merges_requests=bool(spec.serving.dynamic_batching),
         layout=spec.tensor.layout,
         fit=Fit(resize.height, resize.width, resize.upscale)
-        if resize.mode == "not_larger"
+        if resize.mode == "not_larger" and spec.input not in ("volume", "signal")
         else None,
         result=head.name,
+        input_dtype=spec.input_dtype,
+        channels=spec.source_channels,
+        tensor_channels=spec.tensor_channels,
+        frames=spec.clip.frames,
+        release=spec.version,
         labels=network.labels if network and head.draws else None,
         answer=[*(tensor.name for tensor in answer), tensors.GEOMETRY] if answer else None,
     )

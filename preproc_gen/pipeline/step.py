@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any
 
 from tritonclient.grpc import model_config_pb2 as pb
@@ -57,18 +56,3 @@ def python_config(
     )
     config.parameters[tensors.SETTINGS_PARAMETER].string_value = json.dumps(settings)
     return config
-
-
-def python_files(package: str) -> dict[str, bytes]:
-    """The modules of a package, as the version folder of a Python-backend model."""
-    found = dict(_modules(files(package), "1"))
-    del found["1/__init__.py"]
-    return found
-
-
-def _modules(folder: Any, path: str) -> Iterable[tuple[str, bytes]]:
-    for entry in folder.iterdir():
-        if entry.is_dir():
-            yield from _modules(entry, f"{path}/{entry.name}")
-        elif entry.name.endswith(".py"):
-            yield f"{path}/{entry.name}", entry.read_bytes()

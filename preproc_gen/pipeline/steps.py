@@ -6,9 +6,12 @@ from importlib.resources import files
 
 from preproc_gen import configs, tensors
 from preproc_gen.engines.registry import engine_for
+from preproc_gen.files import python_files
 from preproc_gen.heads.registry import decoded_outputs, head_of
 from preproc_gen.network import NetworkFile, is_plan
-from preproc_gen.pipeline.step import Step, by_name, python_config, python_files
+from preproc_gen.pipeline.beside import candidates_step, normalize_step
+from preproc_gen.pipeline.step import Step, by_name, python_config
+from preproc_gen.pipeline.warmup import add_network_warmup
 from preproc_gen.spec import signatures
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Network, Spec
@@ -21,22 +24,23 @@ def ensembles_of(spec: Spec, file: NetworkFile | None = None) -> dict[str, list[
     """The steps of each ensemble, by its name. They share all but the first."""
     steps = [_preprocess(spec)]
     if spec.model:
-        steps.append(_network(spec, spec.model, file))
+        network = _network(spec, spec.model, file)
+        steps += [*normalize_step(spec, network), network]
         if spec.decoder:
-            steps.append(_postprocess(spec, spec.model, steps[-1]))
+            cut = candidates_step(spec, spec.model, network)
+            steps += [*cut, _postprocess(spec, spec.model, network, cut)]
     image = signatures.preprocess_inputs(spec)[0]
-    ensembles = {
-        spec.name: [_guard(spec, spec.name, image), *steps] if spec.serving.guard else steps
-    }
+    guard = [_guard(spec, spec.stem, image)] if spec.serving.guard else []
+    ensembles = {spec.ensemble: [*guard, *steps]}
     if spec.serving.base64:
-        name = tensors.base64_ensemble(spec.name)
+        name = tensors.base64_ensemble(spec.ensemble)
         last = steps[-1]
         if spec.model and spec.model.keep_outputs:
             # No earlier program reads them from this ensemble, and as JSON they are megabytes.
             own = {tensor.name for tensor in steps[-2].gives.values()}
             last = replace(last, offers=[each for each in last.offers if each not in own])
         ensembles[name] = [
-            _guard(spec, name, Signature(image.name, "object", (1,))),
+            _guard(spec, tensors.base64_ensemble(spec.stem), Signature(image.name, "object", (1,))),
             *steps[:-1],
             last,
         ]
@@ -61,8 +65,10 @@ def _guard(spec: Spec, ensemble: str, upload: Signature) -> Step:
 
 def _preprocess(spec: Spec) -> Step:
     engine, gives = engine_for(spec), by_name(signatures.preprocess_outputs(spec))
+    if levels := by_name(signatures.levels(spec)):
+        gives = levels | {name: each for name, each in gives.items() if name != tensors.PIXELS}
     # The DALI backend silently corrupts a reply whose samples differ in shape.
-    batch_size = 1 if -1 in spec.canvas else spec.serving.max_batch_size
+    batch_size = 1 if -1 in spec.extent else spec.serving.max_batch_size
     takes = by_name(signatures.preprocess_inputs(spec))
     return Step(engine.config(spec), takes, gives, lambda: engine.files(spec), batch_size, [*gives])
 
@@ -81,7 +87,7 @@ def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
     offered = network.keep_outputs or not spec.decoder
     served = {port.name: port for port in network.outputs} if offered else decoded_outputs(network)
     config = configs.declare(
-        tensors.network_model(spec.name),
+        tensors.network_model(spec.stem),
         most if merges else 0,
         *(
             [
@@ -91,7 +97,7 @@ def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
             for ports in (network.inputs, served.values())
         ),
     )
-    if len(image.shape) == 3:
+    if signatures.lacks_batch_axis(network):
         # The preprocessing's batch of one loses its axis.
         entry = config.input[network.inputs.index(image)]
         entry.reshape.shape.extend(image.shape)
@@ -101,10 +107,14 @@ def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
     if merges:
         configs.merge_requests(config, spec.serving.queue_delay_microseconds)
 
+    if file and file.ultralytics:
+        # Ultralytics' own client reads its class names from here.
+        config.parameters["metadata"].string_value = repr(file.metadata)
     takes = {
         port.name: prepared[tensors.PIXELS if port == image else port.name]
         for port in network.inputs
     }
+    warmup = add_network_warmup(config, spec, network, takes) if spec.serving.warmup else {}
     first_axis = signatures.static_batch(network) or -1
     batched = network.batch_axis and all(
         len(port.shape) > 1 and (port.shape[0] == first_axis or not offered)
@@ -123,17 +133,19 @@ def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
         config,
         takes,
         gives,
-        lambda: {f"1/{name}": data for name, data in (file.files if file else {}).items()},
+        lambda: {f"1/{name}": data for name, data in (file.files if file else {}).items()} | warmup,
         most if merges else signatures.static_batch(network) or 1,
         [tensor.name for tensor in (*gives.values(), *_placement(spec))],
         batched,
     )
 
 
-def _postprocess(spec: Spec, network: Network, before: Step) -> Step:
+def _postprocess(spec: Spec, network: Network, before: Step, cut: Sequence[Step]) -> Step:
     head, placement = head_of(spec), _placement(spec)
     roles = {port.name: name for name, port in decoded_outputs(network).items()}
     raw = {roles.get(own, f"other_{own}"): tensor for own, tensor in before.gives.items()}
+    for step in cut:
+        raw |= step.gives
     optional_mask = [replace(tensor, optional=tensor.name == tensors.MASK) for tensor in placement]
     takes = raw | by_name([*optional_mask, *head.inputs()])
     # Triton drops a step none of whose outputs is asked for, then every step that fed it, even
@@ -153,7 +165,7 @@ def _postprocess(spec: Spec, network: Network, before: Step) -> Step:
         }
 
     config = python_config(
-        tensors.postprocess_model(spec.name),
+        tensors.postprocess_model(spec.stem),
         spec.serving,
         spec.serving.max_batch_size if before.batched else 0,
         whole(takes),

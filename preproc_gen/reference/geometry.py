@@ -8,13 +8,16 @@ import numpy as np
 
 from preproc_gen.spec.model import Resize, Spec
 
-_ROUNDINGS: dict[str, Callable[[float], int]] = {
+ROUNDINGS: dict[str, Callable[[float], int]] = {
     "half_even": round,
     "half_up": lambda value: math.floor(value + 0.5),
     "dali": lambda value: math.floor(value + 0.5),
     "floor": math.floor,
     "ceil": math.ceil,
 }
+
+
+_EDGES = {"depth": ("front", "back"), "height": ("top", "bottom"), "width": ("left", "right")}
 
 
 class Placement(NamedTuple):
@@ -69,8 +72,8 @@ class Placement(NamedTuple):
 
 def place(spec: Spec, height: int, width: int) -> Placement:
     new_height, new_width = resized_size(spec.resize, height, width)
-    top, canvas_height = _along(spec, "height", new_height)
-    left, canvas_width = _along(spec, "width", new_width)
+    top, canvas_height = along(spec, "height", new_height)
+    left, canvas_width = along(spec, "width", new_width)
     return Placement(height, width, new_height, new_width, top, left, canvas_height, canvas_width)
 
 
@@ -80,6 +83,8 @@ def exact_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
         return height, width
     if rule.mode == "stretch":
         return rule.height, rule.width
+    if rule.mode == "fit_height":
+        return rule.height, min(rule.height * (width / height), rule.width)
     if rule.mode == "not_smaller":
         short, long = sorted((height, width))
         if rule.max_size and long / short * rule.height > rule.max_size:
@@ -103,9 +108,9 @@ def resized_size(rule: Resize, height: int, width: int) -> tuple[int, int]:
     exact = exact_size(rule, height, width)
     multiple = rule.multiple or 1
     if rule.mode == "least_change":
-        rows, columns = (max(_ROUNDINGS[rule.rounding](side / multiple), 1) for side in exact)
+        rows, columns = (max(ROUNDINGS[rule.rounding](side / multiple), 1) for side in exact)
         return rows * multiple, columns * multiple
-    sides = [_ROUNDINGS[rule.rounding](side) for side in exact]
+    sides = [ROUNDINGS[rule.rounding](side) for side in exact]
     if rule.mode == "not_larger":
         sides = [min(sides[0], rule.height), min(sides[1], rule.width)]
     if rule.max_size:
@@ -119,16 +124,15 @@ def resized_size(rule: Resize, height: int, width: int) -> tuple[int, int]:
     return rows * multiple, columns * multiple
 
 
-def _along(spec: Spec, side: str, length: int) -> tuple[int, int]:
+def along(spec: Spec, side: str, length: int) -> tuple[int, int]:
     """The offset and the canvas's length on one axis."""
     pad = spec.pad
     if spec.crop:
         kept = getattr(spec.crop, side)
-        return -_ROUNDINGS[spec.crop.rounding]((length - kept) / 2), kept
+        return -ROUNDINGS[spec.crop.rounding]((length - kept) / 2), kept
     if margins := pad.margins:
-        if side == "height":
-            return margins.top, margins.top + length + margins.bottom
-        return margins.left, margins.left + length + margins.right
+        before, after = (getattr(margins, edge) for edge in _EDGES[side])
+        return before, before + length + after
     if not spec.pads or pad.axes not in ("both", side):
         return 0, length
     padding = getattr(spec.resize, side) - length

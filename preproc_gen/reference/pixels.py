@@ -1,20 +1,18 @@
 """The tensor that training code would compute."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image
 
+from preproc_gen import tensors
+from preproc_gen.reference import filters, stacks
 from preproc_gen.reference.geometry import Placement, place
+from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec, Tensor
+from preproc_gen.tensors import channel_axis
 
-_OPENCV_FILTERS = {"opencv_linear": cv2.INTER_LINEAR, "opencv_cubic": cv2.INTER_CUBIC}
-_PILLOW_FILTERS = {
-    "pillow_bilinear": Image.Resampling.BILINEAR,
-    "pillow_bicubic": Image.Resampling.BICUBIC,
-    "pillow12_bicubic": Image.Resampling.BICUBIC,
-}
 _BORDERS = {
     "constant": cv2.BORDER_CONSTANT,
     "reflect": cv2.BORDER_REFLECT_101,
@@ -28,36 +26,60 @@ _BORDERS = {
 class Expected:
     pixels: np.ndarray
     placement: Placement
+    # One slice, unless the input is a clip or a volume.
+    depth: stacks.Depth
+    axes: int
+
+    @property
+    def geometry(self) -> tuple[int, ...]:
+        return (*self.placement, *(self.depth if self.axes == 3 else ()))
+
+    def mask(self) -> np.ndarray:
+        inside = np.zeros((self.depth.canvas_depth, *self.placement.canvas), bool)
+        inside[self.depth.content] = self.placement.mask()
+        return inside.reshape(inside.shape[-self.axes :])
 
 
-def preprocess(spec: Spec, rgb: np.ndarray) -> Expected:
-    where = place(spec, *rgb.shape[:2])
-    image = _resized(rgb, where, spec.resize.filter)
-    top, left = max(-where.top, 0), max(-where.left, 0)
-    image = image[top : top + where.canvas_height, left : left + where.canvas_width]
-    fill = spec.pad.fill_rgb
-    if spec.tensor.color == "bgr":
-        image, fill = image[..., ::-1], fill[::-1]
-    if spec.pad.after_normalize:
-        values = add_border(_normalized(image, spec.tensor), where, spec.pad.border, fill)
+def preprocess(spec: Spec, source: np.ndarray, size: tuple[int, int] | None = None) -> Expected:
+    """`source` is RGB, or the spec's kind of array. `size` is its own before a reduced decoding."""
+    stack = source.reshape((1, 1, *source.shape)[-4:])
+    if spec.axes == 2:
+        where, depth = place(spec, *(size or source.shape[:2])), stacks.Depth(1, 1, 0, 1)
     else:
-        values = _normalized(add_border(image, where, spec.pad.border, fill), spec.tensor)
-    if spec.tensor.layout == "chw":
-        values = values.transpose(2, 0, 1)
-    return Expected(np.ascontiguousarray(values, spec.tensor.dtype), where)
+        where, depth = stacks.place_stack(spec, *stack.shape[:3])
+    content, fill = _content(spec, stack, where, depth), spec.fill
+    if spec.tensor.color == "bgr":
+        content, fill = content[..., ::-1], fill[::-1]
+    if spec.pad.after_normalize:
+        values = with_border(spec, _normalized(content, spec), where, depth, fill)
+    else:
+        values = _normalized(with_border(spec, content, where, depth, fill), spec)
+    values = values.reshape(values.shape[-spec.axes - 1 :])
+    values = np.moveaxis(values, -1, channel_axis(spec.tensor.layout, spec.axes))
+    return Expected(np.ascontiguousarray(values, spec.tensor.dtype), where, depth, spec.axes)
 
 
-def _resized(rgb: np.ndarray, where: Placement, name: str) -> np.ndarray:
-    size = (where.resized_width, where.resized_height)
-    if name in _OPENCV_FILTERS:
-        return cv2.resize(rgb, size, interpolation=_OPENCV_FILTERS[name])
-    # Pillow's two passes are spelled out, so that their order does not depend on its version.
-    height, width = rgb.shape[:2]
-    rows_lost, columns_lost = height - size[1], width - size[0]
-    height_first = name == "pillow_bicubic" and rows_lost > max(0, 2 * columns_lost)
-    halfway = (width, size[1]) if height_first else (size[0], height)
-    kernel = _PILLOW_FILTERS[name]
-    return np.asarray(Image.fromarray(rgb).resize(halfway, kernel).resize(size, kernel))
+def _content(spec: Spec, stack: np.ndarray, where: Placement, depth: stacks.Depth) -> np.ndarray:
+    if spec.input == "clip":
+        stack = stacks.sampled(spec, stack)
+    if spec.tensor.color == "gray":
+        stack = np.array([filters.gray(frame, spec.gray_formula) for frame in stack])
+    if spec.input in ("volume", "signal"):
+        return stacks.interpolated(stack, (depth.resized_depth, *where.resized), spec.resize.filter)
+    top, left = max(-where.top, 0), max(-where.left, 0)
+    window = np.s_[top : top + where.canvas_height, left : left + where.canvas_width]
+    return np.array(
+        [filters.resized(each, where.resized, spec.resize.filter)[window] for each in stack]
+    )
+
+
+def with_border(
+    spec: Spec, content: np.ndarray, where: Placement, depth: stacks.Depth, fill: tuple[float, ...]
+) -> np.ndarray:
+    """[D, H, W, C]. A colour image is padded by OpenCV, and the rest by numpy."""
+    if spec.axes == 2 and content.shape[3] == 3:
+        return add_border(content[0], where, spec.pad.border, fill)[None]
+    return stacks.padded(spec, content, where, depth, fill)
 
 
 def add_border(
@@ -73,14 +95,34 @@ def add_border(
     return cv2.copyMakeBorder(content, *margins, _BORDERS[border], value=fill)
 
 
-def _normalized(image: np.ndarray, tensor: Tensor) -> np.ndarray:
-    table = (np.arange(256)[:, None] / tensor.divide_by - tensor.mean) / tensor.std
-    return cv2.LUT(image, table[None])
+def _normalized(stack: np.ndarray, spec: Spec) -> np.ndarray:
+    def normalized(levels: np.ndarray) -> np.ndarray:
+        return (levels / np.float64(spec.tensor.divide_by) - spec.mean) / spec.std
+
+    if not spec.takes_photos or spec.tensor.color == "gray":
+        return normalized(stack.astype(np.float64))
+    return cv2.LUT(stack[0], normalized(np.arange(256)[:, None])[None])[None]
 
 
 def to_levels(pixels: np.ndarray, tensor: Tensor) -> np.ndarray:
-    """A tensor back in grey levels: float64, HWC and RGB."""
-    values = pixels.transpose(1, 2, 0) if tensor.layout == "chw" else pixels
-    levels = values * np.multiply(tensor.std, tensor.divide_by)
-    levels += np.multiply(tensor.mean, tensor.divide_by)
+    """A tensor back in the source's units: float64, with the channels last and RGB."""
+    values = np.moveaxis(pixels, channel_axis(tensor.layout, pixels.ndim - 1), -1)
+    mean, std = (np.resize(each, values.shape[-1]) for each in (tensor.mean, tensor.std))
+    levels = values * (std * tensor.divide_by)
+    levels += mean * tensor.divide_by
     return levels[..., ::-1] if tensor.color == "bgr" else levels
+
+
+def reference_inputs(spec: Spec, expected: Expected) -> dict[str, np.ndarray]:
+    """The outputs that the preprocessing should have for one image."""
+    where = expected.placement
+    inputs = {tensors.PIXELS: expected.pixels, tensors.GEOMETRY: np.array(expected.geometry)}
+    for tensor in signatures.preprocess_outputs(spec)[2:]:
+        fixed_mask = tensor.name == tensors.PIXEL_MASK and tensor.dims != spec.canvas
+        values: Any = {
+            tensors.ORIG_TARGET_SIZES: (where.source_width, where.source_height),
+            tensors.SCALE_FACTOR: np.divide(where.resized, where.source),
+            tensors.IM_SHAPE: where.resized,
+        }.get(tensor.name, np.ones(tensor.dims) if fixed_mask else expected.mask())
+        inputs[tensor.name] = np.asarray(values, tensor.dtype)
+    return inputs

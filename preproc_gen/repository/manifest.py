@@ -45,7 +45,7 @@ class Manifest:
 
 
 def preprocessing_files(repository: Path, spec: Spec) -> Reader:
-    return lambda path: read_bytes(repository / preprocess_model(spec.name) / path)
+    return lambda path: read_bytes(repository / preprocess_model(spec.stem) / path)
 
 
 def known_faults(spec: Spec, repository: Path | None) -> list[str]:
@@ -80,7 +80,7 @@ def read_manifest(path: Path) -> Manifest:
     return Manifest(stored_spec(spec, str(path)), files)
 
 
-def pipeline_names(repository: Path) -> list[str]:
+def manifest_names(repository: Path) -> list[str]:
     """The user's own models may have a file of the same name, so look inside."""
     return sorted(
         path.parent.name
@@ -102,3 +102,6 @@ def find_manifest(repository: Path, name: str | None) -> Manifest:
         problem = f"has no pipeline '{name}'" if name else "holds several pipelines"
         raise InputError(f"{repository} {problem}. Choose with --name. {suggest(chosen, names)}")
     return read_manifest(repository / chosen / MANIFEST)
+
+
+pipeline_names = manifest_names

@@ -23,7 +23,7 @@ def regenerate(repository: Path, name: str | None, force: bool) -> Iterator[str]
     manifests.sort(key=lambda each: container_image(each.spec.serving.triton).encode() in compose)
     for manifest in manifests:
         spec = manifest.spec
-        weights = f"{tensors.network_model(spec.name)}/1/"
+        weights = f"{tensors.network_model(spec.stem)}/1/"
         changed = [path for path in manifest.edited(repository) if path.startswith(weights)]
         if changed and not force:
             raise InputError(

@@ -92,7 +92,7 @@ def _write(
 def _replacement(previous: Manifest | None, new: Manifest) -> list[str]:
     if previous is None or previous.spec.model is None:
         return []
-    weights = f"{tensors.network_model(new.spec.name)}/1/"
+    weights = f"{tensors.network_model(new.spec.stem)}/1/"
     old, now = (
         {name: digest for name, digest in each.files.items() if name.startswith(weights)}
         for each in (previous, new)

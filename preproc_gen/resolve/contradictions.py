@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from preproc_gen.engines.registry import ENGINES, engine_for
 from preproc_gen.errors import InputError
+from preproc_gen.resolve.input_kinds import (
+    check_input_values,
+    input_contradictions,
+    with_input_defaults,
+)
 from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec import targets
 from preproc_gen.spec.model import Spec
@@ -21,6 +27,8 @@ _NEUTRAL: dict[str, Any] = {
     "pad.after_normalize": False,
     "resize.max_size": None,
     "resize.multiple": None,
+    "pad.depth_border": None,
+    "clip.frames": None,
     "tensor.divide_by": 1,
 }
 
@@ -32,12 +40,14 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
         yield "resize.max_size", "resize.mode", "only not_smaller takes a cap on the long side"
     if resize.multiple and resize.mode != "least_change" and not resize.max_size:
         yield "resize.multiple", "resize.mode", "only least_change and a capped not_smaller take it"
-    if resize.mode == "least_change" and (resize.rounding == "dali" or not resize.upscale):
+    if resize.mode in ("least_change", "fit_height") and (
+        resize.rounding == "dali" or not resize.upscale
+    ):
         key = "resize.rounding" if resize.upscale else "resize.upscale"
         yield key, "resize.mode", "it is offered for not_larger only"
-    if pad.stride and resize.mode != "not_larger":
+    if pad.stride and resize.mode not in ("not_larger", "fit_height"):
         yield "pad.stride", "resize.mode", "a stride trims the padding that not_larger leaves"
-    if spec.crop and resize.mode in ("not_larger", "least_change", "none"):
+    if spec.crop and resize.mode not in ("not_smaller", "stretch"):
         yield "crop", "resize.mode", "a crop needs not_smaller or stretch, to have pixels to take"
     if (
         resize.mode in ("not_smaller", "least_change", "none")
@@ -68,6 +78,7 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
     if "size" in spec.per_request and max(resize.height, resize.width) > spec.limits.request_size:
         yield "limits.request_size", "resize", "the default size is over the limit"
     yield from _padding_contradictions(spec)
+    yield from input_contradictions(spec)
     if tensor.dtype == "uint8":
         reason = "uint8 holds plain pixels, so it cannot be normalised"
         for key, plain in (("mean", (0, 0, 0)), ("std", (1, 1, 1)), ("divide_by", 1)):
@@ -75,7 +86,7 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
                 yield f"tensor.{key}", "tensor.dtype", reason
         if pad.after_normalize:
             yield "pad.after_normalize", "tensor.dtype", reason
-    if spec.serving.base64 and spec.input == "raw":
+    if spec.serving.base64 and spec.input != "encoded":
         yield "serving.base64", "input", "base64 carries a file, not raw pixels"
     if spec.limits.batch_megapixels and spec.limits.batch_megapixels < spec.limits.megapixels:
         yield "limits.batch_megapixels", "limits.megapixels", "a batch must hold the largest image"
@@ -87,11 +98,11 @@ def _padding_contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
     pad = spec.pad
     if pad.border != "constant":
         reason = "only a constant border has a fill"
-        if pad.fill:
+        if pad.fill and pad.depth_border != "constant":
             yield "pad.fill", "pad.border", reason
-        if "fill" in spec.per_request:
+        if "fill" in spec.per_request and pad.depth_border != "constant":
             yield "per_request", "pad.border", reason
-        if spec.serving.triton < targets.FIRST_DALI_2_TAG:
+        if spec.serving.triton < targets.FIRST_DALI_2_TAG and spec.engine == "dali":
             yield (
                 "pad.border",
                 "serving.triton",
@@ -105,10 +116,11 @@ def _padding_contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
                 yield key, "pad.margins", "margins fix the padding on all four sides"
     elif pad.sides == "none":
         colouring = {"pad.fill": bool(pad.fill), "pad.border": pad.border != "constant"}
-        for key, is_set in (shaping | colouring).items():
+        # A short clip is padded in time even so.
+        for key, is_set in (shaping | ({} if spec.clip.frames else colouring)).items():
             if is_set:
                 yield key, "pad.sides", "there is no padding for it to act on"
-    if "fill" in spec.per_request and not spec.pads:
+    if "fill" in spec.per_request and not spec.pads and not spec.clip.frames:
         other = "pad.sides" if pad.sides == "none" else "resize.mode"
         yield "per_request", other, "there is no padding to fill"
 
@@ -116,15 +128,22 @@ def _padding_contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
 def _check_values(settings: Settings) -> None:
     spec = settings.spec
     pad, tensor = spec.pad, spec.tensor
-    if not pad.after_normalize and any(value not in range(256) for value in pad.fill_rgb):
-        raise InputError(f"{settings.describe('pad.fill')}: use whole numbers from 0 to 255.")
+    check_input_values(settings)
+    # Floating-point input has no bounds, so the server checks each result instead.
+    top = {"uint8": 255, "uint16": 65535, "float32": 0}[spec.input_dtype]
+    if (
+        top
+        and not pad.after_normalize
+        and any(value % 1 or not 0 <= value <= top for value in spec.fill)
+    ):
+        raise InputError(f"{settings.describe('pad.fill')}: use whole numbers from 0 to {top}.")
     if tensor.dtype != "uint8":
         largest, keys = float(np.finfo(tensor.dtype).max), ("std", "mean", "divide_by")
         # The graph works in float32, on the mean and std in grey levels.
         single = np.finfo(np.float32)
-        for mean, std in zip(tensor.mean, tensor.std, strict=True):
+        for mean, std in zip(spec.mean, spec.std, strict=True):
             shift, scale = mean * tensor.divide_by, std * tensor.divide_by
-            farthest = max(abs(shift), abs(255 - shift))
+            farthest = max(abs(shift), abs(top - shift))
             if farthest > largest * scale or max(farthest, scale) > float(single.max):
                 key = next((key for key in keys if settings.typed(f"tensor.{key}")), keys[0])
                 raise InputError(
@@ -132,7 +151,7 @@ def _check_values(settings: Settings) -> None:
                     f"{settings.describe('tensor.dtype')}: values would pass {largest:g} and "
                     "become infinite. Change one of them."
                 )
-        if max(map(abs, pad.fill_rgb)) > largest:
+        if max(map(abs, spec.fill)) > largest:
             raise InputError(
                 f"{settings.describe('pad.fill')}: {tensor.dtype} ends at {largest:g}."
             )
@@ -151,6 +170,7 @@ def settle(settings: Settings) -> Spec:
     if after_normalize and not settings.typed("pad.fill"):
         # A preset's fill is in grey levels, which mean nothing after normalising.
         settings = settings.giving_way("pad.fill", None, settings.origin("pad.fill"))
+    settings = with_input_defaults(settings)
     while clash := next(_contradictions(settings.spec), None):
         weaker, other, reason = clash
         if weaker not in _NEUTRAL or settings.typed(weaker):
@@ -160,21 +180,36 @@ def settle(settings: Settings) -> Spec:
             )
         settings = settings.giving_way(weaker, _NEUTRAL[weaker], settings.origin(other))
     _check_values(settings)
-    return _completed(settings.spec)
+    return _completed(_with_able_engine(settings))
+
+
+def _with_able_engine(settings: Settings) -> Spec:
+    spec = settings.spec
+    if not (reason := engine_for(spec).lacks(spec)):
+        return spec
+    able = next(name for name, engine in ENGINES.items() if not engine.lacks(spec))
+    # Preprocessing that was asked for on a GPU is not moved off it unasked.
+    if settings.typed("engine") or spec.serving.device == "gpu":
+        raise InputError(f"{reason}. Use --engine {able}, which runs on the CPU.")
+    return spec.model_copy(update={"engine": able})
 
 
 def _completed(spec: Spec) -> Spec:
     gpu = spec.serving.device == "gpu"
-    merges = gpu if spec.serving.dynamic_batching is None else spec.serving.dynamic_batching
+    dali = spec.engine == "dali"
+    merges = (
+        gpu and dali if spec.serving.dynamic_batching is None else spec.serving.dynamic_batching
+    )
     by_device = {
         # NVIDIA advises one instance for each GPU. On CPU, a second overlaps the copies.
-        "instances": 1 if gpu else 2,
+        "instances": 1 if gpu and dali else 2,
         "dynamic_batching": merges,
-        "guard": merges,
+        "guard": merges and dali,
         "warmup": gpu,
     }
     serving = {key: value for key, value in by_device.items() if getattr(spec.serving, key) is None}
-    has_fill = spec.pads and spec.pad.border == "constant"
-    fill = spec.pad.fill_rgb if has_fill else None
+    fill = spec.fill if spec.fills else None
+    # As a file would be read, so that a stored spec equals this one.
+    fill = fill * 3 if fill and len(fill) == 1 else fill
     spec = spec.changed("serving", **serving).changed("pad", fill=fill)
     return spec.model_copy(update={"per_request": tuple(sorted(set(spec.per_request)))})

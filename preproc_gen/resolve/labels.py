@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.errors import InputError
-from preproc_gen.files import coco_categories, parse_yaml, read_any_json, read_bytes
+from preproc_gen.files import coco_categories, parse_yaml, read_any_json, read_bytes, read_text
 
 _MOST_CLASSES = 100_000
 _WORDNET_ID = r"n\d{8}"
@@ -27,10 +27,7 @@ def read_labels(reference: str, folder: Path) -> list[str]:
         return names_in_order(parse_yaml(read_bytes(path), str(path)), str(path))
     if path.suffix.lower() == ".json":
         return names_in_order(read_any_json(path), str(path))
-    try:
-        text = read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not a text file in UTF-8. Save it as UTF-8.") from error
+    text = read_text(path)
     names = [line.strip() for line in text.strip().splitlines()]
     if not names:
         raise InputError(f"{path} is empty. Give one class name a line.")

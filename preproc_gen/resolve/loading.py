@@ -70,7 +70,18 @@ def spec_from(content: Mapping[str, Any]) -> Spec:
 
 def as_yaml(spec: Spec) -> str:
     """The preprocessing of a spec, as a file to edit."""
-    shown = {"format", "input", "decode", "resize", "crop", "pad", "tensor"}
+    shown = {
+        "format",
+        "input",
+        "input_dtype",
+        "channels",
+        "decode",
+        "clip",
+        "resize",
+        "crop",
+        "pad",
+        "tensor",
+    }
     content = json.loads(
         spec.model_dump_json(include=shown),
         parse_float=lambda text: int(float(text)) if float(text).is_integer() else float(text),

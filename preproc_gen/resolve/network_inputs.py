@@ -1,7 +1,7 @@
 """Making the preprocessing fit the network's inputs."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from preproc_gen import tensors
 from preproc_gen.errors import InputError
@@ -9,22 +9,48 @@ from preproc_gen.network import describe
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings
 from preproc_gen.spec.model import Port, Spec
 
+_PIXEL_TYPES = ("float32", "float16", "uint8")
 _SIZE_KEYS = ("pad.stride", "pad.margins", "per_request", "pad.axes", "pad.sides", "resize.mode")
 
 
-def find_image(inputs: Sequence[Port], name: str) -> Port:
+class _Form(NamedTuple):
+    """How a network's input is laid out. The layout is None where every axis is open."""
+
+    layout: str | None
+    channels: int
+    extent: tuple[int, ...]
+
+
+def _form(port: Port, signal: bool) -> _Form | None:
+    rank = len(port.shape)
+    if rank not in ((2, 3) if signal else (3, 4, 5)) or port.dtype not in _PIXEL_TYPES:
+        return None
+    axes = 1 if signal else 3 if rank == 5 else 2
+    shape = port.shape[-axes - 1 :]
+    if set(shape) == {-1}:
+        return _Form(None, -1, shape[1:]) if rank > axes + 1 else None
+    places = {"chw": 0, "tchw": 1, "hwc": axes} if axes == 3 else {"chw": 0, "hwc": axes}
+    # Three is taken for the channels wherever it stands. Otherwise they are the shortest axis.
+    lengths = {layout: shape[place] for layout, place in places.items() if shape[place] != -1}
+    layout = min(lengths, key=lambda each: (lengths[each] != 3, lengths[each]), default=None)
+    if layout is None:
+        return None
+    place, channels = places[layout], lengths[layout]
+    extent = shape[:place] + shape[place + 1 :]
+    flat = not signal and any(0 <= side < 8 for side in extent[-2:])
+    if channels != 3 and (flat or rank == axes + 1):
+        return None
+    return _Form(layout, channels, extent)
+
+
+def find_image(inputs: Sequence[Port], name: str, signal: bool = False) -> Port:
     others = [port for port in inputs if port.name not in tensors.SECOND_INPUTS]
-    images = [
-        port
-        for port in others
-        if len(port.shape) in (3, 4)
-        and (3 in (port.shape[-3], port.shape[-1]) or port.shape[1:] == (-1, -1, -1))
-        and port.dtype in ("float32", "float16", "uint8")
-    ]
+    images = [port for port in others if _form(port, signal)]
     if not images:
         raise InputError(
             f"{name} has no image input: it takes {describe(inputs) or 'nothing'}. An image input "
-            "is float32, float16 or uint8, of shape [N,3,H,W] or [N,H,W,3], with or without N."
+            "is float32, float16 or uint8, of shape [N,3,H,W] or [N,H,W,3], with or without N, or "
+            "has other channels or a depth. For [N,C,L] or [N,L,C], add --input signal."
         )
     if len(others) > 1:
         unfed = [port for port in others if port != images[0]]
@@ -35,17 +61,40 @@ def find_image(inputs: Sequence[Port], name: str) -> Port:
     return images[0]
 
 
-def _layout_and_size(image: Port) -> tuple[str | None, tuple[int, ...]]:
-    first, middle, last = image.shape[-3:]
-    if first == 3:
-        return "chw", (middle, last)
-    return ("hwc", (first, middle)) if last == 3 else (None, (-1, -1))
+def _kind_of_stack(form: _Form, image: Port, name: str) -> str:
+    """Frames are few and in colour. Slices are about as many as rows, and are not."""
+    depth, height, _ = form.extent
+    known = -1 not in (depth, height)
+    if form.channels == 3 and (form.layout == "tchw" or (known and 2 * depth < height)):
+        return "clip"
+    if form.channels != 3 and known and 2 * depth >= height:
+        return "volume"
+    raise InputError(
+        f"{name} takes {describe([image])}, which may be a clip or a volume. Add --input clip or "
+        "--input volume."
+    )
 
 
-def facts(image: Port, name: str, below: Spec) -> Layer:
-    """The network's size, type and layout, to go over the settings `below`."""
-    layout, (height, width) = _layout_and_size(image)
+def facts(image: Port, name: str, below: Spec, wishes: Settings) -> Layer:
+    """The network's size, type and layout, to go over the settings `below`.
+
+    `wishes` are those settings with what the user typed.
+    """
+    wished = wishes.spec
+    form = _form(image, wished.input == "signal")
+    assert form
+    layout, (*_, depth, height, width) = form.layout, (-1, -1, *form.extent)
     values: dict[str, Any] = {"tensor.dtype": image.dtype}
+    if len(form.extent) == 3:
+        kind = wished.input if wishes.layer_of("input") else _kind_of_stack(form, image, name)
+        values["input"] = kind
+        if depth != -1 and kind in ("clip", "volume"):
+            values["clip.frames" if kind == "clip" else "resize.depth"] = depth
+    pictures = values.get("input", wished.input) not in ("volume", "signal")
+    if form.channels == 1 and pictures and not wished.channels:
+        values["tensor.color"] = "gray"
+    elif form.channels not in (-1, 3):
+        values["channels"] = form.channels
     if layout:
         values["tensor.layout"] = layout
     if image.dtype == "uint8":
@@ -66,16 +115,23 @@ def facts(image: Port, name: str, below: Spec) -> Layer:
 
 def check_fit(settings: Settings, spec: Spec, inputs: Sequence[Port], name: str) -> None:
     """Refuse a typed setting that the network cannot take."""
-    image = find_image(inputs, name)
-    layout, size = _layout_and_size(image)
+    image = find_image(inputs, name, spec.input == "signal")
+    layout, channels, size = _form(image, spec.input == "signal") or _Form(None, -1, ())
     blamed = None
-    if spec.tensor.dtype != image.dtype:
+    if len(size) != spec.axes:
+        blamed = "input"
+    elif channels not in (-1, spec.tensor_channels):
+        blamed = "channels" if settings.typed("channels") else "tensor.color"
+    elif spec.tensor.dtype != image.dtype:
         blamed = "tensor.dtype"
     elif layout not in (None, spec.tensor.layout):
         blamed = "tensor.layout"
-    for side, wanted, made in zip(("height", "width"), size, spec.canvas, strict=True):
+    for side, wanted, made in zip(
+        ("width", "height", "depth"), size[::-1], spec.extent[::-1], strict=False
+    ):
         if wanted not in (-1, made):
             own = f"crop.{side}" if spec.crop else f"resize.{side}"
+            own = "clip.frames" if side == "depth" and spec.input == "clip" else own
             suspects = _SIZE_KEYS if made == -1 else (own, "pad.margins")
             blamed = blamed or next((key for key in suspects if settings.typed(key)), own)
     if blamed:
@@ -83,7 +139,7 @@ def check_fit(settings: Settings, spec: Spec, inputs: Sequence[Port], name: str)
             f"{settings.describe(blamed)} contradicts {name}, whose input is {describe([image])}. "
             "Remove the setting, or export the model to match."
         )
-    if len(image.shape) == 4 and image.shape[0] > 1 and -1 in spec.canvas:
+    if len(image.shape) == spec.axes + 2 and image.shape[0] > 1 and -1 in spec.extent:
         raise InputError(
             f"{name} takes exactly {image.shape[0]} images at once, but these settings give "
             "each image its own size. Pad to a fixed size, or export with a batch of 1."

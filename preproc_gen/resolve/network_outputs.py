@@ -31,6 +31,8 @@ def with_decoder(
     network = network.model_copy(update=batching)
     evidence = _evidence(spec, network, file, family, probes)
     name = network.decoder or ("table" if network.table else None)
+    if name is None and list(family) == [NO_DECODER]:
+        name = NO_DECODER
     if network.table and name != "table":
         raise InputError(f"model.table contradicts model.decoder = {name}. Remove one of them.")
     if name == NO_DECODER:

@@ -9,7 +9,8 @@ import numpy as np
 
 from preproc_gen import tensors
 from preproc_gen.network import NetworkFile
-from preproc_gen.reference.pixels import Expected, preprocess
+from preproc_gen.reference.pixels import preprocess, reference_inputs
+from preproc_gen.reference.samples import sample, usual_depth
 from preproc_gen.scene import scene
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Network, Spec
@@ -29,21 +30,6 @@ class Probes:
     notes: list[str] = field(default_factory=list)
 
 
-def reference_inputs(spec: Spec, expected: Expected) -> Tensors:
-    """The outputs that the preprocessing should have for one image."""
-    where = expected.placement
-    inputs = {tensors.PIXELS: expected.pixels, tensors.GEOMETRY: np.array(where)}
-    for tensor in signatures.preprocess_outputs(spec)[2:]:
-        fixed_mask = tensor.name == tensors.PIXEL_MASK and tensor.dims != spec.canvas
-        values: Any = {
-            tensors.ORIG_TARGET_SIZES: (where.source_width, where.source_height),
-            tensors.SCALE_FACTOR: np.divide(where.resized, where.source),
-            tensors.IM_SHAPE: where.resized,
-        }.get(tensor.name, np.ones(tensor.dims) if fixed_mask else where.mask())
-        inputs[tensor.name] = np.asarray(values, tensor.dtype)
-    return inputs
-
-
 def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
     """The network's inputs as its served model takes them, with a static batch filled up."""
     images = [*images, *[images[-1]] * (signatures.static_batch(network) - len(images))]
@@ -59,7 +45,7 @@ def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
 def run_network(session: Any, network: Network, images: Sequence[Tensors]) -> Tensors:
     """Every output. Raises RuntimeError."""
     feed, image = network_batch(network, images), signatures.image_input(network)
-    if len(image.shape) == 3:
+    if signatures.lacks_batch_axis(network):
         feed[image.name] = feed[image.name][0]
     names = [port.name for port in network.outputs]
     try:
@@ -74,7 +60,7 @@ def probe(spec: Spec, network: Network, file: NetworkFile) -> Probes:
         return Probes(spec.canvas, batching=told)
     size = (spec.resize.height, spec.resize.width)
     pictures = [scene(*size, seed=1), scene(*size, seed=2), np.full((*size, 3), 114, np.uint8)]
-    expected = [preprocess(spec, picture) for picture in pictures]
+    expected = [preprocess(spec, sample(spec, picture, usual_depth(spec))) for picture in pictures]
     images = [reference_inputs(spec, each) for each in expected]
     _log.debug("Running %s on %d probe images", file.path, len(images))
     try:

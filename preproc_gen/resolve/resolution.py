@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from preproc_gen.engines.registry import ENGINES
 from preproc_gen.errors import InputError
 from preproc_gen.heads.head import decoder_of
 from preproc_gen.network import NetworkFile, is_plan, read_network, stored_network
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.flags import preprocessing_of
 from preproc_gen.resolve.importers import import_json
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.importers.ultralytics import from_ultralytics
@@ -39,15 +41,17 @@ class Resolved:
     imported: Imported | None
 
 
-def resolve(typed: Sequence[Layer], from_file: Path | None = None) -> Resolved:
+def resolve(typed: Sequence[Layer], origin: Path | Imported | None = None) -> Resolved:
     model_path, preset = last_value(typed, "model.path"), last_value(typed, "preset")
     file = read_network(Path(str(model_path))) if model_path else None
-    imported = _imported(from_file) if from_file else None
+    imported = _imported(origin) if isinstance(origin, Path) else origin
     if file and not imported and not preset and file.ultralytics:
         imported = from_ultralytics(file)
     notes = list(imported.notes) if imported else []
-    if from_file and preset:
-        notes.append(f"Warning: {from_file} replaces the preprocessing of the preset {preset}.")
+    if origin and imported and preset:
+        notes.append(
+            f"Warning: {imported.layer.origin} replaces the preprocessing of the preset {preset}."
+        )
     found = [Layer("the preset", {"preset": preset}, typed=False)]
     found += [imported.layer] if imported else []
     if file is None:
@@ -68,11 +72,15 @@ def resolve(typed: Sequence[Layer], from_file: Path | None = None) -> Resolved:
             found.append(Layer(file.path.name, implied, typed=False))
             spec, more = _with_network(file, found, typed, family)
         notes += more
+        if imported and imported.proved:
+            _check_kept(imported, spec, typed, file.path.name)
         if not preset and not imported:
             notes.append(
                 f"{file.path.name} does not say how it was trained, so the default letterbox "
                 "was assumed. A wrong one costs accuracy: name its family with --preset."
             )
+    if not last_value(typed, "engine") and (reason := ENGINES["dali"].lacks(spec)):
+        notes.append(f"{reason}. So this pipeline uses --engine {spec.engine}.")
     if not targets.is_known(spec.serving.triton):
         notes.append(
             f"Warning: Triton {spec.serving.triton} is newer than this release knows. The graph "
@@ -83,17 +91,38 @@ def resolve(typed: Sequence[Layer], from_file: Path | None = None) -> Resolved:
     return Resolved(spec, file, notes, imported)
 
 
+def _check_kept(imported: Imported, spec: Spec, typed: Sequence[Layer], model: str) -> None:
+    """A network's facts must not quietly undo what a transform was proved to do."""
+    given, ours = imported.layer, preprocessing_of(spec)
+    wished = preprocessing_of(settle(over_preset([given, *typed])))
+    scaled = last_value(typed, "tensor.divide_by") is not None
+    for key, value in wished.items():
+        rearranged = key == "tensor.layout" or (
+            key == "tensor.dtype" and (scaled or "uint8" not in (value, ours[key]))
+        )
+        if ours.get(key) != value and not rearranged:
+            advice = "Name the transform that makes this model's whole input"
+            if key == "tensor.dtype" and value == "uint8":
+                advice += ", or say what follows it, with --color and --set tensor.divide_by=255"
+            raise InputError(
+                f"{given.origin} has {key} = {show(value)}, and {model} needs "
+                f"{show(ours.get(key))}. {advice}."
+            )
+
+
 def _imported(path: Path) -> Imported:
     if path.suffix.lower() == ".onnx" or is_plan(path):
         return from_ultralytics(read_network(path))
     return import_json(path)
 
 
-def _with_network(
-    file: NetworkFile, found: list[Layer], typed: Sequence[Layer], family: Sequence[str]
-) -> tuple[Spec, list[str]]:
+def settled_for(
+    file: NetworkFile, found: list[Layer], typed: Sequence[Layer]
+) -> tuple[Settings, Spec, list[str]]:
+    """The preprocessing that fits the network's inputs, and notes. Its outputs are not read."""
     name = file.path.name
-    declared = over_preset([*found, *typed]).spec.model
+    wishes = over_preset([*found, *typed])
+    declared = wishes.spec.model
     assert declared
     ports = {"inputs": file.inputs or declared.inputs, "outputs": file.outputs or declared.outputs}
     if not all(ports.values()):
@@ -109,11 +138,28 @@ def _with_network(
         # A dynamic export has its training size only here.
         size = dict(zip((NETWORK_HEIGHT, NETWORK_WIDTH), file.metadata["imgsz"], strict=True))
         found = [*found, Layer(name, size, typed=False)]
-    image = inputs.find_image(ports["inputs"], name)
-    settings = over_preset([*found, inputs.facts(image, name, over_preset(found).spec), *typed])
+    image = inputs.find_image(ports["inputs"], name, wishes.spec.input == "signal")
+    facts = inputs.facts(image, name, over_preset(found).spec, wishes)
+    settings = over_preset([*found, facts, *typed])
     spec = settle(settings)
     inputs.check_fit(settings, spec, ports["inputs"], name)
-    network, notes = with_decoder(spec, declared.model_copy(update=ports), file, family)
+    network = declared.model_copy(update={**ports, "input_axes": spec.axes})
+    chosen = [key for key in ("input", "channels", "tensor.color") if key in facts.values]
+    notes = [
+        f"By the shape of '{image.name}', {settings.describe(key)}."
+        for key in chosen
+        if not wishes.layer_of(key)
+    ]
+    return settings, spec.model_copy(update={"model": network}), notes
+
+
+def _with_network(
+    file: NetworkFile, found: list[Layer], typed: Sequence[Layer], family: Sequence[str]
+) -> tuple[Spec, list[str]]:
+    name, (settings, spec, chosen) = file.path.name, settled_for(file, found, typed)
+    assert spec.model
+    network, notes = with_decoder(spec, spec.model, file, family)
+    notes += chosen
     if ignored := without_effect(network):
         raise InputError(
             f"{settings.describe(f'model.{ignored[0]}')} has no effect: {name} selects its own "

@@ -150,9 +150,11 @@ class Settings:
 
     def describe(self, key: str) -> str:
         """A field, its value and its origin, for a message."""
-        value: Any = self.spec.model_dump(mode="json")
+        value: Any = self.spec
         for part in key.split("."):
-            value = value[part]
+            value = getattr(value, part)
+        if isinstance(value, BaseModel):
+            value = value.model_dump(mode="json")
         return f"{key} = {show(value)} (from {self.origin(key)})"
 
     @cached_property

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import time
 from contextlib import closing, suppress
-from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -18,6 +17,7 @@ from preproc_gen.errors import ServerError
 from preproc_gen.server import preflight, supervisor
 from preproc_gen.server.installation import STAND_IN_BACKENDS, Installation
 from preproc_gen.server.preflight import HOST, Ports
+from preproc_gen.spec.targets import installed_dali
 from preproc_gen.tensors import LOCAL_SERVER_NAME, NO_DRIVER_VARIABLE
 
 _log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class LocalServer:
     def _command(self, scratch: Path) -> list[str]:
         command = [
             str(self._installation.executable),
-            f"--id={LOCAL_SERVER_NAME}, DALI {version('nvidia-dali-cuda120')}",
+            f"--id={LOCAL_SERVER_NAME}, DALI {installed_dali()}",
             f"--model-repository={scratch / 'models'}",
             f"--backend-directory={scratch}",
             "--allow-gpu-metrics=false",

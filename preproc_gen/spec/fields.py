@@ -37,11 +37,12 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _three_channels(value: Any) -> Any:
+def _for_each_channel(value: Any) -> Any:
+    """One number stands for every channel. Their count is only known once all is merged."""
     values = _as_list(value)
-    if len(values) not in (1, 3):
-        raise ValueError("give one number, or three for the three channels")
-    return list(values) * (3 // len(values))
+    if not values:
+        raise ValueError("give one number, or one for each channel")
+    return list(values) * (3 if len(values) == 1 else 1)
 
 
 def _model_name(name: str) -> str:
@@ -57,10 +58,13 @@ Word = Annotated[T, _spelled_with("_")]
 HyphenatedWord = Annotated[T, _spelled_with("-")]
 Several = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 Pair = Annotated[tuple[T, U], BeforeValidator(_as_list)]
-PerChannel = Annotated[tuple[T, T, T], BeforeValidator(_three_channels)]
+PerChannel = Annotated[tuple[T, ...], BeforeValidator(_for_each_channel)]
 ModelName = Annotated[str, AfterValidator(_model_name)]
 KubernetesName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
-Side = Annotated[int, Field(ge=1, le=16384)]
+LONGEST_SIDE = 16384
+Side = Annotated[int, Field(ge=1, le=LONGEST_SIDE)]
+# Only a signal may be longer than a side.
+Length = Annotated[int, Field(ge=1, le=100_000_000)]
 Margin = Annotated[int, Field(ge=0, le=16384)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]

@@ -9,6 +9,7 @@ from preproc_gen.spec.fields import (
     Fraction,
     HyphenatedWord,
     KubernetesName,
+    Length,
     Margin,
     ModelName,
     Pair,
@@ -20,11 +21,24 @@ from preproc_gen.spec.fields import (
     Word,
 )
 from preproc_gen.spec.targets import DEFAULT_TAG, Tag
-from preproc_gen.tensors import SPEC_FORMAT
+from preproc_gen.tensors import SPEC_FORMAT, versioned
 
 Filter = Literal[
-    "opencv_linear", "opencv_cubic", "pillow_bilinear", "pillow_bicubic", "pillow12_bicubic"
+    "opencv_linear",
+    "opencv_cubic",
+    "opencv_area",
+    "opencv_area_linear",
+    "opencv_nearest",
+    "pillow_bilinear",
+    "pillow_bicubic",
+    "pillow12_bicubic",
+    "pillow_lanczos",
+    "pillow12_lanczos",
+    "pillow_nearest",
+    "torchvision_bilinear",
+    "torchvision_antialias",
 ]
+Mode = Literal["not_larger", "not_smaller", "least_change", "fit_height", "stretch", "none"]
 Border = Literal["constant", "reflect", "symmetric", "replicate", "circular"]
 ElementType = Literal[
     "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
@@ -45,6 +59,9 @@ DecoderName = Annotated[str, AfterValidator(_known_decoder)]
 
 class Decode(Section):
     exif_orientation: bool = True
+    reduced: bool = False
+
+    later_keys = ("reduced",)
 
 
 class Limits(Section):
@@ -66,17 +83,16 @@ class Limits(Section):
 
 
 class Resize(Section):
-    mode: Word[Literal["not_larger", "not_smaller", "least_change", "stretch", "none"]] = (
-        "not_larger"
-    )
+    mode: Word[Mode] = "not_larger"
     height: Side = 640
-    width: Side = 640
+    width: Length = 640
     max_size: Side | None = None
     upscale: bool = True
     rounding: Word[Literal["half_even", "half_up", "floor", "ceil", "dali"]] = "half_even"
     filter: Word[Filter] = "opencv_linear"
     multiple: Side | None = None
-    later_keys = ("multiple",)
+    depth: Side | None = None
+    later_keys = ("multiple", "depth")
 
 
 class Crop(Section):
@@ -90,6 +106,10 @@ class Margins(Section):
     bottom: Margin = 0
     left: Margin = 0
     right: Margin = 0
+    front: Margin = 0
+    back: Margin = 0
+
+    later_keys = ("front", "back")
 
 
 class Pad(Section):
@@ -101,20 +121,28 @@ class Pad(Section):
     border: Word[Border] = "constant"
     fill: PerChannel[float] | None = None
     after_normalize: bool = False
+    depth_border: Word[Border] | None = None
 
-    @property
-    def fill_rgb(self) -> tuple[float, float, float]:
-        return self.fill or ((0.0, 0.0, 0.0) if self.after_normalize else (114.0, 114.0, 114.0))
+    later_keys = ("depth_border",)
 
 
 class Tensor(Section):
-    color: Word[Literal["rgb", "bgr"]] = "rgb"
-    layout: Word[Literal["chw", "hwc"]] = "chw"
+    color: Word[Literal["rgb", "bgr", "gray"]] = "rgb"
+    layout: Word[Literal["chw", "hwc", "tchw"]] = "chw"
     dtype: Word[Literal["float32", "float16", "uint8"]] = "float32"
     divide_by: Positive = 255
     mean: PerChannel[float] = (0, 0, 0)
     std: PerChannel[Positive] = (1, 1, 1)
     mask: bool = False
+    # None follows the library of the filter.
+    gray_formula: Word[Literal["opencv", "pillow"]] | None = None
+
+    later_keys = ("gray_formula",)
+
+
+class Clip(Section):
+    frames: Side | None = None
+    sampling: Word[Literal["uniform", "first", "center"]] = "uniform"
 
 
 class Port(Section):
@@ -159,6 +187,10 @@ class Network(Section):
     batch_axis: bool = True
     max_images: Annotated[int, Field(ge=1)] | None = None
     keep_outputs: bool = False
+    # How many axes its input has beside the batch and the channels.
+    input_axes: Annotated[int, Field(ge=1, le=3)] = 2
+    prefilter: bool = True
+    normalize_beside: bool = False
     later_keys = (
         "boxes_in",
         "table",
@@ -167,6 +199,9 @@ class Network(Section):
         "batch_axis",
         "max_images",
         "keep_outputs",
+        "input_axes",
+        "prefilter",
+        "normalize_beside",
     )
 
 
@@ -197,11 +232,18 @@ class Kubernetes(Section):
 class Spec(Section):
     format: Annotated[int, Field(ge=1, le=SPEC_FORMAT)] = SPEC_FORMAT
     name: ModelName = "letterbox"
+    # Set by `generate --new-version`.
+    version: Annotated[int, Field(ge=1)] | None = None
     preset: str | None = None
-    input: Word[Literal["encoded", "raw"]] = "encoded"
+    input: Word[Literal["encoded", "raw", "clip", "volume", "signal"]] = "encoded"
+    input_dtype: Word[Literal["uint8", "uint16", "float32"]] = "uint8"
+    # None is red, green and blue.
+    channels: Annotated[int, Field(ge=1, le=1024)] | None = None
+    engine: Word[Literal["dali", "python"]] = "dali"
     per_request: Several[Word[Literal["fill", "size"]]] = ()
     limits: Limits = Limits()
     decode: Decode = Decode()
+    clip: Clip = Clip()
     resize: Resize = Resize()
     crop: Crop | None = None
     pad: Pad = Pad()
@@ -210,12 +252,73 @@ class Spec(Section):
     serving: Serving = Serving()
     kubernetes: Kubernetes | None = None
 
+    later_keys = ("version", "input_dtype", "channels", "engine", "clip")
+
+    @property
+    def ensemble(self) -> str:
+        """The model that runs this very version."""
+        return versioned(self.name, self.version) if self.version else self.name
+
+    @property
+    def stem(self) -> str:
+        """What the names of its steps begin with. The first version's never change."""
+        return self.name if self.version == 1 else self.ensemble
+
+    @property
+    def axes(self) -> int:
+        """Beside the batch and the channels."""
+        return {"signal": 1, "clip": 3, "volume": 3}.get(self.input, 2)
+
+    @property
+    def source_channels(self) -> int:
+        return self.channels or 3
+
+    @property
+    def tensor_channels(self) -> int:
+        return 1 if self.tensor.color == "gray" else self.source_channels
+
+    @property
+    def takes_photos(self) -> bool:
+        """Whether its input is one RGB still of 8 bits."""
+        return (self.axes, self.source_channels, self.input_dtype) == (2, 3, "uint8")
+
+    @property
+    def gray_formula(self) -> str:
+        by_filter = "opencv" if self.resize.filter.startswith("opencv") else "pillow"
+        return self.tensor.gray_formula or by_filter
+
+    def for_each_channel(self, values: tuple[float, ...]) -> tuple[float, ...]:
+        return values[:1] * self.tensor_channels if len(set(values)) == 1 else values
+
+    @property
+    def mean(self) -> tuple[float, ...]:
+        return self.for_each_channel(self.tensor.mean)
+
+    @property
+    def std(self) -> tuple[float, ...]:
+        return self.for_each_channel(self.tensor.std)
+
+    @property
+    def fill(self) -> tuple[float, ...]:
+        """In the source's order of channels."""
+        plain = self.input_dtype == "uint8" and self.input not in ("volume", "signal")
+        grey = 114.0 if plain and not self.pad.after_normalize else 0.0
+        return self.for_each_channel(self.pad.fill or (grey,))
+
+    @property
+    def fills(self) -> bool:
+        """Whether any border is a constant."""
+        in_depth = self.axes == 3 and (self.pads or bool(self.clip.frames))
+        return (self.pads and self.pad.border == "constant") or (
+            in_depth and (self.pad.depth_border or self.pad.border) == "constant"
+        )
+
     @property
     def pads(self) -> bool:
         """Whether any image can get a border."""
         if self.pad.margins:
             return True
-        return self.resize.mode == "not_larger" and self.pad.sides != "none"
+        return self.resize.mode in ("not_larger", "fit_height") and self.pad.sides != "none"
 
     @property
     def canvas(self) -> tuple[int, int]:
@@ -234,6 +337,18 @@ class Spec(Section):
             -1 if self.pad.axes == "width" else height,
             -1 if self.pad.axes == "height" else width,
         )
+
+    @property
+    def extent(self) -> tuple[int, ...]:
+        """The output's length along each of its `axes`, or -1."""
+        if self.axes < 3:
+            return self.canvas[-self.axes :]
+        margins = self.pad.margins or Margins()
+        depth = self.clip.frames
+        if self.input == "volume":
+            fixed = self.resize.mode == "stretch" or -1 not in self.canvas
+            depth = self.resize.depth if fixed else None
+        return (depth + margins.front + margins.back if depth else -1, *self.canvas)
 
     @property
     def decoder(self) -> str | None:

@@ -1,6 +1,7 @@
 """Triton containers, and the DALI inside each."""
 
 import re
+from importlib.metadata import PackageNotFoundError, version
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -45,3 +46,10 @@ def is_known(tag: str) -> bool:
 
 def container_image(tag: str) -> str:
     return f"nvcr.io/nvidia/tritonserver:{tag}-py3"
+
+
+def installed_dali() -> str | None:
+    try:
+        return version("nvidia-dali-cuda120")
+    except PackageNotFoundError:
+        return None

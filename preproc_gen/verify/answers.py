@@ -13,8 +13,8 @@ from preproc_gen.headers import Refused
 from preproc_gen.heads.head import Agreement, decoder_of
 from preproc_gen.heads.registry import decoded_outputs, head_of
 from preproc_gen.network import open_session
-from preproc_gen.reference.pixels import Expected
-from preproc_gen.resolve.probing import network_batch, reference_inputs, run_network
+from preproc_gen.reference.pixels import Expected, reference_inputs
+from preproc_gen.resolve.probing import network_batch, run_network
 from preproc_gen.spec.model import Network, Spec
 from preproc_gen.verify.executors import answered
 from preproc_gen.verify.integrity import Problem
@@ -34,7 +34,7 @@ class Answers:
         self._head = head_of(spec)
         self._file = file
         self._session = open_session(file) if file else None
-        self._model = tensors.network_model(spec.name)
+        self._model = tensors.network_model(spec.stem)
         rough = any(port.dtype == "float16" for port in (*network.inputs, *network.outputs))
         rough |= bool(served and configs.runs_on_gpu(served.connection.config(self._model)))
         self._leeway = _SAME_RUN_ROUGHLY if rough else _SAME_RUN
@@ -77,7 +77,7 @@ class Answers:
             self._report(
                 "postprocessing",
                 "The ensemble's answers are not what the spec makes of its model's outputs. Look "
-                f"for edits in '{tensors.postprocess_model(self._spec.name)}', or regenerate it.",
+                f"for edits in '{tensors.postprocess_model(self._spec.stem)}', or regenerate it.",
             )
         return unmatched
 

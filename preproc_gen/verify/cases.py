@@ -10,22 +10,26 @@ import numpy as np
 from PIL import Image
 
 from preproc_gen.headers import Refused
+from preproc_gen.reference.samples import sample, usual_depth
 from preproc_gen.scene import scene
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
 _JPEG_SIZE = (600, 803)
 _CAMERA_SIZE = (3024, 4032)
+_MOST_VALUES = 10_000_000
 _ORDINARY_IN_A_RUN, _LARGE_IN_A_RUN = 32, 6
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    file: bytes | Path
+    file: bytes | Path | np.ndarray
     # Per-request values, where they differ from the spec's.
-    fill: tuple[int, int, int] | None = None
+    fill: tuple[int, ...] | None = None
     size: tuple[int, int] | None = None
+    # Whether it has shapes that a model might answer to. Noise has none.
+    is_scene: bool = False
 
     def spec(self, base: Spec) -> Spec:
         height, width = self.size or (base.resize.height, base.resize.width)
@@ -33,39 +37,46 @@ class Case:
         return sized.changed("pad", fill=self.fill or base.pad.fill)
 
 
-def _noise(height: int, width: int) -> bytes:
+def _noise(spec: Spec, height: int, width: int, depth: int = 1) -> bytes | np.ndarray:
     """Noise shows the smallest shift or change of filter."""
     pixels = np.random.default_rng([height, width]).integers(0, 256, (height, width, 3), np.uint8)
+    if not spec.takes_photos:
+        return sample(spec, pixels, depth)
     png = io.BytesIO()
     Image.fromarray(pixels).save(png, "PNG", compress_level=0)
     return png.getvalue()
 
 
-def _jpeg(orientation: int) -> bytes:
+def _jpeg(orientation: int, size: tuple[int, int] = _JPEG_SIZE) -> bytes:
     exif, jpeg = Image.Exif(), io.BytesIO()
     exif[0x0112] = orientation
-    Image.fromarray(scene(*_JPEG_SIZE)).save(jpeg, "JPEG", quality=90, exif=exif)
+    Image.fromarray(scene(*size)).save(jpeg, "JPEG", quality=90, exif=exif)
     return jpeg.getvalue()
 
 
-def _is_allowed(spec: Spec, size: tuple[int, int]) -> bool:
+def _is_allowed(spec: Spec, size: tuple[int, int], depth: int = 1) -> bool:
     limits, (height, width) = upload_limits(spec), size
     try:
-        limits.check_area(width, height)
+        limits.check_area(width, 1 if spec.axes == 1 else height, depth)
         limits.check_output(width, height)
         # A PNG of noise, with its header.
         limits.check_length(height * (3 * width + 1) * 101 // 100 + 100)
     except Refused:
         return False
-    return True
+    if spec.input == "signal":
+        return width <= spec.resize.width or spec.canvas[1] == -1 or spec.resize.mode == "stretch"
+    # The reference holds every value in float64, several times over.
+    return spec.takes_photos or height * width * depth * spec.source_channels <= _MOST_VALUES
 
 
-def long_run(spec: Spec) -> list[bytes]:
+def long_run(spec: Spec) -> list[bytes | np.ndarray]:
     """Files of nearly one size, each with its own content, for one live pipeline in turn.
 
     A buffer that is reused wrongly shows when an image is a little larger than the one before.
     """
-    chance, files = np.random.default_rng(0), []
+    if not spec.takes_photos:
+        return _long_run_of_arrays(spec)
+    chance, files = np.random.default_rng(0), list[bytes | np.ndarray]()
     large = (1080, 1920) if spec.resize.mode == "none" else _CAMERA_SIZE
     for (height, width), count in (((400, 600), _ORDINARY_IN_A_RUN), (large, _LARGE_IN_A_RUN)):
         while height > 16 and not _is_allowed(spec, (height * 9 // 8, width * 9 // 8)):
@@ -81,7 +92,40 @@ def long_run(spec: Spec) -> list[bytes]:
     return files
 
 
-def built_in_cases(spec: Spec) -> Iterator[Case]:
+def _long_run_of_arrays(spec: Spec) -> list[bytes | np.ndarray]:
+    chance, arrays = np.random.default_rng(0), list[bytes | np.ndarray]()
+    width = min(60, spec.resize.width * 3 // 4 + 1) if spec.axes == 1 else 60
+    for index in range(_ORDINARY_IN_A_RUN if spec.axes < 3 else 10):
+        size, depth = (40 + index % 8, width + index % 3), 2 + index % 3 if spec.axes == 3 else 1
+        if _is_allowed(spec, size, depth):
+            arrays.append(sample(spec, chance.integers(0, 256, (*size, 3), np.uint8), depth))
+    return arrays
+
+
+def _stack_cases(spec: Spec) -> Iterator[Case]:
+    height, width = min(spec.resize.height, 256), min(spec.resize.width, 256)
+    depth = usual_depth(spec)
+    shapes = {
+        "one value": (1, 1, 1),
+        "odd padding": (depth * 2 // 3 | 1, 2 * height // 3 | 1, width),
+        "odd padding, narrow": (depth, height, 2 * width // 3 | 1),
+        "padding wider than the input": (2, 5, 3),
+        "one short of the depth": (max(depth - 1, 1), 37, 50),
+        "one past the depth": (depth + 1, 50, 37),
+        "long": (3 * depth + 2, 31, 45),
+        "fractional size": (3, height * 4 // 3 + 1, width * 7 // 5 + 2),
+    }
+    if spec.axes == 1:
+        whole = spec.resize.width
+        lengths = {"one value": 1, "two values": 2, "odd padding": max(whole - 3, 1)}
+        lengths |= {"the whole length": whole, "longer": whole * 7 // 5 + 2}
+        shapes = {name: (1, 1, length) for name, length in lengths.items()}
+    for name, (count, rows, columns) in shapes.items():
+        if _is_allowed(spec, (rows, columns), count):
+            yield Case(name, _noise(spec, rows, columns, count))
+
+
+def _image_cases(spec: Spec) -> Iterator[Case]:
     height, width = min(spec.resize.height, 2048), min(spec.resize.width, 2048)
     # Covering the target with a sliver would make the reference itself enormous.
     thin = (
@@ -102,13 +146,27 @@ def built_in_cases(spec: Spec) -> Iterator[Case]:
     }
     for name, size in sizes.items():
         if _is_allowed(spec, size):
-            yield Case(name, _noise(*size))
-    if _is_allowed(spec, _JPEG_SIZE):
-        yield Case("JPEG", _jpeg(1))
-        yield Case("JPEG, EXIF rotated", _jpeg(6))
-    if not _is_allowed(spec, (37, 50)):
+            yield Case(name, _noise(spec, *size))
+    if not spec.takes_photos:
         return
+    if _is_allowed(spec, _JPEG_SIZE):
+        yield Case("JPEG", _jpeg(1), is_scene=True)
+        yield Case("JPEG, EXIF rotated", _jpeg(6), is_scene=True)
+    if spec.decode.reduced and _is_allowed(spec, _CAMERA_SIZE):
+        yield Case("JPEG, reduced", _jpeg(6, _CAMERA_SIZE), is_scene=True)
+
+
+def built_in_cases(spec: Spec) -> Iterator[Case]:
+    yield from _image_cases(spec) if spec.axes == 2 else _stack_cases(spec)
+    height, width = min(spec.resize.height, 2048), min(spec.resize.width, 2048)
+    small, depth = (37, min(50, width) if spec.axes == 1 else 50), 3 if spec.axes == 3 else 1
+    if not _is_allowed(spec, small, depth):
+        return
+    if not spec.takes_photos:
+        yield Case("scene", sample(spec, scene(*small), depth), is_scene=True)
     if "fill" in spec.per_request:
-        yield Case("requested fill", _noise(37, 50), fill=(3, 140, 251))
+        fill = tuple(np.resize([3, 140, 251], spec.tensor_channels).tolist())
+        yield Case("requested fill", _noise(spec, *small, depth), fill=fill)
     if "size" in spec.per_request:
-        yield Case("requested size", _noise(37, 50), size=(height // 2 + 1, width // 3 + 1))
+        size = (height // 2 + 1, width // 3 + 1)
+        yield Case("requested size", _noise(spec, *small, depth), size=size)

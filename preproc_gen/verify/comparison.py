@@ -2,26 +2,36 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from preproc_gen import tensors
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.reference.geometry import Placement
-from preproc_gen.reference.pixels import add_border, preprocess, to_levels
+from preproc_gen.reference.pixels import preprocess, to_levels, with_border
 from preproc_gen.spec.model import Spec
 
 # The worst error of each filter in grey levels, as measured on noise.
 TOLERANCES = {
     "opencv_linear": 1,
     "opencv_cubic": 1,
+    "opencv_area": 0,
+    "opencv_area_linear": 0,
+    "opencv_nearest": 0,
     "pillow_bilinear": 2,
     "pillow_bicubic": 2,
     "pillow12_bicubic": 2,
+    "pillow_lanczos": 2,
+    "pillow12_lanczos": 2,
+    "pillow_nearest": 0,
+    "torchvision_bilinear": 1,
+    "torchvision_antialias": 1,
 }
 # nvJPEG's inverse DCT is not libjpeg's. This allowance has not been measured on a GPU.
 GPU_JPEG_LEEWAY = 4
+# In grey levels.
+_NOISE, _SCALE_PRECISION = 1e-3, 0.02
 
 
 @dataclass(frozen=True)
@@ -49,11 +59,17 @@ class Comparison:
     padding_error: float | None
     mask_ok: bool
     content_error: float | None
-    tolerance: int
+    tolerance: float
+    # The four more numbers of a clip's or a volume's geometry.
+    depth: tuple[int, ...] = ()
+
+    @property
+    def wanted(self) -> tuple[int, ...]:
+        return (*self.expected, *self.depth)
 
     @property
     def geometry_ok(self) -> bool:
-        return self.shape_ok and self.actual == self.expected
+        return self.shape_ok and self.actual == self.wanted
 
     @property
     def padding_ok(self) -> bool:
@@ -68,36 +84,59 @@ class Comparison:
         return self.geometry_ok and self.padding_ok and self.content_ok
 
 
-def compare(spec: Spec, image: Decoded, output: Output, on_gpu: bool = False) -> Comparison:
-    expected = preprocess(spec, image.rgb)
-    where = expected.placement
-    resized = where.source != where.resized
-    tolerance = image.leeway + (TOLERANCES[spec.resize.filter] if resized else 0)
+def compare(
+    spec: Spec,
+    image: Decoded,
+    output: Output,
+    on_gpu: bool = False,
+    theirs: np.ndarray | None = None,
+) -> Comparison:
+    """`theirs` is the user's own transform of the image, to stand in for the reference."""
+    expected = preprocess(spec, image.rgb, image.size)
+    where, depth = expected.placement, expected.depth
+    pixels = expected.pixels if theirs is None else theirs
+    resized = where.source != where.resized or (
+        spec.input == "volume" and depth.source_depth != depth.resized_depth
+    )
+    tolerance: float = image.leeway + (TOLERANCES[spec.resize.filter] if resized else 0)
     if on_gpu and image.is_jpeg and spec.input == "encoded":
         tolerance += GPU_JPEG_LEEWAY
-    if (output.pixels.shape, output.pixels.dtype) != (expected.pixels.shape, expected.pixels.dtype):
-        return Comparison(where, output.geometry, False, None, False, None, tolerance)
+    found = partial(Comparison, where, output.geometry, depth=expected.geometry[8:])
+    if (output.pixels.shape, output.pixels.dtype) != (pixels.shape, expected.pixels.dtype):
+        return found(False, None, False, None, tolerance)
 
-    wanted, actual = (to_levels(each, spec.tensor) for each in (expected.pixels, output.pixels))
-    inside = where.mask()
-    if spec.pad.border != "constant":
+    inside = expected.mask().reshape(depth.canvas_depth, *where.canvas)
+    wanted, actual = (
+        to_levels(each, spec.tensor).reshape(*inside.shape, -1) for each in (pixels, output.pixels)
+    )
+    precision, exact = _precision(spec, expected.pixels), ~inside
+    if theirs is not None:
+        # A transform that works in floats does not round to grey levels, and a tensor's scale is
+        # known only as finely as the spec spells it.
+        precision = max(precision, _SCALE_PRECISION)
+        tolerance += 0.5 * bool(np.abs(wanted - wanted.round())[inside].max() > precision)
+        exact &= spec.pad.border == "constant"
+    elif {spec.pad.border, spec.pad.depth_border or "constant"} != {"constant"}:
         # Such a border must be an exact copy of the content that was produced.
-        copied = add_border(np.ascontiguousarray(actual[where.content]), where, spec.pad.border, ())
-        wanted = np.where(inside[..., None], wanted, copied)
-    by_channel = np.abs(actual - wanted).transpose(2, 0, 1)
+        content = np.ascontiguousarray(actual[(depth.content, *where.content)])
+        copied = with_border(spec, content, where, depth, (np.nan,) * content.shape[3])
+        wanted = np.where(inside[..., None] | np.isnan(copied), wanted, copied)
+    by_channel = np.moveaxis(np.abs(actual - wanted), 3, 0)
     errors = np.nan_to_num(reduce(np.maximum, by_channel), nan=255, posinf=255)
-    precision = _precision(spec, expected.pixels)
+    if spec.input_dtype == "float32":
+        # Floats have no levels, so theirs are 65,535 steps up to the largest value.
+        step = max(float(np.abs(wanted).max()), 1e-30) / 65535
+        errors, precision = errors / step, (precision - _NOISE) / step + 0.02
 
     def worst(region: np.ndarray) -> float:
         error = float(errors[region].max(initial=0))
-        return float(round(error)) if abs(error - round(error)) <= precision else round(error, 3)
+        nearest = round(error) if theirs is None else round(2 * error) / 2
+        return float(nearest) if abs(error - nearest) <= precision else round(error, 3)
 
     mask_ok = not spec.tensor.mask or (
-        output.mask is not None and np.array_equal(output.mask, inside)
+        output.mask is not None and np.array_equal(output.mask, expected.mask())
     )
-    return Comparison(
-        where, output.geometry, True, worst(~inside), mask_ok, worst(inside), tolerance
-    )
+    return found(True, worst(exact), mask_ok, worst(~exact), tolerance)
 
 
 def _precision(spec: Spec, pixels: np.ndarray) -> float:
@@ -105,4 +144,4 @@ def _precision(spec: Spec, pixels: np.ndarray) -> float:
     if spec.tensor.dtype == "uint8":
         return 0
     step = float(np.spacing(np.abs(pixels).max())) * max(spec.tensor.std) * spec.tensor.divide_by
-    return step + 1e-3
+    return step + _NOISE

@@ -47,7 +47,7 @@ def in_repository(repository: Path, manifest: Manifest, runs_them: bool) -> Iter
         if not (repository / path).is_file():
             if not path.endswith(".keep"):
                 yield Problem("missing", f"{path} is missing. Generate the pipeline again.")
-        elif model == tensors.network_model(spec.name) and inside != configs.CONFIG:
+        elif model == tensors.network_model(spec.stem) and inside != configs.CONFIG:
             yield Problem(
                 "weights",
                 f"{path} is not the model that the pipeline was generated with. Run `generate "
@@ -59,7 +59,7 @@ def in_repository(repository: Path, manifest: Manifest, runs_them: bool) -> Iter
                 yield Problem("settings", f"{path} was edited: {changes}. {restore}")
             elif not runs_them and _wiring(config) != _wiring(expected[model]):
                 yield _unchecked(path)
-        elif not runs_them and model != tensors.preprocess_model(spec.name):
+        elif not runs_them and model != tensors.preprocess_model(spec.stem):
             yield _unchecked(path)
 
 
@@ -100,7 +100,7 @@ def staleness(
         flatten(each.model_dump(mode="json"), "the spec") for each in (spec, manifest.spec)
     )
     difference = _differences(theirs, dict.fromkeys(theirs) | ours, "the repository")
-    on_disk = read_contract(configs.read_config(repository / manifest.spec.name))
+    on_disk = read_contract(configs.read_config(repository / manifest.spec.ensemble))
     if not difference and on_disk.fingerprint == served.contract.fingerprint:
         return None
     return Problem(
@@ -113,7 +113,12 @@ def staleness(
 
 def on_server(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
     connection = served.connection
-    for model, expected in pipeline_configs(spec).items():
+    expected_models = pipeline_configs(spec)
+    # An earlier release wrote no such step.
+    cut = tensors.candidates_model(spec.stem)
+    if cut not in {step.model_name for step in served.ensemble.ensemble_scheduling.step}:
+        expected_models.pop(cut, None)
+    for model, expected in expected_models.items():
         if (versions := connection.versions(model)) != ["1"]:
             yield Problem(
                 "version",

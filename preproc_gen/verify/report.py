@@ -30,7 +30,7 @@ class Result:
             "ok": self.ok,
             "geometry": {
                 "ok": found.geometry_ok,
-                "expected": found.expected,
+                "expected": found.wanted,
                 "actual": found.actual,
             },
             "padding": {
@@ -53,9 +53,10 @@ class Result:
         if found.shape_ok:
             padding = "exact" if found.padding_ok else f"OFF BY {found.padding_error:g}"
             padding = padding if found.mask_ok else "WRONG MASK"
-            content = f"{found.content_error:g} of {found.tolerance}"
+            content = f"{found.content_error:g} of {found.tolerance:g}"
             content = content if found.content_ok else f"OFF BY {content} allowed"
-        row = [self.name, size_text(found.expected.source), geometry, padding, content]
+        size = size_text(found.expected.source) + "".join(f"x{each}" for each in found.depth[:1])
+        row = [self.name, size, geometry, padding, content]
         if self.detections:
             matched, unmatched = self.detections.matched, self.detections.unmatched
             row.append(f"{matched} agree" + (f", {unmatched} DIFFER" if unmatched else ""))
@@ -74,6 +75,10 @@ class Verification:
     notes: list[str] = field(default_factory=list)
     # What was not proved of the model's answers, if anything.
     caveat: str | None = None
+    # What the cases were compared with.
+    reference: str = "the reference"
+    # The flags of `generate` that would make the pipeline equal the user's own transform.
+    cure: str | None = None
 
     @property
     def mismatches(self) -> list[Result]:
@@ -88,11 +93,13 @@ class Verification:
     @property
     def verdict(self) -> str:
         count = len(self.results)
-        faults = [f"{len(self.mismatches)} of {count} cases differ from the reference."]
+        faults = [f"{len(self.mismatches)} of {count} cases differ from {self.reference}."]
         faults = [*(faults if self.mismatches else []), *(each.message for each in self.problems)]
         if faults:
             return f"FAIL: {faults[0]}"
-        matching = f"{'INCOMPLETE' if self.failures else 'PASS'}: {count} cases match the reference"
+        matching = (
+            f"{'INCOMPLETE' if self.failures else 'PASS'}: {count} cases match {self.reference}"
+        )
         return f"{matching}, but {self.caveat}." if self.caveat else f"{matching}."
 
     def as_json(self) -> dict[str, Any]:
@@ -106,6 +113,7 @@ class Verification:
             "problems": [asdict(problem) for problem in self.problems],
             "findings": [finding.as_json() for finding in self.findings],
             "notes": self.notes,
+            "cure": self.cure,
         }
 
     def as_text(self) -> str:
@@ -114,9 +122,9 @@ class Verification:
             header.append("detections")
         parts = [self._what_ran(), table(header, [result.as_row() for result in self.results])]
         parts += [
-            f"{result.name}: geometry is {list(found.actual)}, not {list(found.expected)}."
+            f"{result.name}: geometry is {list(found.actual)}, not {list(found.wanted)}."
             for result in self.results
-            if (found := result.comparison).actual != found.expected
+            if (found := result.comparison).actual != found.wanted
         ][:3]
         parts += [finding.as_text() for finding in self.findings]
         parts += self.notes
@@ -124,7 +132,8 @@ class Verification:
             lines = [f"  {name}: {why}" for name, why in self.failures.items()]
             parts.append("\n".join(["Could not be checked:", *lines]))
         parts += [each.message for each in self.problems if each.message not in self.verdict]
-        return "\n\n".join([*parts, self.verdict])
+        cure = f"\nCure: generate it again, adding: {self.cure}" if self.cure else ""
+        return "\n\n".join([*parts, self.verdict + cure])
 
     def _what_ran(self) -> str:
         ran = self.executed
@@ -133,9 +142,11 @@ class Verification:
             f"Backend   {ran.backend}"
             + (f", Triton {ran.server_version}" if ran.server_version else ""),
             f"DALI      {ran.dali_version or 'not reported'} "
-            f"(written for {ran.target_dali_version})",
+            f"(written for {ran.target_dali_version})"
+            if ran.target_dali_version
+            else "",
             f"Device    {ran.device.upper()}",
         ]
         if ran.cpu_twin:
             lines[-1] += " twin of a GPU repository: its GPU operators did not run"
-        return "\n".join(lines)
+        return "\n".join(filter(None, lines))

@@ -18,43 +18,52 @@ from preproc_gen.audit.observation import observe
 from preproc_gen.audit.subject import NotAPreprocessor, Subject
 from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.core import ServedPipeline
+from preproc_gen.client.folders import find_images
 from preproc_gen.headers import Refused
 from preproc_gen.network import is_plan, stored_network
 from preproc_gen.reference.decode import decode
-from preproc_gen.reference.pixels import preprocess
+from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.repository.manifest import (
     Manifest,
     find_manifest,
-    pipeline_names,
+    manifest_names,
     preprocessing_files,
 )
 from preproc_gen.server.local import LocalServer
 from preproc_gen.server.twin import write_cpu_twin
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stored import stored_spec
+from preproc_gen.training.transform import Transform
 from preproc_gen.verify import executors, integrity
 from preproc_gen.verify.answers import Answers
 from preproc_gen.verify.cases import Case, built_in_cases, long_run
-from preproc_gen.verify.comparison import Output, compare
+from preproc_gen.verify.comparison import Comparison, Output
 from preproc_gen.verify.executors import Executor
 from preproc_gen.verify.integrity import Problem
+from preproc_gen.verify.judge import Judge
 from preproc_gen.verify.report import Result, Verification
 
 _log = logging.getLogger(__name__)
 
 
-def verify_files(repository: Path, name: str | None, images: Sequence[Path]) -> Verification:
+def verify_files(
+    repository: Path, name: str | None, images: Sequence[Path], against: Transform | None = None
+) -> Verification:
     manifest = find_manifest(repository, name)
     spec = manifest.spec
     executor = executors.in_process(spec, preprocessing_files(repository, spec))
     report = Verification(spec.name, executor.executed)
     _check_files(report, repository, manifest, served=False)
-    _run_cases(report, spec, executor, images, _answers(report, spec, repository, None))
+    _run_cases(report, spec, executor, images, _answers(report, spec, repository, None), against)
     return report
 
 
 def verify_serving(
-    repository: Path, name: str | None, images: Sequence[Path], start_timeout: float
+    repository: Path,
+    name: str | None,
+    images: Sequence[Path],
+    start_timeout: float,
+    against: Transform | None = None,
 ) -> Verification:
     manifest = find_manifest(repository, name)
     with ExitStack() as stack:
@@ -63,11 +72,16 @@ def verify_serving(
             served = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             write_cpu_twin(repository, manifest, served)
         url = stack.enter_context(LocalServer(served, start_timeout=start_timeout)).url
-        return verify_url(url, manifest.spec.name, images, repository, {})
+        return verify_url(url, manifest.spec.ensemble, images, repository, {}, against)
 
 
 def verify_url(
-    url: str, name: str, images: Sequence[Path], repository: Path, options: Mapping[str, Any]
+    url: str,
+    name: str,
+    images: Sequence[Path],
+    repository: Path,
+    options: Mapping[str, Any],
+    against: Transform | None = None,
 ) -> Verification:
     with closing(ServedPipeline(url, name, **options)) as served:
         spec = stored_spec(served.spec, f"'{name}' at {url}")
@@ -75,15 +89,15 @@ def verify_url(
         report = Verification(spec.name, executor.executed)
         report.problems += integrity.on_server(served, spec)
         stale = None
-        if at_hand := spec.name in pipeline_names(repository):
-            manifest = find_manifest(repository, spec.name)
+        if at_hand := spec.ensemble in manifest_names(repository):
+            manifest = find_manifest(repository, spec.ensemble)
             if stale := integrity.staleness(served, spec, repository, manifest):
                 report.problems.append(stale)
             _check_files(report, repository, manifest, served=True)
         if stale or not at_hand:
             report.problems += integrity.of_first_release(served, spec)
         answers = _answers(report, spec, None if stale else repository, served)
-        _run_cases(report, spec, executor, images, answers)
+        _run_cases(report, spec, executor, images, answers, against)
         if spec.serving.base64:
             _check_base64(report, spec, served)
         return report
@@ -120,24 +134,38 @@ def _run_cases(
     executor: Executor,
     images: Sequence[Path],
     answers: Answers | None,
+    against: Transform | None,
 ) -> None:
+    judge = Judge(spec, executor.executed.device == "gpu", against)
+    report.reference = against.name if against else report.reference
     # First, since buffers that a large image has grown hide faults in their reuse.
-    _add_long_run(report, spec, executor)
-    on_gpu, photos = executor.executed.device == "gpu", 0
-    for case in chain(built_in_cases(spec), (Case(str(path), path) for path in images)):
+    _add_long_run(report, spec, executor, judge)
+    own = (
+        Case(str(path), path, is_scene=True)
+        for path in find_images(images, executor.uploader.takes_arrays)
+    )
+    photos, reductions = 0, []
+    for case in chain(built_in_cases(spec), own):
         _log.debug("Checking %s", case.name)
         try:
             (prepared,) = executor.batch([case.file], case.fill, case.size)
-            image = decode(executor.uploader.read(case.file), spec.decode.exif_orientation)
-            comparison = compare(case.spec(spec), image, Output.of(prepared), on_gpu)
+            image = executor.source(case.spec(spec), case.file)
+            comparison = judge.compare(case, image, Output.of(prepared))
+            if comparison is None:
+                report.notes.append(f"Left out '{case.name}', on which {report.reference} fails.")
+                continue
             report.results.append(Result(case.name, comparison))
-            # Noise holds no objects, so only photos test the answers.
-            if answers and comparison.shape_ok and (image.is_jpeg or isinstance(case.file, Path)):
-                agreement = answers.check(case.file, prepared, preprocess(spec, image.rgb))
+            if image.size:
+                whole = decode(executor.uploader.read(case.file), spec.decode.exif_orientation)
+                reductions.append(_errors(case.spec(spec), whole.rgb, prepared[tensors.PIXELS]))
+            if answers and comparison.shape_ok and case.is_scene:
+                expected = preprocess(spec, image.rgb, image.size)
+                agreement = answers.check(case.file, prepared, expected)
                 report.results[-1] = Result(case.name, comparison, agreement)
                 photos += 1
         except (Refused, OSError) as problem:
             report.failures[case.name] = str(problem)
+
     if not report.results:
         message = (
             f"No case could run, so nothing was checked: limits.megapixels is "
@@ -148,8 +176,31 @@ def _run_cases(
     if answers:
         report.problems += answers.problems.values()
         report.caveat = report.caveat or _caveat(report, spec, photos)
-    if not all(result.comparison.ok for result in report.results):
+    if reductions:
+        worst, mean = max(each[0] for each in reductions), np.mean([each[1] for each in reductions])
+        inexact = f"decode.reduced is up to {worst:.0f} grey levels from a whole decoding"
+        report.caveat = f"{inexact}; and {report.caveat}" if report.caveat else inexact
+        report.notes.append(
+            f"JPEGs were compared with OpenCV's own reduced decoding. From a whole one they are "
+            f"{mean:.1f} grey levels off on average. docs/performance.md gives what that cost "
+            "YOLOX-nano in mAP, and `preproc-gen eval` measures it for your model."
+        )
+    if all(result.comparison.ok for result in report.results):
+        return
+    if against:
+        judge.explain(report)
+    if not report.cure and spec.takes_photos and spec.tensor_channels == 3:
         _add_diagnosis(report, spec, executor)
+
+
+def _errors(spec: Spec, rgb: np.ndarray, pixels: np.ndarray) -> tuple[float, float]:
+    """The worst and the mean, over the content."""
+    expected = preprocess(spec, rgb)
+    wanted, actual = (to_levels(each, spec.tensor) for each in (expected.pixels, pixels))
+    errors = (
+        np.abs(wanted - actual)[expected.mask()] if wanted.shape == actual.shape else np.zeros(1)
+    )
+    return float(errors.max()), float(errors.mean())
 
 
 def _caveat(report: Verification, spec: Spec, photos: int) -> str | None:
@@ -162,20 +213,26 @@ def _caveat(report: Verification, spec: Spec, photos: int) -> str | None:
     return None
 
 
-def _add_long_run(report: Verification, spec: Spec, executor: Executor) -> None:
+def _add_long_run(report: Verification, spec: Spec, executor: Executor, judge: Judge) -> None:
     """One case: the worst of its images, sent one by one and then in batches."""
     files = long_run(spec)
     _log.debug("Checking a run of %d images", len(files))
-    on_gpu, name = executor.executed.device == "gpu", f"run of {len(files)} near sizes"
-    comparisons, alone = [], []
+    name, comparisons, alone = f"run of {len(files)} near sizes", [], []
+
+    def compared(file: bytes | np.ndarray, output: Output) -> Comparison:
+        comparison = judge.compare(Case(name, file), executor.source(spec, file), output)
+        if comparison is None:
+            raise Refused(f"{report.reference} fails on it")
+        return comparison
+
     try:
         for file in files:
             alone.append(executor.run(file))
-            comparisons.append(compare(spec, decode(file), alone[-1], on_gpu))
+            comparisons.append(compared(file, alone[-1]))
         together = map(Output.of, executor.batch(files))
         for index, (file, output) in enumerate(zip(files, together, strict=True)):
             if comparisons[index].ok and not output.equals(alone[index]):
-                comparisons[index] = compare(spec, decode(file), output, on_gpu)
+                comparisons[index] = compared(file, output)
     except Refused as reason:
         report.failures[name] = str(reason)
         return
@@ -188,7 +245,7 @@ def _add_long_run(report: Verification, spec: Spec, executor: Executor) -> None:
 
 def _check_base64(report: Verification, spec: Spec, served: ServedPipeline) -> None:
     """The second ensemble must answer as the first."""
-    job, name = served.outputs({}), tensors.base64_ensemble(spec.name)
+    job, name = served.outputs({}), tensors.base64_ensemble(spec.ensemble)
 
     def as_text(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         texts = [[base64.b64encode(file)] for file in inputs[tensors.IMAGE]]

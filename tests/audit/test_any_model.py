@@ -10,11 +10,11 @@ from preproc_gen.audit.observation import observe
 from preproc_gen.audit.subject import Subject
 from preproc_gen.client.connection import Connection
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.resolve.presets import preset_names
 from preproc_gen.server.local import LocalServer
 from preproc_gen.verify.executors import in_process
 from tests.support import ROOT, handwritten
 from tests.support.commands import cli_json, generate, refusal
+from tests.support.graphs import DALI_PRESETS
 from tests.support.images import encoded, noise
 
 pytestmark = pytest.mark.slow
@@ -139,7 +139,7 @@ def test_probes_are_few_valid_and_of_ordinary_size():
         assert 16 <= min(image.size) <= max(image.size) <= 4096
 
 
-@pytest.mark.parametrize("name", preset_names())
+@pytest.mark.parametrize("name", DALI_PRESETS)
 def test_each_preset_is_recognised_in_its_own_graph(name):
     spec = spec_from({"preset": name})
     pipeline = in_process(spec)

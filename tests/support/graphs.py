@@ -1,25 +1,30 @@
-"""Running generated graphs on real DALI, in this process."""
+"""Running generated preprocessing models in this process, on the real engines."""
 
 import numpy as np
 
-from preproc_gen.engines.dali.build import build_model
-from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
-from preproc_gen.engines.dali.serialized import for_dali
+from preproc_gen.engines.registry import engine_for
 from preproc_gen.resolve.loading import spec_from
+from preproc_gen.resolve.presets import preset_names
 from preproc_gen.verify.executors import in_process
-
-
-def pipeline(settings):
-    """The spec, and its graph behind the SDK's handling of uploads."""
-    spec = spec_from(settings)
-    return spec, in_process(spec)
-
-
-def bare_graph(settings):
-    """A function from a batch of files, sent as they are, to each output's samples."""
-    runner = Runner(for_dali(build_model(spec_from(settings)), DALI_VERSION), 8, 2)
-    return lambda *files: runner.run({"image": [np.frombuffer(each, np.uint8) for each in files]})
-
 
 PLAIN_PIXELS = {"tensor": {"layout": "hwc", "dtype": "uint8"}}
 UNRESIZED = PLAIN_PIXELS | {"resize": {"mode": "none"}}
+DALI_PRESETS = [name for name in preset_names() if spec_from({"preset": name}).engine == "dali"]
+
+
+def pipeline(settings, engine=None):
+    """The spec, and its model behind the SDK's handling of uploads."""
+    spec = spec_from(settings | ({"engine": engine} if engine else {}))
+    return spec, in_process(spec)
+
+
+def bare_graph(settings, engine="dali"):
+    """A function from a batch of files or arrays, sent as they are, to each output's samples."""
+    spec = spec_from(settings | {"engine": engine})
+    model = engine_for(spec).open(spec, engine_for(spec).files(spec).__getitem__)
+
+    def run(*files):
+        samples = [np.frombuffer(each, "u1") if isinstance(each, bytes) else each for each in files]
+        return list(zip(*(each.values() for each in model.run({"image": samples})), strict=True))
+
+    return run

@@ -33,7 +33,7 @@ def answer(settings: Mapping[str, Any], inputs: Tensors, index: int = 0) -> dict
         if name.startswith(NETWORK)
     }
     requested = {name: inputs[name][index].item() for name in inputs.keys() & settings.keys()}
-    geometry = Geometry(*inputs["geometry"][index].tolist())
+    geometry = Geometry(*inputs["geometry"][index, :8].tolist())
     with np.errstate(all="ignore"):
         return decoder.answer(of_image(decoder, outputs, index), geometry, settings, requested)
 

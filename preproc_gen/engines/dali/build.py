@@ -81,6 +81,8 @@ def _nodes(spec: Spec, inputs: dict[str, Node], outputs: Sequence[Signature]) ->
         target = constant([spec.resize.height, spec.resize.width])
     source = intake.within_output_limit(spec, source, target)
     sizes = geometry.sizes_of(spec, source, target)
+    if spec.tensor.color == "gray":
+        image = canvas.as_gray(image, spec.gray_formula)
     image = resize(spec, image, sizes)
     if spec.input == "raw" and spec.tensor.color == "bgr":
         image = canvas.as_bgr(image)

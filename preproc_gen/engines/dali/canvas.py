@@ -15,13 +15,13 @@ def to_tensor(spec: Spec, image: Node, sizes: Sizes, requested_fill: Node | None
     pad, tensor = spec.pad, spec.tensor
     output = {"dtype": DALI_TYPES[tensor.dtype], "output_layout": tensor.layout.upper()}
     scaling = {
-        "mean": [float(mean * tensor.divide_by) for mean in tensor.mean],
-        "std": [float(std * tensor.divide_by) for std in tensor.std],
+        "mean": [float(mean * tensor.divide_by) for mean in spec.mean],
+        "std": [float(std * tensor.divide_by) for std in spec.std],
     }
     if not spec.pads:
         return fn.crop_mirror_normalize(image, **scaling, **output)
 
-    fill = [float(value) for value in pad.fill_rgb[:: -1 if tensor.color == "bgr" else 1]]
+    fill = [float(value) for value in spec.fill[:: -1 if tensor.color == "bgr" else 1]]
     if pad.border == "constant" and not pad.margins and requested_fill is None:
         if not pad.after_normalize:
             # The fused operator writes its fill after normalising.
@@ -82,3 +82,10 @@ def mask(spec: Spec, sizes: Sizes) -> Node:
 
 def as_bgr(image: Node) -> Node:
     return fn.color_space_conversion(image, image_type=types.RGB, output_type=types.BGR)
+
+
+def as_gray(image: Node, formula: str) -> Node:
+    """In each library's own fixed point, which DALI's conversion does not round as."""
+    bits, weights = (15, (9798, 19235, 3735)) if formula == "opencv" else (16, (19595, 38470, 7471))
+    red, green, blue = (image[:, :, index : index + 1] * weights[index] for index in range(3))
+    return cast((red + green + blue + (1 << bits - 1)) // (1 << bits), "uint8")

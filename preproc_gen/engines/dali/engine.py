@@ -1,7 +1,6 @@
 """DALI as an engine. DALI itself is imported only to build or run a graph."""
 
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
 
 import numpy as np
 from tritonclient.grpc import model_config_pb2 as pb
@@ -14,8 +13,16 @@ from preproc_gen.engines.engine import Reader
 from preproc_gen.errors import InputError
 from preproc_gen.spec import signatures, targets
 from preproc_gen.spec.model import Spec
+from preproc_gen.spec.targets import installed_dali
 
 GRAPH = "1/model.dali"
+_NO_BOX, _OTHER_PIXELS = "it has no box filter", "at a tie it picks the neighbouring pixel"
+_INEXACT = {
+    "opencv_area": _NO_BOX,
+    "opencv_area_linear": _NO_BOX,
+    "opencv_nearest": _OTHER_PIXELS,
+    "pillow_nearest": _OTHER_PIXELS,
+}
 
 
 class DaliInProcess:
@@ -41,12 +48,32 @@ class DaliInProcess:
 
 
 class DaliEngine:
+    def lacks(self, spec: Spec) -> str | None:
+        if spec.resize.filter in _INEXACT and spec.resize.mode != "none":
+            return (
+                f"DALI cannot come within 2 grey levels of {spec.resize.filter}: "
+                f"{_INEXACT[spec.resize.filter]}"
+            )
+        missing = {
+            f"the input '{spec.input}'": spec.axes != 2,
+            f"{spec.source_channels} raw channels": spec.source_channels != 3,
+            f"{spec.input_dtype} input": spec.input_dtype != "uint8",
+            "decode.reduced": spec.decode.reduced,
+            "model.normalize_beside": bool(signatures.levels(spec)),
+        }
+        return next(
+            (f"The DALI engine does not offer {what}" for what in missing if missing[what]), None
+        )
+
+    def requirements(self) -> list[str]:
+        return []
+
     def config(self, spec: Spec) -> pb.ModelConfig:
         serving = spec.serving
         # With varying shapes, only batches that Triton merges from single images are safe.
         single = -1 in spec.canvas and not serving.dynamic_batching
         config = configs.declare(
-            tensors.preprocess_model(spec.name),
+            tensors.preprocess_model(spec.stem),
             1 if single else serving.max_batch_size,
             signatures.preprocess_inputs(spec),
             signatures.preprocess_outputs(spec),
@@ -108,6 +135,6 @@ class DaliEngine:
 
     def versions(self, spec: Spec) -> dict[str, str]:
         return {
-            "generating_dali": version("nvidia-dali-cuda120"),
+            "generating_dali": installed_dali() or "none",
             "target_dali": targets.dali_version(spec.serving.triton),
         }

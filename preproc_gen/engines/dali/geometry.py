@@ -43,6 +43,10 @@ def resized_size(resize: Resize, source: Node, target: Node) -> Node:
         return source
     if resize.mode == "stretch":
         return target
+    if resize.mode == "fit_height":
+        # The height's own ratio is 1.
+        by_ratio = _rounded(target[:1] * (source / source[:1]), resize.rounding)
+        return math.max(math.min(by_ratio, target), 1)
     multiple = resize.multiple or 1
     if resize.max_size:
         capped = _capped(resize, source, resize.max_size)

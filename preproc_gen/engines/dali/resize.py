@@ -11,6 +11,14 @@ from preproc_gen.engines.dali.nodes import Node, cast, constant
 from preproc_gen.spec.model import Spec
 
 _HEIGHT, _WIDTH = 0, 1
+_LINEAR = ("opencv_linear", "torchvision_bilinear")
+# By the last word of the filter's name.
+_KERNELS = {
+    "bilinear": types.INTERP_LINEAR,
+    "antialias": types.INTERP_LINEAR,
+    "bicubic": types.INTERP_CUBIC,
+    "lanczos": types.INTERP_LANCZOS3,
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ def resize(spec: Spec, image: Node, sizes: Sizes) -> Node:
     """The visible part of the resized image, as uint8."""
     if spec.resize.mode == "none":
         return image
-    if spec.resize.filter == "opencv_linear" and not spec.crop:
+    if spec.resize.filter in _LINEAR and not spec.crop:
         return _whole_linear(spec, image, sizes)
     if spec.crop:
         # Resizing only what the crop keeps saves a thin image from growing to gigabytes.
@@ -45,7 +53,7 @@ def resize(spec: Spec, image: Node, sizes: Sizes) -> Node:
         window = _Window(-sizes.offset * step, (sizes.canvas - sizes.offset) * step, sizes.canvas)
     else:
         window = _Window(constant([0, 0]), sizes.source, sizes.resized)
-    if spec.resize.filter == "opencv_linear":
+    if spec.resize.filter in _LINEAR:
         return fn.resize(image, antialias=False, subpixel_scale=False, **window.arguments())
     if spec.resize.filter == "opencv_cubic":
         longest = max(spec.resize.height, spec.resize.width)
@@ -53,9 +61,9 @@ def resize(spec: Spec, image: Node, sizes: Sizes) -> Node:
         image = _opencv_cubic_pass(image, window, _HEIGHT, sizes.source[_WIDTH], longest)
         image = _opencv_cubic_pass(image, window, _WIDTH, window.size[_HEIGHT], longest)
         return cast(image, "uint8")
-    if spec.resize.filter == "pillow_bicubic":
-        return _pillow13_bicubic(image, window, sizes)
-    kernel = types.INTERP_LINEAR if spec.resize.filter == "pillow_bilinear" else types.INTERP_CUBIC
+    kernel = _KERNELS[spec.resize.filter.rpartition("_")[2]]
+    if spec.resize.filter in ("pillow_bicubic", "pillow_lanczos"):
+        return _pillow13(image, window, sizes, kernel)
     return _pillow_width_first(image, window, sizes.source, kernel)
 
 
@@ -83,16 +91,18 @@ def _whole_linear(spec: Spec, image: Node, sizes: Sizes) -> Node:
     )
 
 
-def _pillow13_bicubic(image: Node, window: _Window, sizes: Sizes) -> Node:
+def _pillow13(image: Node, window: _Window, sizes: Sizes, kernel: Any) -> Node:
     """Pillow 13 does the height first on tall images. The order shows where a cubic overshoots."""
     lost = sizes.source - sizes.resized
     tall = lost[_HEIGHT] > math.max(2 * lost[_WIDTH], 0)
     first = cast(constant([1, 0]) == tall, "float64")
-    image, halfway = _pillow_pass_along(image, sizes.source, window, first)
-    return _pillow_pass_along(image, halfway, window, 1 - first)[0]
+    image, halfway = _pillow_pass_along(image, sizes.source, window, first, kernel)
+    return _pillow_pass_along(image, halfway, window, 1 - first, kernel)[0]
 
 
-def _pillow_pass_along(image: Node, size: Node, window: _Window, this: Node) -> tuple[Node, Node]:
+def _pillow_pass_along(
+    image: Node, size: Node, window: _Window, this: Node, kernel: Any
+) -> tuple[Node, Node]:
     """As `_pillow_pass`, on an axis of each sample's own: `this` is 1 there and 0 on the other.
 
     Returns the image and its new size.
@@ -110,7 +120,7 @@ def _pillow_pass_along(image: Node, size: Node, window: _Window, this: Node) -> 
         shifted = _Window(
             (window.start + 1) * this, (window.end + 1) * this + across, window.size * this + across
         )
-        return _antialiased(extended, shifted, types.INTERP_CUBIC)
+        return _antialiased(extended, shifted, kernel)
 
     length = cast(size * this + other, "int32")
     line = image[: length[_HEIGHT], : length[_WIDTH], :1]

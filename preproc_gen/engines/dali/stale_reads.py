@@ -34,9 +34,7 @@ def first_release_has_them(spec: Spec) -> bool:
         return spec.input == "encoded"
     if resize.filter == "pillow_bicubic":
         # One grey at the bottom and right of a fixed canvas was added through a reshape.
-        one_grey = (
-            pad.border == "constant" and len(set(pad.fill_rgb)) == 1 and not pad.after_normalize
-        )
+        one_grey = pad.border == "constant" and len(set(spec.fill)) == 1 and not pad.after_normalize
         plain = not spec.per_request and spec.tensor.color == "rgb" and -1 not in spec.canvas
         return spec.pads and pad.sides == "one-sided" and one_grey and plain
     sized_by_dali = (resize.rounding, resize.mode, resize.upscale) == ("dali", "not_larger", True)

@@ -101,7 +101,7 @@ _DECODERS = {
     "segformer": ["semantic"],
     "dpt": ["depth"],
 }
-_FILTERS = {2: "pillow_bilinear", 3: "pillow_bicubic"}
+_FILTERS = {0: "pillow_nearest", 1: "pillow_lanczos", 2: "pillow_bilinear", 3: "pillow_bicubic"}
 
 
 def from_huggingface(content: dict[str, Any], path: Path) -> Imported:
@@ -163,7 +163,9 @@ def _family(content: dict[str, Any], path: Path) -> tuple[str, list[str]]:
 def _resize(record: Record, family: str) -> dict[str, Any]:
     resample = record.get("resample", int)
     if resample not in _FILTERS:
-        raise record.refuse("resample", "only 2 (bilinear) and 3 (bicubic) are supported")
+        raise record.refuse(
+            "resample", "only 0 to 3 (nearest, Lanczos, bilinear, bicubic) are supported"
+        )
     values: dict[str, Any] = {"resize.filter": _FILTERS[resample]}
     size = record.get("size", PositiveInt | dict[str, PositiveInt | None])
     if isinstance(size, dict):

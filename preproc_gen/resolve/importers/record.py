@@ -18,6 +18,8 @@ class Imported:
     notes: list[str]
     # The decoders that this family of models uses.
     decoders: Sequence[str] = ()
+    # Whether it was measured on the user's own code.
+    proved: bool = False
 
 
 class Record:

@@ -33,8 +33,10 @@ def from_timm(content: dict[str, Any], path: Path) -> Imported:
     if channels != 3:
         raise record.refuse("input_size", "only three channels are supported")
     interpolation = record.get("interpolation", str).lower()
-    if interpolation not in ("bilinear", "bicubic"):
-        raise record.refuse("interpolation", "only bilinear and bicubic are supported")
+    if interpolation not in ("bilinear", "bicubic", "lanczos", "nearest"):
+        raise record.refuse(
+            "interpolation", "only bilinear, bicubic, lanczos and nearest are supported"
+        )
     crop_mode = record.get("crop_mode", str).lower()
     if crop_mode not in ("center", "squash") or (crop_mode == "center" and height != width):
         raise record.refuse("crop_mode", "only squash, or center on a square, is supported")

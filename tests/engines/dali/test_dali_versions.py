@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from preproc_gen.engines.dali.runner import DALI_VERSION
-from preproc_gen.resolve.presets import preset_names
 from tests.support import ROOT, corpus
 from tests.support.commands import PROGRAM, cli, generate, refusal
 from tests.support.environments import with_dali
+from tests.support.graphs import DALI_PRESETS
 from tests.support.images import encoded, noise, photo
 
 pytestmark = pytest.mark.slow
@@ -33,7 +33,7 @@ def outputs_under(folder, tag, environment, flags):
     return done.stdout.split()[-1], np.load(folder / "outputs.npz")
 
 
-FLAGS = {name: ["--preset", name] for name in preset_names()} | EXTRAS
+FLAGS = {name: ["--preset", name] for name in DALI_PRESETS} | EXTRAS
 BORDERS = {name: ["--border", name] for name in ("reflect", "circular")}
 
 
@@ -63,7 +63,9 @@ def test_decoding_and_refusals_hold_under_the_targets_dali():
         "pytest",
         "-q",
         "--tb=short",
-        "tests/engines/dali/test_intake.py",
+        "tests/engines/test_intake.py",
+        "-k",
+        "dali_engine",
     ]
     done = subprocess.run(command, env=with_dali("2.1.1"), cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:]
@@ -71,8 +73,17 @@ def test_decoding_and_refusals_hold_under_the_targets_dali():
 
 @pytest.mark.parametrize("version", ["1.53.0", "2.0.0", "2.1.1"])
 def test_long_runs_hold_under_each_dali(version):
-    file = "tests/engines/dali/test_long_runs.py"
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", file, "-k", "not released"]
+    file = "tests/engines/test_long_runs.py"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        file,
+        "-k",
+        "not released and not python",
+    ]
     done = subprocess.run(command, env=with_dali(version), cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:]
 

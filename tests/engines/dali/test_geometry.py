@@ -7,9 +7,8 @@ from preproc_gen.engines.dali.build import serialize
 from preproc_gen.engines.dali.runner import Runner
 from preproc_gen.reference.geometry import place
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.resolve.presets import preset_names
 from preproc_gen.tensors import Signature
-from tests.support.graphs import PLAIN_PIXELS, pipeline
+from tests.support.graphs import DALI_PRESETS, PLAIN_PIXELS, pipeline
 from tests.support.images import noise
 
 
@@ -53,7 +52,7 @@ def test_every_size_up_to_4096_equals_the_yolo_letterbox(height, width):
         assert np.array_equal(offset, np.rint((target - wanted) / 2 - 0.1))
 
 
-@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("preset", DALI_PRESETS)
 def test_each_presets_sizes_equal_the_reference(preset):
     spec = spec_from({"preset": preset})
     sizes = np.random.default_rng(1).integers(1, 4097, (2, 8192))

@@ -4,15 +4,15 @@ from nvidia.dali import backend
 from preproc_gen.engines.dali import serialized
 from preproc_gen.engines.dali.build import build_model
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.resolve.presets import preset_names
 from tests.support.commands import cli, cli_json
+from tests.support.graphs import DALI_PRESETS
 
 REGISTERED = {
     "cpu": set(backend.RegisteredCPUOps(True)),
     "gpu": set(backend.RegisteredGPUOps(True)),
     "mixed": set(backend.RegisteredMixedOps(True)),
 }
-VARIANTS = [{"preset": name} for name in preset_names()] + [
+VARIANTS = [{"preset": name} for name in DALI_PRESETS] + [
     {"pad": {"border": "reflect"}, "tensor": {"mask": True}},
     {"per_request": ["fill", "size"], "tensor": {"color": "bgr"}},
     {"input": "raw", "tensor": {"color": "bgr", "dtype": "float16"}},
@@ -43,7 +43,7 @@ def test_a_gpu_graph_keeps_its_pixels_on_the_device(content):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("preset", DALI_PRESETS)
 def test_parity_on_a_gpu(preset, here):
     cli("generate", "--device=gpu", "--preset", preset)
     executed = cli_json("verify")["executed"]

@@ -9,14 +9,14 @@ from preproc_gen.engines.dali.stale_reads import first_release_has_them, stale_r
 from preproc_gen.errors import InputError
 from preproc_gen.repository.manifest import find_manifest
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.resolve.presets import preset_names
 from preproc_gen.spec.model import Port
 from preproc_gen.tensors import SECOND_INPUTS, Signature
 from preproc_gen.verify.comparison import TOLERANCES
 from tests.support.environments import generate_released
+from tests.support.graphs import DALI_PRESETS
 
 OPTIONS = [
-    *({"preset": name} for name in preset_names()),
+    *({"preset": name} for name in DALI_PRESETS),
     *({"resize": {"filter": name}} for name in TOLERANCES),
     *({"pad": {"border": name}} for name in ("reflect", "symmetric", "replicate", "circular")),
     {"input": "raw", "tensor": {"color": "bgr", "dtype": "uint8", "layout": "hwc"}},
@@ -58,6 +58,7 @@ def test_nor_does_a_graph_that_feeds_second_inputs():
     ports = [
         Port(name=n, dtype="int64", shape=s) for n, s in zip(SECOND_INPUTS, shapes, strict=True)
     ]
+    ports.append(Port(name="images", dtype="float32", shape=(1, 3, 640, 640)))
     spec = spec_from({"model": {"path": "m.onnx"}}).changed("model", inputs=ports)
     assert not has_conditional(build_model(spec))
 

@@ -35,7 +35,8 @@ PIPELINES = {
     for name, flags in SMALL.items()
     for device in ("cpu", "gpu")[: 2 if name in ("centred", "corner", "raw") else 1]
 }
-SERVED = ["corner_cpu", "corner_gpu"]
+PIPELINES |= {f"{name}_python": [*flags, "--engine=python"] for name, flags in SMALL.items()}
+SERVED = {"dali": ["corner_cpu", "corner_gpu"], "python": ["corner_python"]}
 
 
 @cache
@@ -88,7 +89,9 @@ def wrong_when_served(repository, names, folder):
 @pytest.fixture(scope="module")
 def current(tmp_path_factory):
     repository = tmp_path_factory.mktemp("runs") / "models"
-    for name, flags in (PIPELINES | {"camera": [TAG]}).items():
+    for name, flags in (
+        PIPELINES | {"camera": [TAG], "camera_python": ["--engine=python"]}
+    ).items():
         generate(repository, name, *flags)
     return repository
 
@@ -104,8 +107,10 @@ def test_in_process(current, name):
     assert wrong_in_process(current, name, *near_sizes()) == (0, 0)
 
 
-def test_served(current, tmp_path):
-    assert wrong_when_served(current, SERVED, tmp_path) == {name: [0, 0] for name in SERVED}
+@pytest.mark.parametrize("kind", SERVED)
+def test_served(current, kind, tmp_path):
+    names = SERVED[kind]
+    assert wrong_when_served(current, names, tmp_path) == {name: [0, 0] for name in names}
 
 
 def test_the_released_graph_fails_them(released, tmp_path):
@@ -114,5 +119,24 @@ def test_the_released_graph_fails_them(released, tmp_path):
     assert wrong_in_process(released, "camera", *camera_photos())[0] > 0
 
 
-def test_camera_photos(current):
-    assert wrong_in_process(current, "camera", *camera_photos()) == (0, 0)
+@pytest.mark.parametrize("name", ["camera", "camera_python"])
+def test_camera_photos(current, name):
+    assert wrong_in_process(current, name, *camera_photos()) == (0, 0)
+
+
+def test_a_python_engine_that_trusts_its_buffer_fails_them(tmp_path):
+    generate(tmp_path, "planted", *PIPELINES["corner_python"])
+    path = tmp_path / "planted_preprocess" / "1" / "preprocessing" / "decode.py"
+    # The last rows of a JPEG come from whatever was decoded before it.
+    fault = """
+_decode_jpeg = simplejpeg.decode_jpeg
+class simplejpeg:
+    decode_jpeg_header = simplejpeg.decode_jpeg_header
+    def decode_jpeg(data, *arguments, buffer, **options):
+        fresh = _decode_jpeg(data, *arguments, **options)
+        kept = buffer[: fresh.size].reshape(fresh.shape)
+        kept[:123] = fresh[:123]
+        return kept
+"""
+    path.write_text(path.read_text() + fault)
+    assert wrong_in_process(tmp_path, "planted", *near_sizes())[0] > 0

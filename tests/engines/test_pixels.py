@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import cv2
 import numpy as np
 import PIL.Image
@@ -41,6 +43,7 @@ COLOURING = st.one_of(
 )
 MARGINS = section({side: st.integers(0, 40) for side in ("top", "bottom", "left", "right")})
 SHAPES = st.one_of(
+    section({"resize": section(TARGET | {"mode": st.just("fit_height")}, rounding=ROUNDING)}),
     section(
         {"resize": section(TARGET | {"mode": st.just("least_change")}, multiple=one_of(7, 16))}
     ),
@@ -71,15 +74,15 @@ SHAPES = st.one_of(
     ),
 )
 TENSORS = section(
-    {"color": one_of("rgb", "bgr"), "layout": one_of("chw", "hwc"), "mask": st.booleans()},
+    {"color": one_of("rgb", "bgr", "gray"), "layout": one_of("chw", "hwc"), "mask": st.booleans()},
     dtype=one_of("float32", "float16", "uint8"),
-    mean=st.just([0.4, 0.5, 0.6]),
+    mean=st.just([0.4, 0.5, 0.6]) | st.just(0.5),
     std=st.just([0.2, 0.25, 0.3]),
 )
 
 
 @pytest.mark.slow
-@settings(max_examples=250)
+@settings(max_examples=200)
 @given(
     SHAPES,
     COLOURING,
@@ -88,15 +91,17 @@ TENSORS = section(
     one_of("cpu", "gpu"),
     st.lists(st.tuples(st.integers(1, 300), st.integers(1, 300)), min_size=3, max_size=3),
 )
-def test_any_valid_spec_matches_the_reference(shape, colouring, tensor, source, device, sizes):
+def test_any_valid_spec_matches_the_reference(
+    engine, shape, colouring, tensor, source, device, sizes
+):
     content = shape | {"tensor": tensor, "input": source, "serving": {"device": device}}
     if "pad" in shape:
         content["pad"] = shape["pad"] | colouring
     try:
-        spec_from(content)
+        spec_from(content | {"engine": engine})
     except InputError:
         reject()
-    spec, graph = pipeline(content)
+    spec, graph = pipeline(content, engine)
     for size in sizes:
         image = noise(*size)
         result = compare(spec, Decoded(image), graph.run(image))
@@ -108,9 +113,9 @@ def test_any_valid_spec_matches_the_reference(shape, colouring, tensor, source, 
     [(427, 640), (1080, 1920), (1920, 3200), (3024, 4032), (3001, 4001), (4032, 3024), (2, 3000)],
     ids=str,
 )
-def test_whole_and_fractional_ratios_are_within_one_level_of_opencv(size):
+def test_whole_and_fractional_ratios_are_within_one_level_of_opencv(engine, size):
     image = noise(*size)
-    output = pipeline({"input": "raw", **PLAIN_PIXELS})[1].run(image)
+    output = pipeline({"input": "raw", **PLAIN_PIXELS}, engine)[1].run(image)
     _, _, height, width, top, left, _, _ = output.geometry
     content = output.pixels[top : top + height, left : left + width]
     assert cv2.absdiff(content, cv2.resize(image, (width, height))).max() <= 1
@@ -119,25 +124,28 @@ def test_whole_and_fractional_ratios_are_within_one_level_of_opencv(size):
 @pytest.mark.parametrize("layout", ["chw", "hwc"])
 @pytest.mark.parametrize("border", NUMPY_MODES)
 @pytest.mark.parametrize("size", [(5, 7), (1, 1), (2, 64)], ids=str)
-def test_a_border_wider_than_the_image_equals_numpy_pad(border, layout, size):
+def test_a_border_wider_than_the_image_equals_numpy_pad(engine, border, layout, size):
     image = noise(*size)
     output = pipeline(
         {
             "resize": {"height": 64, "width": 64, "upscale": False},
             "pad": {"border": border},
             "tensor": {"layout": layout, "dtype": "uint8"},
-        }
+        },
+        engine,
     )[1].run(image)
     margins = [((64 - side) // 2, (65 - side) // 2) for side in size]
     wanted = np.pad(image, [*margins, (0, 0)], NUMPY_MODES[border])
     assert np.array_equal(output.pixels, wanted if layout == "hwc" else wanted.transpose(2, 0, 1))
 
 
-def test_margins_and_a_colour_equal_copy_make_border():
+def test_margins_and_a_colour_equal_copy_make_border(
+    engine,
+):
     image, margins = noise(20, 30), {"top": 1, "bottom": 2, "left": 3, "right": 40}
     content = {"resize": {"mode": "none"}, "pad": {"margins": margins, "fill": [1, 2, 3]}}
     wanted = cv2.copyMakeBorder(image, 1, 2, 3, 40, cv2.BORDER_CONSTANT, value=(1, 2, 3))
-    assert np.array_equal(pipeline(content | PLAIN_PIXELS)[1].run(image).pixels, wanted)
+    assert np.array_equal(pipeline(content | PLAIN_PIXELS, engine)[1].run(image).pixels, wanted)
 
 
 @pytest.mark.parametrize(
@@ -153,8 +161,8 @@ def test_margins_and_a_colour_equal_copy_make_border():
     ids=str,
 )
 @pytest.mark.slow
-def test_a_result_does_not_depend_on_its_batch_neighbours(content):
-    run = bare_graph(content)
+def test_a_result_does_not_depend_on_its_batch_neighbours(engine, content):
+    run = bare_graph(content, engine)
     files = [encoded(noise(*size)) for size in ((427, 640), (1080, 1920), (90, 31), (1700, 2600))]
     together = run(*files)
     for index, file in enumerate(files):
@@ -164,25 +172,62 @@ def test_a_result_does_not_depend_on_its_batch_neighbours(content):
 
 @pytest.mark.parametrize("name", TOLERANCES)
 def test_each_tolerance_is_the_measured_error_and_is_documented(name):
-    spec, graph = pipeline(
-        {"resize": {"mode": "stretch", "height": 224, "width": 300, "filter": name}}
-    )
-    images = [
-        noise(*size) for size in ((97, 131), (480, 640), (104, 352), (1080, 1920), (225, 299))
-    ]
-    errors = [compare(spec, Decoded(each), graph.run(each)).content_error for each in images]
-    assert max(errors) == TOLERANCES[name]
+    content = {"resize": {"mode": "stretch", "height": 224, "width": 300, "filter": name}}
+    sizes = ((97, 131), (480, 640), (104, 352), (1080, 1920), (225, 299))
+    measured = {}
+    for engine in ("dali", "python"):
+        with suppress(InputError):
+            spec, graph = pipeline(content, engine)
+            found = [
+                compare(spec, Decoded(noise(*size)), graph.run(noise(*size))) for size in sizes
+            ]
+            measured[engine] = int(max(each.content_error for each in found))
+    assert max(measured.values()) == TOLERANCES[name], measured
+    cells = f"| {measured.get('dali', 'refused')} | {measured['python']} |"
     rows = (ROOT / "docs" / "presets.md").read_text().splitlines()
-    assert any(f"`{name}`" in row and f"| {TOLERANCES[name]} |" in row for row in rows)
+    assert any(row.startswith(f"| `{name}`") and cells in row for row in rows), cells
+
+
+@pytest.mark.parametrize("formula", ["opencv", "pillow"])
+def test_grey_is_each_librarys_own_for_every_colour(engine, formula):
+    colours = np.indices((256, 256, 64), np.uint8).reshape(3, 2048, 2048).transpose(1, 2, 0)
+    colours = np.ascontiguousarray(
+        colours * np.uint8([1, 1, 4]) + noise(2048, 2048) % 4 * np.uint8([0, 0, 1])
+    )
+    by_library = {
+        "opencv": cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY),
+        "pillow": np.asarray(PIL.Image.fromarray(colours).convert("L")),
+    }
+    assert not np.array_equal(*by_library.values())
+    tensor = {"dtype": "uint8", "color": "gray", "gray_formula": formula}
+    graph = pipeline({"input": "raw", "resize": {"mode": "none"}, "tensor": tensor}, engine)[1]
+    assert np.array_equal(graph.run(colours).pixels, by_library[formula][None])
+
+
+@pytest.mark.parametrize(("size", "width"), [((32, 100), 150), ((31, 100), 155), ((20, 900), 320)])
+def test_paddleocr_keeps_the_ratio_up_to_its_width(engine, size, width):
+    image = noise(*size)
+    pixels = pipeline({"preset": "paddleocr"}, engine)[1].run(image).pixels
+    wanted = cv2.resize(image[..., ::-1], (width, 48)).transpose(2, 0, 1) / 127.5 - 1
+    assert pixels.shape == (3, 48, 320) and not pixels[..., width:].any()
+    assert np.abs(pixels[..., :width] - wanted).max() <= 1.001 / 127.5
+
+
+@pytest.mark.parametrize("name", ["opencv_linear", "opencv_cubic"])
+def test_a_sliver_is_cropped_without_being_enlarged_whole(engine, name):
+    rule = {"mode": "not_smaller", "height": 200, "width": 200, "filter": name}
+    spec, graph = pipeline({"resize": rule, "crop": {"height": 64, "width": 64}}, engine)
+    image = noise(3, 1400)
+    assert compare(spec, Decoded(image), graph.run(image)).ok
 
 
 @pytest.mark.skipif(PIL.__version__ < "13", reason="older versions do the width first")
 @pytest.mark.parametrize("size", [(1245, 265), (265, 1245), (400, 100), (426, 325), (427, 325)])
-def test_bicubic_follows_pillows_own_order_of_passes(size):
+def test_bicubic_follows_pillows_own_order_of_passes(engine, size):
     image = noise(*size)
     rule = {"mode": "stretch", "height": 224, "width": 224, "filter": "pillow_bicubic"}
     wanted = np.asarray(PIL.Image.fromarray(image).resize((224, 224), PIL.Image.BICUBIC))
-    pixels = pipeline({"resize": rule} | PLAIN_PIXELS)[1].run(image).pixels
+    pixels = pipeline({"resize": rule} | PLAIN_PIXELS, engine)[1].run(image).pixels
     assert cv2.absdiff(pixels, wanted).max() <= TOLERANCES["pillow_bicubic"]
 
 

@@ -1,8 +1,7 @@
-"""A whole run of `infer`: each photo's result, to every place that was asked for."""
+"""Each photo's result, to every place that was asked for."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,46 +9,14 @@ from preproc_gen.client import Client, ImageError
 from preproc_gen.client.client import pipeline_of
 from preproc_gen.client.contract import Contract
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.errors import InputError
+from preproc_gen.errors import InputError, ServerError
 from preproc_gen.headers import Refused
 from preproc_gen.heads.head import Head
 from preproc_gen.heads.registry import head_named
+from preproc_gen.inference.wishes import Wishes
 from preproc_gen.output import arrays, coco, lines
 
 Writer = Callable[[Path, Any], None]
-
-
-@dataclass(frozen=True)
-class Wishes:
-    """Named as the command's flags."""
-
-    score_threshold: float | None
-    iou_threshold: float | None
-    as_json: bool
-    draw: Path | None
-    font: Path | None
-    coco: Path | None
-    annotations: Path | None
-    npy: Path | None
-    normalize: bool
-
-    def check(self, head: Head, contract: Contract) -> None:
-        flags = {
-            "--draw": (self.draw, head.draws),
-            "--coco": (self.coco, head.locates),
-            "--score-threshold": (self.score_threshold, head.locates),
-            "--iou-threshold": (self.iou_threshold, head.locates),
-            "--npy": (self.npy, head.saves),
-            "--normalize": (self.normalize or None, head.saves == "rows"),
-        }
-        for flag, (value, applies) in flags.items():
-            if value is not None and not applies:
-                raise InputError(
-                    f"{flag} does not apply to '{contract.name}', which has no detector and "
-                    f"returns {contract.result}. Generate it with another --model or --decoder."
-                    if not head.locates
-                    else f"{flag} does not apply to a detector. Leave it out."
-                )
 
 
 def infer(
@@ -59,12 +26,17 @@ def infer(
     contract = pipeline_of(client).contract
     head = head_named(contract.result)
     wishes.check(head, contract)
+    if wishes.draw and (
+        contract.input not in ("encoded", "raw")
+        or contract.input_dtype != "uint8"
+        or contract.channels != 3
+    ):
+        raise InputError(f"--draw needs photos of 8 bits, and '{contract.name}' takes others.")
     threshold, shown_from = wishes.score_threshold, None
     if wishes.coco and threshold is None:
         (shown_from,) = contract.options["score_threshold"].default
         threshold = min(shown_from, coco.SCORE_THRESHOLD)
-    thresholds = {"score_threshold": threshold, "iou_threshold": wishes.iou_threshold}
-    options = thresholds if head.locates else {"normalize": wishes.normalize}
+    options = wishes.options(head, threshold)
     with ExitStack() as stack:
         writers = list(_writers(stack, head, contract, files, wishes))
         results_file = None
@@ -75,6 +47,11 @@ def infer(
             try:
                 if isinstance(result, ImageError):
                     raise Refused(result.reason)
+                if (results_file or wishes.npy) and pipeline_of(client).contract != contract:
+                    raise ServerError(
+                        f"'{contract.name}' has changed, and one file must not mix two "
+                        "versions. Run the command again."
+                    )
                 if results_file:
                     results_file.add(file, result)
                 shown = result if shown_from is None else head.above(result, shown_from)

@@ -16,13 +16,17 @@ ODD = corpus.odd_samples()
 
 
 @pytest.fixture(scope="module")
-def through_sdk():
-    return pipeline(UNRESIZED)[1]
+def through_sdk(
+    engine,
+):
+    return pipeline(UNRESIZED, engine)[1]
 
 
 @pytest.fixture(scope="module")
-def directly():
-    return bare_graph(UNRESIZED)
+def directly(
+    engine,
+):
+    return bare_graph(UNRESIZED, engine)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -70,15 +74,17 @@ def test_a_truncated_file_never_gives_a_tensor(directly, kind, share):
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
 @pytest.mark.parametrize("orientation", range(2, 9))
-def test_orientation_can_be_ignored_as_image_open_does(kind, orientation, tmp_path):
+def test_orientation_can_be_ignored_as_image_open_does(engine, kind, orientation, tmp_path):
     path = tmp_path / "photo"
     path.write_bytes(corpus.rotated(orientation, kind, lossless=True))
-    graph = pipeline(UNRESIZED | {"decode": {"exif_orientation": False}})[1]
+    graph = pipeline(UNRESIZED | {"decode": {"exif_orientation": False}}, engine)[1]
     assert np.array_equal(graph.run(path).pixels, np.asarray(Image.open(path)))
 
 
-def test_the_limits_come_from_the_spec():
-    run = bare_graph({"limits": {"megapixels": 0.01, "megabytes": 0.02}})
+def test_the_limits_come_from_the_spec(
+    engine,
+):
+    run = bare_graph({"limits": {"megapixels": 0.01, "megabytes": 0.02}}, engine)
     assert run(photo(100, 100))[1][0][0] == 100
     with pytest.raises(RuntimeError, match=r"over the limit of 0\.01 megapixels"):
         run(photo(100, 101))
@@ -86,8 +92,10 @@ def test_the_limits_come_from_the_spec():
         run(encoded(noise(90, 90)))
 
 
-def test_all_nine_exif_photos_show_the_same_scene(data):
-    graph = pipeline({"resize": {"height": 64, "width": 64, "filter": "pillow_bilinear"}})[1]
+def test_all_nine_exif_photos_show_the_same_scene(engine, data):
+    graph = pipeline({"resize": {"height": 64, "width": 64, "filter": "pillow_bilinear"}}, engine)[
+        1
+    ]
     outputs = [graph.run(path).pixels for path in sorted((data / "exif").glob("*.jpg"))]
     assert len(outputs) == 9
     assert max(np.abs(output - outputs[1]).mean() for output in outputs) < 0.005
@@ -111,32 +119,36 @@ def test_a_tiff_of_floats_or_signed_samples_is_refused(through_sdk, directly, na
     ],
     ids=str,
 )
-def test_a_sliver_is_not_enlarged_without_limit(content, thin):
-    run = bare_graph(content)
+def test_a_sliver_is_not_enlarged_without_limit(engine, content, thin):
+    run = bare_graph(content, engine)
     with pytest.raises(RuntimeError, match=r"image refused: .*17 megapixels.*output_megapixels"):
         run(encoded(noise(*thin)))
     with pytest.raises(Refused, match="output_megapixels"):
-        pipeline(content)[1].run(noise(*thin))
+        pipeline(content, engine)[1].run(noise(*thin))
     assert run(photo(30, 40))[1][0][:2].tolist() == [30, 40]
 
 
-def test_the_output_limit_comes_from_the_spec():
+def test_the_output_limit_comes_from_the_spec(
+    engine,
+):
     rule = {"mode": "not_smaller", "height": 10, "width": 10}
-    run = bare_graph({"resize": rule, "limits": {"output_megapixels": 0.001}})
+    run = bare_graph({"resize": rule, "limits": {"output_megapixels": 0.001}}, engine)
     assert run(encoded(noise(2, 20)))[0][0].shape == (3, 10, 100)
     with pytest.raises(RuntimeError, match=r"limit of 0\.001 megapixels"):
         run(encoded(noise(2, 21)))
 
 
-def test_a_batch_is_limited_as_a_whole_and_the_sdk_keeps_within_it():
+def test_a_batch_is_limited_as_a_whole_and_the_sdk_keeps_within_it(
+    engine,
+):
     content = UNRESIZED | {"resize": {"height": 8, "width": 8}}
     content["limits"] = {"megapixels": 0.01, "batch_megapixels": 0.03}
-    run, large, small = bare_graph(content), photo(100, 100), photo(10, 10)
+    run, large, small = bare_graph(content, engine), photo(100, 100), photo(10, 10)
     for batch in ([large] * 3, [small] * 8, [large, *[small] * 6, large], [large]):
         assert len(run(*batch)[0]) == len(batch)
         with pytest.raises(RuntimeError, match=r"together over the limit of 0\.03 megapixels"):
             run(large, small, large, large)
-    assert len(pipeline(content)[1].batch([large] * 8)) == 8
+    assert len(pipeline(content, engine)[1].batch([large] * 8)) == 8
 
 
 def test_the_sdk_converts_a_jpeg_whose_xmp_lies_deeper_than_the_graph_looks(through_sdk):

@@ -20,8 +20,8 @@ RECORDED = [
 
 
 @pytest.mark.parametrize(("content", "entries"), RECORDED, ids=[str(each) for each, _ in RECORDED])
-def test_a_preset_gives_upstreams_numbers(content, entries):
-    spec, graph = pipeline(content | {"input": "raw"})
+def test_a_preset_gives_upstreams_numbers(engine, content, entries):
+    spec, graph = pipeline(content | {"input": "raw"}, engine)
     fit = contract_of(spec, ensembles_of(spec)[spec.name]).fit
     level = 1 / (255 * min(spec.tensor.std))
     for entry in entries:

@@ -1,0 +1,7 @@
+summary: "PaddleOCR's recogniser: height 48, width by ratio up to 320"
+source: PaddlePaddle/PaddleOCR, resize_norm_img in ppocr/data/imaug/rec_img_aug.py
+decoders: [none]
+spec:
+  resize: {mode: fit_height, height: 48, width: 320, rounding: ceil, filter: opencv_linear}
+  pad: {sides: one-sided, fill: 0, after_normalize: true}
+  tensor: {color: bgr, divide_by: 255, mean: 0.5, std: 0.5}

@@ -1,0 +1,1 @@
+"""Preprocessing as a Python-backend model, on native SIMD libraries."""

@@ -1,0 +1,1 @@
+"""A model's score on labelled photos, through a server or under each likely preprocessing."""

@@ -1,0 +1,207 @@
+"""Ranking the usual conventions by how well a model does under each, in this process."""
+
+import random
+import shlex
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from model_repo_templates.postprocess import decoding
+from preproc_gen import tensors
+from preproc_gen.client import Classification, Detections
+from preproc_gen.client.folders import find_images
+from preproc_gen.client.results import detections_in
+from preproc_gen.client.uploads import Uploader
+from preproc_gen.errors import ImageError, InputError
+from preproc_gen.evaluate import conventions
+from preproc_gen.evaluate.dataset import Dataset, Photo
+from preproc_gen.evaluate.readers import read_dataset
+from preproc_gen.evaluate.report import Ranked, Ranking
+from preproc_gen.evaluate.resampling import resamples, weighted_map
+from preproc_gen.evaluate.run import model_classes
+from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
+from preproc_gen.headers import Refused
+from preproc_gen.heads.box_agreement import box_overlaps
+from preproc_gen.heads.registry import decoded_outputs, head_of
+from preproc_gen.output.coco import SCORE_THRESHOLD
+from preproc_gen.reference.pixels import preprocess, reference_inputs
+from preproc_gen.resolve.flags import as_flags
+from preproc_gen.resolve.probing import run_network
+from preproc_gen.resolve.resolution import resolve, settled_for
+from preproc_gen.resolve.settings import Layer
+from preproc_gen.spec.limits import upload_limits
+from preproc_gen.spec.model import Spec
+
+_COLOURINGS_KEPT = 2
+_FAINTEST_UNLABELLED = 0.1
+_WEAKER = (
+    "With no labels, this ranks by the model's confidence and its agreement with the mirrored "
+    "photo. That is weaker evidence: a model can be sure, consistent and wrong."
+)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    choices: dict[str, str]
+    values: dict[str, Any]
+    # On the photos themselves, and then on each resample of them.
+    scores: np.ndarray
+
+
+class _Bench:
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._layers, resolved = layers, resolve(layers)
+        self.spec, self._file = resolved.spec, resolved.network
+        if self._file is None or self._file.session is None or not self.spec.takes_photos:
+            raise InputError("--search runs an ONNX model of RGB photos here. Give one as --model.")
+        self.classes, self.locates = model_classes(self.spec), head_of(self.spec).locates
+
+    def spec_with(self, values: Mapping[str, Any]) -> Spec | None:
+        """None where the model cannot take them."""
+        assert self._file
+        with suppress(InputError):
+            named = Layer("the search", {"preset": self.spec.preset}, typed=False)
+            spec = settled_for(self._file, [named], [*self._layers, Layer("the search", values)])[1]
+            return spec.model_copy(update={"model": self.spec.model})
+        return None
+
+    def answer(self, spec: Spec, rgb: np.ndarray, threshold: float) -> Any:
+        """An empty one where the network's values overflow, as a wrong scale can make them."""
+        network, inputs = spec.model, reference_inputs(spec, preprocess(spec, rgb))
+        assert network and self._file
+        try:
+            outputs = run_network(self._file.session, network, [inputs])
+        except RuntimeError as error:
+            raise InputError(f"{network.path} fails on a photo: {error}") from error
+        raw = {name: outputs[port.name] for name, port in decoded_outputs(network).items()}
+        settings = head_of(spec).settings(network) | {tensors.SCORE_THRESHOLD: threshold}
+        geometry = inputs[tensors.GEOMETRY]
+        try:
+            found = decoding.answer(settings, raw | {tensors.GEOMETRY: geometry[None]})
+        except ValueError:
+            none = np.zeros(0)
+            found = {
+                "boxes": np.zeros((0, 4)),
+                "scores": none,
+                "classes": none,
+                "count": np.zeros(1, int),
+            }
+        if not self.locates:
+            return Classification(found[tensors.SCORES], found[tensors.CLASSES], [])
+        boxes = (tensors.BOXES, tensors.SCORES, tensors.CLASSES, tensors.COUNT)
+        return detections_in({name: found[name] for name in boxes} | {tensors.GEOMETRY: geometry})
+
+
+def _consistency(plain: Any, mirrored: Any) -> float:
+    """One photo's confidence, weighted by how much of it the mirrored photo repeats."""
+    same = plain.classes[:, None] == mirrored.classes
+    if not isinstance(plain, Detections):
+        return float((same * np.outer(plain.scores, mirrored.scores)).sum())
+    boxes = mirrored.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [plain.geometry.source_width, 0] * 2
+    shared = (
+        np.minimum.outer(plain.scores, mirrored.scores) * same * box_overlaps(plain.boxes, boxes)
+    )
+    agreed = shared.max(axis=1, initial=0).sum() + shared.max(axis=0, initial=0).sum()
+    return float(agreed**2 / (2 * max(plain.scores.sum() + mirrored.scores.sum(), 1e-9)))
+
+
+def _scores(
+    bench: _Bench, spec: Spec, dataset: Dataset, pixels: Sequence[np.ndarray]
+) -> np.ndarray:
+    counts = resamples(len(pixels))
+    threshold = SCORE_THRESHOLD if dataset.names else _FAINTEST_UNLABELLED
+    # Two at once, so that one is prepared while the network has the other.
+    with ThreadPoolExecutor(2) as pool:
+        answers = list(pool.map(lambda rgb: bench.answer(spec, rgb, threshold), pixels))
+        if not dataset.names:
+            flipped = pool.map(
+                lambda rgb: bench.answer(spec, rgb[:, ::-1].copy(), threshold), pixels
+            )
+            return counts @ list(map(_consistency, answers, flipped)) / len(pixels)
+    scorer: Any = BoxScorer(dataset) if bench.locates else ClassScorer(dataset)
+    for photo, answer in zip(dataset.photos, answers, strict=True):
+        scorer.add(photo, answer)
+    if bench.locates:
+        return weighted_map(scorer.evaluation("bbox", all_sizes_only=True), counts)
+    return counts @ np.less(scorer.ranks, 1) / len(pixels)
+
+
+def _decoded(spec: Spec, photos: Sequence[Photo]) -> list[np.ndarray]:
+    reader, pixels = Uploader(upload_limits(spec)), []
+    for index, photo in enumerate(photos):
+        try:
+            pixels.append(reader.decode(reader.read(photo.path)))
+        except Refused as reason:
+            raise ImageError(index, str(photo.path), str(reason)) from reason
+    return pixels
+
+
+def search(
+    layers: Sequence[Layer],
+    words: Sequence[str],
+    images: Path | None,
+    annotations: Path | None,
+    most_photos: int,
+    least: float | None,
+) -> Ranking:
+    """`words` are the user's own flags, for the command that is printed."""
+    bench = _Bench(layers)
+    files = find_images([images]) if images and not annotations else []
+    if files and (bench.locates or all(images in (file, file.parent) for file in files)):
+        dataset = Dataset([Photo(file) for file in files], {}, [_WEAKER])
+    else:
+        dataset = read_dataset(images, annotations, bench.classes, bench.locates)
+    if (count := len(dataset.photos)) > most_photos:
+        dataset.photos = random.Random(0).sample(dataset.photos, most_photos)
+        dataset.notes.append(f"These are {most_photos} of the {count} photos; see --sample.")
+    pixels = _decoded(bench.spec, dataset.photos)
+
+    colourings, filters = conventions.colourings(bench.spec), conventions.filters()
+    framings = conventions.framings(bench.spec, crops=not bench.locates)
+    framings = {name: values for name, values in framings.items() if bench.spec_with(values)}
+    trials: dict[tuple, _Trial] = {}
+
+    def run(*options: Any) -> list[tuple]:
+        """Every combination. Returns all that have been tried, the best first."""
+        for key in tqdm([each for each in product(*options) if each not in trials], disable=None):
+            colouring, framing, name = key
+            values = {**colourings[colouring], **framings[framing], **filters[name]}
+            if spec := bench.spec_with(values):
+                choices = dict(
+                    zip(
+                        ("channels", "scaling", "padding", "filter"),
+                        (*colouring, framing, name),
+                        strict=True,
+                    )
+                )
+                trials[key] = _Trial(choices, values, _scores(bench, spec, dataset, pixels))
+        return sorted(trials, key=lambda key: -trials[key].scores[0])
+
+    # A wrong colouring costs far more than the rest, so it is narrowed down first.
+    first = run(colourings, list(framings)[:1], list(filters)[:1])
+    ranked = [
+        trials[key] for key in run([key[0] for key in first[:_COLOURINGS_KEPT]], framings, filters)
+    ]
+    if not ranked:
+        raise InputError("No usual convention fits this model and these settings. Remove some.")
+
+    def row(trial: _Trial) -> Ranked:
+        low, high = np.percentile(trial.scores[1:], [2.5, 97.5]).tolist()
+        # Resample by resample, so that what is hard for both cancels.
+        ties = bool(np.percentile(ranked[0].scores[1:] - trial.scores[1:], 2.5) <= 1e-9)
+        command = f"preproc-gen generate {shlex.join(words)} {as_flags(trial.values)}"
+        return Ranked(
+            trial.choices, float(trial.scores[0]), (low, high), ties or len(pixels) < 5, command
+        )
+
+    measure = "consistency" if not dataset.names else "map" if bench.locates else "top1"
+    return Ranking(
+        measure, len(pixels), bool(dataset.names), list(map(row, ranked)), dataset.notes, least
+    )

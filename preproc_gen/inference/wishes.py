@@ -1,0 +1,49 @@
+"""What `infer` was asked for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from preproc_gen.client.contract import Contract
+from preproc_gen.errors import InputError
+from preproc_gen.heads.head import Head
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Named as the command's flags."""
+
+    score_threshold: float | None
+    iou_threshold: float | None
+    as_json: bool
+    draw: Path | None
+    font: Path | None
+    coco: Path | None
+    annotations: Path | None
+    npy: Path | None
+    normalize: bool
+
+    def check(self, head: Head, contract: Contract) -> None:
+        flags = {
+            "--draw": (self.draw, head.draws),
+            "--coco": (self.coco, head.locates),
+            "--score-threshold": (self.score_threshold, head.locates),
+            "--iou-threshold": (self.iou_threshold, head.locates),
+            "--npy": (self.npy, head.saves),
+            "--normalize": (self.normalize or None, head.saves == "rows"),
+        }
+        for flag, (value, applies) in flags.items():
+            if value is not None and not applies:
+                raise InputError(
+                    f"{flag} does not apply to '{contract.name}', which has no detector and "
+                    f"returns {contract.result}. Generate it with another --model or --decoder."
+                    if not head.locates
+                    else f"{flag} does not apply to a detector. Leave it out."
+                )
+
+    def options(self, head: Head, threshold: float | None = None) -> dict[str, Any]:
+        """For the SDK's method."""
+        if not head.locates:
+            return {"normalize": self.normalize}
+        score = self.score_threshold if threshold is None else threshold
+        return {"score_threshold": score, "iou_threshold": self.iou_threshold}

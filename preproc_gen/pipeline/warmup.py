@@ -1,0 +1,35 @@
+"""A first run of the network at load, so that no request pays for its kernels and buffers."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from tritonclient.grpc import model_config_pb2 as pb
+
+from preproc_gen import tensors
+from preproc_gen.reference.pixels import preprocess, reference_inputs
+from preproc_gen.reference.samples import sample, usual_depth
+from preproc_gen.spec import signatures
+from preproc_gen.spec.model import Network, Spec
+from preproc_gen.tensors import Signature
+
+
+def add_network_warmup(
+    config: pb.ModelConfig, spec: Spec, network: Network, takes: Mapping[str, Signature]
+) -> dict[str, bytes]:
+    """A black image of the target's size. Returns the files that the config then names."""
+    black = np.zeros((spec.resize.height, spec.resize.width, 3), np.uint8)
+    values = reference_inputs(spec, preprocess(spec, sample(spec, black, usual_depth(spec))))
+    batch = () if config.max_batch_size else (signatures.static_batch(network) or 1,)
+    warmup = config.model_warmup.add(name="black", batch_size=config.max_batch_size or 1)
+    files = {}
+    for entry in config.input:
+        name, given = takes[entry.name].name, warmup.inputs[entry.name]
+        given.data_type = entry.data_type
+        given.dims.extend((*batch, *values[name].shape))
+        if name == tensors.PIXELS:
+            given.zero_data = True
+        else:
+            # A mask or a size of zeros may fail the network.
+            given.input_data_file = name
+            files[f"warmup/{name}"] = np.broadcast_to(values[name], given.dims).tobytes()
+    return files

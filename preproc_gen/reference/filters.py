@@ -1,0 +1,61 @@
+"""Each filter, by the library that it is named after."""
+
+import cv2
+import numpy as np
+from PIL import Image
+
+_OPENCV = {
+    "opencv_linear": cv2.INTER_LINEAR,
+    "opencv_cubic": cv2.INTER_CUBIC,
+    "opencv_area": cv2.INTER_AREA,
+    "opencv_nearest": cv2.INTER_NEAREST,
+}
+_PILLOW = {
+    "pillow_bilinear": Image.Resampling.BILINEAR,
+    "pillow_bicubic": Image.Resampling.BICUBIC,
+    "pillow12_bicubic": Image.Resampling.BICUBIC,
+    "pillow_lanczos": Image.Resampling.LANCZOS,
+    "pillow12_lanczos": Image.Resampling.LANCZOS,
+    "pillow_nearest": Image.Resampling.NEAREST,
+}
+# torchvision computes these in floating point, and rounds only at the end.
+_IN_FLOATS = {"torchvision_bilinear": "opencv_linear", "torchvision_antialias": "pillow_bilinear"}
+
+
+def rounded_to(dtype: np.dtype, values: np.ndarray) -> np.ndarray:
+    whole = dtype.kind == "u"
+    return (values.round().clip(0, np.iinfo(dtype).max) if whole else values).astype(dtype)
+
+
+def resized(image: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
+    """[H, W, C] to a height and width."""
+    if name == "opencv_area_linear":
+        grows = np.greater(size, image.shape[:2]).any()
+        name = "opencv_linear" if grows else "opencv_area"
+    if name in _IN_FLOATS or (name in _PILLOW and image.dtype == np.uint16):
+        floats = resized(image.astype(np.float32), size, _IN_FLOATS.get(name, name))
+        return rounded_to(image.dtype, floats)
+    if image.shape[2] == 3 and (name in _OPENCV or image.dtype == np.uint8):
+        return _by_library(image, size, name)
+    return np.dstack([_by_library(plane, size, name) for plane in np.moveaxis(image, 2, 0)])
+
+
+def _by_library(image: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
+    rows, columns = size
+    if name in _OPENCV:
+        return cv2.resize(image, (columns, rows), interpolation=_OPENCV[name])
+    # Pillow's two passes are spelled out, so that their order does not depend on its version.
+    height, width = image.shape[:2]
+    chooses = name in ("pillow_bicubic", "pillow_lanczos")
+    height_first = chooses and height - rows > max(0, 2 * (width - columns))
+    halfway = (width, rows) if height_first else (columns, height)
+    kernel = _PILLOW[name]
+    return np.asarray(
+        Image.fromarray(image).resize(halfway, kernel).resize((columns, rows), kernel)
+    )
+
+
+def gray(rgb: np.ndarray, formula: str) -> np.ndarray:
+    if formula == "pillow" and rgb.dtype == np.uint8:
+        return np.asarray(Image.fromarray(rgb).convert("L"))[..., None]
+    return cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)[..., None]

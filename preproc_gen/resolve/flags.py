@@ -1,0 +1,89 @@
+"""The key that each flag sets, and the flags that turn one preprocessing into another."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from preproc_gen.resolve.settings import flatten, show
+from preproc_gen.spec.model import Spec
+
+VALUE_FLAGS = {
+    "preset": "preset",
+    "name": "name",
+    "pad": "pad.sides",
+    "stride": "pad.stride",
+    "fill": "pad.fill",
+    "border": "pad.border",
+    "input": "input",
+    "input_dtype": "input_dtype",
+    "channels": "channels",
+    "frames": "clip.frames",
+    "depth": "resize.depth",
+    "filter": "resize.filter",
+    "engine": "engine",
+    "layout": "tensor.layout",
+    "dtype": "tensor.dtype",
+    "color": "tensor.color",
+    "mean": "tensor.mean",
+    "std": "tensor.std",
+    "device": "serving.device",
+    "triton": "serving.triton",
+    "model": "model.path",
+    "decoder": "model.decoder",
+    "labels": "model.labels",
+}
+SWITCHES: dict[str, dict[str, Any]] = {
+    "stretch": {"resize.mode": "stretch"},
+    "no_upscale": {"resize.upscale": False},
+    "mask": {"tensor.mask": True},
+    "kubernetes": {"kubernetes": {}},
+    "multi_label": {"model.multi_label": True},
+    "base64": {"serving.base64": True},
+}
+
+
+def preprocessing_of(spec: Spec) -> dict[str, Any]:
+    """Every key that decides the values of an RGB photo's tensor."""
+    content = spec.model_dump(mode="json", include={"resize", "crop", "pad", "tensor"})
+    values = {"resize.multiple": None} | flatten(content, "the spec")
+    del values["tensor.mask"]
+    return values
+
+
+def differences(first: Spec, second: Spec) -> dict[str, tuple[Any, Any]]:
+    """Both values of each key that must be set to make the second's tensors of the first's."""
+    old, new = preprocessing_of(first), preprocessing_of(second)
+
+    def differs(key: str) -> bool:
+        if (
+            key in ("tensor.mean", "tensor.std")
+            and first.tensor.divide_by == second.tensor.divide_by
+        ):
+            scale = min(second.tensor.std)
+            return any(abs(a - b) > 1e-5 * scale for a, b in zip(old[key], new[key], strict=False))
+        return key not in old or old[key] != new[key]
+
+    return {key: (old.get(key), new[key]) for key in new if differs(key)}
+
+
+def show_differences(changed: Mapping[str, tuple[Any, Any]], first: str, second: str) -> str:
+    lines = [f"  {key} is {show(old)}, for {show(new)}" for key, (old, new) in changed.items()]
+    return "\n".join([f"{first} differs from {second}:", *lines])
+
+
+def as_flags(values: Mapping[str, Any]) -> str:
+    flags = {key: flag for flag, key in VALUE_FLAGS.items()}
+    words = []
+    for key, value in values.items():
+        text = _typed(value)
+        plain = key in flags and value is not None and not text.startswith("-")
+        words += (
+            [f"--{flags[key].replace('_', '-')}", text] if plain else ["--set", f"{key}={text}"]
+        )
+    return shlex.join(words)
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(_typed, value[:1] if len(set(value)) == 1 else value))
+    return f"{value:.9g}" if isinstance(value, float) else show(value)

@@ -1,0 +1,86 @@
+"""What `--from` names: a file, a callable or a model on the Hugging Face hub."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from preproc_gen.errors import InputError, SetupError
+from preproc_gen.resolve.importers import import_json
+from preproc_gen.resolve.importers.record import Imported
+from preproc_gen.resolve.settings import Layer
+
+_CONFIGS = ("preprocessor_config.json", "config.json")
+_FILE_SUFFIXES = (".json", ".onnx", ".engine", ".plan", ".trt", ".yaml", ".yml", ".pt", ".py")
+
+
+def imported_from(origin: str | None, takes: str | None) -> Path | Imported | None:
+    hub_id = re.fullmatch(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*|\w+\.\w+)", origin or "")
+    if origin and not Path(origin).exists() and ":" in origin and not hub_id:
+        return _from_callable(origin, takes)
+    if takes:
+        raise InputError("--takes is for a transform. Add --from MODULE:NAME, or leave it out.")
+    if origin is None:
+        return None
+    path = Path(origin)
+    if path.is_dir():
+        return next(
+            (path / name for name in _CONFIGS if (path / name).is_file()), path / _CONFIGS[0]
+        )
+    if path.suffix == ".py":
+        raise InputError(f"--from {origin}: name the transform in it too, as {origin}:NAME.")
+    if hub_id and not path.exists() and path.suffix.lower() not in _FILE_SUFFIXES:
+        # timm's own names leave their owner out.
+        return _from_hub(hub_id[1] if "/" in hub_id[1] else f"timm/{hub_id[1]}")
+    return path
+
+
+def _from_callable(target: str, takes: str | None) -> Imported:
+    from preproc_gen.audit.geometry_findings import describe_padding, describe_resize
+    from preproc_gen.resolve.flags import preprocessing_of
+    from preproc_gen.training.recovery import recover
+    from preproc_gen.training.transform import Transform
+
+    transform = Transform.load(target, takes)
+    found = recover(transform)
+    spec = found.spec
+    notes = [
+        f"{target} takes {transform.given}. It {describe_resize(spec)} with {spec.resize.filter}, "
+        f"and {describe_padding(spec)}.",
+        f"Proved on {found.proved_on} other images, to within {found.worst_error:.2g} grey levels.",
+        "Assumed: photos are turned upright by their EXIF data before it. If training used a "
+        "plain Image.open, add --set decode.exif_orientation=false.",
+    ]
+    return Imported(Layer(target, preprocessing_of(spec), typed=False), notes, proved=True)
+
+
+def _from_hub(model: str) -> Imported:
+    """Only JSON is fetched, and no code of the model's is run."""
+    from huggingface_hub import errors, hf_hub_download
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    found = []
+    for name in _CONFIGS:
+        try:
+            found.append(Path(hf_hub_download(model, name)))
+        except (
+            errors.HfHubHTTPError,
+            errors.EntryNotFoundError,
+            errors.HFValidationError,
+        ) as error:
+            problem: Exception = error
+        except Exception as error:  # Each version of the library has another HTTP client's errors.
+            raise SetupError(f"Cannot reach the Hugging Face hub for {model}: {error}") from error
+    if not found:
+        raise InputError(
+            f"--from {model} is not a file, and the Hugging Face hub gives no config "
+            f"for it ({type(problem).__name__}). Check the name and the network, and for a private "
+            "model set HF_TOKEN."
+        )
+    folder = str(found[0].parent)
+    try:
+        imported = import_json(found[0])
+    except InputError as error:
+        raise InputError(str(error).replace(folder, model)) from error
+    notes = [note.replace(folder, model) for note in imported.notes]
+    return replace(imported, layer=replace(imported.layer, origin=model), notes=notes)

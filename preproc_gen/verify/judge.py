@@ -1,0 +1,54 @@
+"""What a case is held to: the reference, or the user's own transform."""
+
+from dataclasses import dataclass
+
+from preproc_gen.errors import InputError
+from preproc_gen.headers import Refused
+from preproc_gen.reference.decode import Decoded
+from preproc_gen.resolve.flags import as_flags, differences, show_differences
+from preproc_gen.spec.model import Spec
+from preproc_gen.training.recovery import Inexpressible, recover
+from preproc_gen.training.transform import Transform, TransformFailed
+from preproc_gen.verify.cases import Case
+from preproc_gen.verify.comparison import Comparison, Output, compare
+from preproc_gen.verify.report import Verification
+
+
+@dataclass(frozen=True)
+class Judge:
+    spec: Spec
+    on_gpu: bool
+    against: Transform | None
+
+    def __post_init__(self) -> None:
+        if self.against and not self.spec.takes_photos:
+            raise InputError("--against needs a pipeline that takes RGB images of 8 bits.")
+        if self.against and self.spec.decode.reduced:
+            raise InputError(
+                "decode.reduced is not exact, so it equals no transform. Check the pipeline "
+                "without it."
+            )
+
+    def compare(self, case: Case, image: Decoded, output: Output) -> Comparison | None:
+        """None for a made-up size that the transform itself cannot take."""
+        theirs = None
+        # A transform knows nothing of a request's own values.
+        if self.against and not case.fill and not case.size:
+            try:
+                theirs = self.against.tensor(image.rgb, self.spec.tensor.layout)
+            except TransformFailed as error:
+                if case.is_scene:
+                    raise Refused(str(error)) from error
+                return None
+        return compare(case.spec(self.spec), image, output, self.on_gpu, theirs)
+
+    def explain(self, report: Verification) -> None:
+        assert self.against
+        try:
+            found = recover(self.against, self.spec).spec
+        except Inexpressible as error:
+            report.notes.append(str(error))
+            return
+        if changed := differences(self.spec, found):
+            report.notes.append(show_differences(changed, "The pipeline", self.against.name))
+            report.cure = as_flags({key: values[1] for key, values in changed.items()})

@@ -1,0 +1,8 @@
+import pytest
+
+from preproc_gen.engines.registry import ENGINES
+
+
+@pytest.fixture(scope="module", params=ENGINES, ids="{}_engine".format)
+def engine(request):
+    return request.param

@@ -1,0 +1,244 @@
+"""Many channels, deep values, clips, volumes and signals."""
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, reject, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from preproc_gen.errors import InputError
+from preproc_gen.headers import Refused
+from preproc_gen.reference.decode import Decoded, decode_for
+from preproc_gen.reference.samples import sample
+from preproc_gen.resolve.loading import spec_from
+from preproc_gen.scene import scene
+from preproc_gen.verify.comparison import TOLERANCES, compare
+from tests.support.graphs import bare_graph, pipeline
+from tests.support.images import encoded, noise, photo
+
+NUMPY_MODES = {"constant": "constant", "reflect": "reflect", "symmetric": "symmetric"}
+NUMPY_MODES |= {"replicate": "edge", "circular": "wrap"}
+AS_IT_IS = {"resize": {"mode": "none"}, "tensor": {"layout": "hwc", "divide_by": 1}}
+MARGINS = {"front": 5, "back": 1, "top": 0, "bottom": 9, "left": 11, "right": 2}
+
+
+def values(*shape, dtype="float32"):
+    return np.random.default_rng(shape).uniform(0, 250, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("border", NUMPY_MODES)
+@pytest.mark.parametrize(
+    ("kind", "layout", "shape", "order"),
+    [
+        ("signal", "chw", (4, 2), (1, 0)),
+        ("signal", "hwc", (1, 5), (0, 1)),
+        ("raw", "chw", (3, 4, 7), (2, 0, 1)),
+        ("volume", "chw", (2, 3, 4, 1), (3, 0, 1, 2)),
+        ("volume", "hwc", (1, 5, 2, 4), (0, 1, 2, 3)),
+        ("clip", "tchw", (3, 4, 5, 3), (0, 3, 1, 2)),
+        ("clip", "chw", (2, 1, 5, 3), (3, 0, 1, 2)),
+    ],
+    ids=str,
+)
+def test_every_border_on_every_axis_equals_numpy_pad(kind, layout, shape, order, border):
+    margins = dict(list(MARGINS.items())[-2 * (len(shape) - 1) :])
+    widths, source = np.reshape([*margins.values()], (-1, 2)).tolist(), values(*shape)
+    content = {"input": kind, "input_dtype": "float32", "channels": shape[-1]}
+    content |= {"resize": {"mode": "none"}, "pad": {"margins": margins, "border": border}}
+    output = pipeline(content | {"tensor": {"layout": layout, "mask": True}})[1].run(source)
+    wanted = np.pad(source, [*widths, (0, 0)], NUMPY_MODES[border]).transpose(order)
+    assert np.array_equal(output.pixels, wanted)
+    assert np.array_equal(output.mask, np.pad(np.ones(shape[:-1]), widths))
+    assert len(output.geometry) == (12 if len(shape) == 4 else 8)
+
+
+def some(**optional):
+    return st.fixed_dictionaries({}, optional=optional)
+
+
+def one_of(*choices):
+    return st.sampled_from(choices)
+
+
+SIDE, BORDER = st.integers(4, 24), one_of(*NUMPY_MODES)
+
+
+@st.composite
+def contents(draw):
+    kind = draw(one_of("raw", "clip", "volume", "signal"))
+    planar, stacked = kind in ("raw", "clip"), kind in ("clip", "volume")
+    resize = {"mode": draw(one_of("not_larger", "stretch", "none")), "width": draw(SIDE)}
+    resize |= {"height": draw(SIDE)} | ({"depth": draw(SIDE)} if kind == "volume" else {})
+    resize["filter"] = draw(
+        one_of(*(TOLERANCES if planar else ("opencv_linear", "opencv_nearest")))
+    )
+    edges = list(MARGINS)[0 if stacked else 2 if planar else 4 :]
+    pad = draw(some(border=BORDER, after_normalize=st.booleans()))
+    pad |= draw(some(depth_border=BORDER) if stacked else some())
+    pad |= draw(
+        some(margins=some(**dict.fromkeys(edges, st.integers(0, 12))))
+        | some(sides=one_of("one-sided"), stride=st.just(4))
+    )
+    content = {"input": kind, "resize": resize, "pad": pad}
+    content |= draw(some(channels=one_of(1, 2, 5), input_dtype=one_of("uint16", "float32")))
+    layouts = one_of("chw", "hwc", *["tchw"] * (kind == "clip"))
+    content["tensor"] = {"mask": True} | draw(
+        some(layout=layouts, mean=st.just(0.3), dtype=one_of("float16"))
+    )
+    if "channels" not in content:
+        content["tensor"] |= draw(some(color=one_of("bgr", "gray")))
+    if kind == "clip":
+        content["clip"] = draw(some(frames=st.integers(1, 6), sampling=one_of("first", "center")))
+    return content
+
+
+@pytest.mark.slow
+@settings(max_examples=400)
+@given(
+    contents(),
+    st.lists(st.tuples(*[st.integers(1, 40)] * 2, st.integers(1, 9)), min_size=3, max_size=3),
+)
+def test_any_valid_spec_matches_the_reference(content, shapes):
+    try:
+        spec, model = pipeline(content, "python")
+    except InputError:
+        reject()
+    for height, width, depth in shapes:
+        limited = spec.input == "signal" and spec.resize.mode == "not_larger"
+        source = sample(
+            spec, noise(height, min(width, spec.resize.width) if limited else width), depth
+        )
+        result = compare(spec, Decoded(source), model.run(source))
+        assert result.ok, result
+
+
+def test_each_channel_has_its_own_fill_mean_and_std():
+    content = {"channels": 4, "resize": {"height": 2, "width": 4}, "pad": {"fill": [1, 2, 3, 4]}}
+    tensor = {"divide_by": 1, "mean": [1, 1, 1, 0], "std": [1, 1, 2, 8], "layout": "hwc"}
+    pixels = pipeline(content | {"tensor": tensor})[1].run(np.full((2, 2, 4), 9, "u1")).pixels
+    assert pixels[0, :2].tolist() == [[0, 1, 1, 0.5], [8, 8, 4, 1.125]]
+    with pytest.raises(InputError, match=r"tensor.mean .*one number, or 4"):
+        spec_from(content | {"tensor": {"mean": [1, 2, 3]}})
+
+
+@pytest.mark.parametrize(
+    ("count", "sampling", "frames"),
+    [
+        (10, "uniform", [0, 3, 6, 9]),
+        (9, "first", [0, 1, 2, 3]),
+        (9, "center", [2, 3, 4, 5]),
+        (2, "uniform", [0, 1, 1, 1]),
+    ],
+)
+def test_a_clip_is_sampled_or_padded_to_its_length(count, sampling, frames):
+    content = {"input": "clip", "clip": {"frames": 4, "sampling": sampling}}
+    model = pipeline(AS_IT_IS | content | {"pad": {"depth_border": "replicate"}})[1]
+    output = model.run(np.arange(count, dtype="u1").repeat(18).reshape(count, 2, 3, 3))
+    assert output.pixels[:, 0, 0, 0].tolist() == frames
+    assert output.geometry[8:] == (count, min(count, 4), 0, 4)
+
+
+@pytest.mark.parametrize("kind", [".png", ".tiff"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_file_keeps_its_16_bits(kind, channels):
+    deep = np.random.default_rng(0).integers(0, 65536, (9, 7, channels), np.uint16)
+    file, wanted = (
+        cv2.imencode(kind, deep[..., ::-1])[1].tobytes(),
+        np.broadcast_to(deep, (9, 7, 3)),
+    )
+    spec, model = pipeline(
+        {"input_dtype": "uint16", "resize": {"mode": "none"}, "tensor": {"layout": "hwc"}}
+    )
+    assert spec.tensor.divide_by == 65535
+    as_pillow = [encoded(Image.fromarray(deep[..., 0]), kind[1:])] * (channels == 1)
+    for given_as in (file, np.array(wanted), *as_pillow):
+        assert np.array_equal(np.rint(model.run(given_as).pixels * 65535.0), wanted)
+    for shallow in (photo(), encoded(noise(4, 4)), encoded(noise(4, 4), "TIFF")):
+        with pytest.raises(Refused, match="of 8 bits, and this pipeline takes 16"):
+            model.run(shallow)
+
+
+@pytest.mark.parametrize(
+    ("content", "source", "words"),
+    [
+        (
+            {"input": "clip"},
+            values(4, 4, 3, dtype="u1"),
+            r"\(4, 4, 3\); pass RGB uint8 of shape \(T, H, W, 3\)",
+        ),
+        (
+            {"channels": 5},
+            values(4, 4, 3, dtype="u1"),
+            r"\(4, 4, 3\); pass uint8 of shape \(H, W, 5\)",
+        ),
+        ({"input": "raw", "input_dtype": "uint16"}, values(4, 4, 3), "a float32 array .*uint16"),
+        ({"input": "volume"}, photo(), "not a .npy file"),
+        ({"input": "clip"}, values(0, 4, 4, 3, dtype="u1"), "no pixels"),
+        (
+            {"input": "signal", "resize": {"width": 8}},
+            values(9, 3, dtype="u1"),
+            "9 samples, over the length of 8",
+        ),
+        ({"input_dtype": "float32"}, values(4, 4, 3) * np.nan, "NaN or infinity"),
+        (
+            {"input_dtype": "float32", "tensor": {"dtype": "float16"}},
+            values(4, 4, 3) * 1e4,
+            "largest float16",
+        ),
+        (
+            {"input": "clip", "limits": {"megapixels": 0.001}},
+            values(11, 10, 10, 3, dtype="u1"),
+            "10x10x11, over",
+        ),
+        ({"input": "clip"}, values(200, 1, 1, 3, dtype="u1"), "limits.output_megapixels"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_does_not_fit_is_refused_with_its_cause(content, source, words):
+    with pytest.raises(Refused, match=words):
+        pipeline(content)[1].run(source)
+
+
+def test_the_server_itself_counts_every_frame():
+    run = bare_graph({"input": "clip", "limits": {"megapixels": 0.001}} | AS_IT_IS, "python")
+    assert run(values(10, 10, 10, 3, dtype="u1"))[0][0].shape == (10, 10, 10, 3)
+    with pytest.raises(RuntimeError, match="image refused: it is 10x10x11"):
+        run(values(11, 10, 10, 3, dtype="u1"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"input": "clip"},
+        {"channels": 4},
+        {"input_dtype": "uint16"},
+        {"resize": {"filter": "opencv_area"}},
+        {"decode": {"reduced": True}},
+    ],
+    ids=str,
+)
+def test_what_dali_lacks_names_the_engine_that_has_it(content):
+    assert spec_from(content).engine == "python"
+    for insisting in ({"engine": "dali"}, {"serving": {"device": "gpu"}}):
+        with pytest.raises(InputError, match=r"DALI.*--engine python"):
+            spec_from(content | insisting)
+
+
+@pytest.mark.parametrize(
+    ("size", "decoded"),
+    [
+        ((600, 800), (75, 100)),
+        ((300, 404), (75, 101)),
+        ((301, 400), (301, 400)),
+        ((90, 120), (90, 120)),
+    ],
+)
+@pytest.mark.parametrize("name", ["opencv_linear", "pillow_bicubic"])
+def test_a_reduced_decoding_equals_opencvs_and_keeps_the_geometry(size, decoded, name):
+    content = {"resize": {"height": 96, "width": 96, "filter": name}, "decode": {"reduced": True}}
+    spec, model = pipeline(content)
+    file = encoded(scene(*size), "JPEG", orientation=6)
+    image, output = decode_for(spec, file), model.run(file)
+    assert image.rgb.shape[:2] == decoded[::-1] and output.geometry[:2] == size[::-1]
+    assert compare(spec, image, output).ok
