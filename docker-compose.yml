@@ -1,10 +1,11 @@
 # Serves ./model_repository, or the folder in MODEL_REPOSITORY, after `preproc-gen generate`.
 #   docker compose up              a CPU repository
 #   docker compose up triton-gpu   a GPU repository
-# Each generated repository has a compose file of its own, tuned to its contents.
+# Each generated repository has a compose file of its own, tuned to its contents. One with
+# --engine python needs that file, which builds its image.
 x-triton: &triton
   image: nvcr.io/nvidia/tritonserver:26.06-py3
-  command: [tritonserver, --model-repository=/models]
+  command: [tritonserver, --model-repository=/models, --http-max-input-size=200000000]
   volumes:
     - type: bind
       source: ${MODEL_REPOSITORY:-./model_repository}
@@ -17,6 +18,7 @@ x-triton: &triton
     - 127.0.0.1:8001:8001
     - 127.0.0.1:8002:8002
   shm_size: 2gb
+  environment: {MALLOC_MMAP_MAX_: "0", MALLOC_TRIM_THRESHOLD_: "268435456"}
   healthcheck:
     test: [CMD, curl, --fail, --silent, "http://localhost:8000/v2/health/ready"]
     interval: 10s
@@ -28,7 +30,11 @@ services:
   triton-gpu:
     <<: *triton
     profiles: [gpu]
-    command: [tritonserver, --model-repository=/models, "--cuda-memory-pool-byte-size=0:268435456"]
+    command:
+      - tritonserver
+      - --model-repository=/models
+      - --http-max-input-size=200000000
+      - --cuda-memory-pool-byte-size=0:268435456
     deploy:
       resources:
         reservations:

@@ -1,5 +1,5 @@
 # The generator fills in the empty fields. It expects the repository's volume and mount first,
-# and the autoscaler last.
+# and the documents in this order.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -23,6 +23,9 @@ spec:
         - name: triton
           image:
           args:
+          lifecycle:
+            # Clients go on sending until they hear that this replica is leaving.
+            preStop: {exec: {command: [sleep, "10"]}}
           ports:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}
@@ -79,3 +82,23 @@ spec:
       resource:
         name: cpu
         target: {type: Utilization, averageUtilization: 70}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: triton
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: triton}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name:
+spec:
+  # Replicas on several nodes read it while new versions are written to it.
+  accessModes: [ReadWriteMany]
+  storageClassName:
+  resources:
+    requests: {storage: 20Gi}

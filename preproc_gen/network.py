@@ -3,12 +3,13 @@
 import ast
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
 from preproc_gen import tensors
 from preproc_gen.errors import InputError
+from preproc_gen.spec import targets
 from preproc_gen.spec.model import ElementType, Port, Spec
 
 PLAN_SUFFIXES = (".plan", ".engine", ".trt")
@@ -31,12 +32,14 @@ class FileTail:
 
     path: Path
     start: int = 0
+    ending: bytes = b""
 
     def chunks(self) -> Iterator[bytes]:
         with self.path.open("rb") as file:
             file.seek(self.start)
             while chunk := file.read(1 << 20):
                 yield chunk
+        yield self.ending
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,44 @@ def _read_onnx(path: Path) -> NetworkFile:
         _inputs_behind(model.graph),
         session,
     )
+
+
+def onnx_versions(path: Path) -> tuple[int, int]:
+    """Its IR version and its opset. Zeros for a file that is no model."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        return 0, 0
+    standard = [each.version for each in model.opset_import if each.domain in ("", "ai.onnx")]
+    return model.ir_version, max(standard, default=0)
+
+
+def too_new(path: Path, tag: str) -> str | None:
+    """Why that container would not load an ONNX file."""
+    (ir_version, opset), runtime = onnx_versions(path), targets.onnx_runtime(tag)
+    if ir_version <= runtime.ir_version and opset <= runtime.opset:
+        return None
+    return (
+        f"{path} has IR version {ir_version} and opset {opset}, and the onnxruntime "
+        f"{runtime.version} of Triton {tag} loads up to {runtime.ir_version} and {runtime.opset}"
+    )
+
+
+def for_container(file: NetworkFile, tag: str) -> tuple[NetworkFile, list[str]]:
+    """The file as that container can load it, and notes."""
+    if is_plan(file.path) or not targets.is_known(tag) or not (problem := too_new(file.path, tag)):
+        return file, []
+    runtime = targets.onnx_runtime(tag)
+    if onnx_versions(file.path)[1] > runtime.opset:
+        raise InputError(f"{problem}. Export it with opset {runtime.opset} or lower.")
+    # Later IR versions add only types that no operator of this opset takes. In protobuf, a field
+    # that comes again at the end replaces the first.
+    copy = FileTail(file.path, ending=bytes([0x08, runtime.ir_version]))
+    note = f"{problem}. Its opset allows IR version {runtime.ir_version}, so the copy says that."
+    return replace(file, files=file.files | {"model.onnx": copy}), [note]
 
 
 def _producers(graph: Any) -> dict[str, str]:

@@ -3,72 +3,87 @@
 import multiprocessing
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import cv2
 import numpy as np
 
-from preproc_gen.bench import measurement
+from preproc_gen import tensors
+from preproc_gen.bench import measurement, rivals_in_process
 from preproc_gen.bench.measurement import GENERATED, Measurement, Round
+from preproc_gen.bench.rivals import is_plain_letterbox
 from preproc_gen.bench.workloads import Workload
+from preproc_gen.engines.registry import engine_for
+from preproc_gen.reference.filters import PILLOW_FILTERS
+from preproc_gen.repository.container import ALLOCATOR
 from preproc_gen.spec.model import Spec
 
 USUAL, USUAL_NO_ANTIALIAS = "usual DALI recipe", "usual, antialias off"
-OPENCV, DECODING = "OpenCV and NumPy", "decoding alone"
-CONTENDERS = (GENERATED, USUAL, USUAL_NO_ANTIALIAS, OPENCV, DECODING)
+OPENCV, PILLOW, DECODING = "OpenCV and NumPy", "Pillow and NumPy", "decoding alone"
 
 # The state of a worker process.
 _worker: dict[str, Any] = {}
 
 
+def _contenders(spec: Spec) -> list[str]:
+    usual = [USUAL, USUAL_NO_ANTIALIAS] * (spec.engine == "dali" and is_plain_letterbox(spec))
+    return [GENERATED, *usual, PILLOW if spec.resize.filter in PILLOW_FILTERS else OPENCV, DECODING]
+
+
 def _contender(
-    name: str, spec: Spec, cores: int, batch_size: int
+    name: str, spec: Spec, threads: int, batch_size: int
 ) -> Callable[[list[np.ndarray]], Any]:
-    if name == OPENCV:
-        import cv2
-
-        from preproc_gen.bench.rival_models.opencv.opencv_letterbox import letterbox
-
-        cv2.setNumThreads(1)
-        each = ThreadPoolExecutor(cores).map if cores > 1 else map
-        return lambda files: list(each(lambda file: letterbox(file, *spec.canvas), files))
+    if name in (OPENCV, PILLOW, DECODING):
+        way = rivals_in_process.floor() if name == DECODING else rivals_in_process.by_library(spec)
+        return lambda files: list(map(way, files))
+    if spec.engine != "dali":
+        engine = engine_for(spec)
+        model = engine.open(spec, engine.files(spec).__getitem__)
+        return lambda files: [each[tensors.PIXELS] for each in model.run({tensors.IMAGE: files})]
 
     from preproc_gen.engines.dali import build, recipes, serialized
     from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
 
-    if name == GENERATED:
-        model = serialized.for_dali(build.build_model(spec), DALI_VERSION)
-    elif name == DECODING:
-        model = recipes.decoding_alone(spec)
-    else:
-        model = recipes.usual_recipe(spec, antialias=name == USUAL)
-    runner = Runner(model, batch_size, cores)
-    return lambda files: runner.run_in_place({"image": files})[0]
+    graph = (
+        build.build_model(spec)
+        if name == GENERATED
+        else recipes.usual_recipe(spec, antialias=name == USUAL)
+    )
+    runner = Runner(serialized.for_dali(graph, DALI_VERSION), batch_size, threads)
+    return lambda files: runner.run_in_place({tensors.IMAGE: files})[0]
 
 
 def _start(name: str, spec: Spec, cores: int, batch_size: int) -> None:
-    _worker.update(run=_contender(name, spec, cores, batch_size), batch_size=batch_size)
+    """An instance for each core, as a server has. A GPU's one instance gets them all as threads."""
+    cv2.setNumThreads(1)
+    on_gpu = spec.serving.device == "gpu" and name in (GENERATED, USUAL, USUAL_NO_ANTIALIAS)
+    threads = [cores] if on_gpu else [1] * cores
+    _worker.update(
+        runs=[_contender(name, spec, each, batch_size) for each in threads], batch_size=batch_size
+    )
 
 
 def _load(files: list[bytes]) -> np.ndarray:
     """Warm up on these files, and return the output for the first."""
     measurement.reset_peak_memory(os.getpid())
     _worker["files"] = [np.frombuffer(file, np.uint8) for file in files]
-    _step(0)
-    batch = _worker["run"](_worker["files"][:1])
+    for number in range(len(_worker["runs"])):
+        _step(number)
+    batch = _worker["runs"][0](_worker["files"][:1])
     return np.array(batch[0] if isinstance(batch, list) else batch.as_cpu()[0])
 
 
 def _step(number: int) -> int:
-    files, size = _worker["files"], _worker["batch_size"]
-    _worker["run"]([files[(number * size + index) % len(files)] for index in range(size)])
+    files, size, runs = _worker["files"], _worker["batch_size"], _worker["runs"]
+    runs[number % len(runs)]([files[(number * size + index) % len(files)] for index in range(size)])
     return size
 
 
 def _round(seconds: float) -> Round:
-    return measurement.timed_round(_step, seconds)
+    return measurement.timed_round(_step, seconds, len(_worker["runs"]))
 
 
 def _peak() -> int:
@@ -79,6 +94,8 @@ def _pinned_worker(cores: int) -> ProcessPoolExecutor:
     """Started under the narrower affinity, so that every library's threads inherit it."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[:cores])
+    # Every contender gets the allocator that the servers have.
+    os.environ.update(ALLOCATOR | os.environ)
     try:
         worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         worker.submit(os.getpid)
@@ -100,7 +117,7 @@ def measure_in_process(
         workers = {
             (cores, name): stack.enter_context(_pinned_worker(cores))
             for cores in core_counts
-            for name in CONTENDERS
+            for name in _contenders(spec)
         }
         starts = [
             each.submit(_start, name, spec, cores, batch_size)

@@ -1,5 +1,7 @@
 """Timed rounds, and their statistics."""
 
+import ctypes
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from preproc_gen.repository.container import ALLOCATOR
 
 GENERATED = "generated"
 
@@ -92,3 +96,11 @@ def peak_megabytes(pid: int) -> int:
     """Of resident memory, which psutil does not give on Linux."""
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 // 1_000_000
+
+
+def keep_freed_memory() -> None:
+    """The servers' allocator settings, for the rivals that run in this process."""
+    library = ctypes.CDLL(None)
+    for option, name in ((-4, "MALLOC_MMAP_MAX_"), (-1, "MALLOC_TRIM_THRESHOLD_")):
+        if name not in os.environ and hasattr(library, "mallopt"):
+            library.mallopt(option, int(ALLOCATOR[name]))

@@ -39,6 +39,8 @@ class Benchmark:
     # What ran, and on what.
     setting: dict[str, Any]
     measurements: Sequence[Measurement]
+    # For a whole model: the time in each step.
+    steps: Sequence[Row] = ()
 
     @cached_property
     def _sections(self) -> dict[tuple[str, int], list[Row]]:
@@ -64,7 +66,12 @@ class Benchmark:
 
     def as_json(self) -> dict[str, Any]:
         results = [row for rows in self._sections.values() for row in rows]
-        return {"setting": self.setting, "results": results, "geometric_means": self._summary}
+        return {
+            "setting": self.setting,
+            "results": results,
+            "geometric_means": self._summary,
+            "steps": list(self.steps),
+        }
 
     def as_text(self) -> str:
         parts = ["\n".join(f"{key:16} {value}" for key, value in self.setting.items())]
@@ -83,6 +90,22 @@ class Benchmark:
             ]
             lines = [_title(*section), table([name for name, _ in _COLUMNS.values()], cells)]
             parts.append("\n".join(lines + [f"Geometric mean: {'; '.join(means)}."] * bool(means)))
+        if self.steps:
+            keys = ("workload", "parallelism", "step", "queue_ms", "compute_ms", "network_bytes")
+            header = [
+                "images",
+                "in flight",
+                "step",
+                "ms queued",
+                "ms running",
+                "bytes from the network",
+            ]
+            cells = [
+                ["" if row[key] is None else str(row[key]) for key in keys] for row in self.steps
+            ]
+            return "\n\n".join(
+                [*parts, f"Each step, by Triton's statistics\n{table(header, cells)}"]
+            )
         parts.append("Error is the worst difference from the reference, in grey levels.")
         return "\n\n".join(parts)
 

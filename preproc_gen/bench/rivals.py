@@ -5,11 +5,19 @@ from pathlib import Path
 from preproc_gen import configs, tensors
 from preproc_gen.errors import InputError
 from preproc_gen.files import python_files
+from preproc_gen.resolve.flags import differences
+from preproc_gen.resolve.loading import spec_from
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.tensors import Signature
 
 OPENCV_MODEL, SINK_MODEL = "bench_opencv", "bench_sink"
+
+
+def is_plain_letterbox(spec: Spec) -> bool:
+    """The only job that the usual DALI recipe and these models do."""
+    plain = spec_from({"resize": {"height": spec.resize.height, "width": spec.resize.width}})
+    return not differences(plain, spec)
 
 
 def write_rivals(spec: Spec, repository: Path) -> None:

@@ -6,7 +6,6 @@ import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +15,20 @@ from preproc_gen.bench import served
 from preproc_gen.bench.in_process import measure_in_process
 from preproc_gen.bench.measurement import Measurement
 from preproc_gen.bench.report import Benchmark
-from preproc_gen.bench.rivals import write_rivals
+from preproc_gen.bench.rivals import is_plain_letterbox, write_rivals
+from preproc_gen.bench.whole_model import measure_model
 from preproc_gen.bench.workloads import Workload
 from preproc_gen.client import Client
 from preproc_gen.client.client import pipeline_of
-from preproc_gen.engines.dali.runner import gpu_available
 from preproc_gen.errors import InputError, SetupError
 from preproc_gen.repository.writing import write_pipeline
+from preproc_gen.resolve.resolution import Resolved
 from preproc_gen.server.installation import Installation
 from preproc_gen.server.local import LocalServer
 from preproc_gen.spec.model import Spec
+from preproc_gen.spec.signatures import preprocess_outputs
 from preproc_gen.spec.stored import stored_spec
+from preproc_gen.spec.targets import installed_dali
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,15 @@ def bench_here(
         raise InputError(
             f"--cores {max(schedule.cores)}: only {len(os.sched_getaffinity(0))} are here."
         )
-    if spec.serving.device == "gpu" and not gpu_available():
-        raise SetupError("--device gpu needs an NVIDIA GPU and its driver. Use --device cpu.")
+    if spec.serving.device == "gpu":
+        from preproc_gen.engines.dali.runner import gpu_available
+
+        if not gpu_available():
+            raise SetupError("--device gpu needs an NVIDIA GPU and its driver. Use --device cpu.")
     setting = _setting(schedule) | {
         "device": spec.serving.device,
-        "in process": f"DALI {version('nvidia-dali-cuda120')}, OpenCV {cv2.__version__}, "
+        "pipeline": _described(spec),
+        "in process": f"DALI {installed_dali()}, OpenCV {cv2.__version__}, "
         f"batches of {schedule.batch_size}",
     }
     if with_server and spec.serving.device == "gpu":
@@ -83,12 +89,33 @@ def bench_here(
         with tempfile.TemporaryDirectory() as scratch:
             repository = Path(scratch) / "models"
             write_pipeline(spec, repository)
-            write_rivals(spec, repository)
+            if is_plain_letterbox(spec):
+                write_rivals(spec, repository)
             with LocalServer(repository) as server:
                 results += _through(
                     server.url, spec.name, {}, schedule, setting, server.process.pid
                 )
     return Benchmark(setting, results)
+
+
+def _described(spec: Spec) -> str:
+    pixels = preprocess_outputs(spec)[0]
+    return (
+        f"{spec.preset or 'letterbox'} to {pixels.dtype} {list(pixels.dims)}, engine {spec.engine}"
+    )
+
+
+def bench_model(resolved: Resolved, schedule: Schedule) -> Benchmark:
+    spec = resolved.spec
+    results, steps = measure_model(
+        resolved, schedule.workloads, schedule.concurrencies, schedule.rounds, schedule.seconds
+    )
+    ran = {
+        "device": spec.serving.device,
+        "pipeline": _described(spec),
+        "server": "a local Triton, with stand-in backends",
+    }
+    return Benchmark(_setting(schedule) | ran, results, steps)
 
 
 def bench_url(url: str, name: str, options: Mapping[str, Any], schedule: Schedule) -> Benchmark:
@@ -109,11 +136,14 @@ def _through(
         spec = stored_spec(client.spec, f"'{name}' at {url}")
         backend, dali_version = connection.backend()
         setting["device"] = spec.serving.device
-        setting["server"] = (
-            f"Triton {connection.server_version}, {backend}, DALI {dali_version or 'not reported'}"
+        ran = (
+            f"{backend}, DALI {dali_version or 'not reported'}"
+            if spec.engine == "dali"
+            else "the Python engine"
         )
+        setting["server"] = f"Triton {connection.server_version}, {ran}"
         rivals = served.contenders(client, connection, spec)
-        if served.PYTHON_OPENCV not in rivals:
+        if served.PYTHON_OPENCV not in rivals and is_plain_letterbox(spec):
             setting["rivals"] = "not on this server; add them with `bench --write-rivals DIR`"
         return served.measure_served(
             spec,

@@ -12,13 +12,17 @@ from preproc_gen import __version__
 from preproc_gen.cli import (
     audit,
     bench,
+    deploy,
+    doctor,
     evaluate,
     generate,
     infer,
     presets,
     preview,
     regenerate,
+    remove,
     serve,
+    status,
     verify,
 )
 from preproc_gen.errors import InputError, PreprocGenError, SetupError
@@ -47,7 +51,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
-    """Write, serve and verify exact DALI preprocessing for NVIDIA Triton.
+    """Write, serve and verify exact preprocessing for NVIDIA Triton.
 
     Exit status: 0 success, 1 a mismatch, 2 bad input, 3 the environment or the server.
     """
@@ -72,6 +76,10 @@ for module in (
     generate,
     regenerate,
     serve,
+    deploy,
+    status,
+    remove,
+    doctor,
     verify,
     evaluate,
     infer,

@@ -5,7 +5,15 @@ from typing import Any
 
 import click
 
-from preproc_gen.cli.options import PATH, TakesImages, connection_options, json_option
+from preproc_gen.cli.options import (
+    PATH,
+    TakesImages,
+    chart_option,
+    connection_options,
+    json_option,
+    take_connection,
+    typed_layers,
+)
 from preproc_gen.errors import InputError
 
 _COUNT = click.IntRange(1, 1024)
@@ -19,10 +27,15 @@ def _counts(context: click.Context, parameter: click.Parameter, text: str | None
 @click.command("bench", cls=TakesImages)
 @click.option("--images", type=PATH, multiple=True, help="Your own JPEGs, as they are.")
 @click.option("--photo", type=PATH, help="A photo to scale to the four standard sizes.")
-@click.option("--size", default="640", show_default=True, help="The letterbox's size.")
+@click.option("--size", metavar="N", help="The network's height and width.  [default: 640]")
+@click.option("--preset", metavar="NAME", help="Measure this family's preprocessing.")
+@click.option("--engine", metavar="dali|python", help="What preprocesses.  [default: dali]")
+@click.option("--dtype", metavar="float32|float16|uint8", help="The tensor's type.")
+@click.option("--model", metavar="FILE", help="Measure a whole ONNX model, step by step.")
+@click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any spec key.")
 @click.option("--device", metavar="cpu|gpu", default="cpu", show_default=True)
 @click.option("--cores", metavar="N,N", callback=_counts, help="In process.  [default: 1 and all]")
-@click.option("--batch-size", type=_COUNT, default=8, show_default=True, help="In process.")
+@click.option("--batch-size", type=_COUNT, default=1, show_default=True, help="In process.")
 @click.option(
     "--concurrency",
     metavar="N,N",
@@ -45,14 +58,12 @@ def _counts(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option(
     "--write-rivals", metavar="DIR", type=PATH, help="Only add the rival models to a repository."
 )
-@click.option("--chart", type=PATH, help="Save a chart, as PNG or SVG.")
+@chart_option
 @json_option
 @connection_options
 def command(
     images: tuple[Path, ...],
     photo: Path | None,
-    size: str,
-    device: str,
     cores: list[int],
     batch_size: int,
     concurrency: list[int],
@@ -64,23 +75,34 @@ def command(
     write_rivals: Path | None,
     chart: Path | None,
     as_json: bool,
-    **connection: Any,
+    **flags: Any,
 ) -> None:
-    """Measure the generated letterbox against the other ways to do it."""
+    """Measure a generated pipeline against the other ways to do it."""
     if (images and photo) or (url and no_server):
         pair = (
             "--images contradicts --photo" if images and photo else "--url contradicts --no-server"
         )
         raise InputError(f"{pair}. Give one or the other.")
-    if chart and (chart.suffix.lower() not in (".png", ".svg") or not chart.parent.is_dir()):
-        raise InputError(f"--chart {chart}: name a .png or .svg file in a folder that exists.")
+    if flags["model"] and (url or no_server or write_rivals):
+        raise InputError("--model starts a server of its own. Leave out --url and --no-server.")
 
     from preproc_gen.bench import rivals, run
+    from preproc_gen.bench.measurement import keep_freed_memory
     from preproc_gen.bench.workloads import workloads
     from preproc_gen.client.folders import find_images
-    from preproc_gen.resolve.loading import spec_from
+    from preproc_gen.resolve.resolution import resolve
 
-    spec = spec_from({"resize": {"height": size, "width": size}, "serving": {"device": device}})
+    connection = take_connection(flags)
+    resolved = resolve(typed_layers(None, flags | {"height": None, "width": None}))
+    spec = resolved.spec
+    if (
+        spec.input != "encoded"
+        or not spec.takes_photos
+        or spec.tensor_channels != 3
+        or spec.per_request
+    ):
+        raise InputError("bench measures JPEGs to colour tensors, with no per-request values.")
+    keep_freed_memory()
     if write_rivals:
         rivals.write_rivals(spec, write_rivals)
         click.echo(f"Added the rivals to {write_rivals}. {rivals.OPENCV_MODEL} needs OpenCV there.")
@@ -91,6 +113,8 @@ def command(
     )
     if url:
         report = run.bench_url(url, name, connection, schedule)
+    elif spec.model:
+        report = run.bench_model(resolved, schedule)
     else:
         report = run.bench_here(
             spec, schedule, not no_server, lambda text: click.echo(text, err=True)

@@ -11,6 +11,7 @@ from preproc_gen.cli.options import (
     input_options,
     spec_options,
 )
+from preproc_gen.errors import InputError
 
 
 @click.command("generate")
@@ -39,25 +40,39 @@ from preproc_gen.cli.options import (
 @click.option("--triton", metavar="TAG", help="The container to write for.  [default: 26.06]")
 @click.option("--kubernetes", is_flag=True, help="Also write kubernetes.yaml.")
 @click.option("--base64", is_flag=True, help="Also write NAME_base64, which takes text.")
+@click.option(
+    "--new-version", is_flag=True, help="Add a version for `deploy`, beside the live one."
+)
+@click.option("--model-control", is_flag=True, help="Let `deploy` load models in the container.")
 @click.option("--force", is_flag=True, help="Replace generated files that you have edited.")
-def command(spec_file: Path | None, output: Path, force: bool, **flags: Any) -> None:
+def command(
+    spec_file: Path | None, output: Path, force: bool, new_version: bool, **flags: Any
+) -> None:
     """Write a pipeline into a Triton model repository."""
     from preproc_gen.network import is_plan
 
     resolved = options.resolved(spec_file, flags)
     spec = resolved.spec
 
-    from preproc_gen.repository.writing import write_pipeline
+    from preproc_gen.repository.writing import write_next_version, write_pipeline
     from preproc_gen.spec import signatures, targets
 
-    for note in [*resolved.notes, *write_pipeline(spec, output, resolved.network, force)]:
+    if spec.version:
+        raise InputError(
+            f"version = {spec.version}: remove it. --new-version numbers the versions."
+        )
+    if new_version:
+        spec, notes = write_next_version(spec, output, resolved.network, force)
+    else:
+        notes = write_pipeline(spec, output, resolved.network, force)
+    for note in [*resolved.notes, *notes]:
         click.echo(note, err=note.startswith("Warning"))
     pixels, tag = signatures.preprocess_outputs(spec)[0], spec.serving.triton
     source = f"{spec.input} images" if spec.axes == 2 else f"{spec.input}s"
     colours = f"{spec.channels} channels of" if spec.channels else spec.tensor.color.upper()
     dali = spec.engine == "dali"
     click.echo(
-        f"Wrote '{spec.name}' to {output}: {source} to {colours} {pixels.dtype} "
+        f"Wrote '{spec.ensemble}' to {output}: {source} to {colours} {pixels.dtype} "
         f"{list(pixels.dims)} on the {spec.serving.device.upper() if dali else 'CPU'}, for Triton "
         f"{tag} ({f'DALI {targets.dali_version(tag)}' if dali else 'the Python engine'})."
     )
@@ -66,4 +81,5 @@ def command(spec_file: Path | None, output: Path, force: bool, **flags: Any) -> 
     folder = shlex.quote(str(output))
     in_container = spec.serving.device == "gpu" or (spec.model and is_plan(spec.model.path))
     serve = f"cd {folder} && docker compose up" if in_container else f"preproc-gen serve {folder}"
-    click.echo(f"Check it:  preproc-gen verify {folder} --name {spec.name}\nServe it:  {serve}")
+    serve = f"preproc-gen deploy {folder} --name {spec.name}" if spec.version else serve
+    click.echo(f"Check it:  preproc-gen verify {folder} --name {spec.ensemble}\nServe it:  {serve}")

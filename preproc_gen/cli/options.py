@@ -19,6 +19,9 @@ PATH = click.Path(path_type=Path)
 DEFAULT_REPOSITORY = "model_repository"
 DEFAULT_URL = "localhost:8001"
 
+repository_argument = click.argument(
+    "repository", metavar="[DIR]", type=PATH, default=DEFAULT_REPOSITORY
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 start_timeout_option = click.option(
     "--start-timeout",

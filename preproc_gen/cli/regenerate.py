@@ -2,11 +2,11 @@ from pathlib import Path
 
 import click
 
-from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH
+from preproc_gen.cli.options import repository_argument
 
 
 @click.command("regenerate")
-@click.argument("repository", metavar="[DIR]", type=PATH, default=DEFAULT_REPOSITORY)
+@repository_argument
 @click.option("--name", help="Only this pipeline.")
 @click.option("--force", is_flag=True, help="Replace generated files that you have edited.")
 def command(repository: Path, name: str | None, force: bool) -> None:

@@ -2,12 +2,17 @@ import os
 import shlex
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, start_timeout_option
+from preproc_gen.cli.options import (
+    repository_argument,
+    start_timeout_option,
+)
+from preproc_gen.errors import InputError, PreprocGenError, ServerError
 
 if TYPE_CHECKING:
     from preproc_gen.server.local import LocalServer
@@ -16,7 +21,7 @@ _PORT = click.IntRange(0, 65535)
 
 
 @click.command("serve")
-@click.argument("repository", metavar="[DIR]", type=PATH, default=DEFAULT_REPOSITORY)
+@repository_argument
 @click.option("--http-port", type=_PORT, default=8000, show_default=True)
 @click.option("--grpc-port", type=_PORT, default=8001, show_default=True)
 @click.option("--metrics-port", type=_PORT, default=8002, show_default=True)
@@ -25,6 +30,8 @@ _PORT = click.IntRange(0, 65535)
     is_flag=True,
     help="Fail merged batches and warm-ups, as a container does on a host with no NVIDIA driver.",
 )
+@click.option("--watch", is_flag=True, help="Reload when the repository changes.")
+@click.option("--model-control", is_flag=True, help="Let `deploy`, and any client, load models.")
 @start_timeout_option
 def command(
     repository: Path,
@@ -32,6 +39,8 @@ def command(
     grpc_port: int,
     metrics_port: int,
     no_driver: bool,
+    watch: bool,
+    model_control: bool,
     start_timeout: float,
 ) -> None:
     """Serve a repository on a real Triton, on loopback, without Docker.
@@ -43,17 +52,48 @@ def command(
     for number in (signal.SIGINT, signal.SIGTERM, *([] if detached else [signal.SIGHUP])):
         signal.signal(number, signal.default_int_handler)
 
+    if watch and model_control:
+        raise InputError("--watch contradicts --model-control: a deploy would restart the server.")
+
     from preproc_gen.server.local import LocalServer
-    from preproc_gen.server.preflight import Ports
+    from preproc_gen.server.preflight import Ports, check_servable
+    from preproc_gen.server.watching import Watcher
+
+    watcher, ports = (
+        Watcher(repository) if watch else None,
+        Ports(http_port, grpc_port, metrics_port),
+    )
+
+    def wait_for_change(check: Callable[[], None]) -> bool:
+        """False once the parent has gone."""
+        while detached or os.getppid() == parent:
+            check()
+            try:
+                if watcher and watcher.has_changed():
+                    check_servable(repository)
+                    click.echo("The repository has changed. Reloading.")
+                    return True
+            except PreprocGenError as error:
+                click.echo(f"Not reloaded: {error}", err=True)
+            time.sleep(0.2)
+        return False
 
     try:
-        with LocalServer(
-            repository, Ports(http_port, grpc_port, metrics_port), no_driver, start_timeout
-        ) as server:
-            _announce(server, repository)
-            while detached or os.getppid() == parent:
-                server.check_health()
-                time.sleep(0.2)
+        again, first = True, True
+        while again:
+            try:
+                # A whole restart, so that no request meets old and new steps together.
+                with LocalServer(
+                    repository, ports, no_driver, start_timeout, model_control
+                ) as server:
+                    ports, first = server.ports, False
+                    _announce(server, repository)
+                    again = wait_for_change(server.check_health)
+            except ServerError as error:
+                if first or not watch:
+                    raise
+                click.echo(f"Error: {error}\nWaiting for the next change.", err=True)
+                again = wait_for_change(lambda: None)
     except KeyboardInterrupt:
         click.echo("Stopped.")
 

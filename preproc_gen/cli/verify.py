@@ -11,6 +11,7 @@ from preproc_gen.cli.options import (
     TakesImages,
     connection_options,
     json_option,
+    repository_argument,
     start_timeout_option,
     takes_option,
 )
@@ -18,7 +19,7 @@ from preproc_gen.errors import InputError
 
 
 @click.command("verify", cls=TakesImages)
-@click.argument("repository", metavar="[DIR]", type=PATH, default=DEFAULT_REPOSITORY)
+@repository_argument
 @click.option("--images", type=PATH, multiple=True, help="Photos or folders to check as well.")
 @click.option("--name", help="The pipeline, where there are several.")
 @click.option("--serve", is_flag=True, help="Check through a Triton that is started for it.")

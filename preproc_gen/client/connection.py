@@ -108,6 +108,14 @@ class Connection:
     def config(self, model: str) -> Any:
         return self._about(model, self.transport.config)
 
+    def ready_models(self) -> list[str]:
+        try:
+            return self.transport.models(self.timeout)
+        except TransportError as error:
+            raise ServerError(
+                f"The server at {self.url} does not list its models: {error}"
+            ) from error
+
     def statistics(self, model: str) -> Any:
         return self._about(model, self.transport.statistics)
 

@@ -49,6 +49,10 @@ def as_rows(vectors: list[np.ndarray]) -> np.ndarray:
     return np.stack(vectors) if vectors else np.zeros((0, 0), np.float32)
 
 
+def spec_in(ensemble: Any) -> dict[str, Any]:
+    return json.loads(ensemble.parameters[tensors.SPEC_PARAMETER].string_value or "{}")
+
+
 class ServedPipeline:
     """One state of a pipeline. Its jobs raise Changed rather than mix it with another."""
 
@@ -133,7 +137,7 @@ class ServedPipeline:
 
     @property
     def spec(self) -> dict[str, Any]:
-        return json.loads(self.ensemble.parameters[tensors.SPEC_PARAMETER].string_value or "{}")
+        return spec_in(self.ensemble)
 
     def preprocessing(self, given: Given) -> Job[Preprocessed]:
         if self.contract.result == "pixels":
@@ -165,6 +169,12 @@ class ServedPipeline:
 
     def outputs(self, given: Given) -> Job[Tensors]:
         return self._job(self.name, self.contract, given, lambda _, outputs, __: outputs)
+
+    def answers(self) -> Job[Tensors]:
+        """Only the outputs that make up the result."""
+        return self._job(
+            self.name, self.contract, {}, lambda _, outputs, __: outputs, self.contract.answer
+        )
 
     def _require(self, result: str, what: str) -> None:
         if self.contract.result != result:

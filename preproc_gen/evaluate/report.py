@@ -134,7 +134,7 @@ class Ranking:
         if undecided:
             lines.append(
                 f"The data cannot tell the {sum(each.ties for each in self.trials)} leaders apart, "
-                f"which differ in {' and '.join(undecided)}. More photos may."
+                f"which differ in {', '.join(undecided)}. More photos may."
             )
         lines += [f"The best is under {self.least:g}."] if self.exit_status else []
         return " ".join(lines)

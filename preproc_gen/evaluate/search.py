@@ -2,6 +2,7 @@
 
 import random
 import shlex
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,7 +14,6 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from model_repo_templates.postprocess import decoding
 from preproc_gen import tensors
 from preproc_gen.client import Classification, Detections
 from preproc_gen.client.folders import find_images
@@ -29,7 +29,7 @@ from preproc_gen.evaluate.run import model_classes
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.headers import Refused
 from preproc_gen.heads.box_agreement import box_overlaps
-from preproc_gen.heads.registry import decoded_outputs, head_of
+from preproc_gen.heads.registry import decode_outputs, head_of
 from preproc_gen.output.coco import SCORE_THRESHOLD
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.resolve.flags import as_flags
@@ -40,6 +40,8 @@ from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
 _COLOURINGS_KEPT = 2
+# Resampling fewer photos shows nothing.
+_FEWEST_TO_TELL = 5
 _FAINTEST_UNLABELLED = 0.1
 _WEAKER = (
     "With no labels, this ranks by the model's confidence and its agreement with the mirrored "
@@ -80,11 +82,9 @@ class _Bench:
             outputs = run_network(self._file.session, network, [inputs])
         except RuntimeError as error:
             raise InputError(f"{network.path} fails on a photo: {error}") from error
-        raw = {name: outputs[port.name] for name, port in decoded_outputs(network).items()}
-        settings = head_of(spec).settings(network) | {tensors.SCORE_THRESHOLD: threshold}
         geometry = inputs[tensors.GEOMETRY]
         try:
-            found = decoding.answer(settings, raw | {tensors.GEOMETRY: geometry[None]})
+            found = decode_outputs(spec, outputs, geometry, {tensors.SCORE_THRESHOLD: threshold})
         except ValueError:
             none = np.zeros(0)
             found = {
@@ -131,6 +131,26 @@ def _scores(
     if bench.locates:
         return weighted_map(scorer.evaluation("bbox", all_sizes_only=True), counts)
     return counts @ np.less(scorer.ranks, 1) / len(pixels)
+
+
+def _is_behind(gaps: np.ndarray) -> bool:
+    """The gaps are taken resample by resample, so that what is hard for both cancels."""
+    return bool(np.percentile(gaps[1:], 2.5) > 1e-9)
+
+
+def _leading(ranked: Sequence[_Trial], key: str) -> set[str]:
+    """The values that do no worse than the best one, over the trials that are otherwise alike."""
+    best, gaps = ranked[0].choices[key], defaultdict(list)
+    with_best = {tuple(each.choices.values()): each for each in ranked if each.choices[key] == best}
+    for trial in ranked:
+        if partner := with_best.get(tuple((trial.choices | {key: best}).values())):
+            gaps[trial.choices[key]].append(partner.scores - trial.scores)
+    values = {trial.choices[key] for trial in ranked}
+    return {
+        value
+        for value in values
+        if value not in gaps or not _is_behind(np.mean(gaps[value], axis=0))
+    }
 
 
 def _decoded(spec: Spec, photos: Sequence[Photo]) -> list[np.ndarray]:
@@ -192,15 +212,26 @@ def search(
     if not ranked:
         raise InputError("No usual convention fits this model and these settings. Remove some.")
 
+    leading = {key: _leading(ranked, key) for key in ranked[0].choices}
+
     def row(trial: _Trial) -> Ranked:
         low, high = np.percentile(trial.scores[1:], [2.5, 97.5]).tolist()
-        # Resample by resample, so that what is hard for both cancels.
-        ties = bool(np.percentile(ranked[0].scores[1:] - trial.scores[1:], 2.5) <= 1e-9)
+        leads = all(value in leading[key] for key, value in trial.choices.items())
+        ties = leads and not _is_behind(ranked[0].scores - trial.scores)
         command = f"preproc-gen generate {shlex.join(words)} {as_flags(trial.values)}"
         return Ranked(
-            trial.choices, float(trial.scores[0]), (low, high), ties or len(pixels) < 5, command
+            trial.choices,
+            float(trial.scores[0]),
+            (low, high),
+            ties or len(pixels) < _FEWEST_TO_TELL,
+            command,
         )
 
+    if bench.spec.preset:
+        dataset.notes.append(
+            f"Its outputs look like {bench.spec.preset}'s. If that family's "
+            f"convention leads, prefer --preset {bench.spec.preset}."
+        )
     measure = "consistency" if not dataset.names else "map" if bench.locates else "top1"
     return Ranking(
         measure, len(pixels), bool(dataset.names), list(map(row, ranked)), dataset.notes, least

@@ -1,8 +1,13 @@
 """Every head, and every decoder."""
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from model_repo_templates.postprocess import decoder_names
-from model_repo_templates.postprocess.decoding import NETWORK, load_decoder
-from model_repo_templates.postprocess.decoding.decoder import Decoder, Roles
+from model_repo_templates.postprocess.decoding import NETWORK, answer, load_decoder
+from model_repo_templates.postprocess.decoding.decoder import Decoder, Roles, Tensors
+from preproc_gen import tensors
 from preproc_gen.heads.boxes import Boxes
 from preproc_gen.heads.classes import Classes
 from preproc_gen.heads.head import Head, decoder_of
@@ -33,3 +38,13 @@ def decoded_outputs(network: Network) -> Roles:
     """The network's outputs that its decoder reads, by their names in NAME_postprocess."""
     roles = decoder_of(network).roles(network.outputs) or {}
     return {NETWORK + role: port for role, port in roles.items()}
+
+
+def decode_outputs(
+    spec: Spec, outputs: Tensors, geometry: np.ndarray, options: Mapping[str, float]
+) -> dict[str, np.ndarray]:
+    """What NAME_postprocess makes of the first image's outputs. Raises ValueError."""
+    assert spec.model
+    raw = {name: outputs[port.name] for name, port in decoded_outputs(spec.model).items()}
+    settings = {**head_of(spec).settings(spec.model), **options}
+    return answer(settings, raw | {tensors.GEOMETRY: geometry[None]}) | {tensors.GEOMETRY: geometry}

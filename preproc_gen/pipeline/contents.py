@@ -14,7 +14,7 @@ from preproc_gen.pipeline.step import Content
 from preproc_gen.pipeline.steps import ensembles_of
 from preproc_gen.spec.model import Spec
 
-_KEEP = b"Triton needs this folder, which git and S3 drop when empty.\n"
+KEEP = b"Triton needs this folder, which git and S3 drop when empty.\n"
 
 
 def pipeline_configs(spec: Spec) -> dict[str, pb.ModelConfig]:
@@ -39,7 +39,7 @@ def pipeline_files(spec: Spec, network: NetworkFile | None) -> dict[str, Content
         # For `verify --url`, `Client.spec` and the first release's SDK.
         stored = json.dumps(spec.model_dump(mode="json"))
         config.parameters[tensors.SPEC_PARAMETER].string_value = stored
-        contents |= {f"{name}/{configs.CONFIG}": configs.as_text(config), f"{name}/1/.keep": _KEEP}
+        contents |= {f"{name}/{configs.CONFIG}": configs.as_text(config), f"{name}/1/.keep": KEEP}
     return contents
 
 

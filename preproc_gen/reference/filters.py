@@ -4,13 +4,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
-_OPENCV = {
+OPENCV_FILTERS = {
     "opencv_linear": cv2.INTER_LINEAR,
     "opencv_cubic": cv2.INTER_CUBIC,
     "opencv_area": cv2.INTER_AREA,
     "opencv_nearest": cv2.INTER_NEAREST,
 }
-_PILLOW = {
+PILLOW_FILTERS = {
     "pillow_bilinear": Image.Resampling.BILINEAR,
     "pillow_bicubic": Image.Resampling.BICUBIC,
     "pillow12_bicubic": Image.Resampling.BICUBIC,
@@ -32,24 +32,24 @@ def resized(image: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
     if name == "opencv_area_linear":
         grows = np.greater(size, image.shape[:2]).any()
         name = "opencv_linear" if grows else "opencv_area"
-    if name in _IN_FLOATS or (name in _PILLOW and image.dtype == np.uint16):
+    if name in _IN_FLOATS or (name in PILLOW_FILTERS and image.dtype == np.uint16):
         floats = resized(image.astype(np.float32), size, _IN_FLOATS.get(name, name))
         return rounded_to(image.dtype, floats)
-    if image.shape[2] == 3 and (name in _OPENCV or image.dtype == np.uint8):
+    if image.shape[2] == 3 and (name in OPENCV_FILTERS or image.dtype == np.uint8):
         return _by_library(image, size, name)
     return np.dstack([_by_library(plane, size, name) for plane in np.moveaxis(image, 2, 0)])
 
 
 def _by_library(image: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
     rows, columns = size
-    if name in _OPENCV:
-        return cv2.resize(image, (columns, rows), interpolation=_OPENCV[name])
+    if name in OPENCV_FILTERS:
+        return cv2.resize(image, (columns, rows), interpolation=OPENCV_FILTERS[name])
     # Pillow's two passes are spelled out, so that their order does not depend on its version.
     height, width = image.shape[:2]
     chooses = name in ("pillow_bicubic", "pillow_lanczos")
     height_first = chooses and height - rows > max(0, 2 * (width - columns))
     halfway = (width, rows) if height_first else (columns, height)
-    kernel = _PILLOW[name]
+    kernel = PILLOW_FILTERS[name]
     return np.asarray(
         Image.fromarray(image).resize(halfway, kernel).resize((columns, rows), kernel)
     )

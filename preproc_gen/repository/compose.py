@@ -2,7 +2,7 @@
 
 import yaml
 
-from preproc_gen.repository.container import Container, template
+from preproc_gen.repository.container import ALLOCATOR, Container, template
 
 
 def compose_file(container: Container) -> bytes:
@@ -10,6 +10,9 @@ def compose_file(container: Container) -> bytes:
     service = document["services"]["triton"]
     service["image"] = container.image
     service["command"] = container.command("/models")
+    service["environment"] = ALLOCATOR
+    if container.packages:
+        service |= {"build": ".", "pull_policy": "build"}
     if not container.gpu:
         del service["deploy"]
     return yaml.safe_dump(document, sort_keys=False).encode()

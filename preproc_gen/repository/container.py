@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from preproc_gen.engines.registry import engine_for
 from preproc_gen.network import is_plan
 from preproc_gen.spec import signatures, targets
 from preproc_gen.spec.model import Spec
@@ -19,30 +20,76 @@ _TRITON_DEFAULT_POOL = 64 * _MEBIBYTE
 _BATCHES_IN_FLIGHT = 3
 
 
+# The pool is reserved at the start, and taken from what the network could use.
+_LARGEST_POOL = 1024 * _MEBIBYTE
+_LARGEST_HTTP_REQUEST = 2047 * _MEBIBYTE
+# glibc then keeps a large image's memory for the next, where it would page it in anew each time.
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(256 * _MEBIBYTE)}
+MODEL_CONTROL = ["--model-control-mode=explicit", "--load-model=*"]
+
+
+def needs_gpu(spec: Spec) -> bool:
+    if spec.model and is_plan(spec.model.path):
+        return True
+    return spec.serving.device == "gpu" and (spec.engine == "dali" or spec.model is not None)
+
+
 @dataclass(frozen=True)
 class Container:
-    image: str
+    tag: str
     gpu: bool
     cuda_pool_bytes: int
+    request_bytes: int
+    model_control: bool
+    # What the engines need on top of NVIDIA's image.
+    packages: Sequence[str]
 
     @classmethod
     def for_pipelines(cls, specs: Sequence[Spec]) -> "Container":
         """The first spec chooses the image."""
-        on_gpu = [
-            spec
-            for spec in specs
-            if spec.serving.device == "gpu" or (spec.model and is_plan(spec.model.path))
-        ]
+        on_gpu = list(filter(needs_gpu, specs))
         needed = _BATCHES_IN_FLIGHT * sum(map(batch_bytes, on_gpu))
         pool = max(math.ceil(needed / _MEBIBYTE) * _MEBIBYTE, _TRITON_DEFAULT_POOL)
-        return cls(targets.container_image(specs[0].serving.triton), bool(on_gpu), pool)
+        return cls(
+            specs[0].serving.triton,
+            bool(on_gpu),
+            min(pool, _LARGEST_POOL),
+            min(max(map(_request_bytes, specs)), _LARGEST_HTTP_REQUEST),
+            any(spec.serving.model_control for spec in specs),
+            sorted({each for spec in specs for each in engine_for(spec).requirements()}),
+        )
+
+    @property
+    def image(self) -> str:
+        return (
+            f"preproc-gen-triton:{self.tag}" if self.packages else targets.container_image(self.tag)
+        )
+
+    def dockerfile(self) -> bytes | None:
+        text = (files("model_repo_templates") / "Dockerfile").read_text("utf-8")
+        values = {"image": targets.container_image(self.tag), "packages": " ".join(self.packages)}
+        return text.format_map(values).encode() if self.packages else None
 
     def command(self, repository: str) -> list[str]:
         command = ["tritonserver", f"--model-repository={repository}"]
+        command += MODEL_CONTROL * self.model_control
+        if self.tag >= targets.FIRST_TAG_WITH_HTTP_CAP:
+            # Triton's own cap of 64 MiB would refuse what the pipelines' limits allow.
+            command.append(f"--http-max-input-size={self.request_bytes}")
         if self.gpu:
             # Tensors that outgrow this pool go from step to step through host memory, silently.
             command.append(f"--cuda-memory-pool-byte-size=0:{self.cuda_pool_bytes}")
         return command
+
+
+def _request_bytes(spec: Spec) -> int:
+    """The largest image that is allowed, or a batch of the largest that the SDK sends together."""
+    if spec.input == "encoded":
+        alone = spec.limits.bytes * (3 if spec.serving.base64 else 2) // 2
+    else:
+        alone = spec.limits.pixels * spec.source_channels * np.dtype(spec.input_dtype).itemsize
+    together = spec.serving.max_batch_size * 8_000_000 * np.dtype(spec.input_dtype).itemsize
+    return max(alone, together) + _MEBIBYTE
 
 
 def batch_bytes(spec: Spec) -> int:

@@ -6,16 +6,19 @@ No one manifest can own them, so each opens with a hash of its own text, which s
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from preproc_gen.repository.compose import compose_file
 from preproc_gen.repository.container import Container
-from preproc_gen.repository.kubernetes import kubernetes_file
+from preproc_gen.repository.kubernetes import adapter_values, cluster_notes, kubernetes_file
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.targets import FIRST_DALI_2_TAG
 
 COMPOSE = "docker-compose.yml"
 KUBERNETES = "kubernetes.yaml"
+DOCKERFILE = "Dockerfile"
+ADAPTER = "prometheus-adapter.yaml"
 _SEAL = b"# Written by preproc-gen. sha256:"
 
 
@@ -31,14 +34,17 @@ def _sealed(body: bytes) -> bytes:
     return _SEAL + hashlib.sha256(body).hexdigest().encode() + b"\n" + body
 
 
-def plan_files(folder: Path, spec: Spec, others: Sequence[Spec]) -> SharedFiles:
-    container = Container.for_pipelines([spec, *others])
-    cluster = next((each.kubernetes for each in (spec, *others) if each.kubernetes), None)
-    bodies = {
-        COMPOSE: compose_file(container),
-        KUBERNETES: kubernetes_file(container, cluster) if cluster else None,
-    }
+def plan_files(folder: Path, specs: Sequence[Spec]) -> SharedFiles:
+    """The first spec chooses the container. With none, the files go."""
     shared = SharedFiles()
+    bodies: dict[str, bytes | None] = dict.fromkeys([COMPOSE, DOCKERFILE, KUBERNETES, ADAPTER])
+    if specs:
+        container = Container.for_pipelines(specs)
+        bodies |= {COMPOSE: compose_file(container), DOCKERFILE: container.dockerfile()}
+        if cluster := next((each.kubernetes for each in specs if each.kubernetes), None):
+            bodies[KUBERNETES] = kubernetes_file(container, cluster)
+            bodies[ADAPTER] = adapter_values() if cluster.queue_milliseconds else None
+            shared.notes += cluster_notes(container, cluster) if specs[0].kubernetes else []
     for name, body in bodies.items():
         present = (folder / name).read_bytes() if (folder / name).exists() else None
         if present is not None and _SEAL not in present:
@@ -51,10 +57,18 @@ def plan_files(folder: Path, spec: Spec, others: Sequence[Spec]) -> SharedFiles:
             shared.contents[name] = _sealed(body)
         elif present is not None:
             shared.removed.append(name)
-    for other in others:
-        if (other.serving.triton < FIRST_DALI_2_TAG) != (spec.serving.triton < FIRST_DALI_2_TAG):
+    for spec, other in product(specs[:1], specs[1:]):
+        if other.engine == "dali" and (other.serving.triton < FIRST_DALI_2_TAG) != (
+            spec.serving.triton < FIRST_DALI_2_TAG
+        ):
             shared.notes.append(
-                f"Warning: '{other.name}' was written for Triton {other.serving.triton} and will "
-                f"not load in {spec.serving.triton}. Generate it again with that --triton."
+                f"Warning: '{other.ensemble}' was written for Triton {other.serving.triton} and "
+                f"will not load in {spec.serving.triton}. Generate it again with that --triton."
             )
     return shared
+
+
+def in_container_order(folder: Path, specs: Sequence[Spec]) -> list[Spec]:
+    """Those first whose tag the repository's compose file has."""
+    compose = (folder / COMPOSE).read_bytes() if (folder / COMPOSE).is_file() else b""
+    return sorted(specs, key=lambda spec: f":{spec.serving.triton}".encode() not in compose)

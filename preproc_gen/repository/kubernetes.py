@@ -2,8 +2,10 @@
 
 import yaml
 
-from preproc_gen.repository.container import Container, template
+from preproc_gen.repository.container import ALLOCATOR, Container, template
 from preproc_gen.spec.model import Kubernetes
+
+QUEUE_METRIC = "triton_queue_milliseconds"
 
 
 class _Quoted(str):
@@ -20,14 +22,24 @@ _Dumper.add_representer(
 
 
 def kubernetes_file(container: Container, cluster: Kubernetes) -> bytes:
-    documents = template("kubernetes.yaml")
-    pod = documents[0]["spec"]["template"]["spec"]
+    deployment, service, autoscaler, budget, claim = template("kubernetes.yaml")
+    documents = [deployment, service, autoscaler, budget]
+    pod = deployment["spec"]["template"]["spec"]
     (triton,) = pod["containers"]
-    triton["image"] = container.image
+    triton["image"] = _Quoted(cluster.image or container.image)
+    triton["env"] = [{"name": name, "value": _Quoted(value)} for name, value in ALLOCATOR.items()]
     # Kubernetes expands $(NAME) in arguments, and $$ stands for a plain dollar sign.
     triton["args"] = container.command((cluster.repository or "/models").replace("$", "$$"))
     # Clients look for new replicas only when a connection ends.
     triton["args"] += ["--grpc-max-connection-age=60000", "--grpc-max-connection-age-grace=60000"]
+    # With the pause before it, this stays within the pod's grace period.
+    triton["args"].append("--exit-timeout-secs=30")
+    if cluster.sub_path:
+        triton["volumeMounts"][0]["subPath"] = _Quoted(cluster.sub_path)
+    if cluster.storage_class:
+        claim["metadata"]["name"] = _Quoted(cluster.claim)
+        claim["spec"]["storageClassName"] = _Quoted(cluster.storage_class)
+        documents.append(claim)
     if cluster.repository:
         del pod["volumes"][0], triton["volumeMounts"][0]
     else:
@@ -36,5 +48,36 @@ def kubernetes_file(container: Container, cluster: Kubernetes) -> bytes:
         triton["envFrom"] = [{"secretRef": {"name": _Quoted(cluster.secret)}}]
     if container.gpu:
         triton["resources"]["limits"]["nvidia.com/gpu"] = 1
-    documents[-1]["spec"].update(minReplicas=cluster.min_replicas, maxReplicas=cluster.max_replicas)
+        # A surge would wait for a GPU that only the old replica can free.
+        deployment["spec"]["strategy"] = {
+            "type": "RollingUpdate",
+            "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1},
+        }
+    if cluster.queue_milliseconds:
+        target = {"type": "AverageValue", "averageValue": _Quoted(cluster.queue_milliseconds)}
+        pods = {"metric": {"name": QUEUE_METRIC}, "target": target}
+        autoscaler["spec"]["metrics"] = [{"type": "Pods", "pods": pods}]
+    autoscaler["spec"].update(minReplicas=cluster.min_replicas, maxReplicas=cluster.max_replicas)
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False).encode()
+
+
+def adapter_values() -> bytes:
+    """The rule by which the Prometheus adapter gives the autoscaler its metric."""
+    (document,) = template("prometheus-adapter.yaml")
+    document["rules"]["custom"][0]["name"]["as"] = QUEUE_METRIC
+    return yaml.safe_dump(document, sort_keys=False, width=1000).encode()
+
+
+def cluster_notes(container: Container, cluster: Kubernetes) -> list[str]:
+    notes = []
+    if not cluster.repository and not cluster.storage_class:
+        notes.append(
+            f"The claim '{cluster.claim}' must be ReadOnlyMany or ReadWriteMany, or replicas on "
+            "other nodes cannot start. --set kubernetes.storage_class=NAME writes such a claim."
+        )
+    if container.packages and not cluster.image:
+        notes.append(
+            f"kubernetes.yaml names {container.image}. Build the Dockerfile, push it where your "
+            "cluster can pull it, and give that name as --set kubernetes.image=NAME."
+        )
+    return notes

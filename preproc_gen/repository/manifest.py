@@ -2,9 +2,14 @@
 
 import hashlib
 import json
+import os
+import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
+
+from pydantic import TypeAdapter, ValidationError
 
 from preproc_gen import __version__
 from preproc_gen.engines.engine import Reader
@@ -13,9 +18,10 @@ from preproc_gen.errors import InputError, suggest
 from preproc_gen.files import read_bytes, read_json
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stored import check_format, stored_spec
-from preproc_gen.tensors import SPEC_FORMAT, preprocess_model
+from preproc_gen.tensors import SPEC_FORMAT, preprocess_model, versioned
 
 MANIFEST = "manifest.json"
+VERSIONS = "versions.json"
 _TOOL = "preproc-gen"
 
 
@@ -81,7 +87,10 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def manifest_names(repository: Path) -> list[str]:
-    """The user's own models may have a file of the same name, so look inside."""
+    """One for each version of each pipeline.
+
+    The user's own models may have a file of the same name, so look inside.
+    """
     return sorted(
         path.parent.name
         for path in repository.glob(f"*/{MANIFEST}")
@@ -89,8 +98,55 @@ def manifest_names(repository: Path) -> list[str]:
     )
 
 
+def all_manifests(repository: Path) -> list[Manifest]:
+    found = [read_manifest(repository / name / MANIFEST) for name in manifest_names(repository)]
+    return sorted(found, key=lambda each: (each.spec.name, each.spec.version or 1))
+
+
+def pipeline_names(repository: Path) -> list[str]:
+    several = {
+        path.parent.name
+        for path in repository.glob(f"*/{VERSIONS}")
+        if _TOOL.encode() in path.read_bytes()
+    }
+    plain = [
+        name for name in manifest_names(repository) if re.sub(r"_v\d+$", "", name) not in several
+    ]
+    return sorted({*several, *plain})
+
+
+@dataclass(frozen=True)
+class Versions:
+    """NAME/versions.json, once a pipeline has several."""
+
+    live: int
+    # Those that were live before, the latest last.
+    earlier: Sequence[int]
+    # A number is never used twice, since a server may still hold the version that had it.
+    newest: int
+
+    def as_bytes(self) -> bytes:
+        content = {"format": SPEC_FORMAT, "generator": _TOOL, **asdict(self)}
+        return json.dumps(content, indent=2).encode() + b"\n"
+
+
+def read_versions(repository: Path, name: str) -> Versions | None:
+    path = repository / name / VERSIONS
+    if not path.is_file():
+        return None
+    content = read_json(path)
+    check_format(content, str(path))
+    try:
+        return TypeAdapter(Versions).validate_python(content)
+    except ValidationError as error:
+        raise InputError(f"{path} is not a whole record of versions. Restore it.") from error
+
+
 def find_manifest(repository: Path, name: str | None) -> Manifest:
-    """The named pipeline; otherwise the only one, or the one with the default name."""
+    """The named pipeline; otherwise the only one, or the one with the default name.
+
+    NAME is its live version, and NAME_v2 that version.
+    """
     names = pipeline_names(repository)
     if not names:
         raise InputError(
@@ -98,10 +154,30 @@ def find_manifest(repository: Path, name: str | None) -> Manifest:
             "or name the folder that it wrote."
         )
     chosen = name or (names[0] if len(names) == 1 else Spec().name)
-    if chosen not in names:
+    if chosen not in (*names, *manifest_names(repository)):
         problem = f"has no pipeline '{name}'" if name else "holds several pipelines"
         raise InputError(f"{repository} {problem}. Choose with --name. {suggest(chosen, names)}")
+    if versions := read_versions(repository, chosen):
+        chosen = versioned(chosen, versions.live)
     return read_manifest(repository / chosen / MANIFEST)
 
 
-pipeline_names = manifest_names
+def stray_folders(repository: Path) -> list[str]:
+    """Triton takes every folder for a model, and does not start if one is none."""
+    return [
+        folder.name
+        for folder in sorted(repository.iterdir() if repository.is_dir() else ())
+        # It is no model either if it cannot be read, as lost+found cannot.
+        if folder.is_dir()
+        and not (
+            os.access(folder, os.R_OK | os.X_OK)
+            and any(each.name.isdecimal() for each in folder.iterdir())
+        )
+    ]
+
+
+def stray_advice(repository: Path, names: Sequence[str]) -> str:
+    return (
+        f"{repository} holds {', '.join(names)}, which Triton would take for a model and fail to "
+        "start on. Move that out, or keep the repository in a folder of its own below this one."
+    )

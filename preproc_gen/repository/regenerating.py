@@ -5,22 +5,20 @@ from pathlib import Path
 
 from preproc_gen import tensors
 from preproc_gen.errors import InputError
-from preproc_gen.repository.deployment import COMPOSE
-from preproc_gen.repository.manifest import find_manifest, pipeline_names
+from preproc_gen.repository.deployment import in_container_order
+from preproc_gen.repository.manifest import all_manifests, find_manifest
 from preproc_gen.repository.writing import write_pipeline
 from preproc_gen.resolve.resolution import resolve_again
-from preproc_gen.spec.targets import container_image
 
 
 def regenerate(repository: Path, name: str | None, force: bool) -> Iterator[str]:
     """Every pipeline, unless one is named. Yields what to tell the user."""
-    names = [] if name else pipeline_names(repository)
-    manifests = [find_manifest(repository, each) for each in names] or [
-        find_manifest(repository, name)
-    ]
-    compose = (repository / COMPOSE).read_bytes() if (repository / COMPOSE).is_file() else b""
+    everything = all_manifests(repository)
+    named = [each for each in everything if name in (None, each.spec.name, each.spec.ensemble)]
+    manifests = named or [find_manifest(repository, name)]
     # The last to be written chooses the container, so that one goes last.
-    manifests.sort(key=lambda each: container_image(each.spec.serving.triton).encode() in compose)
+    order = in_container_order(repository, [each.spec for each in manifests])
+    manifests.sort(key=lambda each: -order.index(each.spec))
     for manifest in manifests:
         spec = manifest.spec
         weights = f"{tensors.network_model(spec.stem)}/1/"
@@ -33,4 +31,4 @@ def regenerate(repository: Path, name: str | None, force: bool) -> Iterator[str]
         resolved = resolve_again(spec, repository)
         yield from resolved.notes
         yield from write_pipeline(resolved.spec, repository, resolved.network, force)
-        yield f"Regenerated '{spec.name}'."
+        yield f"Regenerated '{spec.ensemble}'."

@@ -55,14 +55,14 @@ def swap_in(staged: Path, folder: Path, removed: list[str], journal: tuple[str, 
     journal_name, journal_content = journal
     double = staged.with_name("double")
     if not double.is_relative_to(folder) and _linked_copy(folder, double):
-        _apply(staged, double, names, [*removed, journal_name])
+        apply_in_place(staged, double, names, [*removed, journal_name])
         if _exchange(folder, double):
-            _apply(staged, double, names, [*removed, journal_name])
+            apply_in_place(staged, double, names, [*removed, journal_name])
             _exchange(folder, double)
             return
     (staged / journal_name).write_bytes(journal_content)
-    _apply(staged, folder, [], removed)
-    _apply(staged, folder, [journal_name, *names], [])
+    apply_in_place(staged, folder, [], removed)
+    apply_in_place(staged, folder, [journal_name, *names], [])
     (folder / journal_name).unlink()
 
 
@@ -79,7 +79,7 @@ def _exchange(first: Path, second: Path) -> bool:
     return not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
 
 
-def _apply(staged: Path, folder: Path, names: list[str], removed: list[str]) -> None:
+def apply_in_place(staged: Path, folder: Path, names: list[str], removed: list[str]) -> None:
     for name in removed:
         (folder / name).unlink(missing_ok=True)
         for parent in list(Path(name).parents)[:-1]:

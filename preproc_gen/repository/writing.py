@@ -3,7 +3,9 @@
 import errno
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from preproc_gen import tensors
@@ -11,15 +13,20 @@ from preproc_gen.engines.registry import engine_for
 from preproc_gen.errors import InputError, SetupError
 from preproc_gen.files import real_path
 from preproc_gen.network import NetworkFile
-from preproc_gen.pipeline.contents import pipeline_files
+from preproc_gen.pipeline.contents import KEEP, pipeline_files
 from preproc_gen.pipeline.step import Content
-from preproc_gen.repository import deployment
+from preproc_gen.repository import deployment, versions
 from preproc_gen.repository.manifest import (
     MANIFEST,
+    VERSIONS,
     Manifest,
-    pipeline_names,
+    Versions,
+    manifest_names,
     read_manifest,
+    read_versions,
     sha256,
+    stray_advice,
+    stray_folders,
 )
 from preproc_gen.repository.swap import swap_in, workspace
 from preproc_gen.spec.model import Spec
@@ -28,10 +35,65 @@ _log = logging.getLogger(__name__)
 
 
 def write_pipeline(
-    spec: Spec, repository: Path, network: NetworkFile | None = None, force: bool = False
+    spec: Spec,
+    repository: Path,
+    network: NetworkFile | None = None,
+    force: bool = False,
 ) -> list[str]:
     """Returns notes for the user."""
     contents = pipeline_files(spec, network)
+    with changing(repository) as (folder, staged):
+        if not spec.version and read_versions(folder, spec.name):
+            raise InputError(
+                f"'{spec.name}' has versions, which servers may be running. Add --new-version, or "
+                "delete them all with `preproc-gen remove`."
+            )
+        return _write(spec, contents, folder, staged, force)
+
+
+def write_next_version(
+    spec: Spec, repository: Path, network: NetworkFile | None, force: bool
+) -> tuple[Spec, list[str]]:
+    """Beside the live one, which keeps the traffic. Returns the spec with its number, and notes."""
+    with changing(repository) as (folder, staged):
+        record, removed, edited = read_versions(folder, spec.name), [], []
+        if not record and spec.name not in manifest_names(folder):
+            return spec, _write(spec, pipeline_files(spec, network), folder, staged, force)
+        if not record:
+            plain = read_manifest(folder / spec.name / MANIFEST)
+            first, files = versions.as_first_version(folder, plain)
+            edited = [path for path in plain.edited(folder) if path not in first.files]
+            _check_unowned(folder, set(files), set())
+            stage(staged, files)
+            record, removed = Versions(1, [], 1), [f"{spec.name}/{MANIFEST}"]
+            stage(staged, versions.live_files(versions.live_configs(staged, first.spec), record))
+        refuse_edited(edited, folder, force)
+        record = replace(record, newest=record.newest + 1)
+        spec = spec.model_copy(update={"version": record.newest})
+        # Made now, so that a copy of the repository in a bucket has it before the deploy.
+        stage(
+            staged,
+            {
+                f"{spec.name}/{VERSIONS}": record.as_bytes(),
+                f"{spec.name}/{spec.version}/.keep": KEEP,
+            },
+        )
+        return spec, _write(spec, pipeline_files(spec, network), folder, staged, force, removed)
+
+
+def refuse_edited(
+    edited: Sequence[str], folder: Path, force: bool, doing: str = "generating would replace"
+) -> None:
+    if edited and not force:
+        raise InputError(
+            f"You have edited {', '.join(edited)} in {folder.name}, and {doing} "
+            "that. Nothing was changed. Keep a copy, then pass --force."
+        )
+
+
+@contextmanager
+def changing(repository: Path) -> Iterator[tuple[Path, Path]]:
+    """The repository, held against other writers, and a folder to stage files in."""
     folder = real_path(repository)
     try:
         if folder.exists() and not folder.is_dir():
@@ -40,7 +102,7 @@ def write_pipeline(
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         folder.parent.mkdir(parents=True, exist_ok=True)
         with workspace(folder) as scratch:
-            return _write(spec, contents, folder, scratch / "staged", force)
+            yield folder, scratch / "staged"
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise SetupError(
@@ -54,16 +116,25 @@ def write_pipeline(
 
 
 def _write(
-    spec: Spec, contents: Mapping[str, Content], folder: Path, staged: Path, force: bool
+    spec: Spec,
+    contents: Mapping[str, Content],
+    folder: Path,
+    staged: Path,
+    force: bool,
+    also_removed: Sequence[str] = (),
 ) -> list[str]:
-    pipelines = {name: read_manifest(folder / name / MANIFEST) for name in pipeline_names(folder)}
-    previous = pipelines.pop(spec.name, None)
+    pipelines = {name: read_manifest(folder / name / MANIFEST) for name in manifest_names(folder)}
+    previous = pipelines.pop(spec.ensemble, None)
+    if previous and previous.spec.version != spec.version:
+        raise InputError(
+            f"'{spec.ensemble}' is the name of another pipeline or version. Choose another --name."
+        )
     # Only a run that could not swap, and was killed, leaves this: its files are ours as well.
-    journal = folder / f".{spec.name}.pending.json"
+    journal = folder / f".{spec.ensemble}.pending.json"
     records = [previous] if previous else []
     records += [read_manifest(journal)] if journal.exists() else []
 
-    _stage(staged, contents)
+    stage(staged, contents)
     manifest = Manifest(spec, {name: str(sha256(staged / name)) for name in contents})
     owned = {name for record in records for name in record.files}
     _check_unowned(folder, set(contents), owned)
@@ -73,20 +144,21 @@ def _write(
         if sha256(folder / name)
         not in (None, *(record.files.get(name) for record in (*records, manifest)))
     ]
-    shared = deployment.plan_files(folder, spec, [other.spec for other in pipelines.values()])
+    shared = deployment.plan_files(folder, [spec, *(other.spec for other in pipelines.values())])
     edited += shared.edited
-    if edited and not force:
-        raise InputError(
-            f"You have edited {', '.join(edited)} in {folder.name}, and generating would replace "
-            "that. Nothing was changed. Keep a copy, then pass --force."
-        )
-    manifest_path = f"{spec.name}/{MANIFEST}"
-    _stage(staged, {**shared.contents, manifest_path: manifest.as_bytes()})
+    refuse_edited(edited, folder, force)
+
+    manifest_path = f"{spec.ensemble}/{MANIFEST}"
+    if (record := read_versions(folder, spec.name)) and record.live == spec.version:
+        stage(staged, versions.live_files(versions.live_configs(staged, spec), record))
+    stage(staged, {**shared.contents, manifest_path: manifest.as_bytes()})
     pending = Manifest(spec, {**(records[-1].files if records else {}), **manifest.files})
-    removed = [*sorted(owned - set(contents)), *shared.removed]
+    removed = [*sorted(owned - set(contents)), *shared.removed, *also_removed]
     _log.debug("Writing %s; removing %s", sorted(contents), removed)
     swap_in(staged, folder, removed, (journal.name, pending.as_bytes()))
-    return [*_replacement(previous, manifest), *shared.notes, *_warnings(spec)]
+    strays = [name for name in stray_folders(folder) if name != staged.parent.name]
+    notes = [f"Warning: {stray_advice(folder, strays)}"] * bool(strays)
+    return [*_replacement(previous, manifest), *shared.notes, *_warnings(spec), *notes]
 
 
 def _replacement(previous: Manifest | None, new: Manifest) -> list[str]:
@@ -127,7 +199,7 @@ def _check_unowned(folder: Path, wanted: set[str], owned: set[str]) -> None:
         )
 
 
-def _stage(staged: Path, contents: Mapping[str, Content]) -> None:
+def stage(staged: Path, contents: Mapping[str, Content]) -> None:
     for name, content in contents.items():
         (staged / name).parent.mkdir(parents=True, exist_ok=True)
         with (staged / name).open("wb") as file:

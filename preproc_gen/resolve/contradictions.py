@@ -90,6 +90,9 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
         yield "serving.base64", "input", "base64 carries a file, not raw pixels"
     if spec.limits.batch_megapixels and spec.limits.batch_megapixels < spec.limits.megapixels:
         yield "limits.batch_megapixels", "limits.megapixels", "a batch must hold the largest image"
+    for key in ("storage_class", "sub_path"):
+        if spec.kubernetes and spec.kubernetes.repository and getattr(spec.kubernetes, key):
+            yield f"kubernetes.{key}", "kubernetes.repository", "a bucket is no volume"
     if spec.kubernetes and spec.kubernetes.min_replicas > spec.kubernetes.max_replicas:
         yield "kubernetes.min_replicas", "kubernetes.max_replicas", "the range is empty"
 
@@ -155,7 +158,7 @@ def _check_values(settings: Settings) -> None:
             raise InputError(
                 f"{settings.describe('pad.fill')}: {tensor.dtype} ends at {largest:g}."
             )
-    for key in ("claim", "secret"):
+    for key in ("claim", "secret", "storage_class"):
         name = getattr(spec.kubernetes, key, None)
         if name and (len(name) > 253 or re.search(r"[.-]\.|\.-", name)):
             raise InputError(

@@ -38,6 +38,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "mask": {"tensor.mask": True},
     "kubernetes": {"kubernetes": {}},
     "multi_label": {"model.multi_label": True},
+    "model_control": {"serving.model_control": True},
     "base64": {"serving.base64": True},
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from preproc_gen.engines.registry import ENGINES
 from preproc_gen.errors import InputError
 from preproc_gen.heads.head import decoder_of
-from preproc_gen.network import NetworkFile, is_plan, read_network, stored_network
+from preproc_gen.network import NetworkFile, for_container, is_plan, read_network, stored_network
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.flags import preprocessing_of
@@ -17,6 +17,7 @@ from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.importers.ultralytics import from_ultralytics
 from preproc_gen.resolve.loading import last_value, over_preset
 from preproc_gen.resolve.network_outputs import with_decoder, without_effect
+from preproc_gen.resolve.plans import fit_plan
 from preproc_gen.resolve.presets import load_preset
 from preproc_gen.resolve.settings import (
     NETWORK_HEIGHT,
@@ -71,6 +72,8 @@ def resolve(typed: Sequence[Layer], origin: Path | Imported | None = None) -> Re
         if file.ultralytics and implied.get("resize.mode", spec.resize.mode) != spec.resize.mode:
             found.append(Layer(file.path.name, implied, typed=False))
             spec, more = _with_network(file, found, typed, family)
+        notes += more
+        file, more = for_container(file, spec.serving.triton)
         notes += more
         if imported and imported.proved:
             _check_kept(imported, spec, typed, file.path.name)
@@ -165,6 +168,9 @@ def _with_network(
             f"{settings.describe(f'model.{ignored[0]}')} has no effect: {name} selects its own "
             "boxes, and no NMS follows it. Remove the setting, or export the model with it."
         )
+    if is_plan(name):
+        spec, more = fit_plan(settings, spec, file)
+        notes += more
     batch_size = max(spec.serving.max_batch_size, static_batch(network))
     spec = spec.model_copy(update={"model": network}).changed("model", path=name)
     return spec.changed("serving", max_batch_size=batch_size), notes
@@ -177,7 +183,7 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
     spec = settle(settings).model_copy(update={"preset": stored.preset})
     if spec.model is None:
         return Resolved(spec, None, [], None)
-    file = read_network(stored_network(repository, spec))
+    file = for_container(read_network(stored_network(repository, spec)), spec.serving.triton)[0]
     inputs.check_fit(settings, spec, spec.model.inputs, spec.model.path)
     network, notes = with_decoder(spec, spec.model, file, ())
     notes = [note for note in notes if note.startswith("Warning")]

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from preproc_gen.errors import ServerError
+from preproc_gen.repository.container import ALLOCATOR, MODEL_CONTROL
 from preproc_gen.server import preflight, supervisor
 from preproc_gen.server.installation import STAND_IN_BACKENDS, Installation
 from preproc_gen.server.preflight import HOST, Ports
@@ -39,11 +40,13 @@ class LocalServer:
         ports: Ports | None = None,
         no_driver: bool = False,
         start_timeout: float = 120,
+        model_control: bool = False,
     ) -> None:
         preflight.check_servable(repository)
         self._installation = Installation.find()
         self._repository = repository.resolve()
         self._no_driver = no_driver
+        self._model_control = model_control
         self._start_timeout = start_timeout
         self.ports = preflight.claim(ports or Ports())
         self.url = f"{HOST}:{self.ports.grpc}"
@@ -56,7 +59,7 @@ class LocalServer:
         (scratch / "models").symlink_to(self._repository)
         self._output = tempfile.TemporaryFile("ab+")
         self._logged = 0
-        environment = self._installation.environment(scratch / "env")
+        environment = ALLOCATOR | self._installation.environment(scratch / "env")
         if self._no_driver:
             environment[NO_DRIVER_VARIABLE] = "1"
         _log.debug("Starting %s", self._command(scratch))
@@ -90,6 +93,7 @@ class LocalServer:
             f"--backend-directory={scratch}",
             "--allow-gpu-metrics=false",
             "--exit-timeout-secs=5",
+            *MODEL_CONTROL * self._model_control,
         ]
         for name, port in zip(self.ports._fields, self.ports, strict=True):
             command += [f"--{name}-address={HOST}", f"--{name}-port={port}"]
@@ -129,18 +133,21 @@ class LocalServer:
 
     def _find_workers(self) -> dict[psutil.Process, str]:
         """The process of each instance of a Python-backend model, and the model's name."""
-        workers = {}
+        workers: dict[psutil.Process, str] = {}
         for triton in psutil.Process(self.process.pid).children():
             for child in triton.children():
                 with suppress(psutil.Error):
                     named = re.search(r"/models/([^/]+)/", " ".join(child.cmdline()))
-                    workers[child] = named[1] if named else child.name()
+                    # Only a model's own process, once it has started.
+                    workers |= {child: named[1]} if named else {}
         return workers
 
     def check_health(self) -> None:
         """Triton itself goes on reporting that it is ready when a worker has died."""
         self._relay_output()
         dead = [name for worker, name in self._workers.items() if not is_alive(worker)]
+        if self._model_control:
+            dead = self._abandoned()
         with suppress(subprocess.TimeoutExpired):
             # Workers also go when Triton does, which is then the cause to report.
             self.process.wait(1 if dead else 0)
@@ -151,6 +158,15 @@ class LocalServer:
                 "stopped. Start it again. If memory ran out, lower limits.megapixels or "
                 "limits.batch_megapixels."
             )
+
+    def _abandoned(self) -> list[str]:
+        """Triton collects the workers of a model that it unloads, but not one that has died."""
+        with suppress(psutil.Error):
+            self._workers = self._find_workers() | self._workers
+        ended = [worker for worker in self._workers if not is_alive(worker)]
+        time.sleep(2 if ended else 0)
+        names = [self._workers.pop(worker) for worker in ended]
+        return [name for name, worker in zip(names, ended, strict=True) if worker.is_running()]
 
     def failure(self, what: str) -> ServerError:
         lines = self._output_from(0).decode(errors="replace").splitlines()

@@ -11,8 +11,11 @@ from tritonclient.grpc import model_config_pb2 as pb
 from preproc_gen.configs import read_config, runs_on_gpu
 from preproc_gen.engines.registry import ENGINES
 from preproc_gen.errors import InputError, SetupError
-from preproc_gen.repository.manifest import find_manifest, known_faults, pipeline_names
+from preproc_gen.network import too_new
+from preproc_gen.repository.deployment import in_container_order
+from preproc_gen.repository.manifest import all_manifests, known_faults, stray_advice, stray_folders
 from preproc_gen.server.installation import STAND_IN_BACKENDS
+from preproc_gen.spec.targets import is_known
 
 HOST = "127.0.0.1"
 
@@ -60,6 +63,13 @@ def read_configs(repository: Path) -> dict[str, pb.ModelConfig]:
 def check_servable(repository: Path) -> None:
     in_container = f"Serve it with `docker compose up` in {repository}"
     configs = read_configs(repository)
+    if strays := stray_folders(repository):
+        raise InputError(stray_advice(repository, strays))
+    specs = in_container_order(repository, [each.spec for each in all_manifests(repository)])
+    for tag in [spec.serving.triton for spec in specs[:1]]:
+        for path in sorted(repository.glob("*/[0-9]*/model.onnx")) if is_known(tag) else ():
+            if path.is_file() and (problem := too_new(path, tag)):
+                raise InputError(f"{problem}. Run `preproc-gen regenerate`, or export it again.")
     for name, config in configs.items():
         if shlex.quote(name) != name:
             raise InputError(
@@ -89,6 +99,6 @@ def warnings(repository: Path) -> list[str]:
         for engine in ENGINES.values()
         for warning in engine.warnings(config)
     ]
-    for name in pipeline_names(repository):
-        found += known_faults(find_manifest(repository, name).spec, repository)
+    for manifest in all_manifests(repository):
+        found += known_faults(manifest.spec, repository)
     return found

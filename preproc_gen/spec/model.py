@@ -218,7 +218,9 @@ class Serving(Section):
     guard: bool | None = None
     warmup: bool | None = None
     base64: bool = False
-    later_keys = ("base64",)
+    model_control: bool = False
+
+    later_keys = ("base64", "model_control")
 
 
 class Kubernetes(Section):
@@ -227,6 +229,12 @@ class Kubernetes(Section):
     secret: KubernetesName | None = None
     min_replicas: Annotated[int, Field(ge=1)] = 2
     max_replicas: Annotated[int, Field(ge=1)] = 8
+    image: Annotated[str, Field(pattern=r"^\w[\w./:@-]*$")] | None = None
+    storage_class: KubernetesName | None = None
+    sub_path: ModelName | None = None
+    queue_milliseconds: Annotated[int, Field(ge=1)] | None = None
+
+    later_keys = ("image", "storage_class", "sub_path", "queue_milliseconds")
 
 
 class Spec(Section):

@@ -4,14 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from model_repo_templates.postprocess import decoding
 from preproc_gen import configs, tensors
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import ImageInput
 from preproc_gen.headers import Refused
 from preproc_gen.heads.head import Agreement, decoder_of
-from preproc_gen.heads.registry import decoded_outputs, head_of
+from preproc_gen.heads.registry import decode_outputs, head_of
 from preproc_gen.network import open_session
 from preproc_gen.reference.pixels import Expected, reference_inputs
 from preproc_gen.resolve.probing import network_batch, run_network
@@ -123,14 +122,10 @@ class Answers:
             raise Refused(f"the model fails on it: {error}") from error
 
     def _decoded(self, outputs: Tensors, prepared: Tensors, options: dict[str, float]) -> Tensors:
-        geometry = prepared[tensors.GEOMETRY]
-        inputs = {name: outputs[port.name] for name, port in decoded_outputs(self._network).items()}
-        settings = self._head.settings(self._network) | options
         try:
-            answer = decoding.answer(settings, inputs | {tensors.GEOMETRY: geometry[None]})
+            return decode_outputs(self._spec, outputs, prepared[tensors.GEOMETRY], options)
         except ValueError as error:
             raise Refused(str(error)) from error
-        return answer | {tensors.GEOMETRY: geometry}
 
 
 def _scale(values: np.ndarray) -> np.ndarray:

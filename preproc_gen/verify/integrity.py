@@ -12,7 +12,8 @@ from preproc_gen import configs, tensors
 from preproc_gen.client.contract import read_contract
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.pipeline.contents import pipeline_configs
-from preproc_gen.repository.manifest import Manifest, known_faults
+from preproc_gen.repository.manifest import Manifest, known_faults, read_versions
+from preproc_gen.repository.versions import live_configs
 from preproc_gen.resolve.settings import flatten, show
 from preproc_gen.spec.model import Spec
 
@@ -40,6 +41,13 @@ def in_repository(repository: Path, manifest: Manifest, runs_them: bool) -> Iter
                     f"{model}/{folder.name}/ was not generated, and Triton serves it in place of "
                     "version 1. Remove that folder.",
                 )
+    record = read_versions(repository, spec.name)
+    live = live_configs(repository, spec) if record and record.live == spec.version else {}
+    for name, config in live.items():
+        if configs.read_config(repository / name) != config:
+            cure = f"Run `deploy --version {spec.version}`."
+            yield Problem("version", f"{name}/{configs.CONFIG} is not the live version's. {cure}")
+
     expected = pipeline_configs(spec)
     restore = "Set what you need through `generate`, or undo it with `regenerate --force`."
     for path in manifest.edited(repository):
@@ -97,7 +105,8 @@ def staleness(
     served: ServedPipeline, spec: Spec, repository: Path, manifest: Manifest
 ) -> Problem | None:
     theirs, ours = (
-        flatten(each.model_dump(mode="json"), "the spec") for each in (spec, manifest.spec)
+        flatten(each.model_dump(mode="json", exclude={"version"}), "the spec")
+        for each in (spec, manifest.spec)
     )
     difference = _differences(theirs, dict.fromkeys(theirs) | ours, "the repository")
     on_disk = read_contract(configs.read_config(repository / manifest.spec.ensemble))
@@ -113,6 +122,13 @@ def staleness(
 
 def on_server(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
     connection = served.connection
+    asked, own = served.ensemble, connection.config(served.name)
+    is_alias = spec.version and asked.name == spec.name
+    if is_alias and asked.ensemble_scheduling != own.ensemble_scheduling:
+        message = (
+            f"The served '{asked.name}' does not run the steps of '{own.name}'. Deploy it again."
+        )
+        yield Problem("version", message)
     expected_models = pipeline_configs(spec)
     # An earlier release wrote no such step.
     cut = tensors.candidates_model(spec.stem)

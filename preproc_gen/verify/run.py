@@ -52,7 +52,7 @@ def verify_files(
     manifest = find_manifest(repository, name)
     spec = manifest.spec
     executor = executors.in_process(spec, preprocessing_files(repository, spec))
-    report = Verification(spec.name, executor.executed)
+    report = Verification(spec.ensemble, executor.executed)
     _check_files(report, repository, manifest, served=False)
     _run_cases(report, spec, executor, images, _answers(report, spec, repository, None), against)
     return report
@@ -85,12 +85,15 @@ def verify_url(
 ) -> Verification:
     with closing(ServedPipeline(url, name, **options)) as served:
         spec = stored_spec(served.spec, f"'{name}' at {url}")
+        spec = spec.model_copy(update={"version": served.contract.release})
         executor = executors.on_server(served, spec)
-        report = Verification(spec.name, executor.executed)
+        report = Verification(spec.ensemble, executor.executed)
         report.problems += integrity.on_server(served, spec)
         stale = None
-        if at_hand := spec.ensemble in manifest_names(repository):
-            manifest = find_manifest(repository, spec.ensemble)
+        # A server may have started before its pipeline had versions.
+        names = (spec.ensemble, tensors.versioned(spec.name, spec.version or 1))
+        if at_hand := [each for each in names if each in manifest_names(repository)]:
+            manifest = find_manifest(repository, at_hand[0])
             if stale := integrity.staleness(served, spec, repository, manifest):
                 report.problems.append(stale)
             _check_files(report, repository, manifest, served=True)

@@ -27,8 +27,3 @@ def usual_recipe(spec: Spec, antialias: bool) -> bytes:
 
     output = Signature(tensors.PIXELS, "float32", (3, *spec.canvas))
     return serialize(graph, preprocess_inputs(spec), [output])
-
-
-def decoding_alone(spec: Spec) -> bytes:
-    output = Signature(tensors.PIXELS, "uint8", (-1, -1, 3))
-    return serialize(lambda inputs: [_decoded(spec, inputs)], preprocess_inputs(spec), [output])

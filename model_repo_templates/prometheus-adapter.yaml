@@ -1,0 +1,12 @@
+# Values for the prometheus-adapter Helm chart: a request's mean wait in its slowest step's queue.
+rules:
+  custom:
+    - seriesQuery: nv_inference_queue_duration_us{namespace!="",pod!=""}
+      resources:
+        overrides:
+          namespace: {resource: namespace}
+          pod: {resource: pod}
+      name: {matches: ".*", as: null}
+      metricsQuery: >-
+        max by (<<.GroupBy>>) (rate(nv_inference_queue_duration_us{<<.LabelMatchers>>}[1m]) / 1000
+        / clamp_min(rate(nv_inference_request_success{<<.LabelMatchers>>}[1m]), 0.001))

@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import click
+
+from preproc_gen.cli import options
+
+
+@click.command("remove")
+@options.repository_argument
+@click.option("--name", required=True, help="The pipeline.")
+@click.option("--version", "numbers", type=int, multiple=True, help="Only this version.")
+@click.option("--force", is_flag=True, help="Delete generated files that you have edited too.")
+def command(repository: Path, name: str, numbers: tuple[int, ...], force: bool) -> None:
+    """Delete a pipeline's own files from a repository."""
+    from preproc_gen.repository.removing import remove
+
+    gone, notes = remove(repository, name, numbers, force)
+    for note in notes:
+        click.echo(note, err=note.startswith("Warning"))
+    names = ", ".join(f"'{each.spec.ensemble}'" for each in gone)
+    click.echo(f"Removed {names}. A running server keeps it until it restarts.")

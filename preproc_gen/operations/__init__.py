@@ -1,0 +1,1 @@
+"""Running a repository over time: deploy, status and doctor."""
