@@ -60,11 +60,13 @@ class GrpcTransport:
             **(asdict(tls) if tls else {}),
         }
         self._clients = [triton.InferenceServerClient(_target(each), **options) for each in groups]
-        self._turns = itertools.cycle(self._clients)
+        # Each its own turns, or a question before every retry would keep it on a dead replica.
+        self._for_questions = itertools.cycle(self._clients)
+        self._for_images = itertools.cycle(self._clients)
 
     @property
     def _client(self) -> Any:
-        return next(self._turns)
+        return next(self._for_questions)
 
     def _call(self, method: Callable[..., Any], timeout: float, *arguments: Any) -> Any:
         try:
@@ -99,7 +101,7 @@ class GrpcTransport:
             tensor = triton.InferInput(name, values.shape, np_to_triton_dtype(values.dtype))
             sent.append(tensor.set_data_from_numpy(values))
         wanted = [triton.InferRequestedOutput(name) for name in outputs]
-        reply = self._call(self._client.infer, timeout, model, sent, version, wanted)
+        reply = self._call(next(self._for_images).infer, timeout, model, sent, version, wanted)
         return {output.name: reply.as_numpy(output.name) for output in reply.get_response().outputs}
 
     def statistics(self, model: str, timeout: float) -> Any:

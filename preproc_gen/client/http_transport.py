@@ -72,7 +72,8 @@ class HttpTransport:
         bases = list(map(_base, addresses))
         if tls and not all(base.startswith("https:") for base in bases):
             raise InputError(f"url = {bases[0]} contradicts the TLS options. Use https://.")
-        self._bases = cycle(bases)
+        # Each its own turns, or a question before every retry would keep it on a dead replica.
+        self._for_questions, self._for_images = cycle(bases), cycle(bases)
         self._headers = dict(headers)
         secure: dict[str, Any] = {"ssl_context": _tls_context(tls)} if tls else {}
         self._pool = urllib3.PoolManager(
@@ -83,10 +84,11 @@ class HttpTransport:
         self, path: str, timeout: float, body: bytes | None = None, json_length: int | None = None
     ) -> urllib3.BaseHTTPResponse:
         headers = self._headers | ({_JSON_LENGTH: str(json_length)} if json_length else {})
+        base = next(self._for_images if json_length else self._for_questions)
         try:
             reply = self._pool.request(
                 "GET" if body is None else "POST",
-                f"{next(self._bases)}/v2{path}",
+                f"{base}/v2{path}",
                 body=body,
                 headers=headers,
                 timeout=urllib3.Timeout(total=timeout),

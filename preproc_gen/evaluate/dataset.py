@@ -41,7 +41,7 @@ def refuse_missing(labels: Sequence[object], images: Path) -> None:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class ModelClasses:
         for name in names:
             if (count := known.count(_plain(name))) != 1:
                 problem = "names several of" if count else "is not one of"
-                advice = "Give each its own name." if count else suggest(_plain(name), known)[:300]
+                advice = "Give each its own name." if count else suggest(name, self.labels)[:300]
                 raise InputError(
                     f"The class '{name}' of {origin} {problem} the model's classes. {advice}"
                 )

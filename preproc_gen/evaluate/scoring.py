@@ -130,7 +130,7 @@ class BoxScorer:
             if kind == "bbox":
                 precisions = evaluation.eval["precision"][..., 0, -1].mean(axis=(0, 1))
                 for number, value in zip(evaluation.params.catIds, precisions, strict=True):
-                    count = sum(each["category_id"] == number for each in self._truth)
+                    count = sum(each["category_id"] == int(number) for each in self._truth)
                     by_class[self._dataset.names[number]] = max(float(value), 0), count
         return Scores(kinds, by_class, sorted(self._notes))
 

@@ -12,6 +12,7 @@ from preproc_gen import tensors
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.errors import InputError, SetupError
 from preproc_gen.files import real_path
+from preproc_gen.heads.registry import head_of
 from preproc_gen.network import NetworkFile
 from preproc_gen.pipeline.contents import KEEP, pipeline_files
 from preproc_gen.pipeline.step import Content
@@ -21,6 +22,7 @@ from preproc_gen.repository.manifest import (
     VERSIONS,
     Manifest,
     Versions,
+    find_manifest,
     manifest_names,
     read_manifest,
     read_versions,
@@ -59,6 +61,7 @@ def write_next_version(
         record, removed, edited = read_versions(folder, spec.name), [], []
         if not record and spec.name not in manifest_names(folder):
             return spec, _write(spec, pipeline_files(spec, network), folder, staged, force)
+        live = find_manifest(folder, spec.name).spec
         if not record:
             plain = read_manifest(folder / spec.name / MANIFEST)
             first, files = versions.as_first_version(folder, plain)
@@ -78,7 +81,10 @@ def write_next_version(
                 f"{spec.name}/{spec.version}/.keep": KEEP,
             },
         )
-        return spec, _write(spec, pipeline_files(spec, network), folder, staged, force, removed)
+        notes = _write(spec, pipeline_files(spec, network), folder, staged, force, removed)
+    was, now = (f"{each.input} to {head_of(each).name}" for each in (live, spec))
+    warning = f"Warning: this version goes from {now}, and its clients expect {was}."
+    return spec, notes + [warning] * (was != now)
 
 
 def refuse_edited(

@@ -12,7 +12,7 @@ import tritonclient.grpc
 import trustme
 import urllib3
 
-from preproc_gen.client import Client, ServerError
+from preproc_gen.client import Client, PreprocGenError, ServerError
 from preproc_gen.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import cli, eventually, generate, refusal
@@ -57,8 +57,8 @@ def test_it_survives_a_restart_and_gives_up_on_a_server_that_stays_away(reposito
                 assert len(Client(both).preprocess([photo()] * 9)) == 9
 
 
-def test_a_server_whose_model_has_changed_is_named(here):
-    detector = ["--model", networks.colour_detector("m.onnx")]
+def test_a_client_follows_a_changed_pipeline_or_says_that_it_cannot(here):
+    detector = ["--model", networks.colour_detector("m.onnx"), "--engine=python"]
     changes = {
         "kind": ["--model", networks.colour_classifier("c.onnx"), "--decoder=classifier"],
         "names": [*detector, "--set=model.labels=[a, b, c]"],
@@ -67,13 +67,15 @@ def test_a_server_whose_model_has_changed_is_named(here):
     for name in changes:
         generate("models", name, *detector)
     with LocalServer(here / "models") as first:
-        clients = [Client(first.url, name) for name in changes]
+        kind, names, raw = (Client(first.url, name) for name in changes)
+        (before,) = raw.detect(photo())
     for name, flags in changes.items():
         generate("models", name, *flags)
     with LocalServer(here / "models", first.ports):
-        for client in clients:
-            with pytest.raises(ServerError, match="has changed since this client connected"):
-                client.detect(photo())
+        assert names.detect(photo())[0].labels == ["abc"[each] for each in before.classes] != []
+        assert raw.detect(photo())[0].scores == pytest.approx(before.scores, abs=1e-3)
+        with pytest.raises(PreprocGenError, match="has no detector"):
+            kind.detect(photo())
 
 
 def test_requests_spread_over_replicas_and_killing_one_loses_no_image(repository):
@@ -129,6 +131,11 @@ def test_tls_and_headers_get_through_a_gateway(driverless, here):
         assert "pixels [3, 96, 96]" in cli(*command, *tls, token).stdout
         assert "no token" in refusal(*command, *tls, status=3)
         assert "TLS" in refusal(*command, token, status=3)
+        # Each address is held to its own name, and one that is down is passed over.
+        with socket.socket() as unused:
+            unused.bind(("127.0.0.1", 0))
+            down = f"localhost:{unused.getsockname()[1]}"
+            cli("infer", "a.jpg", f"--url={down},localhost:{port}", *tls, token)
     finally:
         gateway.stop(0)
 

@@ -23,7 +23,7 @@ def url(server, request):
 
 
 def test_the_async_client_has_the_same_methods():
-    public = [name for name in vars(Client) if not name.startswith("_") and name != "spec"]
+    public = [name for name in vars(Client) if not name.startswith(("_", "spec", "version"))]
     assert len(public) == 14
     for name in (*public, "__init__"):
         ours, theirs = (

@@ -2,11 +2,15 @@
 
 import io
 import json
+import threading
+import time
 
 import numpy as np
+import pillow_heif
 import pytest
+from PIL import Image
 
-from preproc_gen.client import Client, ImageError, InputError
+from preproc_gen.client import Client, ImageError, InputError, Latest
 from tests.support import corpus
 from tests.support.commands import cli
 from tests.support.expectations import is_right
@@ -100,3 +104,56 @@ def test_infer_goes_on_past_faulty_tags_and_links(server, here):
     assert [line.get("width") for line in lines] == [None, 162, 162, None, None, None]
     assert "tag 273" in lines[0]["error"] and "symbolic links" in lines[3]["error"]
     assert sorted(path.name for path in (here / "out").iterdir()) == ["b.tif.jpg", "c.jpg"]
+
+
+def test_pillow_images_and_opencvs_arrays_give_what_their_pixels_give(server):
+    rgb = corpus.UPRIGHT
+    turned = Image.open(io.BytesIO(corpus.rotated(6, "PNG")))
+    with Client(server.url, "raw") as client, Client(server.url, "raw", bgr=True) as opencv:
+        wanted, *others = client.preprocess([rgb, Image.fromarray(rgb).convert("RGBA"), turned])
+        others += opencv.preprocess([rgb[..., ::-1], encoded(rgb), Image.fromarray(rgb)])
+    assert all(np.array_equal(each.pixels, wanted.pixels) for each in others)
+
+
+def test_a_heic_photo_comes_upright(server, here):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    stored = pillow_heif.from_pillow(Image.fromarray(np.rot90(corpus.UPRIGHT)))
+    stored.save("IMG_1.HEIC", quality=-1, chroma=444, exif=exif.tobytes())
+    with Client(server.url) as client:
+        found, wanted = client.preprocess([here, corpus.UPRIGHT])
+    assert found.geometry == wanted.geometry
+    assert np.abs(found.pixels - wanted.pixels).max() * 255 < 4
+
+
+def test_a_slow_source_has_each_result_before_its_next_frames(server):
+    given = []
+
+    def camera():
+        for frame in FRAMES[:8]:
+            time.sleep(0.2)
+            given.append(frame)
+            yield frame
+
+    with Client(server.url, "raw") as client:
+        lags = [len(given) - count for count, _ in enumerate(client.iter_preprocess(camera()), 1)]
+    assert len(lags) == 8 and min(lags[:4]) == 0
+
+
+def test_latest_drops_what_a_newer_frame_has_overtaken(server):
+    answered, read = threading.Event(), threading.Event()
+
+    def camera():
+        yield FRAMES[0]
+        answered.wait(60)
+        yield from into_one_array(None)
+        read.set()
+
+    with Client(server.url, "raw") as client:
+        live = Latest(camera())
+        results = client.iter_preprocess(live)
+        assert is_right(client, FILES[0], next(results))
+        answered.set()
+        read.wait(60)
+        (last,) = results
+        assert is_right(client, FILES[-1], last) and live.dropped == len(FRAMES) - 1

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -8,6 +9,7 @@ import pytest
 import yaml
 
 from preproc_gen.server.preflight import read_configs
+from preproc_gen.spec.model import Spec
 from tests.support import ROOT
 from tests.support.commands import cli
 
@@ -63,7 +65,53 @@ def test_a_gpu_repository_is_tuned(here):
     assert int(config.parameters["num_threads"].string_value) > 1
     compose = yaml.safe_load((here / "model_repository" / "docker-compose.yml").read_text())
     pool = compose["services"]["triton"]["command"][-1]
-    assert int(pool.removeprefix("--cuda-memory-pool-byte-size=0:")) >= 16 * 3 * 1280 * 1280 * 4
+    pool = int(pool.removeprefix("--cuda-memory-pool-byte-size=0:"))
+    assert 16 * 3 * 1280 * 1280 * 4 <= pool <= 1 << 30
+
+
+def test_the_python_engine_gets_an_image_that_compose_builds_and_kubernetes_names(here):
+    cli("generate", "-o", "models", "--engine=python", "--kubernetes")
+    service = compose_services("models")["triton"]
+    assert service["build"]["context"] == str(here / "models")
+    assert service["image"] in (here / "models/kubernetes.yaml").read_text()
+    assert service["environment"]["MALLOC_MMAP_MAX_"] == "0"
+    pins = re.findall(r"\S+==\S+", (here / "models/Dockerfile").read_text())
+    tested = (ROOT / "dev-constraints.txt").read_text().replace("-", ".")
+    assert len(pins) == 4 and all(pin.replace("-", ".") in tested for pin in pins)
+
+
+@pytest.mark.parametrize(
+    ("flags", "wanted"),
+    [
+        (["--triton=25.05"], []),
+        ([], ["--http-max-input-size"]),
+        (["--model-control"], ["--model-control-mode", "--load-model", "--http-max-input-size"]),
+    ],
+)
+def test_the_container_gets_only_options_that_it_has_and_that_were_asked_for(flags, wanted, here):
+    cli("generate", "-o", "models", *flags)
+    options = dict(each.split("=") for each in compose_services("models")["triton"]["command"][2:])
+    assert list(options) == wanted
+    assert int(options.get("--http-max-input-size", 1 << 30)) > Spec().limits.bytes
+
+
+def test_a_gpu_deployment_scales_on_queue_time_drains_and_needs_no_spare_gpu(here):
+    cluster = "--set=kubernetes={queue_milliseconds: 20, storage_class: nfs, sub_path: models}"
+    cli("generate", "-o", "models", "--device=gpu", cluster)
+    documents = list(yaml.safe_load_all((here / "models/kubernetes.yaml").read_text()))
+    for document in documents:
+        kubernetes_validate.validate(document, kubernetes_validate.utils.latest_version(), True)
+    deployment, _, autoscaler, budget, claim = (each["spec"] for each in documents)
+    pod = deployment["template"]["spec"]
+    (triton,) = pod["containers"]
+    pause = int(triton["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert pause + int(triton["args"][-1].split("=")[1]) < pod["terminationGracePeriodSeconds"]
+    assert deployment["strategy"]["rollingUpdate"]["maxSurge"] == 0
+    assert budget["selector"] == deployment["selector"]
+    assert claim["accessModes"] == ["ReadWriteMany"]
+    adapter = yaml.safe_load((here / "models/prometheus-adapter.yaml").read_text())
+    (rule,), (metric,) = adapter["rules"]["custom"], autoscaler["metrics"]
+    assert metric["pods"]["metric"]["name"] == rule["name"]["as"]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +124,7 @@ def test_a_gpu_repository_is_tuned(here):
 def test_kubernetes_manifests_pass_the_real_schemas(flags, here):
     cli("generate", "--kubernetes", *flags)
     text = (here / "model_repository" / "kubernetes.yaml").read_text()
-    deployment, service, autoscaler = documents = list(yaml.safe_load_all(text))
+    deployment, service, autoscaler, _ = documents = list(yaml.safe_load_all(text))
     for document in documents:
         kubernetes_validate.validate(document, kubernetes_validate.utils.latest_version(), True)
     template = deployment["spec"]["template"]

@@ -55,7 +55,7 @@ def test_a_file_as_people_save_it_gives_the_same_spec(form, tmp_path):
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        (RESNET | {"resample": 1}, "cannot express resample = 1"),
+        (RESNET | {"resample": 4}, "cannot express resample = 4"),
         (RESNET | {"do_flip_channel_order": True}, "cannot express do_flip_channel_order"),
         (RESNET | {"image_meen": 0.5}, "Did you mean 'image_mean'?"),
         ({"size": 224, "do_pad": True, "pad_size": 256}, "cannot express pad_size"),

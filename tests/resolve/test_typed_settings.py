@@ -11,6 +11,7 @@ from preproc_gen.resolve.presets import load_preset, preset_names
 from preproc_gen.resolve.settings import KEYS
 from tests.support import ROOT
 from tests.support.commands import cli, refusal, snapshot
+from tests.support.graphs import DALI_PRESETS
 
 CLEAN = """\
 resize:
@@ -77,7 +78,7 @@ def test_precedence_is_preset_then_file_then_flags_then_set(here):
         (["--size=0"], ["resize.height", "0", "--size", "greater than or equal to 1"]),
         (["--size=big"], ["resize.height", "big", "integer"]),
         (["--fill=300"], ["pad.fill", "300", "0 to 255"]),
-        (["--fill=1,2"], ["pad.fill", "1,2", "three"]),
+        (["--fill=1,2"], ["pad.fill", "[1, 2]", "three"]),
         (["--std=0"], ["tensor.std", "greater than 0"]),
         (["--mean=nan"], ["tensor.mean", "finite"]),
         (["--name=../up"], ["name", "../up", "letters"]),
@@ -164,7 +165,8 @@ def test_a_printed_preset_is_a_spec_for_the_same_graph(name, here):
     assert load_preset(name).source in printed
     assert name in cli("presets").stdout
     (here / "spec.yaml").write_text(printed)
-    graph = "letterbox_preprocess/1/model.dali"
+    graph = "model.dali" if name in DALI_PRESETS else "preprocessing/settings.json"
+    graph = f"letterbox_preprocess/1/{graph}"
     assert generated("a", "spec.yaml")[graph] == generated("b", "--preset", name)[graph]
 
 

@@ -34,14 +34,14 @@ def colour_classifier(path, batch="N", **options):
     return save(path, graph, weights={"gain": 9 * np.eye(3, dtype=np.float32)}, **options)
 
 
-def colour_detector(path, batch="N", bias=(0, 0, 0), gain=1):
+def colour_detector(path, batch="N", bias=(0, 0, 0), gain=1, side=32):
     """YOLOv8's layout. Class i has one box, which scores the mean of channel i, and a weak twin."""
     table, weights = np.zeros((7, 21), np.float32), np.zeros((3, 7, 21), np.float32)
     for number, box in enumerate([(8, 16, 16, 32), (24, 8, 16, 16), (24, 24, 16, 16)]):
         table[:4, number], table[:4, number + 3] = box, np.add(box, [0, 0, -1, -1])
         weights[number, 4 + number, [number, number + 3]] = 0.9 * gain, 0.7 * gain
     table[4:] += np.reshape(bias, (3, 1))
-    graph = f"""(float[{batch},3,32,32] x) => (float[{batch},7,21] out) {{
+    graph = f"""(float[{batch},3,{side},{side}] x) => (float[{batch},7,21] out) {{
         means = ReduceMean <keepdims = 0> (x, axes)
         flat = MatMul(means, gains)
         scores = Reshape(flat, shape)

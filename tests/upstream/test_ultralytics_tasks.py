@@ -65,7 +65,9 @@ def trained(task, folder):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_each_form_equals_ultralytics_predictor(task, here, record_property):
+def test_each_form_equals_ultralytics_predictor_and_its_own_client_works(
+    task, here, record_property
+):
     weights = trained(task, here / "set")
     for form, options in FORMS.items():
         exported = ultralytics.YOLO(weights).export(
@@ -102,6 +104,13 @@ def test_each_form_equals_ultralytics_predictor(task, here, record_property):
                     overlaps[photo.shape[0] != 350] += (
                         (ours & theirs).sum((1, 2)) / (ours | theirs).sum((1, 2))
                     ).tolist()
+        remote = ultralytics.YOLO(f"http://127.0.0.1:{server.ports.http}/plain_model", task)
+        (theirs,), (wanted,) = (
+            each(photos[0][..., ::-1].copy(), verbose=False)
+            for each in (remote, ultralytics.YOLO("plain.onnx", task))
+        )
+        assert theirs.names == {0: "red", 1: "blue"} and len(theirs)
+        assert theirs.summary(decimals=2) == wanted.summary(decimals=2)
     least = [min(overlaps[aligned]) for aligned in (True, False)]
     record_property("least mask IoU, and worst error in pixels", (least, float(max(errors))))
     assert decoders == [f"{kind}_{TASKS[task]}" for kind in ("yolov8", "end2end", "end2end")]

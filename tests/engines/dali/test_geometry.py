@@ -56,7 +56,10 @@ def test_every_size_up_to_4096_equals_the_yolo_letterbox(height, width):
 def test_each_presets_sizes_equal_the_reference(preset):
     spec = spec_from({"preset": preset})
     sizes = np.random.default_rng(1).integers(1, 4097, (2, 8192))
-    resized = size_graph(spec, with_placement=False)(sizes)[0]
+    run = size_graph(spec, with_placement=False)
+    # This mode singles the height out, so it takes one pair at a time.
+    parts = np.hsplit(sizes, 8192 if spec.resize.mode == "fit_height" else 1)
+    resized = np.hstack([run(part)[0] for part in parts])
     assert resized.T.tolist() == [list(place(spec, *size)[2:4]) for size in sizes.T.tolist()]
 
 

@@ -1,5 +1,7 @@
 """No operator that shares its input's memory may follow a conditional."""
 
+from typing import get_args
+
 import pytest
 from nvidia.dali import fn, types
 
@@ -9,15 +11,19 @@ from preproc_gen.engines.dali.stale_reads import first_release_has_them, stale_r
 from preproc_gen.errors import InputError
 from preproc_gen.repository.manifest import find_manifest
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.spec.model import Port
+from preproc_gen.spec.model import Filter, Port
 from preproc_gen.tensors import SECOND_INPUTS, Signature
-from preproc_gen.verify.comparison import TOLERANCES
 from tests.support.environments import generate_released
 from tests.support.graphs import DALI_PRESETS
 
+FIRST_FILTERS = ["opencv_linear", "opencv_cubic", "pillow_bilinear", "pillow_bicubic"]
+FIRST_FILTERS += ["pillow12_bicubic"]
+DALI_FILTERS = [
+    name for name in get_args(Filter) if spec_from({"resize": {"filter": name}}).engine == "dali"
+]
 OPTIONS = [
     *({"preset": name} for name in DALI_PRESETS),
-    *({"resize": {"filter": name}} for name in TOLERANCES),
+    *({"resize": {"filter": name}} for name in DALI_FILTERS),
     *({"pad": {"border": name}} for name in ("reflect", "symmetric", "replicate", "circular")),
     {"input": "raw", "tensor": {"color": "bgr", "dtype": "uint8", "layout": "hwc"}},
     {"per_request": ["fill", "size"], "tensor": {"mask": True, "dtype": "float16"}},
@@ -26,6 +32,7 @@ OPTIONS = [
     {"resize": {"mode": "not_smaller"}, "crop": {"height": 9, "width": 9}},
     {"resize": {"upscale": False}, "pad": {"axes": "height", "after_normalize": True}},
     {"resize": {"mode": "least_change", "multiple": 14}},
+    {"tensor": {"color": "gray"}},
     {"preset": "detr", "resize": {"multiple": 16}},
     {"pad": {"sides": "none"}, "decode": {"exif_orientation": False}},
     {"pad": {"sides": "one-sided", "stride": 32, "fill": [1, 2, 3]}},
@@ -98,7 +105,7 @@ def test_who_is_affected_is_known_from_the_spec_alone(tmp_path):
         ["--preset=dali-native", "--no-upscale"],
         ["--preset=imagenet", "--set=resize.filter=opencv_linear"],
     ]
-    variants += [["--pad=one-sided", f"--set=resize.filter={name}"] for name in TOLERANCES]
+    variants += [["--pad=one-sided", f"--set=resize.filter={name}"] for name in FIRST_FILTERS]
     pipelines = {f"raw{index}": ["--input=raw", *flags] for index, flags in enumerate(variants)}
     pipelines |= {"encoded": ["--preset=vit"], "on_gpu": ["--device=gpu"]}
     generate_released(tmp_path / "models", pipelines)

@@ -1,0 +1,99 @@
+import json
+
+import pytest
+
+from preproc_gen.errors import InputError
+from preproc_gen.evaluate.dataset import ModelClasses
+from preproc_gen.evaluate.readers import read_dataset
+from tests.support.images import photo
+
+CLASSES = ModelClasses(["cat", "hot dog", "no"], 3)
+SETTINGS = "val: images/val\nnames:\n  0: no\n  1: Hot_Dog\n"
+LINES = "1 0.5 0.5 0.2 0.4\n0 0.1 0.1 0.3 0.1 0.3 0.6\n"
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def yolo(folder, files=()):
+    usual = {"data.yaml": SETTINGS, "images/val/a.jpg": photo(), "labels/val/a.txt": LINES}
+    write(folder, usual | dict(files))
+    return read_dataset(None, folder / "data.yaml", CLASSES, True)
+
+
+def coco(folder, **changes):
+    truth = {
+        "images": [{"id": 7, "file_name": "C:\\data\\a.jpg"}],
+        "annotations": [{"image_id": 7, "category_id": 90, "bbox": [1, 2, 3, 4]}],
+        "categories": [{"id": 1, "name": "unused"}, {"id": 90, "name": "hot dog"}],
+    }
+    write(folder, {"a.jpg": photo(), "truth.json": json.dumps(truth | changes)})
+    return read_dataset(folder, folder / "truth.json", CLASSES, True)
+
+
+def test_yolos_classes_are_matched_by_name_and_a_photo_without_labels_is_named(here):
+    found = yolo(here, {"images/val/empty.jpg": photo()})
+    (box, polygon), none = (each.objects for each in found.photos)
+    assert (box["category_id"], polygon["category_id"], none) == (1, 2, [])
+    assert box["bbox"] + polygon["bbox"] == pytest.approx([0.4, 0.3, 0.2, 0.4, 0.1, 0.1, 0.2, 0.5])
+    assert "empty.jpg" in found.notes[0]
+
+
+def test_files_as_windows_saves_them_read_the_same(here):
+    clean = yolo(here)
+    saved = {"data.yaml": SETTINGS, "labels/val/a.txt": LINES.replace(" ", "\t") + "\n"}
+    saved = {name: "\ufeff" + text.replace("\n", "\r\n") for name, text in saved.items()}
+    assert yolo(here, saved) == clean
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"labels/val/gone.txt": LINES}, "no image for .*gone.txt"),
+        ({"labels/val/a.txt": "5 0.5 0.5 0.1 0.1"}, "a.txt has class 5"),
+        ({"data.yaml": SETTINGS.replace("Hot_Dog", "bird")}, "'bird' .* not one of the model's"),
+        ({"labels/val/a.txt": "0 120 80 40 40"}, "line 1: .* fractions"),
+        ({"labels/val/a.txt": LINES + "0 0,5 0,5 0,1 0,1"}, "line 3: expected"),
+        ({"labels/val/a.txt": "0 0.5 0.5 0.1 0.1 0.9"}, "line 1: expected"),
+        ({"labels/val/a.txt": ""}, "labels no object"),
+        ({"images/val/a.png": photo()}, "share one label file"),
+    ],
+)
+def test_a_faulty_yolo_set_is_named(files, words, here):
+    with pytest.raises(InputError, match=words):
+        yolo(here, files)
+
+
+def test_cocos_ids_become_the_models_numbers(here):
+    (found,) = coco(here).photos
+    assert (found.path, found.objects[0]["category_id"]) == (here / "a.jpg", 1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"images": [{"id": 7, "file_name": "b.jpg"}]}, "no image for b.jpg"),
+        ({"images": [{"id": 8, "file_name": "a.jpg"}]}, "label for the image 7"),
+        ({"categories": [{"id": 90, "name": "bird"}]}, "'bird' .* not one of the model's"),
+        ({"annotations": [{"image_id": 7, "category_id": 90}]}, "annotations.0.bbox"),
+    ],
+)
+def test_a_faulty_coco_set_is_named(changes, words, here):
+    with pytest.raises(InputError, match=words):
+        coco(here, **changes)
+
+
+@pytest.mark.parametrize(
+    ("folders", "numbers"),
+    [(["cat", "no"], [0, 2]), (["1", "2"], [1, 2]), (["n00000001", "n00000002"], "not one of")],
+)
+def test_a_folder_for_each_class(folders, numbers, here):
+    write(here, {f"{name}/a.jpg": photo() for name in folders})
+    if isinstance(numbers, str):
+        with pytest.raises(InputError, match=numbers):
+            read_dataset(here, None, CLASSES, False)
+    else:
+        assert [each.number for each in read_dataset(here, None, CLASSES, False).photos] == numbers

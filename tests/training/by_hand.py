@@ -1,0 +1,59 @@
+"""Transforms as people write them, and some that must be refused."""
+
+import random
+
+import cv2
+import numpy as np
+from PIL import Image
+
+
+def letterbox(bgr, side=160):
+    ratio = side / max(bgr.shape[:2])
+    height, width = (round(length * ratio) for length in bgr.shape[:2])
+    canvas = np.full((side, side, 3), 114, np.uint8)
+    top, left = (side - height) // 2, (side - width) // 2
+    canvas[top : top + height, left : left + width] = cv2.resize(bgr, (width, height))
+    return canvas[..., ::-1].transpose(2, 0, 1) / np.float32(255), ratio, (left, top)
+
+
+def in_the_corner(bgr):
+    ratio = min(96 / bgr.shape[0], 128 / bgr.shape[1])
+    size = int(bgr.shape[1] * ratio), int(bgr.shape[0] * ratio)
+    small = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA)
+    return np.pad(small, [(0, 96 - size[1]), (0, 128 - size[0]), (0, 0)])
+
+
+def lanczos(picture):
+    values = np.asarray(picture.resize((120, 90), Image.Resampling.LANCZOS), np.float32)
+    return values.transpose(2, 0, 1) / 127.5 - 1
+
+
+def flips(picture):
+    return lanczos(picture)[..., :: random.choice([1, -1])]
+
+
+def brightens(picture):
+    return (lanczos(picture) / 2 + 0.5) ** 0.6
+
+
+def sharpens_large_photos(picture):
+    from PIL.ImageFilter import SHARPEN
+
+    small = picture.resize((120, 90), Image.Resampling.LANCZOS)
+    return lanczos(small.filter(SHARPEN) if picture.size == (1600, 1200) else small)
+
+
+def raises(picture):
+    raise KeyError("no such weights")
+
+
+def exits(picture):
+    raise SystemExit(0)
+
+
+def gives_text(picture):
+    return "a cat"
+
+
+def gives_a_vector(picture):
+    return np.zeros(512, np.float32)

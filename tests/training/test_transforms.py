@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+from tests.support.commands import FEWER_CASES, cli, refusal
+from tests.support.images import photo
+from tests.support.transforms import check_recovered
+
+FILE = Path(__file__).with_name("by_hand.py")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "takes", "planted"),
+    [
+        ("letterbox", "bgr", "--set=resize.rounding=floor"),
+        ("in_the_corner", "bgr", "--filter=opencv_linear"),
+        ("lanczos", None, "--color=bgr"),
+    ],
+)
+def test_it_is_recovered_and_a_planted_error_is_found_and_cured(name, takes, planted, here):
+    check_recovered(f"{FILE}:{name}", takes, planted)
+
+
+@pytest.mark.slow
+def test_a_wrong_preset_passes_the_reference_and_fails_the_training_code(here, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    (here / "a.jpg").write_bytes(photo())
+    cli("generate", "--preset=yolox", "--size=160", FEWER_CASES)
+    cli("verify")
+    against = ["--against=tests.training.by_hand:letterbox", "--takes=bgr", "--images=a.jpg"]
+    ending = cli("verify", *against, status=1).stdout.splitlines()[-1]
+    assert all(flag in ending for flag in ("--pad two-sided", "--color rgb", "divide_by=255"))
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("letterbox", ["--takes bgr", "--takes rgb"]),
+        ("flips", ["is random", "The nearest spec is"]),
+        ("brightens", ["no spec expresses", "The nearest spec is"]),
+        ("sharpens_large_photos", ["At 1600x1200", "--filter pillow"]),
+        ("raises", ["KeyError (by_hand.py, line", "no such weights"]),
+        ("exits", ["SystemExit"]),
+        ("gives_text", ["a str, not an image"]),
+        ("gives_a_vector", ["shape [512]"]),
+        ("leterbox", ["'letterbox'"]),
+        ("np", ["is a module"]),
+    ],
+)
+def test_what_cannot_be_proved_is_refused_and_nothing_is_written(name, words, here):
+    message = refusal("generate", "--from", f"{FILE}:{name}")
+    assert all(each in message for each in words), message
+    assert not list(here.iterdir())
+
+
+def test_a_spec_file_cannot_run_code(here):
+    (here / "mine.py").write_text("open('ran', 'w')\nrun = print")
+    (here / "spec.yaml").write_text("from: mine.py:run")
+    assert "from" in refusal("generate", "spec.yaml")
+    assert not (here / "ran").exists()
+
+
+def test_a_filter_that_dali_cannot_match_is_said_at_generate_time(here):
+    assert "--engine python" in refusal("generate", "--filter=opencv_area", "--engine=dali")
+    assert "Python engine" in cli("generate", "--filter=opencv_area").stdout

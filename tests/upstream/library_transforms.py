@@ -1,0 +1,43 @@
+"""Evaluation transforms from four libraries, for `--from`."""
+
+import albumentations as alb
+import cv2
+import timm.data
+import torch
+import transformers
+from albumentations.pytorch import ToTensorV2
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+_IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+v1_crop = v1.Compose([v1.Resize(146), v1.CenterCrop(128), v1.ToTensor(), v1.Normalize(*_IMAGENET)])
+v1_nearest = v1.Compose([v1.Resize((96, 128), v1.InterpolationMode.NEAREST), v1.ToTensor()])
+v2_antialias = v2.Compose(
+    [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Resize((128, 160), antialias=True)]
+)
+v2_plain = v2.Compose(
+    [
+        v2.ToImage(),
+        v2.ToDtype(torch.float32, scale=True),
+        v2.Resize(128, antialias=False),
+        v2.CenterCrop(128),
+        v2.Normalize([0.5] * 3, [0.5] * 3),
+    ]
+)
+alb_letterbox = alb.Compose(
+    [
+        alb.LongestMaxSize(160),
+        alb.PadIfNeeded(160, 160, border_mode=cv2.BORDER_CONSTANT, fill=114),
+        alb.Normalize(),
+        ToTensorV2(),
+    ]
+)
+alb_nearest = alb.Compose([alb.Resize(100, 140, cv2.INTER_NEAREST), alb.ToFloat()])
+clip = transformers.CLIPImageProcessorPil()
+detr = transformers.DetrImageProcessorPil(size={"shortest_edge": 120, "longest_edge": 200})
+vit = transformers.ViTImageProcessor()
+timm_bicubic = timm.data.create_transform(160, interpolation="bicubic", crop_pct=0.95)
+
+v1_training = v1.Compose([v1.RandomResizedCrop(128), v1.ToTensor()])
+alb_training = alb.Compose([alb.Resize(96, 96), alb.HorizontalFlip(p=0.2)])

@@ -1,0 +1,76 @@
+"""`--from`, `--against` and `eval` with the real training libraries."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from PIL import Image
+
+from preproc_gen.client import Client
+from preproc_gen.server.local import LocalServer
+from tests.support.commands import cli, cli_json, generate, refusal
+from tests.support.transforms import check_recovered
+
+FILE = Path(__file__).with_name("library_transforms.py")
+
+
+@pytest.mark.parametrize(
+    ("name", "takes", "planted"),
+    [
+        ("v1_crop", None, "--filter=opencv_linear"),
+        ("v1_nearest", None, "--filter=opencv_nearest"),
+        ("v2_antialias", None, "--filter=torchvision_bilinear"),
+        ("v2_plain", None, "--set=crop.rounding=floor"),
+        ("alb_letterbox", "rgb", "--set=pad.odd_pixel=start"),
+        ("alb_nearest", "bgr", "--color=rgb"),
+        ("clip", None, "--mean=0.485,0.456,0.406"),
+        ("detr", None, "--set=resize.max_size=199"),
+        ("vit", None, "--filter=pillow_bicubic"),
+        ("timm_bicubic", None, "--set=resize.rounding=half_even"),
+    ],
+)
+def test_it_is_recovered_and_a_planted_error_is_found_and_cured(name, takes, planted, here):
+    check_recovered(f"{FILE}:{name}", takes, planted)
+
+
+def test_a_training_transform_is_refused(here):
+    assert "is random" in refusal("generate", "--from", f"{FILE}:v1_training")
+    assert "is random" in refusal("generate", "--from", f"{FILE}:alb_training", "--takes=rgb")
+    assert not list(here.iterdir())
+
+
+def test_a_hub_id_gives_what_its_file_gives(hub_file, here):
+    model = "google/vit-base-patch16-224"
+    hub_file(model, "config.json")
+    generate("by_file", "a", "--from", hub_file(model, "preprocessor_config.json"))
+    generate("by_id", "a", "--from", model)
+    by_file, by_id = (Path(each, "a/manifest.json").read_text() for each in ("by_file", "by_id"))
+    assert by_file == by_id
+
+
+def test_resnet18s_top_1_equals_timms_own(hub_file, data, here):
+    name = "resnet18.a1_in1k"
+    hub_file(f"timm/{name}", "model.safetensors")
+    model = timm.create_model(name, pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(model.pretrained_cfg))
+    photos = sorted((data / "coco" / "images").iterdir())
+    batch = torch.stack([transform(Image.open(path).convert("RGB")) for path in photos])
+    with torch.no_grad():
+        wanted = model(batch).argmax(1).tolist()
+    torch.onnx.export(model, (batch[:1],), "m.onnx")
+    for path, number in zip(photos, wanted, strict=True):
+        (here / "set" / str(number)).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, here / "set" / str(number))
+    common = ["--model=m.onnx", "--from", name, "--decoder=classifier"]
+    for engine in ("dali", "python"):
+        generate("models", engine, *common, "--engine", engine)
+    generate("models", "wrong", *common, "--color=bgr")
+    with LocalServer(here / "models") as server:
+        score = ["eval", "--images=set", "--url", server.url, "--min=1", "--name"]
+        for engine in ("dali", "python"):
+            found = Client(server.url, engine).classify(photos)
+            assert [each.classes[0] for each in found] == wanted
+            assert cli_json(*score, engine)["top1"] == 1
+        cli(*score, "wrong", status=1)
