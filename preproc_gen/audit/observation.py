@@ -34,6 +34,8 @@ class Observation:
 
     subject: Subject
     values: Values
+    # Whether its filter is a nearest neighbour.
+    copies: bool = False
     placements: list[Placement] = field(default_factory=list)
     # Every rule that agrees with all of `placements`.
     rules: list[Spec] = field(default_factory=list)
@@ -68,12 +70,14 @@ def _measure(seen: Observation, size: Size) -> Placement | None:
         what = "The output is not an upright, resized copy of the image"
         seen.unexplained.append(Unexplained(what, placement.ramp(size, 1)))
     elif not known:
+        found = placement.sharpened(seen.subject, seen.values, found) if seen.copies else found
         seen.placements.append(found)
     return found
 
 
 def _observe_geometry(seen: Observation) -> bool:
     fixed = seen.subject.fixed_size
+    seen.copies = placement.copies_pixels(seen.subject, seen.values, fixed or _FIRST_SIZES[1])
     if not all(_measure(seen, size) for size in ([fixed] if fixed else _FIRST_SIZES)):
         return False
     # Small enough to grow, but not so much that the ramp's steps blur its length.

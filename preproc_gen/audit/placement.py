@@ -1,5 +1,7 @@
 """Where an image of a given size lands on the canvas, from two ramps."""
 
+from itertools import product
+
 import numpy as np
 
 from preproc_gen.audit.subject import Size, Subject
@@ -23,6 +25,47 @@ def ramp(size: Size, axis: int) -> np.ndarray:
     image[..., 0] = base + _SPAN * along
     image[..., 1] = base + _SPAN * (1 - along)
     return image
+
+
+def _stripes(size: Size) -> np.ndarray:
+    """Red is dark or light by row, and green by column."""
+    chance, image = np.random.default_rng(0), np.zeros((*size, 3), np.uint8)
+    image[..., 0] = chance.choice([40, 200], (size[0], 1))
+    image[..., 1] = chance.choice([40, 200], size[1])
+    return image
+
+
+def copies_pixels(subject: Subject, values: Values, size: Size) -> bool:
+    """Whether nothing lies between two neighbours, as under a nearest-neighbour filter."""
+    red = values.to_levels(subject.show(_stripes(size)))[..., 0]
+    return len(np.unique(red.round())) <= 3
+
+
+def sharpened(subject: Subject, values: Values, rough: Placement) -> Placement:
+    """A nearest neighbour's steps put a ramp's fit a pixel or two off, but show the exact place."""
+    image = _stripes(rough.source)
+    output, (rows, columns) = values.to_levels(subject.show(image)), rough.content
+    if output.shape[:2] != rough.canvas:
+        return rough
+    middle = (rows.start + rows.stop) // 2, (columns.start + columns.stop) // 2
+    top, height = _matched(image[:, 0, 0], output[:, middle[1], 0], rough.top, rough.resized[0])
+    left, width = _matched(image[0, :, 1], output[middle[0], :, 1], rough.left, rough.resized[1])
+    return Placement(*rough.source, height, width, top, left, *rough.canvas)
+
+
+def _matched(source: np.ndarray, seen: np.ndarray, offset: int, length: int) -> tuple[int, int]:
+    """The offset and length under which most of the line is a copy. In a tie, the plainest."""
+
+    def copied(place: tuple[int, int]) -> int:
+        places = np.arange(max(place[0], 0), min(sum(place), len(seen)))
+        # OpenCV takes the pixel under each corner, and Pillow the one under each centre.
+        picks = [(places - place[0] + half) * len(source) // place[1] for half in (0, 0.5)]
+        same = [np.abs(source[each.astype(int)] - seen[places]) < 1 for each in picks]
+        return max(2 * int(each.sum()) - len(places) for each in same)
+
+    near = sorted(product(range(-3, 4), repeat=2), key=lambda change: np.abs(change).sum())
+    options = [(offset + shift, max(length + more, 1)) for shift, more in near]
+    return max(options, key=lambda place: (copied(place), place == (0, len(seen))))
 
 
 def measure_placement(subject: Subject, values: Values, size: Size) -> Placement | None:

@@ -31,7 +31,7 @@ TOLERANCES = {
 # nvJPEG's inverse DCT is not libjpeg's. This allowance has not been measured on a GPU.
 GPU_JPEG_LEEWAY = 4
 # In grey levels.
-_NOISE, _SCALE_PRECISION = 1e-3, 0.02
+_NOISE, _SCALE_PRECISION, _ROUNDING_BIAS = 1e-3, 0.02, 0.6
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Comparison:
     tolerance: float
     # The four more numbers of a clip's or a volume's geometry.
     depth: tuple[int, ...] = ()
+    # Against a transform: how far a whole channel is shifted, where that is more than rounding.
+    bias: float = 0
 
     @property
     def wanted(self) -> tuple[int, ...]:
@@ -77,7 +79,8 @@ class Comparison:
 
     @property
     def content_ok(self) -> bool:
-        return self.content_error is not None and self.content_error <= self.tolerance
+        within = self.content_error is not None and self.content_error <= self.tolerance
+        return within and not self.bias
 
     @property
     def ok(self) -> bool:
@@ -136,7 +139,15 @@ def compare(
     mask_ok = not spec.tensor.mask or (
         output.mask is not None and np.array_equal(output.mask, expected.mask())
     )
-    return found(True, worst(exact), mask_ok, worst(~exact), tolerance)
+    is_lossless = not image.leeway and not (on_gpu and image.is_jpeg)
+    bias = _bias((actual - wanted)[inside]) if theirs is not None and is_lossless else 0
+    return found(True, worst(exact), mask_ok, worst(~exact), tolerance, bias=bias)
+
+
+def _bias(errors: np.ndarray) -> float:
+    """A mean that is a little off hides within a filter's tolerance, but not in the average."""
+    bias = float(np.abs(errors.mean(axis=0)).max())
+    return round(bias, 2) if bias > _ROUNDING_BIAS else 0
 
 
 def _precision(spec: Spec, pixels: np.ndarray) -> float:

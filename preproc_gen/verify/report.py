@@ -42,6 +42,7 @@ class Result:
                 "ok": found.content_ok,
                 "error": found.content_error,
                 "tolerance": found.tolerance,
+                "bias": found.bias,
             },
             "detections": self.detections and asdict(self.detections),
         }
@@ -54,7 +55,10 @@ class Result:
             padding = "exact" if found.padding_ok else f"OFF BY {found.padding_error:g}"
             padding = padding if found.mask_ok else "WRONG MASK"
             content = f"{found.content_error:g} of {found.tolerance:g}"
-            content = content if found.content_ok else f"OFF BY {content} allowed"
+            if (found.content_error or 0) > found.tolerance:
+                content = f"OFF BY {content} allowed"
+            elif found.bias:
+                content = f"SHIFTED BY {found.bias:g} on average"
         size = size_text(found.expected.source) + "".join(f"x{each}" for each in found.depth[:1])
         row = [self.name, size, geometry, padding, content]
         if self.detections:

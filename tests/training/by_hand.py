@@ -23,6 +23,13 @@ def in_the_corner(bgr):
     return np.pad(small, [(0, 96 - size[1]), (0, 128 - size[0]), (0, 0)])
 
 
+def nearest_crop(rgb):
+    scale = 128 / min(rgb.shape[:2])
+    height, width = (round(length * scale) for length in rgb.shape[:2])
+    small = cv2.resize(rgb, (width, height), interpolation=cv2.INTER_NEAREST)
+    return small[(height - 96) // 2 :, (width - 96) // 2 :][:96, :96]
+
+
 def lanczos(picture):
     values = np.asarray(picture.resize((120, 90), Image.Resampling.LANCZOS), np.float32)
     return values.transpose(2, 0, 1) / 127.5 - 1

@@ -16,7 +16,9 @@ FILE = Path(__file__).with_name("by_hand.py")
     [
         ("letterbox", "bgr", "--set=resize.rounding=floor"),
         ("in_the_corner", "bgr", "--filter=opencv_linear"),
-        ("lanczos", None, "--color=bgr"),
+        ("nearest_crop", "rgb", "--set=crop.rounding=half_up"),
+        # Under one grey level, which is within the filter's own tolerance.
+        ("lanczos", None, "--mean=0.503"),
     ],
 )
 def test_it_is_recovered_and_a_planted_error_is_found_and_cured(name, takes, planted, here):

@@ -11,6 +11,9 @@ from tests.support.commands import generate
 from tests.support.graphs import pipeline
 from tests.support.images import noise
 
+# As in the configs of MCG-NJU's checkpoints.
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
 
 @pytest.mark.parametrize("border", ["constant", "reflect", "replicate", "circular"])
 @pytest.mark.parametrize(
@@ -36,7 +39,7 @@ def test_a_border_equals_torchs_pad(kind, extent, border):
 
 def test_videomae_equals_its_processor():
     spec, model = pipeline({"preset": "videomae"})
-    processor = transformers.VideoMAEImageProcessorPil()
+    processor = transformers.VideoMAEImageProcessorPil(image_mean=MEAN, image_std=STD)
     for size in [(240, 320), (427, 301), (224, 224), (101, 150), (360, 641)]:
         frames = np.stack([noise(*size, seed) for seed in range(16)])
         wanted = processor(list(frames), return_tensors="np").pixel_values[0]
