@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib.resources import files
 
+from tritonclient.grpc import model_config_pb2 as pb
+
 from preproc_gen import configs, tensors
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.files import python_files
@@ -79,6 +81,17 @@ def _placement(spec: Spec) -> Sequence[Signature]:
     return [tensor for tensor in outputs if tensor.name in (tensors.GEOMETRY, tensors.MASK)]
 
 
+def _add_network_instances(config: pb.ModelConfig, spec: Spec, network: Network) -> None:
+    if is_plan(network.path) or spec.serving.device == "gpu":
+        configs.add_instances(config, "gpu", 1)
+        return
+    # By default each has a thread for every core, and a second only fills the first one's pauses.
+    count = spec.serving.instances or 2
+    configs.add_instances(config, "cpu", count if network.threads else min(count, 2))
+    if network.threads:
+        config.parameters["intra_op_thread_count"].string_value = str(network.threads)
+
+
 def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
     # A static batch axis stays part of the shape: relabelled, a model may fold a batch into one.
     merges = signatures.network_batches(network)
@@ -103,7 +116,7 @@ def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
         entry.reshape.shape.extend(image.shape)
         entry.dims.insert(0, 1)
     config.backend = "tensorrt" if is_plan(network.path) else "onnxruntime"
-    configs.add_instances(config, "gpu" if is_plan(network.path) else spec.serving.device, 1)
+    _add_network_instances(config, spec, network)
     if merges:
         configs.merge_requests(config, spec.serving.queue_delay_microseconds)
 

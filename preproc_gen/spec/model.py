@@ -191,6 +191,7 @@ class Network(Section):
     input_axes: Annotated[int, Field(ge=1, le=3)] = 2
     prefilter: bool = True
     normalize_beside: bool = False
+    threads: Annotated[int, Field(ge=1, le=256)] | None = None
     later_keys = (
         "boxes_in",
         "table",
@@ -202,6 +203,7 @@ class Network(Section):
         "input_axes",
         "prefilter",
         "normalize_beside",
+        "threads",
     )
 
 

@@ -61,3 +61,15 @@ def test_the_networks_warm_up_loads_on_a_real_triton(here):
     generate("models", "a", "--model", model, "--device=gpu", "--engine=python", FEWER_CASES)
     assert read_configs(here / "models")["a_model"].model_warmup
     cli("verify", "models", "--serve")
+
+
+@pytest.mark.parametrize(
+    ("flags", "count", "threads"),
+    [([], 2, ""), (["--set=model.threads=1"], 8, "1"), (["--device=gpu"], 1, "")],
+)
+def test_the_networks_instances_do_not_crowd_the_cores(flags, count, threads, here):
+    model = networks.colour_detector(here / "a.onnx")
+    cli("generate", "--model", model, "--set=serving.instances=8", *flags)
+    config = read_configs(here / "model_repository")["letterbox_model"]
+    assert config.instance_group[0].count == count
+    assert config.parameters["intra_op_thread_count"].string_value == threads

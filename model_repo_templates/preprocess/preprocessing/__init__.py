@@ -1,12 +1,13 @@
 """The stages in order. `generate` puts settings.json and headers.py beside this file.
 
 Inside, everything is [depth, height, width, channels]: an image has one slice, and a signal one
-row. The decoder's buffer is the only memory that outlives a request.
+row. Of the pixels, only the decoder's buffer outlives a request.
 """
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -38,6 +39,7 @@ class Pipeline:
         self._limits = UploadLimits(**vars(self._spec.limits))
         self._decoder = Decoder(self._spec)
         self._normalizer = canvas.Normalizer(self._spec)
+        self._axes_of = lru_cache(maxsize=256)(partial(geometry.axes_of, self._spec))
 
     def run_request(self, inputs: Mapping[str, Any], wanted: Collection[str]) -> Tensors:
         results = self.run(inputs, wanted)
@@ -50,9 +52,11 @@ class Pipeline:
     def run(
         self, inputs: Mapping[str, Sequence[np.ndarray]], wanted: Collection[str]
     ) -> list[Tensors]:
-        samples = [
+        samples: list[dict[str, Any]] = [
             dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)
         ]
+        for sample in samples if self._spec.input == "encoded" else ():
+            sample["image"] = sample["image"].tobytes()
         screened, results = [], []
         for index, sample in enumerate(samples):
             with _blaming(index, len(samples)):
@@ -68,33 +72,34 @@ class Pipeline:
                 results.append(self._outputs(sample, header, wanted))
         return results
 
-    def _screened(self, sample: Tensors) -> tuple[Any, int]:
+    def _screened(self, sample: Mapping[str, Any]) -> tuple[Any, int]:
         """A file's header, and how many pixels of a batch's allowance it takes."""
         limits, image, size = self._limits, sample["image"], sample.get("size")
         if size is not None and not 1 <= size.min() <= size.max() <= limits.max_size:
             raise Refused(f"the requested size must be from 1 to {limits.max_size} on each side")
-        header = limits.screen(image.tobytes()) if self._spec.input == "encoded" else None
+        header = limits.screen(image) if self._spec.input == "encoded" else None
         if header:
             width, height = header.width, header.height
         else:
-            *_, depth, height, width, _ = (1, 1, *image.shape)
+            depth, height, width = [1, 1, *np.shape(image)][-4:-1]
             limits.check_area(width, height, depth)
         limits.check_output(width, height, None if size is None else int(size.max()))
         for name, values in sample.items():
-            if values.dtype.kind == "f" and not np.isfinite(values).all():
+            is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f"
+            if is_float and not np.isfinite(values).all():
                 raise Refused(f"its {name} holds NaN or infinity; replace those values")
         return header, width * height if header else 0
 
-    def _outputs(self, sample: Tensors, header: Any, wanted: Collection[str]) -> Tensors:
+    def _outputs(self, sample: Mapping[str, Any], header: Any, wanted: Collection[str]) -> Tensors:
         spec, image = self._spec, sample["image"]
-        target = sample["size"].tolist() if "size" in sample else None
+        target = tuple(sample["size"].tolist()) if "size" in sample else None
         if header:
             picture, source = self._decoder.decode(image, header, target)
             stack, shape = picture[None], (1, *source)
         else:
             stack = image.reshape((1, 1, *image.shape)[-4:])
             shape = (stack.shape[0], stack.shape[1], stack.shape[2])
-        axes = geometry.axes_of(spec, shape, target)
+        axes = self._axes_of(shape, target)
         self._check_canvas(axes)
         if spec.input == "clip":
             stack = stack[geometry.chosen_frames(spec, len(stack))]

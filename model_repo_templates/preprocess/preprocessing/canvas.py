@@ -1,6 +1,7 @@
 """Normalising and padding, straight into a new tensor."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -30,58 +31,67 @@ def _sources(axis: Axis, places: np.ndarray, border: str) -> np.ndarray:
     return steps + axis.offset
 
 
+@lru_cache(maxsize=256)
+def _margins(axes: Axes) -> list[tuple[int, tuple[slice, ...]]]:
+    """From the last axis to the first, each beside all that is written by then."""
+    return [
+        (index, (*(earlier.covered for earlier in axes[:index]), margin))
+        for index, axis in reversed(list(enumerate(axes)))
+        for margin in (slice(0, axis.covered.start), slice(axis.covered.stop, axis.canvas))
+        if margin.start != margin.stop
+    ]
+
+
 class Normalizer:
     def __init__(self, spec: Any) -> None:
         self._spec = spec
         self._order = [2, 1, 0] if spec.color == "bgr" else list(range(spec.channels))
+        self._position = {"chw": 0, "tchw": 1, "hwc": 3}[spec.layout]
+        # The transposition that brings the channels to the front.
+        self._by_channel = sorted(range(4), key=lambda axis: axis != self._position)
         self._borders = [spec.pad.depth_border or spec.pad.border, *[spec.pad.border] * 2]
-        self._shift = np.multiply(spec.mean, spec.divide_by)
-        self._scale = np.multiply(spec.std, spec.divide_by)
-        table = (np.arange(256) - self._shift[:, None]) / self._scale[:, None]
-        self._tables = table.astype(spec.dtype)
+        self._shift = np.multiply(spec.mean, spec.divide_by).tolist()
+        self._scale = np.multiply(spec.std, spec.divide_by).tolist()
+        self._tables = [
+            ((np.arange(256) - shift) / scale).astype(spec.dtype)
+            for shift, scale in zip(self._shift, self._scale, strict=True)
+        ]
 
     def tensor(self, content: np.ndarray, axes: Axes, fill: Sequence[float]) -> np.ndarray:
         spec = self._spec
         if spec.dtype == "uint8" and spec.layout == "hwc":
             return self.levels(content, axes, fill)
-        colour = np.array(fill, float)[self._order]
-        if not spec.pad.after_normalize:
-            colour = (colour - self._shift) / self._scale
-        shape, position = (
-            [axis.canvas for axis in axes],
-            {"chw": 0, "tchw": 1, "hwc": 3}[spec.layout],
-        )
-        shape.insert(position, spec.channels)
+        shape = [axis.canvas for axis in axes]
+        extent = shape[-spec.axes :]
+        for each in (shape, extent):
+            each.insert(self._position, spec.channels)
         tensor = np.empty(shape, spec.dtype)
-        planes = np.moveaxis(tensor, position, 0)
+        planes = tensor.transpose(self._by_channel)
 
         rows = content.reshape(-1, *content.shape[2:])
         sources = cv2.split(rows) if rows.shape[2] <= 4 else np.moveaxis(rows, 2, 0)
         covered = tuple(axis.covered for axis in axes)
-        for channel, plane in enumerate(planes):
-            source = sources[self._order[channel]].reshape(content.shape[:3])
-            self._normalize(source, channel, plane[covered])
-            with np.errstate(over="ignore"):
-                self._pad(plane, axes, colour[channel])
+        with np.errstate(over="ignore"):
+            for channel, own in enumerate(self._order):
+                source, colour = sources[own].reshape(content.shape[:3]), fill[own]
+                self._normalize(source, channel, planes[channel][covered])
+                if not spec.pad.after_normalize:
+                    colour = (colour - self._shift[channel]) / self._scale[channel]
+                self._pad(planes[channel], axes, colour)
         if (content.dtype.kind == "f" or "fill" in spec.per_request) and np.isinf(tensor).any():
             raise Refused(f"its values would pass the largest {spec.dtype}; scale them down")
-        return tensor.reshape(self._without_unit_axes(tensor.shape, position))
-
-    def _without_unit_axes(self, shape: tuple[int, ...], position: int) -> list[int]:
-        extent = [length for index, length in enumerate(shape) if index != position]
-        extent = extent[-self._spec.axes :]
-        extent.insert(position, self._spec.channels)
-        return extent
+        return tensor.reshape(extent)
 
     def _normalize(self, source: np.ndarray, channel: int, target: np.ndarray) -> None:
         shift, scale = self._shift[channel], self._scale[channel]
         if source.dtype != np.uint8:
-            with np.errstate(over="ignore"):
-                target[...] = (source.astype(np.float64) - shift) / scale
+            target[...] = (source.astype(np.float64) - shift) / scale
         elif (shift, scale) == (0, 1):
             target[...] = source
         elif not shift and target.dtype == np.float32:
-            np.divide(source, scale, out=target, dtype=np.float32)
+            # Two plain passes are faster than a division that converts as it goes.
+            target[...] = source
+            target /= np.float32(scale)
         else:
             # OpenCV copies the table's entries, so their type does not matter.
             bits = self._tables[channel].view(f"i{target.itemsize}")
@@ -98,21 +108,16 @@ class Normalizer:
         canvas = np.empty([*(axis.canvas for axis in axes), spec.channels], np.uint8)
         canvas[tuple(axis.covered for axis in axes)] = rows.reshape(*content.shape[:3], -1)
         # A whole row of the colour, since numpy repeats one pixel slowly.
-        colour = np.array(fill, np.uint8)[self._order]
-        self._pad(canvas, axes, np.tile(colour, (axes.width.canvas, 1)))
+        row = bytes(int(fill[own]) for own in self._order) * axes.width.canvas
+        self._pad(canvas, axes, np.frombuffer(row, np.uint8).reshape(-1, spec.channels))
         return canvas.reshape(canvas.shape[-spec.axes - 1 :])
 
     def _pad(self, canvas: np.ndarray, axes: Axes, colour: Any) -> None:
-        """From the last axis to the first, each over all that is written by then."""
-        for index in (2, 1, 0):
-            axis, border = axes[index], self._borders[index]
-            written = canvas[tuple(earlier.covered for earlier in axes[:index])]
-            for margin in (slice(0, axis.covered.start), slice(axis.covered.stop, axis.canvas)):
-                place = (*[slice(None)] * index, margin)
-                if margin.start == margin.stop:
-                    continue
-                if border == "constant":
-                    written[place] = colour[margin] if index == 2 and np.ndim(colour) else colour
-                else:
-                    copied = _sources(axis, np.arange(margin.start, margin.stop), border)
-                    written[place] = written[(*place[:-1], copied)]
+        for index, place in _margins(axes):
+            border, margin = self._borders[index], place[-1]
+            if border == "constant":
+                is_row = index == 2 and isinstance(colour, np.ndarray)
+                canvas[place] = colour[margin] if is_row else colour
+            else:
+                copied = _sources(axes[index], np.arange(margin.start, margin.stop), border)
+                canvas[place] = canvas[(*place[:-1], copied)]

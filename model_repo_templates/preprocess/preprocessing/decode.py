@@ -39,14 +39,13 @@ class Decoder:
         self._colorspace = "RGBX" if spec.smooths and spec.color != "gray" else "RGB"
 
     def decode(
-        self, file: np.ndarray, header: Header, target: Sequence[int] | None
+        self, data: bytes, header: Header, target: Sequence[int] | None
     ) -> tuple[np.ndarray, tuple[int, int]]:
         """The pixels, valid until the next call, and the upright size before any reduction.
 
         The pixels may have a fourth channel, which means nothing.
         """
-        data, spec = file.tobytes(), self._spec
-        if spec.input_dtype != "uint8" and header.kind not in ("PNG", "TIFF"):
+        if self._spec.input_dtype != "uint8" and header.kind not in ("PNG", "TIFF"):
             raise Refused(_too_shallow(header))
         try:
             if header.kind == "JPEG":

@@ -62,6 +62,10 @@ def _by_opencv(image: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.nd
             Axis(1, 1, 0, 1), rows._replace(source=height), columns._replace(source=width)
         )
         return _interpolated(image[None], reduced, name)[0]
+    step, rest = divmod(height, rows.resized)
+    if way == cv2.INTER_LINEAR and step % 2 and not rest:
+        # At an odd whole ratio, as from 1080 to 360, only the middle rows have any weight.
+        image = image[step // 2 :: step]
     # Some of OpenCV's filters take no more than four channels.
     parts = [
         cv2.resize(image[..., start : start + 4], size, interpolation=way)
