@@ -77,7 +77,7 @@ def _measure(seen: Observation, size: Size) -> Placement | None:
 
 def _observe_geometry(seen: Observation) -> bool:
     fixed = seen.subject.fixed_size
-    seen.copies = placement.copies_pixels(seen.subject, seen.values, fixed or _FIRST_SIZES[1])
+    seen.copies = placement.copies_pixels(seen.subject, seen.values, fixed or _FIRST_SIZES[2])
     if not all(_measure(seen, size) for size in ([fixed] if fixed else _FIRST_SIZES)):
         return False
     # Small enough to grow, but not so much that the ramp's steps blur its length.

@@ -5,6 +5,7 @@ from PIL import Image
 
 from preproc_gen.bench.measurement import Measurement, Round, interleave
 from preproc_gen.server.local import LocalServer
+from tests.support import networks
 from tests.support.commands import cli, cli_json, generate, refusal
 from tests.support.images import photo
 
@@ -27,6 +28,24 @@ def test_every_contender_is_measured_at_every_size(here):
     assert rows["server", "OpenCV on the client", "640x427"]["bytes_sent"] == 4 * 3 * 640 * 640
     assert rows["server", "generated", "640x427"]["bytes_sent"] < 200_000
     assert Image.open("chart.png").width > 1000
+
+
+def test_a_whole_model_is_timed_step_by_step_on_the_python_engine(here):
+    (here / "a.jpg").write_bytes(photo())
+    model = ["--model", networks.colour_detector(here / "m.onnx"), "--engine=python"]
+    report = cli_json("bench", *QUICK, *model, "--images=a.jpg")
+    assert {row["contender"] for row in report["results"]} == {
+        "generated",
+        "OpenCV and onnxruntime",
+    }
+    steps = {row["step"].removeprefix("letterbox_"): row for row in report["steps"]}
+    assert list(steps) == ["preprocess", "model", "candidates", "postprocess"]
+    assert all(row["compute_ms"] > 0 for row in steps.values())
+    assert 0 < steps["postprocess"]["network_bytes"] < 7 * 21 * 4
+
+    flags = ["--preset=clip", "--engine=python", "--no-server", "--cores=1", "--images=a.jpg"]
+    rows = {row["contender"]: row for row in cli_json("bench", *QUICK, *flags)["results"]}
+    assert rows["Pillow and NumPy"]["error_levels"] == 0 and rows["generated"]["error_levels"] <= 2
 
 
 def test_any_server_with_your_own_images(here):

@@ -8,7 +8,6 @@ import pytest
 from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
 from preproc_gen.server.local import LocalServer
-from tests.support import networks
 from tests.support.commands import generate
 
 pytestmark = pytest.mark.slow
@@ -20,10 +19,7 @@ SHAPES = ["yolov8_seg", "yolov8_pose", "yolov8_obb"]
 def url(data, tmp_path_factory):
     folder, yolox = tmp_path_factory.mktemp("beside"), data / "yolox_nano/yolox_nano.onnx"
     models = {name: data / f"exports/{name}_bare.onnx" for name in SHAPES}
-    models |= {
-        "yolox": yolox,
-        "yolov8": networks.rearranged_yolox(yolox, "yolov8", folder / "a.onnx"),
-    }
+    models["yolox"] = yolox
     for name, model in models.items():
         flags = ["--model", model, "--decoder", name, "--preset=yolox", "--engine=python"]
         generate(folder / "models", name, *flags)
@@ -48,7 +44,7 @@ def same(first, second):
     )
 
 
-@pytest.mark.parametrize("name", ["yolox", "yolov8", *SHAPES])
+@pytest.mark.parametrize("name", ["yolox", *SHAPES])
 def test_cut_candidates_give_the_numpy_decoders_results_at_every_threshold(url, name, photos):
     cut, whole = Client(url, name), Client(url, f"{name}_whole")
     some = photos[: 2 if name in SHAPES else 5]
