@@ -77,7 +77,7 @@ def command(
         f"{tag} ({f'DALI {targets.dali_version(tag)}' if dali else 'the Python engine'})."
     )
     if dali and spec.serving.device == "cpu":
-        click.echo("On a CPU, --engine python is faster, and gives the same tensors.")
+        click.echo("On a CPU, --engine python is faster, with the same spec and tensors.")
     folder = shlex.quote(str(output))
     in_container = spec.serving.device == "gpu" or (spec.model and is_plan(spec.model.path))
     serve = f"cd {folder} && docker compose up" if in_container else f"preproc-gen serve {folder}"

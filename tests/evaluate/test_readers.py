@@ -97,3 +97,7 @@ def test_a_folder_for_each_class(folders, numbers, here):
             read_dataset(here, None, CLASSES, False)
     else:
         assert [each.number for each in read_dataset(here, None, CLASSES, False).photos] == numbers
+
+
+def test_a_name_as_macos_spells_a_folder_is_the_same_name():
+    assert ModelClasses(["a", "caf\u00e9"], 2).by_name(["Cafe\u0301"], "set") == {"Cafe\u0301": 1}

@@ -47,3 +47,14 @@ def test_remove_spares_the_live_version_and_what_the_user_wrote(here):
     assert snapshot("models") == before
     assert "a_preprocess/ still holds" in cli("remove", "models", "--name=a", "--force").stderr
     assert snapshot("models") == {"a_preprocess/notes.txt": b"mine"}
+
+
+def test_regenerate_keeps_every_version_and_the_live_one(here):
+    model = ["--model", networks.colour_detector(here / "m.onnx"), "--base64"]
+    generate("models", "a", *model)
+    generate("models", "a", *model, "--new-version", "--engine=python")
+    before = cli_json("status", "models")
+    cli("regenerate", "models")
+    once = snapshot("models")
+    cli("regenerate", "models")
+    assert cli_json("status", "models") == before and snapshot("models") == once

@@ -134,3 +134,14 @@ def test_a_live_stream_is_answered_while_it_runs_and_stale_frames_are_dropped(ur
     # A camera has no end, so one that stops has broken off.
     assert caught_up and process.returncode == 2 and "after 303" in found.pop()["error"]
     assert len(found) < 300 and all(map(is_its_own, found)) and "secret" not in str(found)
+
+
+def test_hd_video_is_converted_by_its_own_colour_matrix(here):
+    colour = np.full((48, 64, 3), (30, 200, 60), np.uint8)
+    frame = av.VideoFrame.from_ndarray(colour, "rgb24")
+    with av.open("a.mp4", "w") as file:
+        stream = file.add_stream("libx264", 25, {"crf": "5", "colorspace": "bt709"})
+        stream.height, stream.width = 48, 64
+        file.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
+        file.mux(stream.encode(None))
+    assert np.abs(next(Video("a.mp4", 1).frames(1)).rgb() - colour.astype(int)).max() <= 3
