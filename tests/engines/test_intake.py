@@ -81,9 +81,7 @@ def test_orientation_can_be_ignored_as_image_open_does(engine, kind, orientation
     assert np.array_equal(graph.run(path).pixels, np.asarray(Image.open(path)))
 
 
-def test_the_limits_come_from_the_spec(
-    engine,
-):
+def test_the_limits_come_from_the_spec(engine):
     run = bare_graph({"limits": {"megapixels": 0.01, "megabytes": 0.02}}, engine)
     assert run(photo(100, 100))[1][0][0] == 100
     with pytest.raises(RuntimeError, match=r"over the limit of 0\.01 megapixels"):
@@ -128,9 +126,7 @@ def test_a_sliver_is_not_enlarged_without_limit(engine, content, thin):
     assert run(photo(30, 40))[1][0][:2].tolist() == [30, 40]
 
 
-def test_the_output_limit_comes_from_the_spec(
-    engine,
-):
+def test_the_output_limit_comes_from_the_spec(engine):
     rule = {"mode": "not_smaller", "height": 10, "width": 10}
     run = bare_graph({"resize": rule, "limits": {"output_megapixels": 0.001}}, engine)
     assert run(encoded(noise(2, 20)))[0][0].shape == (3, 10, 100)
@@ -138,9 +134,7 @@ def test_the_output_limit_comes_from_the_spec(
         run(encoded(noise(2, 21)))
 
 
-def test_a_batch_is_limited_as_a_whole_and_the_sdk_keeps_within_it(
-    engine,
-):
+def test_a_batch_is_limited_as_a_whole_and_the_sdk_keeps_within_it(engine):
     content = UNRESIZED | {"resize": {"height": 8, "width": 8}}
     content["limits"] = {"megapixels": 0.01, "batch_megapixels": 0.03}
     run, large, small = bare_graph(content, engine), photo(100, 100), photo(10, 10)

@@ -139,9 +139,26 @@ def test_a_border_wider_than_the_image_equals_numpy_pad(engine, border, layout, 
     assert np.array_equal(output.pixels, wanted if layout == "hwc" else wanted.transpose(2, 0, 1))
 
 
-def test_margins_and_a_colour_equal_copy_make_border(
-    engine,
-):
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+@pytest.mark.parametrize("layout", ["chw", "hwc"])
+@pytest.mark.parametrize("color", ["rgb", "bgr"])
+def test_every_form_of_tensor_has_each_channel_in_its_place(engine, color, layout, dtype):
+    margins = {"top": 1, "bottom": 2, "left": 3, "right": 4}
+    content = {
+        "resize": {"mode": "none"},
+        "pad": {"margins": margins, "fill": [1, 2, 3]},
+        "tensor": {"color": color, "layout": layout, "dtype": dtype, "divide_by": 1},
+    }
+    graph = pipeline(content, engine)[1]
+    for size in ((20, 30), (21, 30), (1, 9), (9, 1), (1, 1)):
+        image = noise(*size)
+        wanted = cv2.copyMakeBorder(image, 1, 2, 3, 4, cv2.BORDER_CONSTANT, value=(1, 2, 3))
+        wanted = wanted[..., ::-1] if color == "bgr" else wanted
+        pixels = graph.run(image).pixels
+        assert np.array_equal(pixels if layout == "hwc" else pixels.transpose(1, 2, 0), wanted)
+
+
+def test_margins_and_a_colour_equal_copy_make_border(engine):
     image, margins = noise(20, 30), {"top": 1, "bottom": 2, "left": 3, "right": 40}
     content = {"resize": {"mode": "none"}, "pad": {"margins": margins, "fill": [1, 2, 3]}}
     wanted = cv2.copyMakeBorder(image, 1, 2, 3, 40, cv2.BORDER_CONSTANT, value=(1, 2, 3))

@@ -1,5 +1,6 @@
 """Normalising and padding, straight into a new tensor."""
 
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -68,19 +69,30 @@ class Normalizer:
         tensor = np.empty(shape, spec.dtype)
         planes = tensor.transpose(self._by_channel)
 
-        rows = content.reshape(-1, *content.shape[2:])
-        sources = cv2.split(rows) if rows.shape[2] <= 4 else np.moveaxis(rows, 2, 0)
-        covered = tuple(axis.covered for axis in axes)
+        inside = planes[(slice(None), *(axis.covered for axis in axes))]
         with np.errstate(over="ignore"):
+            self._place(content, inside)
             for channel, own in enumerate(self._order):
-                source, colour = sources[own].reshape(content.shape[:3]), fill[own]
-                self._normalize(source, channel, planes[channel][covered])
+                colour = fill[own]
                 if not spec.pad.after_normalize:
                     colour = (colour - self._shift[channel]) / self._scale[channel]
                 self._pad(planes[channel], axes, colour)
         if (content.dtype.kind == "f" or "fill" in spec.per_request) and np.isinf(tensor).any():
             raise Refused(f"its values would pass the largest {spec.dtype}; scale them down")
         return tensor.reshape(extent)
+
+    def _place(self, content: np.ndarray, inside: np.ndarray) -> None:
+        """`inside` is [channels, depth, height, width]."""
+        rows = content.reshape(-1, *content.shape[2:])
+        is_plain = inside.dtype == rows.dtype == np.uint8
+        if is_plain and len(content) == 1 and rows.shape[2] == len(inside) == 3:
+            targets = [inside[channel, 0] for channel in self._order]
+            # OpenCV returns a new array in place of one that it cannot write to.
+            if all(map(operator.is_, cv2.split(rows, targets), targets)):
+                return
+        sources = cv2.split(rows) if rows.shape[2] <= 4 else np.moveaxis(rows, 2, 0)
+        for channel, own in enumerate(self._order):
+            self._normalize(sources[own].reshape(content.shape[:3]), channel, inside[channel])
 
     def _normalize(self, source: np.ndarray, channel: int, target: np.ndarray) -> None:
         shift, scale = self._shift[channel], self._scale[channel]
