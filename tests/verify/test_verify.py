@@ -52,7 +52,7 @@ def url(tmp_path_factory):
 @pytest.mark.parametrize("name", MODES)
 def test_every_preset_and_mode_verifies_through_triton_with_no_local_file(url, name, here):
     report = cli_json("verify", "--url", url, "--name", name)
-    assert len(report["cases"]) >= (14 if name in IN_FULL else 9)
+    assert len(report["cases"]) >= (14 if name in IN_FULL else 10)
     assert report["executed"]["server_version"].startswith("2.51")
     assert report["executed"]["dali_version"] == (None if name == "videomae" else DALI_VERSION)
 
