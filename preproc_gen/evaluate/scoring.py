@@ -1,6 +1,7 @@
 """COCO's mAP by pycocotools, and top-k accuracy."""
 
 import io
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
@@ -129,9 +130,9 @@ class BoxScorer:
             kinds[_KINDS[kind][0]] = dict(zip(("map", "map50", "map75"), figures, strict=True))
             if kind == "bbox":
                 precisions = evaluation.eval["precision"][..., 0, -1].mean(axis=(0, 1))
+                counts = Counter(each["category_id"] for each in self._truth)
                 for number, value in zip(evaluation.params.catIds, precisions, strict=True):
-                    count = sum(each["category_id"] == int(number) for each in self._truth)
-                    by_class[self._dataset.names[number]] = max(float(value), 0), count
+                    by_class[self._dataset.names[number]] = max(float(value), 0), counts[number]
         return Scores(kinds, by_class, sorted(self._notes))
 
 

@@ -61,11 +61,10 @@ def write_next_version(
         record, removed, edited = read_versions(folder, spec.name), [], []
         if not record and spec.name not in manifest_names(folder):
             return spec, _write(spec, pipeline_files(spec, network), folder, staged, force)
-        live = find_manifest(folder, spec.name).spec
+        live = find_manifest(folder, spec.name)
         if not record:
-            plain = read_manifest(folder / spec.name / MANIFEST)
-            first, files = versions.as_first_version(folder, plain)
-            edited = [path for path in plain.edited(folder) if path not in first.files]
+            first, files = versions.as_first_version(folder, live)
+            edited = [path for path in live.edited(folder) if path not in first.files]
             _check_unowned(folder, set(files), set())
             stage(staged, files)
             record, removed = Versions(1, [], 1), [f"{spec.name}/{MANIFEST}"]
@@ -82,7 +81,7 @@ def write_next_version(
             },
         )
         notes = _write(spec, pipeline_files(spec, network), folder, staged, force, removed)
-    was, now = (f"{each.input} to {head_of(each).name}" for each in (live, spec))
+    was, now = (f"{each.input} to {head_of(each).name}" for each in (live.spec, spec))
     warning = f"Warning: this version goes from {now}, and its clients expect {was}."
     return spec, notes + [warning] * (was != now)
 

@@ -7,8 +7,6 @@ import numpy as np
 import pycocotools.mask
 import pytest
 from PIL import Image
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from preproc_gen.client import Client
 from preproc_gen.evaluate.resampling import resamples, weighted_map
@@ -31,17 +29,6 @@ def url(data, tmp_path_factory):
         yield server.url
 
 
-def evaluated(truth, results, kind="bbox"):
-    coco = COCO()
-    coco.dataset = truth
-    coco.createIndex()
-    evaluation = COCOeval(coco, coco.loadRes(results), kind)
-    evaluation.evaluate()
-    evaluation.accumulate()
-    evaluation.summarize()
-    return evaluation
-
-
 def test_both_kinds_of_labels_give_what_pycocotools_gives_by_hand(url, data, here):
     names = Client(url).spec["model"]["labels"]
     truth, images = local_yolox.ground_truth(data / "coco", names), data / "coco/images"
@@ -53,7 +40,7 @@ def test_both_kinds_of_labels_give_what_pycocotools_gives_by_hand(url, data, her
         for path in images.iterdir()
         for x1, y1, x2, y2, score, number in detect(path, 0.001)
     ]
-    wanted = evaluated(truth, by_hand).stats[:3]
+    wanted = local_yolox.evaluated(truth, by_hand).stats[:3]
     command = ["eval", "--url", url, "--images", images, "--annotations"]
     for labels in ("truth.json", data / "coco/labels"):
         report = cli_json(*command, labels, "--min=0.3")
@@ -113,7 +100,7 @@ def test_resampled_map_equals_pycocotools_on_the_resampled_set():
         ]
         listed = {"images": range(1, len(photos) + 1), "categories": range(3)}
         listed = {key: [{"id": each} for each in ids] for key, ids in listed.items()}
-        return evaluated({"info": {}, "annotations": truth, **listed}, found)
+        return local_yolox.evaluated({"info": {}, "annotations": truth, **listed}, found)
 
     counts, whole = resamples(8)[:6], by_hand(range(8))
     whole.evalImgs = [each for each in whole.evalImgs if each and each["aRng"] == [0, 1e10]]

@@ -95,12 +95,16 @@ def test_the_container_gets_only_options_that_it_has_and_that_were_asked_for(fla
     assert int(options.get("--http-max-input-size", 1 << 30)) > Spec().limits.bytes
 
 
+def check_schema(document):
+    kubernetes_validate.validate(document, kubernetes_validate.utils.latest_version(), True)
+
+
 def test_a_gpu_deployment_scales_on_queue_time_drains_and_needs_no_spare_gpu(here):
     cluster = "--set=kubernetes={queue_milliseconds: 20, storage_class: nfs, sub_path: models}"
     cli("generate", "-o", "models", "--device=gpu", cluster)
     documents = list(yaml.safe_load_all((here / "models/kubernetes.yaml").read_text()))
     for document in documents:
-        kubernetes_validate.validate(document, kubernetes_validate.utils.latest_version(), True)
+        check_schema(document)
     deployment, _, autoscaler, budget, claim = (each["spec"] for each in documents)
     pod = deployment["template"]["spec"]
     (triton,) = pod["containers"]
@@ -126,7 +130,7 @@ def test_kubernetes_manifests_pass_the_real_schemas(flags, here):
     text = (here / "model_repository" / "kubernetes.yaml").read_text()
     deployment, service, autoscaler, _ = documents = list(yaml.safe_load_all(text))
     for document in documents:
-        kubernetes_validate.validate(document, kubernetes_validate.utils.latest_version(), True)
+        check_schema(document)
     template = deployment["spec"]["template"]
     pod, (triton,) = template["spec"], template["spec"]["containers"]
     assert pod["securityContext"]["runAsNonRoot"]
@@ -143,7 +147,7 @@ def test_kubernetes_manifests_pass_the_real_schemas(flags, here):
         assert pod["volumes"][0]["persistentVolumeClaim"]["claimName"] == "my-models"
     triton["readynessProbe"] = {}
     with pytest.raises(kubernetes_validate.ValidationError):
-        kubernetes_validate.validate(deployment, kubernetes_validate.utils.latest_version(), True)
+        check_schema(deployment)
 
 
 @pytest.mark.parametrize("name", ["1e3", "y", "0o17"])

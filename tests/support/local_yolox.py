@@ -1,5 +1,8 @@
 """YOLOX-nano with OpenCV, ONNX Runtime and OpenCV's NMS, and none of the product's code."""
 
+import json
+from pathlib import Path
+
 import cv2
 import numpy as np
 import onnxruntime
@@ -49,10 +52,16 @@ def ground_truth(folder, names):
     return {"info": {}, "images": images, "annotations": boxes, "categories": categories}
 
 
-def mean_ap(truth_file, results):
-    truth = COCO(truth_file)
-    evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
+def evaluated(truth, results):
+    coco = COCO()
+    coco.dataset = truth
+    coco.createIndex()
+    evaluation = COCOeval(coco, coco.loadRes(results), "bbox")
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
-    return 100 * evaluation.stats[0]
+    return evaluation
+
+
+def mean_ap(truth_file, results):
+    return 100 * evaluated(json.loads(Path(truth_file).read_text()), results).stats[0]

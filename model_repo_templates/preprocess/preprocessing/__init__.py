@@ -55,8 +55,9 @@ class Pipeline:
         samples: list[dict[str, Any]] = [
             dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)
         ]
-        for sample in samples if self._spec.input == "encoded" else ():
-            sample["image"] = sample["image"].tobytes()
+        if self._spec.input == "encoded":
+            for sample in samples:
+                sample["image"] = sample["image"].tobytes()
         screened, results = [], []
         for index, sample in enumerate(samples):
             with _blaming(index, len(samples)):
