@@ -67,7 +67,10 @@ class Container:
 
     def dockerfile(self) -> bytes | None:
         text = (files("model_repo_templates") / "Dockerfile").read_text("utf-8")
-        values = {"image": targets.container_image(self.tag), "packages": " ".join(self.packages)}
+        values = {
+            "image": targets.container_image(self.tag),
+            "packages": " ".join(f'"{each}"' for each in self.packages),
+        }
         return text.format_map(values).encode() if self.packages else None
 
     def command(self, repository: str) -> list[str]:

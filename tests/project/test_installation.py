@@ -140,3 +140,12 @@ def test_either_package_can_leave_a_shared_environment(checkout, tmp_path, url):
     uv("pip", "install", *environment, client)
     uv("pip", "uninstall", *environment, "preproc-gen")
     run("-c", CALL, url, program="python")
+
+
+@pytest.mark.parametrize(
+    "requirements", ["pyproject.toml", "model_repo_templates/preprocess/requirements.txt"]
+)
+def test_the_python_engine_has_wheels_for_arm_linux(requirements, tmp_path):
+    target = ["--python-platform=aarch64-manylinux_2_39", "--python-version=3.12"]
+    uv("pip", "compile", requirements, *target, "--only-binary=:all:", "-o", tmp_path / "pins")
+    assert "simplejpeg" in (tmp_path / "pins").read_text()

@@ -4,10 +4,15 @@ from typing import Any
 
 import cv2
 import numpy as np
-from cykooz_resizer import CropBox, FilterType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image
 
 from .geometry import Axes, Axis
+
+try:
+    import cykooz_resizer as vectorised
+except ModuleNotFoundError:
+    # It has no wheel for ARM Linux.
+    vectorised = None
 
 _OPENCV = {
     "opencv_linear": cv2.INTER_LINEAR,
@@ -19,16 +24,16 @@ _OPENCV = {
 }
 # By the last word of the filter's name: Pillow's own, and its vectorised equal.
 _PILLOW = {
-    "bilinear": (Image.Resampling.BILINEAR, FilterType.bilinear),
-    "antialias": (Image.Resampling.BILINEAR, FilterType.bilinear),
-    "bicubic": (Image.Resampling.BICUBIC, FilterType.catmull_rom),
-    "lanczos": (Image.Resampling.LANCZOS, FilterType.lanczos3),
-    "nearest": (Image.Resampling.NEAREST, None),
+    "bilinear": (Image.Resampling.BILINEAR, "bilinear"),
+    "antialias": (Image.Resampling.BILINEAR, "bilinear"),
+    "bicubic": (Image.Resampling.BICUBIC, "catmull_rom"),
+    "lanczos": (Image.Resampling.LANCZOS, "lanczos3"),
+    "nearest": (Image.Resampling.NEAREST, ""),
 }
 # Past this, a sliver is interpolated only where the crop keeps it.
 _MOST_PIXELS_BEFORE_CROP = 17_000_000
 _WINDOWED = ("opencv_linear", "opencv_cubic", "torchvision_bilinear")
-_RESIZER = Resizer()
+_RESIZER = vectorised and vectorised.Resizer()
 
 
 def visible_part(spec: Any, stack: np.ndarray, axes: Axes) -> np.ndarray:
@@ -45,7 +50,7 @@ def _plane(spec: Any, image: np.ndarray, rows: Axis, columns: Axis) -> np.ndarra
         return image[rows.kept, columns.kept]
     if name in _OPENCV:
         return _by_opencv(image, rows, columns, name)
-    if spec.smooths and spec.channels in (1, 3):
+    if vectorised and spec.smooths and spec.channels in (1, 3):
         return _vectorised(image, rows, columns, name)
     planes = [_by_pillow(plane, rows, columns, name) for plane in np.moveaxis(image, 2, 0)]
     return np.dstack(planes)
@@ -101,12 +106,13 @@ def _vectorised(image: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.n
     picture = Image.frombuffer(
         mode, (width, height), np.ascontiguousarray(image), "raw", mode, 0, 1
     )
-    algorithm = ResizeAlg.convolution(_PILLOW[name.rpartition("_")[2]][1])
+    kernel = getattr(vectorised.FilterType, _PILLOW[name.rpartition("_")[2]][1])
+    algorithm = vectorised.ResizeAlg.convolution(kernel)
     for index, axis in _passes(image.shape, rows, columns, name):
         size, (left, top, right, bottom) = _window(picture.size, index, axis)
-        box = CropBox(left, top, _within(left, right), _within(top, bottom))
+        box = vectorised.CropBox(left, top, _within(left, right), _within(top, bottom))
         source, picture = picture, Image.new(mode, size, None)
-        _RESIZER.resize_pil(source, picture, ResizeOptions(algorithm, crop_box=box))
+        _RESIZER.resize_pil(source, picture, vectorised.ResizeOptions(algorithm, crop_box=box))
     return np.atleast_3d(np.asarray(picture))
 
 

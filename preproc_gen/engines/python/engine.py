@@ -89,7 +89,7 @@ class PythonEngine:
         }
 
     def requirements(self) -> list[str]:
-        return (files(_TEMPLATE) / "requirements.txt").read_text("utf-8").split()
+        return (files(_TEMPLATE) / "requirements.txt").read_text("utf-8").splitlines()
 
     def open(self, spec: Spec, read: Reader) -> PythonInProcess:
         paths = [path for path in self.files(spec) if path.startswith(_PACKAGE)]
