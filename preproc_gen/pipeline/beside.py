@@ -22,7 +22,8 @@ _END = np.iinfo(np.int64).max
 
 # Every row that passes is kept, in its order, and the rest of the batch's longest list is made up
 # of rows that do not. So the decoder, which applies the threshold again, finds just what it would
-# have found. A row with NaN is kept too, for the decoder to refuse.
+# have found. A row with NaN is kept too, for the decoder to refuse. No two rows have one rank,
+# since CUDA's TopK does not keep ties in order.
 _CANDIDATES = """
     values = Cast <to = 1> (predictions)
     {scores}
@@ -36,7 +37,13 @@ _CANDIDATES = """
     most = ReduceMax <keepdims = 1> (counts)
     some = Max(most, one)
     count = Cast <to = 7> (some)
-    flags, {rows} = TopK <axis = 1> (passing, count)
+    both = Shape(passing)
+    length = Gather(both, index_1)
+    total = Cast <to = 1> (length)
+    order = Range(zero, total, one)
+    lead = Mul(passing, total)
+    ranks = Sub(lead, order)
+    best_ranks, {rows} = TopK <axis = 1> (ranks, count)
     places = Unsqueeze({rows}, across)
     whole = Shape(predictions)
     width = Mul(whole, only_across)
@@ -128,7 +135,9 @@ def candidates_step(spec: Spec, network: Network, before: Step) -> list[Step]:
             threshold.name: np.array([[network.score_threshold]], "f4"),
             # Under the threshold by far more than any rounding.
             "slack": np.float32(0.999),
+            "zero": np.float32(0),
             "one": np.float32(1),
+            "index_1": np.int64(1),
             "ones": [1, 1, 1],
             "second": [1],
             "across": [3 - along],
