@@ -96,8 +96,9 @@ def test_mixed_shapes_in_one_request_fail_instead_of_corrupting(client):
 
 
 def test_the_pipeline_recovers_from_an_error(client):
-    with pytest.raises(InferenceServerException, match="out of range"):
+    with pytest.raises(InferenceServerException, match="out of range") as failure:
         stock_infer(client, "plain", x=b"\1")
+    assert failure.value.status() == "StatusCode.UNKNOWN"
     assert stock_infer(client, "plain", x=b"\1\1").as_numpy("head").tolist() == [[1]]
 
 

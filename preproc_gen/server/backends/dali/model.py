@@ -69,7 +69,9 @@ class TritonPythonModel:
             except (RuntimeError, ValueError, TypeError) as problem:
                 # As in NVIDIA's backend, one bad request fails its whole batch.
                 # Each needs an error of its own: sharing one crashes the server.
-                errors = [pb_utils.TritonError(f"DALI error: {problem}") for _ in batch]
+                # The code is that backend's too: over HTTP it is status 400.
+                code = pb_utils.TritonError.UNKNOWN
+                errors = [pb_utils.TritonError(f"DALI error: {problem}", code) for _ in batch]
                 responses += [pb_utils.InferenceResponse(error=error) for error in errors]
         return responses
 
