@@ -5,6 +5,7 @@ The SDK and the server share this file: it is copied into each model that screen
 
 import re
 import struct
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,11 +16,10 @@ ODD_SAMPLES = (
     "unsigned 8 or 16 bits"
 )
 
-# How far into a JPEG the server looks for XMP that would hide the EXIF block from its decoder.
-XMP_SEARCHED_BYTES = 8192
-
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_FILL = re.compile(rb"\xff+")
+_PNG_END, _PNG_PALETTE = b"\0\0\0\0IEND\xaeB`\x82", 3
+_SEARCHED_AT_ONCE, _ZEROS = 1 << 16, bytes(64)
 _MOST_JPEG_MARKERS = 20_000
 _TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_BITS, _TIFF_CHANNELS, _TIFF_SAMPLE_FORMAT = 256, 257, 258, 277, 339
 _TIFF_EXTENTS = ((273, 279), (324, 325))
@@ -39,8 +39,13 @@ class Header(NamedTuple):
     kind: str
     width: int
     height: int
+    is_whole: bool
     # Known only for a JPEG.
     has_exif: bool = False
+    # Where a JPEG has XMP or the like before its EXIF block, which some decoders then miss.
+    hiding_exif: tuple[int, ...] = ()
+    # Whether it packs several samples into a byte, other than plain black and white.
+    is_packed: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ class UploadLimits:
     spread_side: int = 0
     # Whether the server keeps more than 8 bits, and so reads a file as it is.
     deep: bool = False
+    # Whether DALI decodes on a GPU, where it scales packed samples twice.
+    gpu_decoder: bool = False
 
     def check_length(self, length: int) -> None:
         if not length:
@@ -101,59 +108,95 @@ class UploadLimits:
         ):
             raise Refused(self.output_refusal())
 
-    def screen(self, data: bytes) -> Header:
-        """The header of a file that the server's decoder can be trusted with."""
+    def check_size(self, least: int, most: int) -> None:
+        """The sides that a request asks for."""
+        if not 1 <= least <= most <= self.max_size:
+            raise Refused(f"the requested size must be from 1 to {self.max_size} on each side")
+
+    def check_batch(self, pixels: int) -> None:
+        if pixels > self.max_batch_pixels:
+            raise Refused(
+                "the images of one batch are together over the limit of "
+                f"{self.max_batch_pixels / 1e6:g} megapixels; send fewer at once, or raise "
+                "limits.batch_megapixels"
+            )
+
+    def screen(self, file: bytes | memoryview) -> Header:
+        """The header of a file that the server's decoder can be trusted with. Nothing is copied."""
+        data = memoryview(file)
         self.check_length(len(data))
         kind, read = _reader(data)
         read = partial(_tiff, deep=self.deep) if kind == "TIFF" else read
         try:
-            width, height, whole, *has_exif = read(data)
+            header = read(data)
         except (struct.error, IndexError):
             raise Refused(f"it is a truncated {kind}; upload it again") from None
-        self.check_area(width, height)
-        if not whole:
+        self.check_area(header.width, header.height)
+        if not header.is_whole:
             raise Refused(f"it is a truncated {kind}; upload it again")
-        if self.upright and kind == "WebP" and data[12:16] == b"VP8X" and data[20] & 8:
+        if self.upright and kind == "WebP" and bytes(data[12:16]) == b"VP8X" and data[20] & 8:
             raise Unsupported(
                 "it is a WebP with EXIF data, which the decoder mishandles; convert it"
             )
-        return Header(kind, width, height, *has_exif)
+        if self.gpu_decoder and header.is_packed:
+            raise Unsupported(
+                f"it is a {kind} of fewer than 8 bits, which DALI would turn nearly white on a "
+                "GPU; convert it"
+            )
+        return header
 
 
-def _reader(data: bytes) -> tuple[str, Callable[[bytes], tuple]]:
-    if data.startswith(b"\xff\xd8"):
+def _reader(data: memoryview) -> tuple[str, Callable[[memoryview], Header]]:
+    start = bytes(data[:256])
+    if start.startswith(b"\xff\xd8"):
         return "JPEG", _jpeg
-    if data.startswith(b"\x89PNG"):
+    if start.startswith(b"\x89PNG"):
         return "PNG", _png
-    if data.startswith(b"BM") and data[15:18] == bytes(3):
+    if start.startswith(b"BM") and start[15:18] == bytes(3):
         return "BMP", _bmp
-    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
+    if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
         return "WebP", _webp
-    if data.startswith((b"II*\0", b"MM\0*")):
+    if start.startswith((b"II*\0", b"MM\0*")):
         return "TIFF", _tiff
-    head = data[:256].rstrip(b"\0").removeprefix(b"\xef\xbb\xbf").strip()
+
+    head = start.rstrip(b"\0").removeprefix(b"\xef\xbb\xbf").strip()
     if head.lower().startswith((b"<!doctype html", b"<html", b"<head", b"<body")):
         raise Refused("it is an HTML page, not an image; check the address that it came from")
-    if not data.strip(b"\0"):
+    if not re.search(rb"[^\0]", data):
         raise Refused("it is empty")
     kind = "not an image in a known format"
-    if data.startswith(b"GIF8"):
+    if start.startswith(b"GIF8"):
         kind = "a GIF"
-    elif data[4:8] == b"ftyp":
+    elif start[4:8] == b"ftyp":
         kind = "an AVIF, HEIC or video file"
     elif all(byte >= 32 or byte in b"\t\r\n" for byte in head):
         kind = "text, not an image"
     raise Unsupported(f"it is {kind}; send a JPEG, PNG, BMP, WebP or TIFF")
 
 
-def _jpeg(data: bytes) -> tuple[int, int, bool, bool]:
+def _has_end(data: memoryview, marker: bytes, start: int) -> bool:
+    """Whether the marker comes after `start`. It is looked for first where it usually is."""
+    end = len(data)
+    if not data[-1]:
+        # In a batch, zeros bring each file to the longest one's length.
+        places = range(start, end, len(_ZEROS))
+        blank = bisect_left(places, True, key=lambda at: _ZEROS.startswith(data[at : at + 64]))
+        end = start + blank * len(_ZEROS)
+    if marker in bytes(data[max(end - 2 * len(_ZEROS), start) : end]):
+        return True
+    return any(
+        marker in bytes(data[at : at + _SEARCHED_AT_ONCE + len(marker)])
+        for at in reversed(range(start, len(data), _SEARCHED_AT_ONCE))
+    )
+
+
+def _jpeg(data: memoryview) -> Header:
     width = height = 0
-    exif_seen = hidden = False
+    has_exif, before_exif = False, list[int]()
     at = 2
     for _ in range(_MOST_JPEG_MARKERS):
         # Decoders skip stray bytes between segments, and any number of 0xFF before a marker.
-        start = data.find(b"\xff", at)
-        fill = _JPEG_FILL.match(data, start) if start >= 0 else None
+        fill = _JPEG_FILL.search(data, at)
         if fill is None:
             raise IndexError
         at = fill.end() - 1
@@ -163,25 +206,28 @@ def _jpeg(data: bytes) -> tuple[int, int, bool, bool]:
             continue
         if marker == 0xDA:
             # From here on, since an embedded thumbnail has an end marker of its own.
-            return width, height, data.rfind(b"\xff\xd9", at) >= 0, exif_seen
-        if marker == 0xE1 and data[at + 4 : at + 8] == b"Exif":
-            if hidden and not exif_seen:
-                raise Unsupported("its EXIF block follows data that hides it; save it again")
-            exif_seen = True
-        elif marker == 0xE1:
-            hidden |= at >= XMP_SEARCHED_BYTES or data[at + 4 : at + 6] != b"ht"
+            is_whole = _has_end(data, b"\xff\xd9", at)
+            hiding = tuple(before_exif) if has_exif else ()
+            return Header("JPEG", width, height, is_whole, has_exif, hiding)
+        if marker == 0xE1 and bytes(data[at + 4 : at + 8]) == b"Exif":
+            has_exif = True
+        elif marker == 0xE1 and not has_exif:
+            before_exif.append(at)
         elif marker in _JPEG_FRAMES:
-            height, width = struct.unpack_from(">HH", data, at + 5)
+            bits, height, width = struct.unpack_from(">BHH", data, at + 4)
+            if bits != 8:
+                raise Refused(f"it is a JPEG of {bits} bits, and only 8 are read; save it as a PNG")
         at += 2 + struct.unpack_from(">H", data, at + 2)[0]
     raise Refused("it is a corrupt JPEG, with thousands of markers before its pixels")
 
 
-def _png(data: bytes) -> tuple[int, int, bool]:
-    width, height = struct.unpack_from(">II", data, 16)
-    return width, height, data.rfind(b"\0\0\0\0IEND\xaeB`\x82") >= 0
+def _png(data: memoryview) -> Header:
+    width, height, bits, colours = struct.unpack_from(">IIBB", data, 16)
+    is_packed = bits in (2, 4) or (bits, colours) == (1, _PNG_PALETTE)
+    return Header("PNG", width, height, _has_end(data, _PNG_END, 0), is_packed=is_packed)
 
 
-def _bmp(data: bytes) -> tuple[int, int, bool]:
+def _bmp(data: memoryview) -> Header:
     start, header_length = struct.unpack_from("<II", data, 10)
     if header_length == 12:
         width, height, _, bits = struct.unpack_from("<HHHH", data, 18)
@@ -190,23 +236,23 @@ def _bmp(data: bytes) -> tuple[int, int, bool]:
         width, height, _, bits, compression, length = struct.unpack_from("<iiHHII", data, 18)
     if compression in (0, 3):
         length = (abs(width) * bits + 31) // 32 * 4 * abs(height)
-    return abs(width), abs(height), start + length <= len(data)
+    return Header("BMP", abs(width), abs(height), start + length <= len(data))
 
 
-def _webp(data: bytes) -> tuple[int, int, bool]:
+def _webp(data: memoryview) -> Header:
     whole = 8 + struct.unpack_from("<I", data, 4)[0] <= len(data)
-    if data[12:16] == b"VP8X":
+    if bytes(data[12:16]) == b"VP8X":
         width, height = (int.from_bytes(data[at : at + 3], "little") + 1 for at in (24, 27))
-    elif data[12:16] == b"VP8L":
+    elif bytes(data[12:16]) == b"VP8L":
         (bits,) = struct.unpack_from("<I", data, 21)
         width, height = (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
     else:
         width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", data, 26))
-    return width, height, whole
+    return Header("WebP", width, height, whole)
 
 
-def _tiff(data: bytes, deep: bool = False) -> tuple[int, int, bool]:
-    order = "<" if data.startswith(b"II") else ">"
+def _tiff(data: memoryview, deep: bool = False) -> Header:
+    order = "<" if bytes(data[:2]) == b"II" else ">"
     (directory,) = struct.unpack_from(order + "I", data, 4)
     wanted = {_TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_BITS, _TIFF_CHANNELS, _TIFF_SAMPLE_FORMAT}
     wanted.update(*_TIFF_EXTENTS)
@@ -231,4 +277,5 @@ def _tiff(data: bytes, deep: bool = False) -> tuple[int, int, bool]:
         for starts, lengths in _TIFF_EXTENTS
         for start, length in zip(tags.get(starts, ()), tags.get(lengths, ()), strict=False)
     )
-    return tags[_TIFF_WIDTH][0], tags[_TIFF_HEIGHT][0], whole
+    is_packed = tags.get(_TIFF_BITS, (1,))[0] in (2, 4)
+    return Header("TIFF", tags[_TIFF_WIDTH][0], tags[_TIFF_HEIGHT][0], whole, is_packed=is_packed)

@@ -12,6 +12,8 @@ PIXELS = "pixels"
 GEOMETRY = "geometry"
 MASK = "mask"
 LEVELS = "levels"
+# From a guard to DALI: only requests in which it has one length are merged.
+LANE = "lane"
 BOXES = "boxes"
 SCORES = "scores"
 CLASSES = "classes"
@@ -73,6 +75,10 @@ def versioned(name: str, version: int) -> str:
 
 def preprocess_model(name: str) -> str:
     return f"{name}_preprocess"
+
+
+def dali_model(name: str) -> str:
+    return f"{name}_dali"
 
 
 def network_model(name: str) -> str:

@@ -1,50 +1,58 @@
-"""Fails a bad request alone. Inside DALI it would fail every request batched with it."""
+"""Screens each request by itself. Inside DALI, a bad one would fail all that share its batch."""
 
 import json
+from itertools import cycle
 from typing import Any
 
-import headers
 import numpy as np
 import triton_python_backend_utils as pb_utils
 from base64_text import decoded
+from uploads.headers import UploadLimits
+from uploads.screening import screen_request
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        parameters = json.loads(args["model_config"])["parameters"]
-        self._limits = headers.UploadLimits(**json.loads(parameters["settings"]["string_value"]))
+        config = json.loads(args["model_config"])
+        self._limits = UploadLimits(**json.loads(config["parameters"]["settings"]["string_value"]))
+        self._fair_share = self._limits.max_batch_pixels / config["max_batch_size"]
+        self._gives_lanes = any(output["name"] == "lane" for output in config["output"])
+        # Triton merges only neighbouring requests whose `lane` has one length. Ordinary ones have
+        # 1. A large one has a length that neither its neighbours nor another instance's can have,
+        # so it runs alone, and no batch outgrows the limit.
+        instance = int(args["model_instance_name"].rpartition("_")[2])
+        takes_text = config["input"][0]["data_type"] == "TYPE_STRING"
+        first = 2 + 8 * (2 * instance + takes_text)
+        self._own_lanes = cycle(range(first, first + 8))
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self._respond(request) for request in requests]
 
     def _respond(self, request: Any) -> Any:
-        images = pb_utils.get_input_tensor_by_name(request, "image").as_numpy()
-        size = pb_utils.get_input_tensor_by_name(request, "size")
-        is_text = images.dtype.kind in "OS"
-        files = []
-        for index, image in enumerate(images):
-            try:
-                files.append(np.frombuffer(decoded(image[0]), np.uint8) if is_text else image)
-                self._check(files[-1], None if size is None else size.as_numpy()[index])
-            except (headers.Refused, ValueError) as reason:
-                which = f" (image {index} of the request)" if len(images) > 1 else ""
-                message = f"image refused: {reason}{which}"
-                error = pb_utils.TritonError(message, pb_utils.TritonError.INVALID_ARG)
-                return pb_utils.InferenceResponse(error=error)
-        if is_text:
-            longest = max(map(len, files))
-            images = np.stack([np.pad(file, (0, longest - len(file))) for file in files])
-        return pb_utils.InferenceResponse([pb_utils.Tensor("checked_image", images)])
+        inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+        try:
+            images = inputs["image"]
+            images = _from_base64(images) if images.dtype.kind in "OS" else images
+            largest = screen_request(self._limits, images, inputs.get("size"))
+        except ValueError as problem:
+            error = pb_utils.TritonError(str(problem), pb_utils.TritonError.INVALID_ARG)
+            return pb_utils.InferenceResponse(error=error)
+        outputs = [pb_utils.Tensor("checked_image", images)]
+        if self._gives_lanes:
+            length = next(self._own_lanes) if largest > self._fair_share else 1
+            outputs.append(pb_utils.Tensor("lane", np.zeros((len(images), length), np.uint8)))
+        return pb_utils.InferenceResponse(outputs)
 
-    def _check(self, image: np.ndarray, size: np.ndarray | None) -> None:
-        limits = self._limits
-        if image.ndim == 1:
-            _, width, height, _ = limits.screen(image.tobytes())
-        else:
-            *_, depth, height, width, _ = (1, 1, *image.shape)
-            limits.check_area(width, height, depth)
-        if size is not None and not 1 <= size.min() <= size.max() <= limits.max_size:
-            raise headers.Refused(
-                f"the requested size must be from 1 to {limits.max_size} on each side"
-            )
-        limits.check_output(width, height, None if size is None else int(size.max()))
+
+def _from_base64(texts: np.ndarray) -> np.ndarray:
+    files = []
+    for index, (text,) in enumerate(texts):
+        try:
+            files.append(np.frombuffer(decoded(text), np.uint8))
+        except ValueError as reason:
+            which = f" (image {index} of the request)" if len(texts) > 1 else ""
+            raise ValueError(f"image refused: {reason}{which}") from None
+    images = np.zeros((len(files), max(map(len, files))), np.uint8)
+    for row, file in zip(images, files, strict=True):
+        row[: len(file)] = file
+    return images

@@ -13,7 +13,7 @@ import numpy as np
 from preproc_gen.client.arrays import NPY_MAGIC, Form, deep_png, is_pillow, is_tensor
 from preproc_gen.client.contract import AXES, Contract
 from preproc_gen.errors import InputError
-from preproc_gen.headers import ODD_SAMPLES, Refused, Unsupported, UploadLimits
+from preproc_gen.headers import ODD_SAMPLES, Header, Refused, Unsupported, UploadLimits
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -118,7 +118,8 @@ class Uploader:
                 raise
             return self._from_pixels(self.decode(data, str(problem)))
         # TIFF has more variants than the server's decoder gets right.
-        if self.raw or (header.kind == "TIFF" and not self.limits.deep):
+        is_tiff = header.kind == "TIFF" and not self.limits.deep
+        if self.raw or is_tiff or _hides_exif_from_earlier_servers(data, header):
             return self._from_pixels(self.decode(data))
         return Upload(np.frombuffer(data, np.uint8), header.width, header.height)
 
@@ -204,6 +205,11 @@ class Uploader:
         Image.fromarray(rgb).save(png, "PNG", compress_level=level)
         self.limits.check_length(png.tell())
         return Upload(np.frombuffer(png.getbuffer(), np.uint8), width, height)
+
+
+def _hides_exif_from_earlier_servers(data: bytes, header: Header) -> bool:
+    """A repository with no guard mends only XMP, and only in a file's first 8 KB."""
+    return any(at >= 8192 or data[at + 4 : at + 6] != b"ht" for at in header.hiding_exif)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ class Engine(Protocol):
         """The pinned packages that its model needs beyond NVIDIA's stock image."""
 
     def config(self, spec: Spec) -> pb.ModelConfig:
-        """The config of NAME_preprocess, with the tensors of spec/signatures.py."""
+        """The config of the model that makes the pixels, with the tensors of spec/signatures.py."""
 
     def files(self, spec: Spec) -> dict[str, bytes]:
         """Its other files, by their paths inside its folder."""

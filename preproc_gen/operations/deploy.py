@@ -86,7 +86,7 @@ class _Server:
         self.unload(list(dict.fromkeys([*ensembles(manifest.spec).values(), *manifest.models])))
 
     def load_version(self, spec: Spec) -> None:
-        for model in ensembles(spec).values():
+        for model in (*ensembles(spec).values(), tensors.preprocess_model(spec.stem)):
             self.load(model)
 
     def live_version(self, name: str) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from preproc_gen import configs, tensors
+from preproc_gen import configs
 from preproc_gen.engines.registry import ENGINES
 from preproc_gen.errors import InputError
 from preproc_gen.files import parse_yaml, read_bytes
@@ -69,7 +69,7 @@ def _of_files(repository: Path, specs: Sequence[Spec]) -> Iterator[Finding]:
             elif not path.endswith(".keep"):
                 yield Finding("files", "error", f"{path} is missing.", fix)
     for spec in specs:
-        if any((repository / tensors.preprocess_model(spec.stem) / "1").glob("model.*")):
+        if any((manifests.engine_folder(repository, spec) / "1").glob("model.*")):
             for fault in manifests.known_faults(spec, repository):
                 cause, _, cure = fault.rpartition(" Run ")
                 yield Finding("release", "error", cause, f"Run {cure}")

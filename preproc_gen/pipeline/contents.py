@@ -35,10 +35,11 @@ def pipeline_files(spec: Spec, network: NetworkFile | None) -> dict[str, Content
     contract = contract_of(spec, ensembles[spec.ensemble], _fingerprint(contents))
     for name, steps in ensembles.items():
         config = ensemble(name, steps)
-        config.parameters[tensors.CONTRACT_PARAMETER].string_value = contract.as_json()
-        # For `verify --url`, `Client.spec` and the first release's SDK.
-        stored = json.dumps(spec.model_dump(mode="json"))
-        config.parameters[tensors.SPEC_PARAMETER].string_value = stored
+        if name != tensors.preprocess_model(spec.stem):
+            config.parameters[tensors.CONTRACT_PARAMETER].string_value = contract.as_json()
+            # For `verify --url`, `Client.spec` and the first release's SDK.
+            stored = json.dumps(spec.model_dump(mode="json"))
+            config.parameters[tensors.SPEC_PARAMETER].string_value = stored
         contents |= {f"{name}/{configs.CONFIG}": configs.as_text(config), f"{name}/1/.keep": KEEP}
     return contents
 

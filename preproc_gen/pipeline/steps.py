@@ -13,7 +13,7 @@ from preproc_gen.heads.registry import decoded_outputs, head_of
 from preproc_gen.network import NetworkFile, is_plan
 from preproc_gen.pipeline.beside import candidates_step, normalize_step
 from preproc_gen.pipeline.step import Step, by_name, python_config
-from preproc_gen.pipeline.warmup import add_network_warmup
+from preproc_gen.pipeline.warmup import add_network_warmup, meets_unwarmed_shapes
 from preproc_gen.spec import signatures
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Network, Spec
@@ -34,6 +34,9 @@ def ensembles_of(spec: Spec, file: NetworkFile | None = None) -> dict[str, list[
     image = signatures.preprocess_inputs(spec)[0]
     guard = [_guard(spec, spec.stem, image)] if spec.serving.guard else []
     ensembles = {spec.ensemble: [*guard, *steps]}
+    if steps[0].config.name != (alone := tensors.preprocess_model(spec.stem)):
+        # So that a client of the preprocessing alone passes the guard too.
+        ensembles[alone] = [*guard, steps[0]]
     if spec.serving.base64:
         name = tensors.base64_ensemble(spec.ensemble)
         last = steps[-1]
@@ -52,15 +55,22 @@ def ensembles_of(spec: Spec, file: NetworkFile | None = None) -> dict[str, list[
 def _guard(spec: Spec, ensemble: str, upload: Signature) -> Step:
     image, *others = signatures.preprocess_inputs(spec)
     takes = by_name([upload, *(tensor for tensor in others if tensor.name == tensors.SIZE)])
-    gives, batch_size = {_CHECKED_IMAGE: image}, spec.serving.max_batch_size
+    gives = {_CHECKED_IMAGE: image} | by_name(signatures.lanes(spec))
+    batch_size = spec.serving.max_batch_size
     settings = asdict(upload_limits(spec))
     config = python_config(
         tensors.guard_model(ensemble), spec.serving, batch_size, takes, gives, settings
     )
 
+    if spec.serving.device == "gpu":
+        # A process for each of DALI's threads, so that Python is never what a GPU waits for.
+        config.instance_group[0].count = spec.serving.threads
+
     def code() -> dict[str, bytes]:
-        headers = (files("preproc_gen") / "headers.py").read_bytes()
-        return python_files("model_repo_templates.guard") | {"1/headers.py": headers}
+        return python_files("model_repo_templates.guard") | {
+            f"1/uploads/{name}": (files("preproc_gen") / name).read_bytes()
+            for name in ("headers.py", "screening.py")
+        }
 
     return Step(config, takes, gives, code, batch_size)
 
@@ -71,7 +81,7 @@ def _preprocess(spec: Spec) -> Step:
         gives = levels | {name: each for name, each in gives.items() if name != tensors.PIXELS}
     # The DALI backend silently corrupts a reply whose samples differ in shape.
     batch_size = 1 if -1 in spec.extent else spec.serving.max_batch_size
-    takes = by_name(signatures.preprocess_inputs(spec))
+    takes = by_name(signatures.engine_inputs(spec))
     return Step(engine.config(spec), takes, gives, lambda: engine.files(spec), batch_size, [*gives])
 
 
@@ -120,6 +130,13 @@ def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
     if merges:
         configs.merge_requests(config, spec.serving.queue_delay_microseconds)
 
+    if (
+        config.backend == "onnxruntime"
+        and configs.runs_on_gpu(config)
+        and meets_unwarmed_shapes(config, spec)
+    ):
+        # cuDNN's heuristic, in place of timing every algorithm while a request waits.
+        config.parameters["cudnn_conv_algo_search"].string_value = "1"
     if file and file.ultralytics:
         # Ultralytics' own client reads its class names from here.
         config.parameters["metadata"].string_value = repr(file.metadata)
@@ -133,7 +150,7 @@ def _network(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
         len(port.shape) > 1 and (port.shape[0] == first_axis or not offered)
         for port in served.values()
     )
-    taken = {_CHECKED_IMAGE, *prepared, *by_name(signatures.preprocess_inputs(spec))}
+    taken = {_CHECKED_IMAGE, *prepared, *by_name(signatures.engine_inputs(spec))}
     gives = {
         port.name: Signature(
             f"model_{name}" if name in taken else name,

@@ -12,6 +12,14 @@ from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Network, Spec
 from preproc_gen.tensors import Signature
 
+_MOST_WARMED_SIZES = 16
+
+
+def meets_unwarmed_shapes(config: pb.ModelConfig, spec: Spec) -> bool:
+    return (
+        not spec.serving.warmup or -1 in spec.extent or config.max_batch_size > _MOST_WARMED_SIZES
+    )
+
 
 def add_network_warmup(
     config: pb.ModelConfig, spec: Spec, network: Network, takes: Mapping[str, Signature]
@@ -20,16 +28,21 @@ def add_network_warmup(
     black = np.zeros((spec.resize.height, spec.resize.width, 3), np.uint8)
     values = reference_inputs(spec, preprocess(spec, sample(spec, black, usual_depth(spec))))
     batch = () if config.max_batch_size else (signatures.static_batch(network) or 1,)
-    warmup = config.model_warmup.add(name="black", batch_size=config.max_batch_size or 1)
     files = {}
-    for entry in config.input:
-        name, given = takes[entry.name].name, warmup.inputs[entry.name]
-        given.data_type = entry.data_type
-        given.dims.extend((*batch, *values[name].shape))
-        if name == tensors.PIXELS:
-            given.zero_data = True
-        else:
-            # A mask or a size of zeros may fail the network.
-            given.input_data_file = name
-            files[f"warmup/{name}"] = np.broadcast_to(values[name], given.dims).tobytes()
+    # cuDNN searches for its algorithms again for each new shape, which would stall a request.
+    for size in range(min(config.max_batch_size, _MOST_WARMED_SIZES) or 1, 0, -1):
+        warmup = config.model_warmup.add(name="black", batch_size=size)
+        for entry in config.input:
+            name, given = takes[entry.name].name, warmup.inputs[entry.name]
+            given.data_type = entry.data_type
+            given.dims.extend((*batch, *values[name].shape))
+            if name == tensors.PIXELS:
+                given.zero_data = True
+            else:
+                # A mask or a size of zeros may fail the network.
+                given.input_data_file = name
+                files[f"warmup/{name}"] = np.broadcast_to(values[name], given.dims).tobytes()
+    if config.max_batch_size > _MOST_WARMED_SIZES:
+        # The first is the largest, so that the buffers are made once.
+        config.model_warmup[0].batch_size = config.max_batch_size
     return files

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import TypeAdapter, ValidationError
 
 from preproc_gen import __version__
+from preproc_gen.configs import read_config
 from preproc_gen.engines.engine import Reader
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.errors import InputError, suggest
@@ -50,8 +51,15 @@ class Manifest:
         return [name for name, digest in self.files.items() if sha256(repository / name) != digest]
 
 
+def engine_folder(repository: Path, spec: Spec) -> Path:
+    """Earlier releases kept DALI's graph in NAME_preprocess even behind a guard."""
+    alone = repository / preprocess_model(spec.stem)
+    steps = read_config(alone).ensemble_scheduling.step
+    return repository / steps[-1].model_name if steps else alone
+
+
 def preprocessing_files(repository: Path, spec: Spec) -> Reader:
-    return lambda path: read_bytes(repository / preprocess_model(spec.stem) / path)
+    return lambda path: read_bytes(engine_folder(repository, spec) / path)
 
 
 def known_faults(spec: Spec, repository: Path | None) -> list[str]:

@@ -207,10 +207,13 @@ def _completed(spec: Spec) -> Spec:
         # NVIDIA advises one instance for each GPU. On CPU, a second overlaps the copies.
         "instances": 1 if gpu and dali else 2,
         "dynamic_batching": merges,
-        "guard": merges and dali,
+        "guard": dali,
         "warmup": gpu,
     }
     serving = {key: value for key, value in by_device.items() if getattr(spec.serving, key) is None}
+    if dali and spec.input == "encoded":
+        # DALI crashes on some files and misreads others, and only the guard keeps those from it.
+        serving["guard"] = True
     fill = spec.fill if spec.fills else None
     # As a file would be read, so that a stored spec equals this one.
     fill = fill * 3 if fill and len(fill) == 1 else fill

@@ -100,5 +100,12 @@ def warnings(repository: Path) -> list[str]:
         for warning in engine.warnings(config)
     ]
     for manifest in all_manifests(repository):
-        found += known_faults(manifest.spec, repository)
+        spec = manifest.spec
+        found += known_faults(spec, repository)
+        if (spec.engine, spec.serving.device, spec.serving.guard) == ("dali", "cpu", False):
+            found.append(
+                f"'{spec.ensemble}' has no guard, so on a host with no NVIDIA driver, NVIDIA's "
+                "backend fails an upload in HTTP chunks. This server cannot show that. Generate it "
+                "again, with serving.guard left on."
+            )
     return found

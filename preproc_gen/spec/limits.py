@@ -56,4 +56,5 @@ def upload_limits(spec: Spec) -> UploadLimits:
         covered_side=covered_side,
         spread_side=spread_side,
         deep=spec.input_dtype != "uint8",
+        gpu_decoder=(spec.engine, spec.serving.device, spec.input) == ("dali", "gpu", "encoded"),
     )

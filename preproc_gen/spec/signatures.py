@@ -18,6 +18,18 @@ def preprocess_inputs(spec: Spec) -> list[Signature]:
     return inputs
 
 
+def lanes(spec: Spec) -> list[Signature]:
+    """How a guard keeps a large file out of the batches that Triton merges for DALI."""
+    merges_files = (
+        spec.engine == "dali" and spec.input == "encoded" and spec.serving.dynamic_batching
+    )
+    return [Signature(tensors.LANE, "uint8", (-1,))] if merges_files and spec.serving.guard else []
+
+
+def engine_inputs(spec: Spec) -> list[Signature]:
+    return [*preprocess_inputs(spec), *lanes(spec)]
+
+
 def preprocess_outputs(spec: Spec) -> list[Signature]:
     """In the order of the graph's outputs, which the DALI backend binds by position."""
     dims = list(spec.extent)

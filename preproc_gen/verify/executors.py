@@ -111,7 +111,10 @@ def in_process(spec: Spec, read: Reader | None = None) -> Executor:
 
 def on_server(served: ServedPipeline, spec: Spec) -> Executor:
     connection = served.connection
-    on_gpu = configs.runs_on_gpu(connection.config(tensors.preprocess_model(spec.stem)))
+    config = connection.config(tensors.preprocess_model(spec.stem))
+    if steps := config.ensemble_scheduling.step:
+        config = connection.config(steps[-1].model_name)
+    on_gpu = configs.runs_on_gpu(config)
     target = _target_dali(spec)
     backend, dali_version = connection.backend() if target else ("the Python engine", None)
     executed = Executed(

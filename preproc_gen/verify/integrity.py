@@ -12,7 +12,7 @@ from preproc_gen import configs, tensors
 from preproc_gen.client.contract import read_contract
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.pipeline.contents import pipeline_configs
-from preproc_gen.repository.manifest import Manifest, known_faults, read_versions
+from preproc_gen.repository.manifest import Manifest, engine_folder, known_faults, read_versions
 from preproc_gen.repository.versions import live_configs
 from preproc_gen.resolve.settings import flatten, show
 from preproc_gen.spec.model import Spec
@@ -67,7 +67,7 @@ def in_repository(repository: Path, manifest: Manifest, runs_them: bool) -> Iter
                 yield Problem("settings", f"{path} was edited: {changes}. {restore}")
             elif not runs_them and _wiring(config) != _wiring(expected[model]):
                 yield _unchecked(path)
-        elif not runs_them and model != tensors.preprocess_model(spec.stem):
+        elif not runs_them and model != engine_folder(repository, spec).name:
             yield _unchecked(path)
 
 
@@ -130,10 +130,10 @@ def on_server(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
         )
         yield Problem("version", message)
     expected_models = pipeline_configs(spec)
-    # An earlier release wrote no such step.
-    cut = tensors.candidates_model(spec.stem)
-    if cut not in {step.model_name for step in served.ensemble.ensemble_scheduling.step}:
-        expected_models.pop(cut, None)
+    running = {step.model_name for step in served.ensemble.ensemble_scheduling.step}
+    # Earlier releases wrote no such steps.
+    for later in {tensors.candidates_model(spec.stem), tensors.dali_model(spec.stem)} - running:
+        expected_models.pop(later, None)
     for model, expected in expected_models.items():
         if (versions := connection.versions(model)) != ["1"]:
             yield Problem(

@@ -14,7 +14,6 @@ def server(tmp_path_factory):
     generate(repository, "letterbox")
     generate(repository, "raw", "--input=raw", "--size=96")
     generate(repository, "merging", *MERGING)
-    generate(repository, "unguarded", *MERGING, "--set=serving.guard=false")
     generate(repository, "rectangle", *MERGING, "--stride=8", "--no-upscale", "--mask")
     generate(repository, "unpadded", *MERGING, "--pad=none", "--mask", "--mean=0.5")
     generate(repository, "requested", *MERGING, "--set=per_request=fill,size")

@@ -2,6 +2,8 @@
 
 import random
 import resource
+import struct
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -38,7 +40,7 @@ def at_once(work):
 
 def merged_batches(server, name):
     stock = tritonclient.grpc.InferenceServerClient(server.url)
-    (statistics,) = stock.get_inference_statistics(f"{name}_preprocess").model_stats
+    (statistics,) = stock.get_inference_statistics(f"{name}_dali").model_stats
     return sum(each.compute_infer.count for each in statistics.batch_stats if each.batch_size > 1)
 
 
@@ -97,15 +99,21 @@ def test_a_stock_clients_bad_upload_fails_alone(server):
 
 
 def corrupt_png():
-    """Its header and its length are in order, so only the decoder can find the fault."""
-    data = bytearray(encoded(noise(60, 80)))
-    data[60:4000] = bytes(3940)
-    return bytes(data)
+    """Its header, length and checksums are in order, so only the decoder finds the fault."""
+    data = encoded(noise(60, 80))
+    chunk = b"IDAT" + bytes(4000)
+    return (
+        data[:33]
+        + struct.pack(">I", 4000)
+        + chunk
+        + struct.pack(">I", zlib.crc32(chunk))
+        + data[-12:]
+    )
 
 
 def test_the_sdk_outlasts_failures_that_no_guard_can_stop(server):
     bad = [(corrupt_png(), "corrupt")]
-    at_once(lambda seed: check_through_sdk(server.url, "unguarded", uploads(seed, bad=bad)))
+    at_once(lambda seed: check_through_sdk(server.url, "merging", uploads(seed, bad=bad)))
 
 
 def test_a_huge_image_is_refused_and_48_megapixels_work_under_a_memory_cap(tmp_path):

@@ -1,11 +1,15 @@
 """Decoding and refusing. test_dali_versions.py runs this file under the target's DALI too."""
 
+import sys
+
 import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from preproc_gen.headers import Refused
+from preproc_gen.reference.decode import decode
+from preproc_gen.verify.comparison import compare
 from tests.support import corpus
 from tests.support.graphs import UNRESIZED, bare_graph, pipeline
 from tests.support.images import bad_uploads, encoded, noise, photo
@@ -145,7 +149,14 @@ def test_a_batch_is_limited_as_a_whole_and_the_sdk_keeps_within_it(engine):
     assert len(pipeline(content, engine)[1].batch([large] * 8)) == 8
 
 
-def test_the_sdk_converts_a_jpeg_whose_xmp_lies_deeper_than_the_graph_looks(through_sdk):
+def test_a_jpeg_is_turned_however_deep_its_xmp_lies(through_sdk):
     jpeg = corpus.rotated(6, "JPEG")
     late = through_sdk.run(corpus.with_xmp_first(jpeg, comment=9000))
     assert np.array_equal(late.pixels, through_sdk.run(jpeg).pixels)
+
+
+@pytest.mark.parametrize("preset", ["imagenet", "clip"])
+def test_the_python_engine_is_right_without_the_resizer_that_arm_lacks(preset, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cykooz_resizer", None)
+    spec, model = pipeline({"preset": preset}, "python")
+    assert compare(spec, decode(photo(400, 531)), model.run(photo(400, 531))).ok

@@ -55,7 +55,7 @@ def test_a_generated_compose_file(device, folder, here):
 
 def test_a_gpu_repository_is_tuned(here):
     cli("generate", "--device=gpu", "--size=1280", "--set=serving.max_batch_size=16")
-    config = read_configs(here / "model_repository")["letterbox_preprocess"]
+    config = read_configs(here / "model_repository")["letterbox_dali"]
     assert config.input[0].allow_ragged_batch
     assert config.dynamic_batching.max_queue_delay_microseconds > 0
     assert [(group.kind == group.KIND_GPU, group.count) for group in config.instance_group] == [
@@ -75,7 +75,7 @@ def test_the_python_engine_gets_an_image_that_compose_builds_and_kubernetes_name
     assert service["build"]["context"] == str(here / "models")
     assert service["image"] in (here / "models/kubernetes.yaml").read_text()
     assert service["environment"]["MALLOC_MMAP_MAX_"] == "0"
-    pins = re.findall(r"\S+==\S+", (here / "models/Dockerfile").read_text())
+    pins = re.findall(r"[\w.-]+==[\d.]+", (here / "models/Dockerfile").read_text())
     tested = (ROOT / "dev-constraints.txt").read_text().replace("-", ".")
     assert len(pins) == 4 and all(pin.replace("-", ".") in tested for pin in pins)
 

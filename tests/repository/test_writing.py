@@ -9,7 +9,7 @@ import pytest
 from tests.support import ROOT
 from tests.support.commands import PROGRAM, cli, refusal, snapshot
 
-CONFIG = "letterbox_preprocess/config.pbtxt"
+CONFIG = "letterbox_dali/config.pbtxt"
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def test_two_runs_give_the_same_bytes_with_no_local_path(here):
     assert files == snapshot("b")
     for local in (here, ROOT, sys.prefix, "site-packages"):
         assert [name for name, data in files.items() if str(local).encode() in data] == []
-    assert b".py" not in files["letterbox_preprocess/1/model.dali"]
+    assert b".py" not in files["letterbox_dali/1/model.dali"]
 
 
 def test_it_replaces_only_its_own_files(repository):
@@ -41,14 +41,14 @@ def test_it_replaces_only_its_own_files(repository):
     kept = {
         name: data for name, data in snapshot(repository).items() if name[:4] in ("mine", "othe")
     }
-    cli("generate", "--size=320", "--device=gpu")
-    assert (repository / "letterbox_guard").exists()
+    cli("generate", "--size=320", "--device=gpu", "--base64")
+    assert (repository / "letterbox_base64_guard").exists()
     cli("generate", "--size=416")
     after = snapshot(repository)
     assert kept.items() <= after.items()
     assert after["letterbox/notes.txt"] == b"keep me"
     assert b"416" in after[CONFIG]
-    assert not (repository / "letterbox_guard").exists()
+    assert not (repository / "letterbox_base64_guard").exists()
 
 
 @pytest.mark.parametrize("name", [CONFIG, "docker-compose.yml"])

@@ -165,8 +165,9 @@ def test_a_printed_preset_is_a_spec_for_the_same_graph(name, here):
     assert load_preset(name).source in printed
     assert name in cli("presets").stdout
     (here / "spec.yaml").write_text(printed)
-    graph = "model.dali" if name in DALI_PRESETS else "preprocessing/settings.json"
-    graph = f"letterbox_preprocess/1/{graph}"
+    graph = "dali/1/model.dali"
+    graph = graph if name in DALI_PRESETS else "preprocess/1/preprocessing/settings.json"
+    graph = f"letterbox_{graph}"
     assert generated("a", "spec.yaml")[graph] == generated("b", "--preset", name)[graph]
 
 

@@ -143,10 +143,10 @@ def test_a_missing_libpython_is_named(repository, here):
 def test_a_dead_worker_stops_the_server_with_its_name(repository):
     with serving(repository, stderr=subprocess.PIPE) as server:
         next(
-            each for each in server.family if "/letterbox_preprocess/" in " ".join(each.cmdline())
+            each for each in server.family if "/letterbox_dali/" in " ".join(each.cmdline())
         ).kill()
         assert server.wait(60) == 3
-        assert "A worker of 'letterbox_preprocess' died" in server.stderr.read()
+        assert "A worker of 'letterbox_dali' died" in server.stderr.read()
         assert not any(map(is_alive, server.family))
 
 

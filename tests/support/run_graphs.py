@@ -1,6 +1,6 @@
 """Runs model.dali files, unchanged, on whichever DALI is importable.
 
-Usage: run_graphs.py FOLDER. Reads FOLDER/*/*_preprocess and FOLDER/*.image, writes outputs.npz.
+Usage: run_graphs.py FOLDER. Reads FOLDER/*/*_dali and FOLDER/*.image, writes outputs.npz.
 """
 
 import sys
@@ -12,7 +12,7 @@ from nvidia import dali
 folder = Path(sys.argv[1])
 files = [np.fromfile(path, np.uint8) for path in sorted(folder.glob("*.image"))]
 outputs = {}
-for path in folder.glob("*/*_preprocess/1/model.dali"):
+for path in folder.glob("*/*_dali/1/model.dali"):
     pipeline = dali.Pipeline.deserialize(
         path.read_bytes(), device_id=None, exec_dynamic=False, prefetch_queue_depth=1
     )

@@ -89,7 +89,7 @@ def faulty(fault):
 def plant(fault):
     # Large enough for the diagnosis's probes.
     cli("generate", "--set=limits.megapixels=2.5")
-    faulty(fault).serialize(filename="model_repository/letterbox_preprocess/1/model.dali")
+    faulty(fault).serialize(filename="model_repository/letterbox_dali/1/model.dali")
 
 
 def test_the_graph_for_planting_faults_passes_without_one(here):
@@ -145,7 +145,7 @@ def test_a_missing_or_broken_repository_is_explained(here):
     assert "generate" in refusal("verify")
     cli("generate")
     assert "'letterbox'" in refusal("verify", "--name=leterbox")
-    (here / "model_repository/letterbox_preprocess/1/model.dali").write_bytes(b"junk")
+    (here / "model_repository/letterbox_dali/1/model.dali").write_bytes(b"junk")
     assert "Generate it again" in refusal("verify")
-    shutil.rmtree(here / "model_repository" / "letterbox_preprocess")
+    shutil.rmtree(here / "model_repository" / "letterbox_dali")
     assert "model.dali" in refusal("verify")

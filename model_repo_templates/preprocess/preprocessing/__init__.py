@@ -62,12 +62,8 @@ class Pipeline:
         for index, sample in enumerate(samples):
             with _blaming(index, len(samples)):
                 screened.append(self._screened(sample))
-        if sum(pixels for _, pixels in screened) > self._limits.max_batch_pixels:
-            raise ValueError(
-                "image refused: the images of one batch are together over the limit of "
-                f"{self._limits.max_batch_pixels / 1e6:g} megapixels; send fewer at once, or raise "
-                "limits.batch_megapixels"
-            )
+        with _blaming(0, 1):
+            self._limits.check_batch(sum(pixels for _, pixels in screened))
         for index, (sample, (header, _)) in enumerate(zip(samples, screened, strict=True)):
             with _blaming(index, len(samples)):
                 results.append(self._outputs(sample, header, wanted))
@@ -76,8 +72,8 @@ class Pipeline:
     def _screened(self, sample: Mapping[str, Any]) -> tuple[Any, int]:
         """A file's header, and how many pixels of a batch's allowance it takes."""
         limits, image, size = self._limits, sample["image"], sample.get("size")
-        if size is not None and not 1 <= size.min() <= size.max() <= limits.max_size:
-            raise Refused(f"the requested size must be from 1 to {limits.max_size} on each side")
+        if size is not None:
+            limits.check_size(size.min(), size.max())
         header = limits.screen(image) if self._spec.input == "encoded" else None
         if header:
             width, height = header.width, header.height

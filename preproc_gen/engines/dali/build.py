@@ -22,7 +22,7 @@ def build_model(spec: Spec) -> bytes:
     outputs = signatures.preprocess_outputs(spec)
     model = serialize(
         lambda inputs: _nodes(spec, inputs, outputs),
-        signatures.preprocess_inputs(spec),
+        signatures.engine_inputs(spec),
         outputs,
         spec.serving.max_batch_size,
         spec.serving.threads,
@@ -55,7 +55,11 @@ def serialize(
     try:
         # DALI forces its deprecation warnings on; they concern operators that targets need.
         with pipeline, warnings.catch_warnings(record=True):
-            pipeline.set_outputs(*graph({tensor.name: _source(tensor) for tensor in inputs}))
+            sources = {tensor.name: _source(tensor) for tensor in inputs}
+            if tensors.LANE in sources:
+                # Only Triton's batcher needs it, and DALI would drop an input that nothing reads.
+                fn.shapes(sources[tensors.LANE], preserve=True)
+            pipeline.set_outputs(*graph(sources))
             return pipeline.serialize()
     finally:
         dali_trace.set_tracing(enabled=was_tracing)

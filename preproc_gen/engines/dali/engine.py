@@ -11,7 +11,9 @@ from preproc_gen.engines.dali.stale_reads import first_release_has_them, stale_r
 from preproc_gen.engines.dali.warmup import add_warmup, warmup_files
 from preproc_gen.engines.engine import Reader
 from preproc_gen.errors import InputError
+from preproc_gen.screening import screen_request
 from preproc_gen.spec import signatures, targets
+from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.targets import installed_dali
 
@@ -41,8 +43,22 @@ class DaliInProcess:
         except RuntimeError as error:
             raise InputError(f"DALI cannot load model.dali. Generate it again. {error}") from error
         self._names = [output.name for output in signatures.preprocess_outputs(spec)]
+        self._limits = upload_limits(spec) if spec.serving.guard else None
+        self._has_lanes = any(
+            each.name == tensors.LANE for each in serialized.declared_tensors(graph)[0]
+        )
 
     def run(self, inputs: Mapping[str, Sequence[np.ndarray]]) -> list[dict[str, np.ndarray]]:
+        if self._limits:
+            # Copies, as the guard mends files in place.
+            images = [np.array(image) for image in inputs[tensors.IMAGE]]
+            try:
+                screen_request(self._limits, images, inputs.get(tensors.SIZE))
+            except ValueError as refusal:
+                raise RuntimeError(str(refusal)) from None
+            inputs = {**inputs, tensors.IMAGE: images}
+            if self._has_lanes:
+                inputs[tensors.LANE] = [np.zeros(1, np.uint8)] * len(images)
         by_image = zip(*self._runner.run(inputs), strict=True)
         return [dict(zip(self._names, outputs, strict=False)) for outputs in by_image]
 
@@ -73,9 +89,10 @@ class DaliEngine:
         # With varying shapes, only batches that Triton merges from single images are safe.
         single = -1 in spec.canvas and not serving.dynamic_batching
         config = configs.declare(
-            tensors.preprocess_model(spec.stem),
+            # Behind a guard, NAME_preprocess is the ensemble of the two.
+            (tensors.dali_model if serving.guard else tensors.preprocess_model)(spec.stem),
             1 if single else serving.max_batch_size,
-            signatures.preprocess_inputs(spec),
+            signatures.engine_inputs(spec),
             signatures.preprocess_outputs(spec),
         )
         config.backend = "dali"

@@ -35,8 +35,8 @@ class _Window:
 
     def along(self, axis: int, other_length: Node, shift: int = 0) -> "_Window":
         """The window on one axis, leaving the other as it is."""
-        this = constant([axis == _HEIGHT, axis == _WIDTH])
-        other = constant([axis != _HEIGHT, axis != _WIDTH]) * other_length
+        this = constant([axis == _HEIGHT, axis == _WIDTH], "int32")
+        other = (1 - this) * other_length
         start, end = (self.start + shift) * this, (self.end + shift) * this + other
         return _Window(start, end, self.size * this + other)
 
@@ -73,11 +73,14 @@ def _whole_linear(spec: Spec, image: Node, sizes: Sizes) -> Node:
     if rule.rounding == "dali" and plain:
         size = (rule.height, rule.width)
         return fn.resize(image, mode="not_larger", size=size, antialias=False, subpixel_scale=False)
+    size = cast(sizes.resized, "float32")
+    if spec.serving.device == "gpu":
+        return fn.resize(image, size=size, antialias=False)
+
     # At an odd whole ratio, such as 1 or 1920 to 640, every sample is the centre of a pixel, which
-    # nearest neighbour picks much faster. The filter is an argument, so there is no branch.
-    source, resized = cast(sizes.source, "int32"), cast(sizes.resized, "int32")
-    odd_ratio = (source // resized) | 1
-    off_centres = fn.reductions.max(math.abs(odd_ratio * resized - source))
+    # nearest neighbour picks much faster on a CPU. The filter is an argument, not a branch.
+    ratios = sizes.source / sizes.resized
+    off_centres = fn.reductions.max(cast((cast(ratios, "int32") | 1) != ratios, "uint8"))
     kernel = fn.lookup_table(
         off_centres,
         keys=[0],
@@ -86,9 +89,7 @@ def _whole_linear(spec: Spec, image: Node, sizes: Sizes) -> Node:
         dtype=types.INT32,
     )
     kernel = fn.reinterpret(kernel, dtype=types.DALIDataType.INTERP_TYPE)
-    return fn.resize(
-        image, size=cast(sizes.resized, "float32"), interp_type=kernel, antialias=False
-    )
+    return fn.resize(image, size=size, interp_type=kernel, antialias=False)
 
 
 def _pillow13(image: Node, window: _Window, sizes: Sizes, kernel: Any) -> Node:

@@ -56,7 +56,8 @@ def test_every_preset_gives_the_same_output_as_under_the_newest_dali(
     assert [name for name in theirs.files if not np.array_equal(ours[name], theirs[name])] == []
 
 
-def test_decoding_and_refusals_hold_under_the_targets_dali():
+@pytest.mark.parametrize("version", ["1.53.0", "2.1.1"])
+def test_decoding_and_refusals_hold_under_the_targets_dali(version):
     command = [
         sys.executable,
         "-m",
@@ -64,10 +65,11 @@ def test_decoding_and_refusals_hold_under_the_targets_dali():
         "-q",
         "--tb=short",
         "tests/engines/test_intake.py",
+        "tests/engines/dali/test_guard.py",
         "-k",
-        "dali_engine",
+        "dali_engine or test_guard",
     ]
-    done = subprocess.run(command, env=with_dali("2.1.1"), cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(command, env=with_dali(version), cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-5000:]
 
 
