@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,7 +16,7 @@ from preproc_gen.scene import scene
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
-_JPEG_SIZE = (600, 803)
+_JPEG_SIZE, _SMALL_SIZE = (600, 803), (96, 131)
 _CAMERA_SIZE = (3024, 4032)
 _MOST_VALUES = 10_000_000
 _ORDINARY_IN_A_RUN, _LARGE_IN_A_RUN = 32, 6
@@ -52,6 +53,23 @@ def _jpeg(orientation: int, size: tuple[int, int] = _JPEG_SIZE) -> bytes:
     exif[0x0112] = orientation
     Image.fromarray(scene(*size)).save(jpeg, "JPEG", quality=90, exif=exif)
     return jpeg.getvalue()
+
+
+def _kinds_of_file() -> Iterator[Case]:
+    """Each takes its own way through a GPU's decoder, which no run on a CPU can check."""
+    picture = Image.fromarray(scene(*_SMALL_SIZE))
+    kinds: dict[str, tuple[Image.Image, str, dict[str, Any]]] = {
+        **{
+            f"PNG, {bits}-bit palette": (picture.quantize(2**bits), "PNG", {"bits": bits})
+            for bits in (1, 2, 4)
+        },
+        "JPEG, grey": (picture.convert("L"), "JPEG", {}),
+        "JPEG, progressive 4:2:2": (picture, "JPEG", {"progressive": True, "subsampling": 1}),
+    }
+    for name, (image, kind, options) in kinds.items():
+        file = io.BytesIO()
+        image.save(file, kind, **options)
+        yield Case(name, file.getvalue())
 
 
 def _is_allowed(spec: Spec, size: tuple[int, int], depth: int = 1) -> bool:
@@ -152,6 +170,8 @@ def _image_cases(spec: Spec) -> Iterator[Case]:
     if _is_allowed(spec, _JPEG_SIZE):
         yield Case("JPEG", _jpeg(1), is_scene=True)
         yield Case("JPEG, EXIF rotated", _jpeg(6), is_scene=True)
+    if (spec.serving.device, spec.input) == ("gpu", "encoded") and _is_allowed(spec, _SMALL_SIZE):
+        yield from _kinds_of_file()
     if spec.decode.reduced and _is_allowed(spec, _CAMERA_SIZE):
         yield Case("JPEG, reduced", _jpeg(6, _CAMERA_SIZE), is_scene=True)
 

@@ -28,8 +28,8 @@ TOLERANCES = {
     "torchvision_bilinear": 1,
     "torchvision_antialias": 1,
 }
-# nvJPEG's inverse DCT is not libjpeg's. This allowance has not been measured on a GPU.
-GPU_JPEG_LEEWAY = 4
+# nvJPEG's inverse DCT is not libjpeg's. This is what nvImageCodec's own tests allow.
+GPU_JPEG_LEEWAY = 6
 # In grey levels.
 _NOISE, _SCALE_PRECISION, _ROUNDING_BIAS = 1e-3, 0.02, 0.6
 
@@ -101,9 +101,9 @@ def compare(
     resized = where.source != where.resized or (
         spec.input == "volume" and depth.source_depth != depth.resized_depth
     )
-    tolerance: float = image.leeway + (TOLERANCES[spec.resize.filter] if resized else 0)
-    if on_gpu and image.is_jpeg and spec.input == "encoded":
-        tolerance += GPU_JPEG_LEEWAY
+    by_nvjpeg = on_gpu and image.is_jpeg and spec.input == "encoded"
+    decoding_leeway = image.leeway + (GPU_JPEG_LEEWAY if by_nvjpeg else 0)
+    tolerance: float = decoding_leeway + (TOLERANCES[spec.resize.filter] if resized else 0)
     found = partial(Comparison, where, output.geometry, depth=expected.geometry[8:])
     if (output.pixels.shape, output.pixels.dtype) != (pixels.shape, expected.pixels.dtype):
         return found(False, None, False, None, tolerance)
@@ -139,8 +139,7 @@ def compare(
     mask_ok = not spec.tensor.mask or (
         output.mask is not None and np.array_equal(output.mask, expected.mask())
     )
-    is_lossless = not image.leeway and not (on_gpu and image.is_jpeg)
-    bias = _bias((actual - wanted)[inside]) if theirs is not None and is_lossless else 0
+    bias = _bias((actual - wanted)[inside]) if theirs is not None and not decoding_leeway else 0
     return found(True, worst(exact), mask_ok, worst(~exact), tolerance, bias=bias)
 
 

@@ -1,9 +1,11 @@
 import pytest
 from nvidia.dali import backend
 
+from preproc_gen.configs import parameter, read_config
 from preproc_gen.engines.dali import serialized
 from preproc_gen.engines.dali.build import build_model
 from preproc_gen.resolve.loading import spec_from
+from tests.support import networks
 from tests.support.commands import cli, cli_json
 from tests.support.graphs import DALI_PRESETS
 
@@ -56,5 +58,22 @@ def test_the_bench_on_a_gpu():
     assert report["setting"]["device"] == "gpu"
     assert (
         max(row["error_levels"] for row in report["results"] if row["contender"] == "generated")
-        <= 5
+        <= 7
     )
+
+
+def test_verify_tries_the_files_that_a_gpu_decodes_its_own_way(here):
+    cli("generate", "--device=gpu", "--size=64", "--set=limits.megapixels=0.1")
+    names = {case["name"] for case in cli_json("verify")["cases"]}
+    assert {"PNG, 2-bit palette", "PNG, 4-bit palette", "JPEG, grey"} <= names
+
+
+@pytest.mark.parametrize(
+    ("most", "warmed", "search"), [(4, [4, 3, 2, 1], None), (32, [32, 15], "1")]
+)
+def test_no_request_waits_for_cudnns_search(most, warmed, search, here):
+    model = networks.colour_detector("m.onnx")
+    cli("generate", "--device=gpu", "--model", model, f"--set=serving.max_batch_size={most}")
+    config = read_config(here / "model_repository" / "letterbox_model")
+    assert [each.batch_size for each in config.model_warmup][: len(warmed)] == warmed
+    assert parameter(config, "cudnn_conv_algo_search") == search
