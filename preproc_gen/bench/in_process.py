@@ -19,7 +19,10 @@ from preproc_gen.bench.workloads import Workload
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.reference.filters import PILLOW_FILTERS
 from preproc_gen.repository.container import ALLOCATOR
+from preproc_gen.screening import screen_request
+from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
+from preproc_gen.spec.signatures import lanes
 
 USUAL, USUAL_NO_ANTIALIAS = "usual DALI recipe", "usual, antialias off"
 OPENCV, PILLOW, DECODING = "OpenCV and NumPy", "Pillow and NumPy", "decoding alone"
@@ -53,7 +56,16 @@ def _contender(
         else recipes.usual_recipe(spec, antialias=name == USUAL)
     )
     runner = Runner(serialized.for_dali(graph, DALI_VERSION), batch_size, threads)
-    return lambda files: runner.run_in_place({tensors.IMAGE: files})[0]
+    if name != GENERATED:
+        return lambda files: runner.run_in_place({tensors.IMAGE: files})[0]
+    limits, lane = upload_limits(spec), np.zeros(1, np.uint8)
+
+    def guarded(files: list[np.ndarray]) -> Any:
+        screen_request(limits, files, None)
+        in_lanes = {each.name: [lane] * len(files) for each in lanes(spec)}
+        return runner.run_in_place({tensors.IMAGE: files, **in_lanes})[0]
+
+    return guarded
 
 
 def _start(name: str, spec: Spec, cores: int, batch_size: int) -> None:
@@ -69,7 +81,7 @@ def _start(name: str, spec: Spec, cores: int, batch_size: int) -> None:
 def _load(files: list[bytes]) -> np.ndarray:
     """Warm up on these files, and return the output for the first."""
     measurement.reset_peak_memory(os.getpid())
-    _worker["files"] = [np.frombuffer(file, np.uint8) for file in files]
+    _worker["files"] = [np.frombuffer(bytearray(file), np.uint8) for file in files]
     for number in range(len(_worker["runs"])):
         _step(number)
     batch = _worker["runs"][0](_worker["files"][:1])

@@ -41,6 +41,8 @@ class Benchmark:
     measurements: Sequence[Measurement]
     # For a whole model: the time in each step.
     steps: Sequence[Row] = ()
+    # For DALI: the processor time that is left when the pixels cost nothing.
+    host_work: Sequence[Row] = ()
 
     @cached_property
     def _sections(self) -> dict[tuple[str, int], list[Row]]:
@@ -71,6 +73,7 @@ class Benchmark:
             "results": results,
             "geometric_means": self._summary,
             "steps": list(self.steps),
+            "host_work": list(self.host_work),
         }
 
     def as_text(self) -> str:
@@ -107,6 +110,11 @@ class Benchmark:
                 [*parts, f"Each step, by Triton's statistics\n{table(header, cells)}"]
             )
         parts.append("Error is the worst difference from the reference, in grey levels.")
+        if self.host_work:
+            header = ["files", "bytes each", "operators", "graph", "guard", "recipe", "times that"]
+            cells = [list(map(str, row.values())) for row in self.host_work]
+            title = "The host's work beside the pixels, in ms of processor time for a batch"
+            parts.append(f"{title}\n{table(header, cells)}")
         return "\n\n".join(parts)
 
     def save_chart(self, path: Path) -> None:

@@ -84,6 +84,11 @@ def bench_here(
         schedule.rounds,
         schedule.seconds,
     )
+    host_work = []
+    if spec.engine == "dali":
+        from preproc_gen.bench.host_work import measure_host_work
+
+        host_work = measure_host_work(spec, schedule.rounds, schedule.seconds)
     if with_server and "server" not in setting:
         say("Measuring through a local Triton...")
         with tempfile.TemporaryDirectory() as scratch:
@@ -95,7 +100,7 @@ def bench_here(
                 results += _through(
                     server.url, spec.name, {}, schedule, setting, server.process.pid
                 )
-    return Benchmark(setting, results)
+    return Benchmark(setting, results, host_work=host_work)
 
 
 def _described(spec: Spec) -> str:

@@ -30,7 +30,7 @@ BARE, PYTHON_OPENCV, ON_CLIENT = (
 
 @dataclass(frozen=True)
 class Contender:
-    model: str
+    models: Sequence[str]
     pixels_of: Callable[[bytes], np.ndarray]
 
 
@@ -53,25 +53,30 @@ def contenders(client: Client, connection: Connection, spec: Spec) -> dict[str, 
         send(SINK_MODEL, tensors.PIXELS, pixels)
         return pixels
 
-    found = {GENERATED: Contender(step, lambda file: client.preprocess([file])[0].pixels)}
+    own = [step, tensors.guard_model(spec.stem), tensors.dali_model(spec.stem)]
+    found = {GENERATED: Contender(own, lambda file: client.preprocess([file])[0].pixels)}
     if spec.input == "encoded" and not spec.per_request:
         name = BARE if connection.transport.protocol == "gRPC" else "generated, bare HTTP"
-        found[name] = Contender(step, partial(bare, step if spec.model else spec.name))
+        found[name] = Contender(own, partial(bare, step if spec.model else spec.name))
     with suppress(ServerError):
         connection.config(OPENCV_MODEL)
-        found[PYTHON_OPENCV] = Contender(OPENCV_MODEL, partial(bare, OPENCV_MODEL))
+        found[PYTHON_OPENCV] = Contender([OPENCV_MODEL], partial(bare, OPENCV_MODEL))
     with suppress(ServerError):
         size = connection.config(SINK_MODEL).input[0].dims[1:]
-        found[ON_CLIENT] = Contender(SINK_MODEL, on_client)
+        found[ON_CLIENT] = Contender([SINK_MODEL], on_client)
     return found
 
 
-def _processes(supervisor: int | None, model: str) -> list[int]:
-    """tritonserver, and the Python processes of one model."""
+def _processes(supervisor: int | None, models: Sequence[str]) -> list[int]:
+    """tritonserver, and the Python processes of these models."""
     if supervisor is None:
         return []
     (server,) = psutil.Process(supervisor).children()
-    stubs = [stub for stub in server.children() if f"/{model}/" in " ".join(stub.cmdline())]
+    stubs = [
+        stub
+        for stub in server.children()
+        if any(f"/{model}/" in " ".join(stub.cmdline()) for model in models)
+    ]
     return [process.pid for process in (server, *stubs)]
 
 
@@ -99,7 +104,7 @@ def measure_served(
                 runs.append(
                     partial(measurement.timed_round, partial(step, contender), seconds, callers)
                 )
-                processes = _processes(supervisor, contender.model)
+                processes = _processes(supervisor, contender.models)
                 for pid in processes:
                     measurement.reset_peak_memory(pid)
                 # This warm-up also finds the peak, while no other contender is using the server.

@@ -28,6 +28,8 @@ def test_every_contender_is_measured_at_every_size(here):
     assert rows["server", "OpenCV on the client", "640x427"]["bytes_sent"] == 4 * 3 * 640 * 640
     assert rows["server", "generated", "640x427"]["bytes_sent"] < 200_000
     assert Image.open("chart.png").width > 1000
+    assert len(report["host_work"]) == 6
+    assert all(row["graph_ms"] > 0 < row["guard_ms"] for row in report["host_work"])
 
 
 def test_a_whole_model_is_timed_step_by_step_on_the_python_engine(here):
