@@ -66,6 +66,17 @@ def merge_requests(config: pb.ModelConfig, delay_microseconds: int) -> None:
     config.dynamic_batching.SetInParent()
 
 
+def bound_queue(config: pb.ModelConfig, length: int, seconds: float) -> None:
+    """Only Triton's dynamic batcher sheds requests, so a model that merges none gets one too."""
+    if not config.HasField("dynamic_batching") and config.max_batch_size:
+        config.dynamic_batching.preferred_batch_size.append(1)
+    policy = config.dynamic_batching.default_queue_policy
+    policy.max_queue_size = length
+    policy.default_timeout_microseconds = round(seconds * 1e6)
+    # A client that waits less than that may say so.
+    policy.allow_timeout_override = True
+
+
 def runs_on_gpu(config: pb.ModelConfig) -> bool:
     return any(group.kind == pb.ModelInstanceGroup.KIND_GPU for group in config.instance_group)
 

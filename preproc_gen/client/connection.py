@@ -45,7 +45,7 @@ class Changed(ServerError):
 def _retried(call: Callable[[], T], seconds: float) -> T:
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Unavailable),
-        wait=tenacity.wait_random_exponential(0.02, max=0.5),
+        wait=tenacity.wait_random_exponential(0.02, max=1),
         stop=tenacity.stop_before_delay(seconds),
         before_sleep=tenacity.before_sleep_log(_log, logging.DEBUG),
         reraise=True,
@@ -99,7 +99,7 @@ class Connection:
         """What runs DALI models there, and its DALI version, which only `serve` reports."""
         name, _, dali_version = self.server_name.partition(", DALI ")
         if name == tensors.LOCAL_SERVER_NAME:
-            return f"the Python-based dali backend of `{name}`", dali_version
+            return f"the Python-based dali backend of `{name}`", dali_version.partition(",")[0]
         return "the server's own dali backend", None
 
     def close(self) -> None:
@@ -149,13 +149,24 @@ class Connection:
 
         def attempt() -> Tensors:
             before(next(attempts) > 0)
-            return self.transport.infer(model, inputs, self.timeout, outputs, version)
+            try:
+                return self.transport.infer(model, inputs, self.timeout, outputs, version)
+            except Rejected as error:
+                # A worker has died, and the server is about to be started again.
+                if re.search(r"Stub process .*is not healthy|obtain the health mutex", str(error)):
+                    raise Unavailable(str(error)) from error
+                raise
 
         try:
             return _retried(attempt, self.timeout)
         except Rejected as error:
             raise RequestFailed(model, str(error)) from error
         except TransportError as error:
+            if re.search("maximum queue size|timeout expired", str(error)):
+                raise ServerError(
+                    f"The server at {self.url} was overloaded for {self.timeout:g} s. Send fewer "
+                    f"at once, raise the timeout or add a replica. It says: {error}"
+                ) from error
             raise ServerError(
                 f"The server at {self.url} did not answer within {self.timeout:g} s. Check that it "
                 f"is running, or raise the timeout. {self.transport.protocol} says: {error}"

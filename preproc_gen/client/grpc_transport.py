@@ -12,7 +12,14 @@ import numpy as np
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from preproc_gen.client.transport import Rejected, Tensors, TimedOut, Tls, Unavailable
+from preproc_gen.client.transport import (
+    Rejected,
+    Tensors,
+    TimedOut,
+    Tls,
+    Unavailable,
+    queue_microseconds,
+)
 from preproc_gen.errors import InputError, ServerError
 
 _ERRORS = {
@@ -101,7 +108,8 @@ class GrpcTransport:
             tensor = triton.InferInput(name, values.shape, np_to_triton_dtype(values.dtype))
             sent.append(tensor.set_data_from_numpy(values))
         wanted = [triton.InferRequestedOutput(name) for name in outputs]
-        reply = self._call(next(self._for_images).infer, timeout, model, sent, version, wanted)
+        infer = partial(next(self._for_images).infer, timeout=queue_microseconds(timeout))
+        reply = self._call(infer, timeout, model, sent, version, wanted)
         return {output.name: reply.as_numpy(output.name) for output in reply.get_response().outputs}
 
     def statistics(self, model: str, timeout: float) -> Any:

@@ -24,7 +24,14 @@ from tritonclient.utils import (
     triton_to_np_dtype,
 )
 
-from preproc_gen.client.transport import Rejected, Tensors, TimedOut, Tls, Unavailable
+from preproc_gen.client.transport import (
+    Rejected,
+    Tensors,
+    TimedOut,
+    Tls,
+    Unavailable,
+    queue_microseconds,
+)
 from preproc_gen.errors import InputError
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
@@ -142,7 +149,8 @@ class HttpTransport:
                 {"name": name, "shape": values.shape, "datatype": np_to_triton_dtype(values.dtype)}
                 | {"parameters": {"binary_data_size": len(blocks[-1])}}
             )
-        request: dict[str, Any] = {"inputs": described, "parameters": {"binary_data_output": True}}
+        parameters = {"binary_data_output": True, "timeout": queue_microseconds(timeout)}
+        request: dict[str, Any] = {"inputs": described, "parameters": parameters}
         if outputs:
             request["outputs"] = [
                 {"name": name, "parameters": {"binary_data": True}} for name in outputs

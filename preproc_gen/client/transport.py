@@ -15,7 +15,7 @@ class TransportError(Exception):
 
 
 class Unavailable(TransportError):
-    """What a request meets while a server stops, is gone or starts."""
+    """What a request meets while a server stops, is gone, starts or sheds load."""
 
 
 class TimedOut(TransportError):
@@ -24,6 +24,11 @@ class TimedOut(TransportError):
 
 class Rejected(TransportError):
     """The server answered with an error."""
+
+
+def queue_microseconds(timeout: float) -> int:
+    """How long a request may wait for a step, so that the server does no work too late."""
+    return round(min(timeout / 2, 86_400) * 1e6)
 
 
 @dataclass(frozen=True)

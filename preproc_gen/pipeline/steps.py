@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib.resources import files
+from itertools import chain
 
 from tritonclient.grpc import model_config_pb2 as pb
 
@@ -49,6 +50,8 @@ def ensembles_of(spec: Spec, file: NetworkFile | None = None) -> dict[str, list[
             *steps[:-1],
             last,
         ]
+    for step in chain(*ensembles.values()):
+        configs.bound_queue(step.config, spec.serving.queue_length, spec.serving.queue_seconds)
     return ensembles
 
 

@@ -221,8 +221,16 @@ class Serving(Section):
     warmup: bool | None = None
     base64: bool = False
     model_control: bool = False
+    # How many requests may wait for each step, and for how long. 0 is without limit.
+    max_queue: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    queue_seconds: Annotated[float, Field(ge=0, le=86_400)] = 4
 
-    later_keys = ("base64", "model_control")
+    later_keys = ("base64", "model_control", "max_queue", "queue_seconds")
+
+    @property
+    def queue_length(self) -> int:
+        by_device = 256 if self.device == "gpu" else 64
+        return by_device if self.max_queue is None else self.max_queue
 
 
 class Kubernetes(Section):
