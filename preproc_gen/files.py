@@ -137,7 +137,7 @@ def python_files(package: str) -> dict[str, bytes]:
     """The modules of a package, as the version folder of a Python-backend model."""
     found = dict(_modules(files(package), "1"))
     del found["1/__init__.py"]
-    return found
+    return found | {"1/outcomes.py": (files("model_repo_templates") / "outcomes.py").read_bytes()}
 
 
 def _modules(folder: Any, path: str) -> Iterable[tuple[str, bytes]]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 from base64_text import decoded
+from outcomes import Outcomes
 from uploads.headers import UploadLimits
 from uploads.screening import screen_request
 
@@ -15,6 +16,7 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
         self._limits = UploadLimits(**json.loads(config["parameters"]["settings"]["string_value"]))
+        self._outcomes = Outcomes(args["model_name"])
         self._fair_share = self._limits.max_batch_pixels / config["max_batch_size"]
         self._gives_lanes = any(output["name"] == "lane" for output in config["output"])
         # Triton merges only neighbouring requests whose `lane` has one length. Ordinary ones have
@@ -26,22 +28,18 @@ class TritonPythonModel:
         self._own_lanes = cycle(range(first, first + 8))
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return [self._respond(request) for request in requests]
+        return self._outcomes.respond(requests, self._screened)
 
-    def _respond(self, request: Any) -> Any:
+    def _screened(self, request: Any) -> list[Any]:
         inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
-        try:
-            images = inputs["image"]
-            images = _from_base64(images) if images.dtype.kind in "OS" else images
-            largest = screen_request(self._limits, images, inputs.get("size"))
-        except ValueError as problem:
-            error = pb_utils.TritonError(str(problem), pb_utils.TritonError.INVALID_ARG)
-            return pb_utils.InferenceResponse(error=error)
+        images = inputs["image"]
+        images = _from_base64(images) if images.dtype.kind in "OS" else images
+        largest = screen_request(self._limits, images, inputs.get("size"))
         outputs = [pb_utils.Tensor("checked_image", images)]
         if self._gives_lanes:
             length = next(self._own_lanes) if largest > self._fair_share else 1
             outputs.append(pb_utils.Tensor("lane", np.zeros((len(images), length), np.uint8)))
-        return pb_utils.InferenceResponse(outputs)
+        return outputs
 
 
 def _from_base64(texts: np.ndarray) -> np.ndarray:

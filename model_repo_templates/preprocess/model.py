@@ -4,6 +4,7 @@ from typing import Any
 
 import cv2
 import triton_python_backend_utils as pb_utils
+from outcomes import Outcomes
 from preprocessing import Pipeline
 
 
@@ -12,15 +13,12 @@ class TritonPythonModel:
         # The instances already fill the cores.
         cv2.setNumThreads(1)
         self._pipeline = Pipeline()
+        self._outcomes = Outcomes(args["model_name"])
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return [self._respond(request) for request in requests]
+        return self._outcomes.respond(requests, self._preprocessed)
 
-    def _respond(self, request: Any) -> Any:
+    def _preprocessed(self, request: Any) -> list[Any]:
         inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
-        try:
-            outputs = self._pipeline.run_request(inputs, request.requested_output_names())
-        except ValueError as problem:
-            error = pb_utils.TritonError(str(problem), pb_utils.TritonError.INVALID_ARG)
-            return pb_utils.InferenceResponse(error=error)
-        return pb_utils.InferenceResponse([pb_utils.Tensor(*output) for output in outputs.items()])
+        outputs = self._pipeline.run_request(inputs, request.requested_output_names())
+        return [pb_utils.Tensor(*output) for output in outputs.items()]

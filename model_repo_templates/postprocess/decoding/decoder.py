@@ -137,9 +137,15 @@ def are_whole(values: np.ndarray) -> bool:
     return not np.any(values % 1)
 
 
+class ModelFault(ValueError):
+    """The request was good, and the network's answer is not."""
+
+    outcome = "failed"
+
+
 def refuse_unless(finite: object) -> None:
     if not finite:
-        raise ValueError(
+        raise ModelFault(
             "image refused: the model answered with NaN or infinity; check its weights, its "
             "precision and the preset"
         )

@@ -9,6 +9,7 @@ import numpy as np
 from ..decoder import (
     Decoder,
     Evidence,
+    ModelFault,
     Port,
     Roles,
     Tensors,
@@ -75,7 +76,7 @@ class BoxDecoder(Decoder):
             all(np.isfinite(each).all() for each in found if isinstance(each, np.ndarray))
         )
         if not are_chances(found.scores) or not are_whole(found.classes):
-            raise ValueError(
+            raise ModelFault(
                 f"the decoder {settings['decoder']} does not fit this model: it finds a score "
                 "above 1, or a class that is no whole number; generate it with another --decoder"
             )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
+from model_repo_templates.outcomes import Outcomes
 from preproc_gen.engines.dali import serialized
 from preproc_gen.server.backends.dali import config_rules
 from preproc_gen.tensors import DALI_PARAMETER, NO_DRIVER_VARIABLE
@@ -35,6 +36,7 @@ class TritonPythonModel:
         return draft
 
     def initialize(self, args: dict[str, str]) -> None:
+        self._outcomes = Outcomes(args["model_name"])
         # Imported here, because auto-completion runs in a process of its own and needs no DALI.
         from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
 
@@ -68,11 +70,9 @@ class TritonPythonModel:
                 responses += self._run(batch)
             except (RuntimeError, ValueError, TypeError) as problem:
                 # As in NVIDIA's backend, one bad request fails its whole batch.
-                # Each needs an error of its own: sharing one crashes the server.
                 # The code is that backend's too: over HTTP it is status 400.
                 code = pb_utils.TritonError.UNKNOWN
-                errors = [pb_utils.TritonError(f"DALI error: {problem}", code) for _ in batch]
-                responses += [pb_utils.InferenceResponse(error=error) for error in errors]
+                responses += [self._outcomes.failure(f"DALI error: {problem}", code) for _ in batch]
         return responses
 
     def _run(self, requests: list[Any]) -> list[Any]:

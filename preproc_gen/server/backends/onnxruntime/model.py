@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
+from model_repo_templates.outcomes import Outcomes
 from preproc_gen.configs import config_type
 from preproc_gen.network import open_session, read_port
 from preproc_gen.spec.model import Port
@@ -73,6 +74,7 @@ class TritonPythonModel:
         return draft
 
     def initialize(self, args: dict[str, str]) -> None:
+        self._outcomes = Outcomes(args["model_name"])
         config = json.loads(args["model_config"])
         self._session, ports = _open(config)
         self._merges = config["max_batch_size"] > 0
@@ -93,9 +95,8 @@ class TritonPythonModel:
             try:
                 responses += self._run(batch)
             except Exception as problem:  # ONNX Runtime's errors share no narrower base.
-                # Each needs an error of its own: sharing one crashes the server.
-                errors = [pb_utils.TritonError(str(problem)) for _ in batch]
-                responses += [pb_utils.InferenceResponse(error=error) for error in errors]
+                code = pb_utils.TritonError.INTERNAL
+                responses += [self._outcomes.failure(problem, code) for _ in batch]
         return responses
 
     def _run(self, requests: list[Any]) -> list[Any]:
