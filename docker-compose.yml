@@ -5,6 +5,8 @@
 # --engine python needs that file, which builds its image.
 x-triton: &triton
   image: nvcr.io/nvidia/tritonserver:26.06-py3
+  entrypoint: [/opt/nvidia/nvidia_entrypoint.sh, python3, /triton_watchdog.py]
+  restart: unless-stopped
   command: [tritonserver, --model-repository=/models, --http-max-input-size=200000000]
   volumes:
     - type: bind
@@ -13,6 +15,7 @@ x-triton: &triton
       read_only: true
       # Otherwise Docker would make an empty folder that only root can write to.
       bind: {create_host_path: false}
+    - ./model_repo_templates/triton_watchdog.py:/triton_watchdog.py:ro
   ports:
     - 127.0.0.1:8000:8000
     - 127.0.0.1:8001:8001

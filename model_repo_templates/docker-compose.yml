@@ -1,10 +1,12 @@
-# The generator fills in the image and the command, and drops `deploy` for a CPU repository.
+# The generator fills in the empty fields, and drops `deploy` for a CPU repository.
 # Compose would take the name from the folder, and fails on one without Latin letters.
 name: preproc-gen
 services:
   triton:
     image:
+    entrypoint:
     command:
+    restart: unless-stopped
     volumes:
       - .:/models:ro
     ports:
@@ -13,7 +15,7 @@ services:
       - 127.0.0.1:8002:8002
     shm_size: 2gb
     healthcheck:
-      test: [CMD, curl, --fail, --silent, "http://localhost:8000/v2/health/ready"]
+      test:
       interval: 10s
       timeout: 5s
       start_period: 120s

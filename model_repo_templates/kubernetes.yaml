@@ -22,6 +22,7 @@ spec:
       containers:
         - name: triton
           image:
+          command:
           args:
           lifecycle:
             # Clients go on sending until they hear that this replica is leaving.
@@ -31,12 +32,12 @@ spec:
             - {name: grpc, containerPort: 8001}
             - {name: metrics, containerPort: 8002}
           startupProbe:
-            httpGet: {path: /v2/health/ready, port: http}
             periodSeconds: 5
+            timeoutSeconds: 5
             failureThreshold: 120
           readinessProbe:
-            httpGet: {path: /v2/health/ready, port: http}
             periodSeconds: 5
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /v2/health/live, port: http}
             periodSeconds: 10

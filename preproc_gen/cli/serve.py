@@ -1,8 +1,10 @@
+import math
 import os
 import shlex
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,12 +14,14 @@ from preproc_gen.cli.options import (
     repository_argument,
     start_timeout_option,
 )
-from preproc_gen.errors import InputError, PreprocGenError, ServerError
+from preproc_gen.errors import InputError, PreprocGenError
 
 if TYPE_CHECKING:
     from preproc_gen.server.local import LocalServer
 
 _PORT = click.IntRange(0, 65535)
+# Each restart waits twice as long as the last, unless the server had run for a while.
+_LONGEST_PAUSE_SECONDS, _SETTLED_SECONDS = 30, 60
 
 
 @click.command("serve")
@@ -31,6 +35,7 @@ _PORT = click.IntRange(0, 65535)
     help="Fail merged batches and warm-ups, as a container does on a host with no NVIDIA driver.",
 )
 @click.option("--watch", is_flag=True, help="Reload when the repository changes.")
+@click.option("--restart", is_flag=True, help="Start again when Triton or a worker dies.")
 @click.option("--model-control", is_flag=True, help="Let `deploy`, and any client, load models.")
 @start_timeout_option
 def command(
@@ -40,6 +45,7 @@ def command(
     metrics_port: int,
     no_driver: bool,
     watch: bool,
+    restart: bool,
     model_control: bool,
     start_timeout: float,
 ) -> None:
@@ -64,10 +70,13 @@ def command(
         Ports(http_port, grpc_port, metrics_port),
     )
 
-    def wait_for_change(check: Callable[[], None]) -> bool:
+    def wait_for_change(check: Callable[[], None], seconds: float = math.inf) -> bool:
         """False once the parent has gone."""
+        deadline = time.monotonic() + seconds
         while detached or os.getppid() == parent:
             check()
+            if time.monotonic() > deadline:
+                return True
             try:
                 if watcher and watcher.has_changed():
                     check_servable(repository)
@@ -79,8 +88,9 @@ def command(
         return False
 
     try:
-        again, first = True, True
+        again, first, pause = True, True, 0.0
         while again:
+            started = time.monotonic()
             try:
                 # A whole restart, so that no request meets old and new steps together.
                 with LocalServer(
@@ -88,14 +98,28 @@ def command(
                 ) as server:
                     ports, first = server.ports, False
                     _announce(server, repository)
-                    again = wait_for_change(server.check_health)
-            except ServerError as error:
-                if first or not watch:
+                    again = wait_for_change(partial(_look_after, server))
+            except PreprocGenError as error:
+                if first or not (watch or restart):
                     raise
-                click.echo(f"Error: {error}\nWaiting for the next change.", err=True)
-                again = wait_for_change(lambda: None)
+                if restart:
+                    ran_well = time.monotonic() - started > _SETTLED_SECONDS
+                    pause = 1 if ran_well else min(max(2 * pause, 1), _LONGEST_PAUSE_SECONDS)
+                    click.echo(f"Error: {error}\nRestarting in {pause:g} s.", err=True)
+                    again = wait_for_change(lambda: None, pause)
+                else:
+                    click.echo(f"Error: {error}\nWaiting for the next change.", err=True)
+                    again = wait_for_change(lambda: None)
     except KeyboardInterrupt:
         click.echo("Stopped.")
+
+
+def _look_after(server: "LocalServer") -> None:
+    server.check_health()
+    for notice in server.notices():
+        # The error that follows a death says the same.
+        if not notice.startswith("A worker of"):
+            click.echo(f"{time.strftime('%H:%M:%S')} {notice}", err=True)
 
 
 def _announce(server: "LocalServer", repository: Path) -> None:

@@ -2,13 +2,15 @@
 
 import yaml
 
-from preproc_gen.repository.container import ALLOCATOR, Container, template
+from preproc_gen.repository.container import ALLOCATOR, ENTRYPOINT, WATCHDOG, Container, template
 
 
 def compose_file(container: Container) -> bytes:
     (document,) = template("docker-compose.yml")
     service = document["services"]["triton"]
     service["image"] = container.image
+    service["entrypoint"] = [ENTRYPOINT, "python3", f"/models/{WATCHDOG}"]
+    service["healthcheck"]["test"] = ["CMD", *container.ready_command()]
     service["command"] = container.command("/models")
     service["environment"] = ALLOCATOR
     if container.packages:

@@ -25,7 +25,20 @@ _LARGEST_POOL = 1024 * _MEBIBYTE
 _LARGEST_HTTP_REQUEST = 2047 * _MEBIBYTE
 # glibc then keeps a large image's memory for the next, where it would page it in anew each time.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(256 * _MEBIBYTE)}
-MODEL_CONTROL = ["--model-control-mode=explicit", "--load-model=*"]
+# A version that loads, unloads or fails must neither stop the server nor take it out of service.
+MODEL_CONTROL = [
+    "--model-control-mode=explicit",
+    "--load-model=*",
+    "--strict-readiness=false",
+    "--exit-on-error=false",
+]
+QUANTILES = [
+    "--metrics-config=summary_latencies=true",
+    "--metrics-config=summary_quantiles=0.5:0.01,0.99:0.001",
+]
+WATCHDOG = "triton_watchdog.py"
+# The image's own, which sets up CUDA and then runs its arguments.
+ENTRYPOINT = "/opt/nvidia/nvidia_entrypoint.sh"
 
 
 def needs_gpu(spec: Spec) -> bool:
@@ -43,6 +56,7 @@ class Container:
     model_control: bool
     # What the engines need on top of NVIDIA's image.
     packages: Sequence[str]
+    pipelines: Sequence[str]
 
     @classmethod
     def for_pipelines(cls, specs: Sequence[Spec]) -> "Container":
@@ -57,6 +71,7 @@ class Container:
             min(max(map(_request_bytes, specs)), _LARGEST_HTTP_REQUEST),
             any(spec.serving.model_control for spec in specs),
             sorted({each for spec in specs for each in engine_for(spec).requirements()}),
+            sorted({spec.name for spec in specs}),
         )
 
     @property
@@ -73,9 +88,18 @@ class Container:
         }
         return text.format_map(values).encode() if self.packages else None
 
+    @property
+    def ready_paths(self) -> list[str]:
+        """Of each live version. The server's own readiness counts all the others too."""
+        return [f"/v2/models/{name}/ready" for name in self.pipelines]
+
+    def ready_command(self) -> list[str]:
+        urls = [f"http://localhost:8000{path}" for path in self.ready_paths]
+        return ["curl", "--fail", "--fail-early", "--silent", *urls]
+
     def command(self, repository: str) -> list[str]:
         command = ["tritonserver", f"--model-repository={repository}"]
-        command += MODEL_CONTROL * self.model_control
+        command += [*QUANTILES, *(MODEL_CONTROL if self.model_control else [])]
         if self.tag >= targets.FIRST_TAG_WITH_HTTP_CAP:
             # Triton's own cap of 64 MiB would refuse what the pipelines' limits allow.
             command.append(f"--http-max-input-size={self.request_bytes}")
@@ -114,5 +138,9 @@ def batch_bytes(spec: Spec) -> int:
     )
 
 
+def template_bytes(name: str) -> bytes:
+    return (files("model_repo_templates") / name).read_bytes()
+
+
 def template(name: str) -> list[Any]:
-    return list(yaml.safe_load_all((files("model_repo_templates") / name).read_bytes()))
+    return list(yaml.safe_load_all(template_bytes(name)))

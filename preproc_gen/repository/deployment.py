@@ -10,8 +10,9 @@ from itertools import product
 from pathlib import Path
 
 from preproc_gen.repository.compose import compose_file
-from preproc_gen.repository.container import Container
+from preproc_gen.repository.container import WATCHDOG, Container, template_bytes
 from preproc_gen.repository.kubernetes import adapter_values, cluster_notes, kubernetes_file
+from preproc_gen.repository.monitoring import alert_rules, dashboard
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.targets import FIRST_DALI_2_TAG
 
@@ -19,7 +20,9 @@ COMPOSE = "docker-compose.yml"
 KUBERNETES = "kubernetes.yaml"
 DOCKERFILE = "Dockerfile"
 ADAPTER = "prometheus-adapter.yaml"
-_SEAL = b"# Written by preproc-gen. sha256:"
+RULES = "prometheus-rules.yaml"
+DASHBOARD = "grafana-dashboard.json"
+_SEAL = b"Written by preproc-gen. sha256:"
 
 
 @dataclass
@@ -30,19 +33,29 @@ class SharedFiles:
     notes: list[str] = field(default_factory=list)
 
 
-def _sealed(body: bytes) -> bytes:
-    return _SEAL + hashlib.sha256(body).hexdigest().encode() + b"\n" + body
+def _sealed(name: str, body: bytes) -> bytes:
+    """JSON has no comments, so there the seal is the first key, and follows the opening brace."""
+    if name.endswith(".json"):
+        body = body.removeprefix(b"{\n")
+    seal = _SEAL + hashlib.sha256(body).hexdigest().encode()
+    first_line = b'{"description": "%s",' if name.endswith(".json") else b"# %s"
+    return first_line % seal + b"\n" + body
 
 
 def plan_files(folder: Path, specs: Sequence[Spec]) -> SharedFiles:
     """The first spec chooses the container. With none, the files go."""
     shared = SharedFiles()
-    bodies: dict[str, bytes | None] = dict.fromkeys([COMPOSE, DOCKERFILE, KUBERNETES, ADAPTER])
+    bodies: dict[str, bytes | None] = dict.fromkeys(
+        [COMPOSE, DOCKERFILE, WATCHDOG, KUBERNETES, ADAPTER, RULES, DASHBOARD]
+    )
     if specs:
         container = Container.for_pipelines(specs)
         bodies |= {COMPOSE: compose_file(container), DOCKERFILE: container.dockerfile()}
+        bodies[WATCHDOG] = template_bytes(WATCHDOG)
         if cluster := next((each.kubernetes for each in specs if each.kubernetes), None):
             bodies[KUBERNETES] = kubernetes_file(container, cluster)
+            bodies[RULES] = alert_rules(container.pipelines)
+            bodies[DASHBOARD] = dashboard(container.pipelines)
             bodies[ADAPTER] = adapter_values() if cluster.queue_milliseconds else None
             shared.notes += cluster_notes(container, cluster) if specs[0].kubernetes else []
     for name, body in bodies.items():
@@ -51,10 +64,10 @@ def plan_files(folder: Path, specs: Sequence[Spec]) -> SharedFiles:
             if body:
                 shared.notes.append(f"Kept your own {name}. Remove it to have one generated.")
             continue
-        if present is not None and present != _sealed(present.partition(b"\n")[2]):
+        if present is not None and present != _sealed(name, present.partition(b"\n")[2]):
             shared.edited.append(name)
         if body:
-            shared.contents[name] = _sealed(body)
+            shared.contents[name] = _sealed(name, body)
         elif present is not None:
             shared.removed.append(name)
     for spec, other in product(specs[:1], specs[1:]):

@@ -1,8 +1,17 @@
 """kubernetes.yaml for a repository."""
 
+from typing import Any
+
 import yaml
 
-from preproc_gen.repository.container import ALLOCATOR, Container, template
+from preproc_gen.repository.container import (
+    ALLOCATOR,
+    ENTRYPOINT,
+    WATCHDOG,
+    Container,
+    template,
+    template_bytes,
+)
 from preproc_gen.spec.model import Kubernetes
 
 QUEUE_METRIC = "triton_queue_milliseconds"
@@ -10,6 +19,10 @@ QUEUE_METRIC = "triton_queue_milliseconds"
 
 class _Quoted(str):
     """Kubernetes reads YAML 1.1 more eagerly than PyYAML: to it, 1e3 is a number and y is true."""
+
+
+class _Program(str):
+    """Written line by line, so that it can be read."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -21,6 +34,17 @@ _Dumper.add_representer(
 )
 
 
+_Dumper.add_representer(
+    _Program, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", str(text), "|")
+)
+
+
+def _ready_probe(container: Container) -> dict[str, Any]:
+    if len(container.pipelines) == 1:
+        return {"httpGet": {"path": container.ready_paths[0], "port": "http"}}
+    return {"exec": {"command": container.ready_command()}}
+
+
 def kubernetes_file(container: Container, cluster: Kubernetes) -> bytes:
     deployment, service, autoscaler, budget, claim = template("kubernetes.yaml")
     documents = [deployment, service, autoscaler, budget]
@@ -28,6 +52,10 @@ def kubernetes_file(container: Container, cluster: Kubernetes) -> bytes:
     (triton,) = pod["containers"]
     triton["image"] = _Quoted(cluster.image or container.image)
     triton["env"] = [{"name": name, "value": _Quoted(value)} for name, value in ALLOCATOR.items()]
+    # In the manifest itself, since a repository in a bucket is not mounted.
+    triton["command"] = [ENTRYPOINT, "python3", "-c", _Program(template_bytes(WATCHDOG).decode())]
+    for probe in ("startupProbe", "readinessProbe"):
+        triton[probe] |= _ready_probe(container)
     # Kubernetes expands $(NAME) in arguments, and $$ stands for a plain dollar sign.
     triton["args"] = container.command((cluster.repository or "/models").replace("$", "$$"))
     # Clients look for new replicas only when a connection ends.

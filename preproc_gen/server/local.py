@@ -8,13 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
-import psutil
-
+from model_repo_templates.triton_watchdog import PREFIX
 from preproc_gen.errors import ServerError
-from preproc_gen.repository.container import ALLOCATOR, MODEL_CONTROL
+from preproc_gen.repository.container import ALLOCATOR, MODEL_CONTROL, QUANTILES
+from preproc_gen.repository.manifest import pipeline_names
 from preproc_gen.server import preflight, supervisor
 from preproc_gen.server.installation import STAND_IN_BACKENDS, Installation
 from preproc_gen.server.preflight import HOST, Ports
@@ -22,13 +22,6 @@ from preproc_gen.spec.targets import installed_dali
 from preproc_gen.tensors import LOCAL_SERVER_NAME, NO_DRIVER_VARIABLE
 
 _log = logging.getLogger(__name__)
-
-
-def is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 class LocalServer:
@@ -59,6 +52,7 @@ class LocalServer:
         (scratch / "models").symlink_to(self._repository)
         self._output = tempfile.TemporaryFile("ab+")
         self._logged = 0
+        self._notices: list[str] = []
         environment = ALLOCATOR | self._installation.environment(scratch / "env")
         if self._no_driver:
             environment[NO_DRIVER_VARIABLE] = "1"
@@ -75,7 +69,7 @@ class LocalServer:
         try:
             self._wait_until_ready()
             self._relay_output()
-            self._workers = self._find_workers()
+            self._check_pipelines()
         except BaseException:
             self.__exit__()
             raise
@@ -88,12 +82,13 @@ class LocalServer:
     def _command(self, scratch: Path) -> list[str]:
         command = [
             str(self._installation.executable),
-            f"--id={LOCAL_SERVER_NAME}, DALI {installed_dali()}",
+            f"--id={LOCAL_SERVER_NAME}, DALI {installed_dali()}, metrics {self.ports.metrics}",
             f"--model-repository={scratch / 'models'}",
             f"--backend-directory={scratch}",
             "--allow-gpu-metrics=false",
             "--exit-timeout-secs=5",
-            *MODEL_CONTROL * self._model_control,
+            *QUANTILES,
+            *(MODEL_CONTROL if self._model_control else []),
         ]
         for name, port in zip(self.ports._fields, self.ports, strict=True):
             command += [f"--{name}-address={HOST}", f"--{name}-port={port}"]
@@ -103,7 +98,7 @@ class LocalServer:
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + self._start_timeout
-        while not self._is_ready():
+        while not self._is_ready("/v2/health/ready"):
             self._relay_output()
             if self.process.poll() is not None:
                 raise self.failure("Triton could not load the repository")
@@ -114,10 +109,16 @@ class LocalServer:
                 )
             time.sleep(0.05)
 
-    def _is_ready(self) -> bool:
+    def _check_pipelines(self) -> None:
+        """Under model control Triton starts although a version fails. The live one may not fail."""
+        for name in pipeline_names(self._repository) if self._model_control else ():
+            if not self._is_ready(f"/v2/models/{name}/ready"):
+                raise self.failure(f"Triton could not load '{name}'")
+
+    def _is_ready(self, path: str) -> bool:
         try:
-            with closing(http.client.HTTPConnection(HOST, self.ports.http, timeout=2)) as link:
-                link.request("GET", "/v2/health/ready")
+            with closing(http.client.HTTPConnection(HOST, self.ports.http, timeout=10)) as link:
+                link.request("GET", path)
                 return link.getresponse().status == 200
         except (OSError, http.client.HTTPException):
             return False
@@ -127,46 +128,28 @@ class LocalServer:
         return os.pread(descriptor, os.fstat(descriptor).st_size - start, start)
 
     def _relay_output(self) -> None:
-        if text := self._output_from(self._logged):
-            self._logged += len(text)
-            _log.debug("%s", text.decode(errors="replace").rstrip())
+        whole_lines, ending, _ = self._output_from(self._logged).rpartition(b"\n")
+        self._logged += len(whole_lines + ending)
+        for line in whole_lines.decode(errors="replace").splitlines():
+            _log.debug("%s", line)
+            if PREFIX in line:
+                self._notices.append(line.partition(PREFIX)[2].removesuffix('"'))
 
-    def _find_workers(self) -> dict[psutil.Process, str]:
-        """The process of each instance of a Python-backend model, and the model's name."""
-        workers: dict[psutil.Process, str] = {}
-        for triton in psutil.Process(self.process.pid).children():
-            for child in triton.children():
-                with suppress(psutil.Error):
-                    named = re.search(r"/models/([^/]+)/", " ".join(child.cmdline()))
-                    # Only a model's own process, once it has started.
-                    workers |= {child: named[1]} if named else {}
-        return workers
+    def notices(self) -> list[str]:
+        """What the watchdog and the steps have said since the last call."""
+        notices, self._notices = self._notices, []
+        return notices
 
     def check_health(self) -> None:
-        """Triton itself goes on reporting that it is ready when a worker has died."""
+        """Raises ServerError once the server has ended."""
+        has_ended = self.process.poll() is not None
         self._relay_output()
-        dead = [name for worker, name in self._workers.items() if not is_alive(worker)]
-        if self._model_control:
-            dead = self._abandoned()
-        with suppress(subprocess.TimeoutExpired):
-            # Workers also go when Triton does, which is then the cause to report.
-            self.process.wait(1 if dead else 0)
-            raise self.failure("Triton stopped by itself; --verbose shows its whole log")
-        if dead:
-            raise ServerError(
-                f"A worker of '{dead[0]}' died, and Triton does not replace it, so the server was "
-                "stopped. Start it again. If memory ran out, lower limits.megapixels or "
-                "limits.batch_megapixels."
-            )
-
-    def _abandoned(self) -> list[str]:
-        """Triton collects the workers of a model that it unloads, but not one that has died."""
-        with suppress(psutil.Error):
-            self._workers = self._find_workers() | self._workers
-        ended = [worker for worker in self._workers if not is_alive(worker)]
-        time.sleep(2 if ended else 0)
-        names = [self._workers.pop(worker) for worker in ended]
-        return [name for name, worker in zip(names, ended, strict=True) if worker.is_running()]
+        if not has_ended:
+            return
+        log = self._output_from(0).decode(errors="replace")
+        if death := re.search(f"{PREFIX}(A worker of .*)", log):
+            raise ServerError(f"{death[1]} Triton does not replace it, so the server was stopped.")
+        raise self.failure("Triton stopped by itself; --verbose shows its whole log")
 
     def failure(self, what: str) -> ServerError:
         lines = self._output_from(0).decode(errors="replace").splitlines()

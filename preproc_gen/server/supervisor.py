@@ -14,6 +14,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+# It runs isolated, so the package beside it may not be on the path.
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from model_repo_templates.triton_watchdog import Watchdog, make_room_for_forms
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 8
@@ -26,15 +30,17 @@ def main(scratch: Path, command: list[str]) -> None:
     stopping = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.append(True))
+    make_room_for_forms()
     server = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
         start_new_session=True,
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGINT),
     )
-    while server.poll() is None and not stopping and not select.select([0], [], [], 0.1)[0]:
-        pass
-    server.send_signal(signal.SIGINT)
+    is_sound = Watchdog(server, command).watch(
+        lambda: any([stopping, *select.select([0], [], [], 0)])
+    )
+    server.send_signal(signal.SIGINT if is_sound else signal.SIGKILL)
     with suppress(subprocess.TimeoutExpired):
         server.wait(_GRACE_SECONDS)
     with suppress(ProcessLookupError):

@@ -13,6 +13,8 @@ from preproc_gen.spec.model import Spec
 from tests.support import ROOT
 from tests.support.commands import cli
 
+MODEL_CONTROL = ["--model-control-mode", "--load-model", "--strict-readiness", "--exit-on-error"]
+
 
 def compose_services(folder, *flags):
     """As the real docker-compose resolves them."""
@@ -26,13 +28,13 @@ def compose_services(folder, *flags):
 
 def check_service(service, repository, gpu):
     assert service["image"] == "nvcr.io/nvidia/tritonserver:26.06-py3"
-    (volume,) = service["volumes"]
+    volume = service["volumes"][0]
     assert (volume["source"], volume["read_only"]) == (str(repository), True)
     assert f"--model-repository={volume['target']}" in service["command"]
     assert {(port["host_ip"], port["target"]) for port in service["ports"]} == {
         ("127.0.0.1", port) for port in (8000, 8001, 8002)
     }
-    assert "/v2/health/ready" in service["healthcheck"]["test"][-1]
+    assert service["healthcheck"]["test"][-1].endswith("/ready")
     assert int(service["shm_size"]) >= 1 << 30
     assert ("nvidia" in json.dumps(service.get("deploy"))) == gpu
 
@@ -85,13 +87,15 @@ def test_the_python_engine_gets_an_image_that_compose_builds_and_kubernetes_name
     [
         (["--triton=25.05"], []),
         ([], ["--http-max-input-size"]),
-        (["--model-control"], ["--model-control-mode", "--load-model", "--http-max-input-size"]),
+        (["--model-control"], [*MODEL_CONTROL, "--http-max-input-size"]),
     ],
 )
 def test_the_container_gets_only_options_that_it_has_and_that_were_asked_for(flags, wanted, here):
     cli("generate", "-o", "models", *flags)
-    options = dict(each.split("=") for each in compose_services("models")["triton"]["command"][2:])
-    assert list(options) == wanted
+    options = dict(
+        each.split("=", 1) for each in compose_services("models")["triton"]["command"][2:]
+    )
+    assert list(options) == ["--metrics-config", *wanted]
     assert int(options.get("--http-max-input-size", 1 << 30)) > Spec().limits.bytes
 
 
@@ -155,3 +159,12 @@ def test_a_kubernetes_name_stays_text(name, here):
     cli("generate", f"--set=kubernetes={{claim: {name}, secret: {name}}}")
     text = (here / "model_repository" / "kubernetes.yaml").read_text()
     assert f'claimName: "{name}"' in text and f'name: "{name}"' in text
+
+
+def test_with_several_pipelines_each_must_be_ready(here):
+    for name in ("a", "b.c"):
+        cli("generate", "--kubernetes", "--name", name)
+    deployment = next(yaml.safe_load_all((here / "model_repository/kubernetes.yaml").read_text()))
+    check_schema(deployment)
+    probe = deployment["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]
+    assert [url.split("/")[-2] for url in probe["exec"]["command"][-2:]] == ["a", "b.c"]

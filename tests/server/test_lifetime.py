@@ -9,12 +9,11 @@ from pathlib import Path
 import pytest
 
 from preproc_gen.client import Client
-from preproc_gen.server.local import is_alive
 from tests.support import handwritten
 from tests.support.commands import cli, eventually, generate, refusal, snapshot
 from tests.support.environments import with_dali
 from tests.support.images import photo
-from tests.support.servers import FREE_PORTS, serving
+from tests.support.servers import FREE_PORTS, is_alive, serving
 
 pytestmark = pytest.mark.slow
 

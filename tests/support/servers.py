@@ -39,3 +39,14 @@ def stock_infer(client, model, outputs=(), protocol=tritonclient.grpc, **inputs)
         sent[-1].set_data_from_numpy(value)
     wanted = [protocol.InferRequestedOutput(name) for name in outputs]
     return client.infer(model, sent, outputs=wanted or None)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def worker_of(family, model):
+    return next(each for each in family if f"/{model}/" in " ".join(each.cmdline()))
