@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -45,5 +46,10 @@ def command(repository: Path, name: str | None, url: str, **flags: Any) -> None:
     from preproc_gen.operations.deploy import Order, deploy
 
     connection = options.take_connection(flags)
-    for note in deploy(repository, name, url, connection, Order(**flags)):
-        click.echo(note, err=note.startswith("Warning"))
+    # So that a half-made switch is undone, as it is on Ctrl-C.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for note in deploy(repository, name, url, connection, Order(**flags)):
+            click.echo(note, err=note.startswith("Warning"))
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -14,8 +14,5 @@ def command(repository: Path, name: str, numbers: tuple[int, ...], force: bool) 
     """Delete a pipeline's own files from a repository."""
     from preproc_gen.repository.removing import remove
 
-    gone, notes = remove(repository, name, numbers, force)
-    for note in notes:
+    for note in remove(repository, name, numbers, force):
         click.echo(note, err=note.startswith("Warning"))
-    names = ", ".join(f"'{each.spec.ensemble}'" for each in gone)
-    click.echo(f"Removed {names}. A running server keeps it until it restarts.")

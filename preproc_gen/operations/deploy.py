@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,24 @@ from preproc_gen.client.connection import Connection
 from preproc_gen.client.contract import read_contract
 from preproc_gen.client.transport import TransportError
 from preproc_gen.errors import MISMATCH_STATUS, InputError, PreprocGenError, ServerError
+from preproc_gen.files import real_path
 from preproc_gen.repository.manifest import (
     Manifest,
     Versions,
     all_manifests,
     find_manifest,
+    pipeline_names,
     read_versions,
 )
-from preproc_gen.repository.removing import remove
-from preproc_gen.repository.versions import ensembles, live_configs, make_live
-from preproc_gen.repository.writing import changing
+from preproc_gen.repository.removing import remove_in_turn
+from preproc_gen.repository.swap import locked
+from preproc_gen.repository.turns import turn
+from preproc_gen.repository.versions import (
+    ensembles,
+    live_configs,
+    write_live_configs,
+    write_record,
+)
 from preproc_gen.spec.model import Spec
 from preproc_gen.verify.run import verify_url
 
@@ -117,8 +126,16 @@ def deploy(
     repository: Path, name: str | None, url: str, connection: Mapping[str, Any], order: Order
 ) -> Iterator[str]:
     """Yields what to tell the user."""
-    old = find_manifest(repository, name).spec
-    name, before = old.name, read_versions(repository, old.name)
+    if not name or name not in pipeline_names(repository):
+        name = find_manifest(repository, name).spec.name
+    with turn(repository, name):
+        yield from _deploy(repository, name, url, connection, order)
+
+
+def _deploy(
+    repository: Path, name: str, url: str, connection: Mapping[str, Any], order: Order
+) -> Iterator[str]:
+    before = read_versions(repository, name)
     if before is None:
         raise InputError(f"'{name}' has one version. Add another with `generate --new-version`.")
     known = {
@@ -148,18 +165,34 @@ def deploy(
         urls = ", ".join(server.connection.url for server in servers)
         yield f"Version {after.live} of '{name}' is live on {urls}."
 
-        # A newer version than the live one may be waiting for its own deploy.
-        kept = [*after.earlier, after.live][-order.keep :]
-        if stale := [number for number in known if number < after.live and number not in kept]:
-            try:
-                gone, notes = remove(repository, name, stale, force=False)
-            except InputError as error:
-                gone, notes = [], [f"Warning: no version was pruned. {error}"]
-            for manifest in gone:
-                for server in servers:
-                    server.unload_version(manifest)
-                yield f"Pruned version {manifest.spec.version}."
-            yield from notes
+        if not order.rollback:
+            yield from _prune(servers, repository, known, after, order.keep)
+
+
+def _prune(
+    servers: Sequence[_Server],
+    repository: Path,
+    known: Mapping[int, Manifest],
+    record: Versions,
+    keep: int,
+) -> Iterator[str]:
+    """Only what has been live goes, and never what a rollback would go back to."""
+    retired = [number for number in record.earlier[:-1] if number in known]
+    stale, name = retired[: max(len(known) - keep, 0)], known[record.live].spec.name
+    if stale:
+        # The files last, since they are how a later run knows what to unload.
+        for server, number in product(servers, stale):
+            server.unload_version(known[number])
+        try:
+            yield from remove_in_turn(repository, name, stale, force=False)[1]
+            yield from (f"Pruned version {number}." for number in stale)
+        except InputError as error:
+            yield f"Warning: no version was pruned. {error}"
+    if len(known) - len(stale) > keep:
+        yield (
+            f"More than --keep {keep} versions stay, as each is live, staged or the rollback's "
+            "target. `preproc-gen remove --version N` deletes one."
+        )
 
 
 def _prepare(
@@ -192,16 +225,19 @@ def _switch(
     old: tuple[Spec, Versions],
     new: tuple[Spec, Versions],
 ) -> None:
-    """All of the servers, or none."""
-    with changing(repository) as (folder, _):
-        if read_versions(folder, old[0].name) != old[1]:
-            raise InputError(f"The versions of '{old[0].name}' changed meanwhile. Run it again.")
+    """All of the servers, or none. The record comes last: until then, a new run does the same."""
+    folder, name = real_path(repository), old[0].name
+    with locked(folder):
+        # `generate` may have staged another version meanwhile.
+        newest = (read_versions(folder, name) or old[1]).newest
         try:
-            make_live(folder, *new)
+            write_live_configs(folder, new[0])
             for server in servers:
                 server.switch(folder, new[0])
+            write_record(folder, name, replace(new[1], newest=newest))
         except BaseException:
-            make_live(folder, *old)
+            write_record(folder, name, replace(old[1], newest=newest))
+            write_live_configs(folder, old[0])
             for server in servers:
                 with suppress(ServerError):
                     server.switch(folder, old[0])

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 
@@ -82,15 +82,19 @@ def sha256(path: Path) -> str | None:
     return digest.hexdigest()
 
 
+def check_inside(names: Iterable[str], listing: Path) -> None:
+    for name in map(PurePosixPath, names):
+        if name.is_absolute() or ".." in name.parts:
+            raise InputError(f"{listing} lists {name}, outside the repository. Remove that entry.")
+
+
 def read_manifest(path: Path) -> Manifest:
     content = read_json(path)
     check_format(content, str(path))
     spec, files = content.get("spec"), content.get("files")
     if not isinstance(spec, dict) or not isinstance(files, dict):
         raise InputError(f"{path} is not a whole manifest. Restore it, or delete the pipeline.")
-    for name in map(PurePosixPath, files):
-        if name.is_absolute() or ".." in name.parts:
-            raise InputError(f"{path} lists {name}, outside the repository. Remove that entry.")
+    check_inside(files, path)
     return Manifest(stored_spec(spec, str(path)), files)
 
 

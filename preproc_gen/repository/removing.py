@@ -15,18 +15,33 @@ from preproc_gen.repository.manifest import (
     pipeline_names,
     read_versions,
 )
-from preproc_gen.repository.swap import apply_in_place
+from preproc_gen.repository.swap import apply_in_place, locked
+from preproc_gen.repository.turns import finish_removals, removal_journal, turn
 from preproc_gen.repository.versions import is_live_copy
 from preproc_gen.repository.writing import changing, refuse_edited, stage
 
 
-def remove(
+def remove(repository: Path, name: str, numbers: Collection[int], force: bool) -> list[str]:
+    """Every version, unless some are named. Returns what to tell the user."""
+    if not repository.is_dir():
+        raise InputError(f"{repository} has no pipeline '{name}'. It is not a folder.")
+    with turn(repository, name) as was_interrupted:
+        names = pipeline_names(repository)
+        left = {each.spec.version for each in all_manifests(repository) if each.spec.name == name}
+        if was_interrupted and (not left & {*numbers} if numbers else name not in names):
+            return [f"Finished the removal from '{name}' that was cut off."]
+        if name not in names:
+            advice = suggest(name, names) if names else "It holds none."
+            raise InputError(f"{repository} has no pipeline '{name}'. {advice}")
+        gone, notes = remove_in_turn(repository, name, numbers, force)
+    ensembles = ", ".join(f"'{each.spec.ensemble}'" for each in gone)
+    return [*notes, f"Removed {ensembles}. A running server keeps it until it restarts."]
+
+
+def remove_in_turn(
     repository: Path, name: str, numbers: Collection[int], force: bool
 ) -> tuple[Sequence[Manifest], list[str]]:
-    """Every version, unless some are named. Returns what went, and notes."""
-    if name not in (names := pipeline_names(repository)):
-        advice = suggest(name, names) if names else "It holds none."
-        raise InputError(f"{repository} has no pipeline '{name}'. {advice}")
+    """Returns what went, and notes."""
     with changing(repository) as (folder, staged):
         everything, record = all_manifests(folder), read_versions(folder, name)
         own = {each.spec.version or 1: each for each in everything if each.spec.name == name}
@@ -49,7 +64,6 @@ def remove(
 
         aliases = [name, tensors.base64_ensemble(name)] if record else []
         aliases = [each for each in aliases if is_live_copy(folder / each)]
-        # The ensembles first and the manifests last, so that a run that is cut off can be repeated.
         paths = [f"{each}/{configs.CONFIG}" for each in aliases if not numbers]
         paths += [f"{alias}/{each.spec.version}/.keep" for alias in aliases for each in going]
         paths += [path for each in going for path in each.files]
@@ -61,10 +75,12 @@ def remove(
         if record and numbers:
             earlier = [number for number in record.earlier if number not in numbers]
             contents[f"{name}/{VERSIONS}"] = replace(record, earlier=earlier).as_bytes()
-        stage(staged, contents)
         paths += [path for path in shared.removed if path not in shared.edited]
-        apply_in_place(staged, folder, list(contents), paths)
-
+        contents |= removal_journal(name, paths)
+        stage(staged, contents)
+        apply_in_place(staged, folder, list(contents), [])
+    with locked(folder):
+        finish_removals(folder)
     models = {model for each in going for model in each.models}
     left = sorted(model for model in models if (folder / model).exists())
     notes = [f"Kept {path}, which you have edited." for path in shared.edited]

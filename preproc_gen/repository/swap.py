@@ -13,24 +13,38 @@ _RENAME_EXCHANGE = 2
 
 
 @contextmanager
-def workspace(folder: Path) -> Iterator[Path]:
-    """An empty scratch folder on the file system of `folder`, held by one process at a time."""
+def locked(folder: Path) -> Iterator[None]:
+    """Held by one process at a time, and never twice by one."""
     # The parent carries the lock because `folder` itself is swapped.
     lock = os.open(folder.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
+
+
+def clear_scratch(folder: Path) -> None:
+    """What a killed run left."""
+    for place in (folder.parent, folder):
+        if (scratch := place / f".{folder.name}.preproc-gen").exists():
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def workspace(folder: Path) -> Iterator[Path]:
+    """An empty scratch folder on the file system of `folder`, held by one process at a time."""
     beside = not folder.exists() or (
         os.access(folder.parent, os.W_OK) and not _is_mount_point(folder)
     )
     scratch = (folder.parent if beside else folder) / f".{folder.name}.preproc-gen"
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        shutil.rmtree(scratch, ignore_errors=True)
+    with locked(folder):
+        clear_scratch(folder)
         scratch.mkdir()
         try:
             yield scratch
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-    finally:
-        os.close(lock)
 
 
 def _is_mount_point(folder: Path) -> bool:
@@ -79,14 +93,19 @@ def _exchange(first: Path, second: Path) -> bool:
     return not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
 
 
-def apply_in_place(staged: Path, folder: Path, names: list[str], removed: list[str]) -> None:
-    for name in removed:
+def delete(folder: Path, names: list[str]) -> None:
+    """With the folders that this leaves empty."""
+    for name in names:
         (folder / name).unlink(missing_ok=True)
         for parent in list(Path(name).parents)[:-1]:
             # Python leaves this behind when a server imports the model.
             shutil.rmtree(folder / parent / "__pycache__", ignore_errors=True)
             with suppress(OSError):
                 (folder / parent).rmdir()
+
+
+def apply_in_place(staged: Path, folder: Path, names: list[str], removed: list[str]) -> None:
+    delete(folder, removed)
     incoming = staged.with_name("incoming")
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -7,9 +7,9 @@ version's ensemble, and loading that one config moves traffic from one whole set
 
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -81,18 +81,31 @@ def as_first_version(repository: Path, manifest: Manifest) -> tuple[Manifest, di
     return first, files | {f"{spec.ensemble}/{MANIFEST}": first.as_bytes()}
 
 
-def make_live(repository: Path, spec: Spec, versions: Versions) -> None:
-    """File by file, the record last. Swapping the folder would make Triton reload every step."""
+def _replace(path: Path, data: bytes) -> None:
+    """Under one name, so that the next run takes away what a killed one left."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(data)
+    partial.replace(path)
+
+
+def write_live_configs(repository: Path, spec: Spec) -> None:
+    """File by file. Swapping the folder would make Triton reload every step."""
     live = live_configs(repository, spec)
-    for name, data in live_files(live, versions).items():
-        path = repository / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}")
-        partial.write_bytes(data)
-        partial.replace(path)
+    for name, config in live.items():
+        _replace(repository / name / str(spec.version) / ".keep", KEEP)
+        _replace(repository / name / configs.CONFIG, configs.as_text(config))
     text = repository / tensors.base64_ensemble(spec.name)
     if text.name not in live and is_live_copy(text):
-        shutil.rmtree(text)
+        for version in text.glob("[0-9]*"):
+            shutil.rmtree(version)
+        (text / configs.CONFIG).unlink()
+    with suppress(OSError):
+        text.rmdir()
+
+
+def write_record(repository: Path, name: str, versions: Versions) -> None:
+    _replace(repository / name / VERSIONS, versions.as_bytes())
 
 
 def is_live_copy(folder: Path) -> bool:

@@ -31,6 +31,7 @@ from preproc_gen.repository.manifest import (
     stray_folders,
 )
 from preproc_gen.repository.swap import swap_in, workspace
+from preproc_gen.repository.turns import finish_removals
 from preproc_gen.spec.model import Spec
 
 _log = logging.getLogger(__name__)
@@ -107,6 +108,7 @@ def changing(repository: Path) -> Iterator[tuple[Path, Path]]:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         folder.parent.mkdir(parents=True, exist_ok=True)
         with workspace(folder) as scratch:
+            finish_removals(folder)
             yield folder, scratch / "staged"
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
