@@ -1,15 +1,18 @@
 """The pipelines of a repository or a server."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from model_repo_templates.triton_watchdog import Sample
 from preproc_gen import configs, tensors
 from preproc_gen.client.connection import Connection
 from preproc_gen.client.contract import read_contract
 from preproc_gen.client.core import spec_in
-from preproc_gen.errors import InputError, suggest
+from preproc_gen.errors import InputError, ServerError, suggest
+from preproc_gen.operations.traffic import COUNTS, read_metrics, traffic
 from preproc_gen.output.table import table
 from preproc_gen.repository.manifest import all_manifests, find_manifest, read_versions
 from preproc_gen.server.statistics import step_counters
@@ -18,6 +21,8 @@ from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stored import stored_spec
 
 Row = dict[str, Any]
+_DETAILS = ("edited", "fingerprint", "traffic", "steps", "notes")
+_LATENCIES = ("p50_ms", "p99_ms")
 
 
 def _row(spec: Spec, version: int, live: bool) -> Row:
@@ -49,27 +54,113 @@ def of_repository(repository: Path, name: str | None) -> list[Row]:
     return _named(rows, name)
 
 
-def of_servers(url: str, name: str | None, options: Mapping[str, Any]) -> list[Row]:
-    rows = []
-    for address in url.split(","):
+def of_servers(
+    url: str, name: str | None, options: Mapping[str, Any], metrics_url: str | None = None
+) -> list[Row]:
+    addresses, rows = url.split(","), []
+    metrics_urls = metrics_url.split(",") if metrics_url else [None] * len(addresses)
+    if len(metrics_urls) != len(addresses):
+        raise InputError("Give one --metrics-url for each server in --url, with commas.")
+    for address, metrics in zip(addresses, metrics_urls, strict=True):
         with closing(Connection(address, **options)) as connection:
-            rows += [row | {"server": address} for row in _of_server(connection)]
+            rows += [row | {"server": address} for row in _of_server(connection, metrics)]
     return _named(rows, name)
 
 
-def _of_server(connection: Connection) -> list[Row]:
-    found: dict[tuple[str, int], Row] = {}
+def _of_server(connection: Connection, metrics_url: str | None) -> list[Row]:
+    models = {model: connection.config(model) for model in sorted(set(connection.ready_models()))}
     # In order, so that NAME comes before NAME_base64 and NAME_v2.
-    for model in sorted(set(connection.ready_models())):
-        config = connection.config(model)
+    versions: dict[tuple[str, int], list[Any]] = defaultdict(list)
+    for config in models.values():
         if configs.parameter(config, tensors.SPEC_PARAMETER):
             contract = read_contract(config)
-            if (key := (contract.name, contract.release or 1)) not in found:
-                spec = stored_spec(spec_in(config), f"'{model}' at {connection.url}")
-                counters = step_counters(connection, config)
-                steps = [{"model": step, **each.as_json()} for step, each in counters.items()]
-                found[key] = _row(spec, key[1], model == contract.name) | {"steps": steps}
-    return [found[key] for key in sorted(found)]
+            versions[contract.name, contract.release or 1].append(config)
+    samples, notes = None, []
+    try:
+        samples = read_metrics(connection, metrics_url)
+    except ServerError as error:
+        notes.append(f"Refusals, shedding and latency are unknown: {error}. Give --metrics-url.")
+    rows = []
+    for (name, version), ensembles in sorted(versions.items()):
+        first = ensembles[0]
+        spec = stored_spec(spec_in(first), f"'{first.name}' at {connection.url}")
+        steps = {step.model_name for each in ensembles for step in each.ensemble_scheduling.step}
+        entries = {each.name for each in ensembles}
+        # For DALI, the preprocessing alone is an ensemble too.
+        entries |= {tensors.preprocess_model(spec.stem)} - steps
+        details = {
+            "fingerprint": read_contract(first).fingerprint,
+            "traffic": None if samples is None else traffic(samples, entries, steps),
+            "steps": [
+                {"model": step, **each.as_json(), **_outcomes_in(step, samples, each.failures)}
+                for step, each in step_counters(connection, first).items()
+            ],
+            "notes": notes,
+        }
+        rows.append(_row(spec, version, first.name == name) | details)
+    return rows
+
+
+def _outcomes_in(step: str, samples: Sequence[Sample] | None, by_triton: int) -> Row:
+    """Triton's own count takes an expired request for a failure, and misses Python's."""
+    if samples is None:
+        return {"failures": by_triton, "refused": None}
+    counts = traffic(samples, [], [step])
+    return {"failures": counts["failed"], "refused": counts["refused"]}
+
+
+def disagreements(repository: Path, rows: Sequence[Row]) -> list[str]:
+    """Between the servers, and between each and the repository's pipelines of the same names."""
+    found = []
+    held = {
+        (each.spec.name, each.spec.version or 1): each.spec for each in all_manifests(repository)
+    }
+    for name in sorted({row["name"] for row in rows}):
+        own = [row for row in rows if row["name"] == name]
+        live = dict.fromkeys(row["server"] for row in rows)
+        live |= {row["server"]: row["version"] for row in own if row["live"]}
+        is_held = any(key[0] == name for key in held)
+        if is_held:
+            record = read_versions(repository, name)
+            live[str(repository)] = record.live if record else 1
+        if len(set(live.values())) > 1:
+            places = "; ".join(f"{version or 'none'} in {place}" for place, version in live.items())
+            found.append(f"The live version of '{name}' differs: {places}. Run `deploy` again.")
+        for row in own if is_held else ():
+            title = f"Version {row['version']} of '{name}' on {row['server']}"
+            if not (spec := held.get((name, row["version"]))):
+                found.append(f"{title} is not in {repository}, and goes when that server restarts.")
+                continue
+            on_disk = read_contract(configs.read_config(repository / spec.ensemble))
+            if on_disk.fingerprint != row["fingerprint"]:
+                found.append(f"{title} is not what {repository} holds. Restart that server.")
+    return found
+
+
+def rates(before: Sequence[Row], now: Sequence[Row], seconds: float) -> list[Row]:
+    """Requests a second of each version, between two looks at the servers."""
+
+    def key(row: Row) -> Row:
+        return {each: row[each] for each in ("server", "name", "version")}
+
+    found = []
+    for row in now:
+        if not row["traffic"]:
+            raise ServerError(row["notes"][0])
+        earlier = next((each["traffic"] for each in before if key(each) == key(row)), None)
+        # Counts start again when a server does.
+        changes = {
+            f"{count}/s": round(max(row["traffic"][count] - earlier[count], 0) / seconds, 1)
+            if earlier
+            else None
+            for count in COUNTS
+        }
+        found.append(key(row) | changes | {each: row["traffic"][each] for each in _LATENCIES})
+    return found
+
+
+def as_table(rows: Sequence[Row]) -> str:
+    return table([key.replace("_", " ") for key in rows[0]], list(map(_cells, rows)))
 
 
 def _cells(row: Row) -> list[str]:
@@ -84,17 +175,23 @@ def _cells(row: Row) -> list[str]:
 def as_text(rows: Sequence[Row]) -> str:
     if not rows:
         return "The server has no pipeline that preproc-gen wrote."
-    plain = [
-        {key: value for key, value in row.items() if not isinstance(value, list)} for row in rows
-    ]
-    parts = [table(list(plain[0]), list(map(_cells, plain)))]
+    parts = [as_table([{key: row[key] for key in row if key not in _DETAILS} for row in rows])]
     for row in rows:
         title = f"'{row['name']}' version {row['version']}"
         if row.get("edited"):
             parts.append("\n  ".join([f"Edited or missing in {title}:", *row["edited"]]))
         if row.get("steps"):
-            header = ["step", "requests", "failures", "mean ms queued", "mean ms running"]
-            parts.append(
-                f"{title} on {row['server']}:\n{table(header, list(map(_cells, row['steps'])))}"
-            )
-    return "\n\n".join(parts)
+            header = [
+                "step",
+                "requests",
+                "failures",
+                "mean ms queued",
+                "mean ms running",
+                "refused",
+            ]
+            parts.append(f"{title} on {row['server']}:")
+            parts += [as_table([row["traffic"]])] if row["traffic"] else []
+            parts.append(table(header, list(map(_cells, row["steps"]))))
+    return "\n\n".join(
+        [*parts, *dict.fromkeys(note for row in rows for note in row.get("notes", ()))]
+    )
