@@ -1,7 +1,8 @@
 """Errors that a user can act on. Each carries the exit status of the CLI."""
 
 import difflib
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 
 MISMATCH_STATUS = 1
 
@@ -40,6 +41,19 @@ class ImageError(InputError):
 
     def __str__(self) -> str:
         return f"{self.source}: {self.reason}"
+
+
+class InputWarning(UserWarning):
+    """Part of an input was left out or reinterpreted, or a setting has no effect."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def listing(items: Sequence[object]) -> str:
+    shown = ", ".join(map(str, items[:5]))
+    return f"{shown} and {len(items) - 5} more" if items[5:] else shown
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -12,7 +12,14 @@ from preproc_gen.client.results import (
     Preprocessed,
     collate,
 )
-from preproc_gen.errors import ImageError, InputError, PreprocGenError, ServerError
+from preproc_gen.errors import (
+    ImageError,
+    InputError,
+    InputWarning,
+    PreprocGenError,
+    ServerError,
+    SetupError,
+)
 
 __all__ = [
     "AsyncClient",
@@ -24,9 +31,11 @@ __all__ = [
     "Geometry",
     "ImageError",
     "InputError",
+    "InputWarning",
     "Latest",
     "PreprocGenError",
     "Preprocessed",
     "ServerError",
+    "SetupError",
     "collate",
 ]

@@ -1,7 +1,8 @@
 """The same client, for asyncio."""
 
 import asyncio
-from collections import deque
+import os
+from collections import defaultdict, deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -19,6 +20,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from preproc_gen.client.connection import closed_error
 from preproc_gen.client.core import ServedPipeline, as_rows, check_pace, good
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
@@ -75,7 +77,17 @@ class AsyncClient:
         )
         self._pipeline: ServedPipeline | None = None
         self._connecting = asyncio.Lock()
-        self._pool = ThreadPoolExecutor(concurrency)
+        # By process, as a fork has none of its parent's threads.
+        self._pools: dict[int, ThreadPoolExecutor] = defaultdict(
+            partial(ThreadPoolExecutor, concurrency)
+        )
+        self._is_closed = False
+
+    @property
+    def _pool(self) -> ThreadPoolExecutor:
+        if self._is_closed:
+            raise closed_error()
+        return self._pools[os.getpid()]
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -93,7 +105,8 @@ class AsyncClient:
         return self._pipeline.latest
 
     async def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._is_closed = True
+        self._pools[os.getpid()].shutdown(wait=False, cancel_futures=True)
         if self._pipeline:
             await asyncio.to_thread(self._pipeline.close)
 
@@ -180,6 +193,8 @@ class AsyncClient:
         return self._run(lambda served: served.outputs({}), images)
 
     async def _connected(self) -> ServedPipeline:
+        if self._is_closed:
+            raise closed_error()
         async with self._connecting:
             if self._pipeline is None:
                 self._pipeline = await asyncio.to_thread(self._connect)

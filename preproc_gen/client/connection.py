@@ -2,8 +2,10 @@
 
 import itertools
 import logging
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,6 +42,10 @@ class RequestFailed(ServerError):
 
 class Changed(ServerError):
     """The pipeline is no longer the one whose contract was read."""
+
+
+def closed_error() -> InputError:
+    return InputError("This client is closed. Use it inside its `with` block, or make a new one.")
 
 
 def _retried(call: Callable[[], T], seconds: float) -> T:
@@ -80,7 +86,9 @@ class Connection:
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
         kind = HttpTransport if over_http else GrpcTransport
-        self.transport: Transport = kind(addresses, headers, tls)
+        self._connect: Callable[[], Transport] = partial(kind, addresses, headers, tls)
+        self._transports: dict[int, Transport] = {os.getpid(): self._connect()}
+        self._is_closed = False
         try:
             self.server_name, self.server_version = _retried(
                 lambda: self.transport.server(min(timeout, 10)),
@@ -95,6 +103,16 @@ class Connection:
             ) from error
         _log.debug("%s is %s %s", url, self.server_name, self.server_version)
 
+    @property
+    def transport(self) -> Transport:
+        """Each process's own. A fork that shared its parent's sockets would get its replies."""
+        if self._is_closed:
+            raise closed_error()
+        process = os.getpid()
+        return self._transports.get(process) or self._transports.setdefault(
+            process, self._connect()
+        )
+
     def backend(self) -> tuple[str, str | None]:
         """What runs DALI models there, and its DALI version, which only `serve` reports."""
         name, _, dali_version = self.server_name.partition(", DALI ")
@@ -103,7 +121,9 @@ class Connection:
         return "the server's own dali backend", None
 
     def close(self) -> None:
-        self.transport.close()
+        self._is_closed = True
+        if own := self._transports.pop(os.getpid(), None):
+            own.close()
 
     def config(self, model: str) -> Any:
         return self._about(model, self.transport.config)

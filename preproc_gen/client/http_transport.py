@@ -24,6 +24,7 @@ from tritonclient.utils import (
     triton_to_np_dtype,
 )
 
+from preproc_gen.client.http_deadline import POOLS
 from preproc_gen.client.transport import (
     Rejected,
     Tensors,
@@ -86,6 +87,7 @@ class HttpTransport:
         self._pool = urllib3.PoolManager(
             len(bases), maxsize=_KEPT_CONNECTIONS, retries=False, **secure
         )
+        self._pool.pool_classes_by_scheme = POOLS
 
     def _request(
         self, path: str, timeout: float, body: bytes | None = None, json_length: int | None = None

@@ -20,7 +20,7 @@ def uv(*arguments):
 
 
 def _once(name, fill):
-    folder = ROOT / ".venvs" / name
+    folder = (ROOT / ".venvs").resolve() / name
     folder.parent.mkdir(exist_ok=True)
     with folder.with_name(name + ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
