@@ -22,6 +22,7 @@ _PNG_END, _PNG_PALETTE = b"\0\0\0\0IEND\xaeB`\x82", 3
 _SEARCHED_AT_ONCE, _ZEROS = 1 << 16, bytes(64)
 _MOST_JPEG_MARKERS = 20_000
 _TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_BITS, _TIFF_CHANNELS, _TIFF_SAMPLE_FORMAT = 256, 257, 258, 277, 339
+_TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _TIFF_EXTENTS = ((273, 279), (324, 325))
 _TIFF_NUMBERS = {1: "B", 3: "H", 4: "I", 6: "B", 8: "H", 9: "I", 16: "Q"}
 _MOST_TIFF_VALUES = 1_000_000
@@ -255,7 +256,7 @@ def _tiff(data: memoryview, deep: bool = False) -> Header:
     order = "<" if bytes(data[:2]) == b"II" else ">"
     (directory,) = struct.unpack_from(order + "I", data, 4)
     wanted = {_TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_BITS, _TIFF_CHANNELS, _TIFF_SAMPLE_FORMAT}
-    wanted.update(*_TIFF_EXTENTS)
+    wanted.update([_TIFF_PHOTOMETRIC], *_TIFF_EXTENTS)
     tags = {}
     for entry in range(struct.unpack_from(order + "H", data, directory)[0]):
         at = directory + 2 + 12 * entry
@@ -270,6 +271,11 @@ def _tiff(data: memoryview, deep: bool = False) -> Header:
         raise IndexError
     if tags.get(_TIFF_SAMPLE_FORMAT, (1,))[0] in (2, 3) or tags.get(_TIFF_BITS, (1,))[0] > 16:
         raise Refused(ODD_SAMPLES)
+    if tags.get(_TIFF_PHOTOMETRIC) == (_WHITE_IS_ZERO,) and tags.get(_TIFF_BITS, (1,))[0] > 8:
+        raise Unsupported(
+            "it is a deep TIFF in which 0 is white, and the decoder would give its negative; "
+            "convert it"
+        )
     if tags.get(_TIFF_CHANNELS, (1 if deep else 2,))[0] == 2:
         raise Unsupported("it is a kind of grey TIFF that the decoder misreads; convert it")
     whole = all(

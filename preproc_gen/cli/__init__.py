@@ -4,6 +4,8 @@ import logging
 import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -25,13 +27,38 @@ from preproc_gen.cli import (
     status,
     verify,
 )
-from preproc_gen.errors import InputError, PreprocGenError, SetupError
+from preproc_gen.cli.idle_flags import warn_of_idle_flags
+from preproc_gen.errors import InputError, InputWarning, PreprocGenError, SetupError
+
+
+@contextmanager
+def _warnings_said_once() -> Iterator[None]:
+    said, usual = set(), warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        if category is not InputWarning:
+            usual(message, category, *place)
+        elif str(message) not in said:
+            said.add(str(message))
+            click.echo(f"Warning: {message}", err=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", InputWarning)
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 class _Commands(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command:
+            warn_of_idle_flags(command, rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _warnings_said_once():
+                return super().invoke(ctx)
         except PreprocGenError as error:
             status, message = error.exit_status, str(error)
         except ModuleNotFoundError as error:

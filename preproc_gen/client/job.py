@@ -87,7 +87,10 @@ class Job(Generic[T]):
     def _prepared(self, item: Item) -> Upload:
         if isinstance(item.image, Refused):
             raise item.image
-        upload, size = self.uploader.prepare(item.image), item.options.get(tensors.SIZE)
+        upload, size = (
+            self.uploader.prepare(item.image, item.source),
+            item.options.get(tensors.SIZE),
+        )
         side = None if size is None else int(size.max())
         self.contract.limits.check_output(upload.width, upload.height, side)
         return upload

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
@@ -12,7 +12,7 @@ import numpy as np
 
 from preproc_gen.client.arrays import NPY_MAGIC, Form, deep_png, is_pillow, is_tensor
 from preproc_gen.client.contract import AXES, Contract
-from preproc_gen.errors import InputError
+from preproc_gen.errors import InputError, warn
 from preproc_gen.headers import ODD_SAMPLES, Header, Refused, Unsupported, UploadLimits
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 
 # Photo formats only: some of Pillow's other readers run outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM")
-_ORIENTATION, _TIFF_BITS = 0x0112, 258
+_ORIENTATION, _TIFF_BITS, _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 0x0112, 258, 262, 0
 # The member of Pillow's Transpose that undoes each EXIF orientation.
 _UPRIGHT = {
     2: "FLIP_LEFT_RIGHT",
@@ -87,7 +87,9 @@ class Uploader:
             with _blaming_the_file():
                 self.limits.check_area(*image.size)
                 _refuse_odd_samples(image, self.form)
-                return image.copy()
+                # A copy has no TIFF tags, so they are applied first.
+                is_deep = self.form.is_photo and image.format == "TIFF" and image.mode[0] == "I"
+                return _in_8_bits(image) if is_deep else image.copy()
         return image.copy() if isinstance(image, np.ndarray) else self.read(image)
 
     def pixels(self, image: Any) -> np.ndarray | None:
@@ -105,12 +107,17 @@ class Uploader:
             return self.form.checked(self.form.from_npy(self.read(image, any_length=True)))
         return None
 
-    def prepare(self, image: ImageInput) -> Upload:
+    def prepare(self, image: ImageInput, source: str = "an image") -> Upload:
         if (pixels := self.pixels(image)) is not None:
             return self._from_pixels(pixels)
         data = self.read(image)
         if data.startswith(NPY_MAGIC):
             return self._from_pixels(self.form.checked(self.form.from_npy(data)))
+        if (count := _frames_in(data)) > 1:
+            warn(
+                f"{source} has {count} pages or frames, and only the first is read. Save each as "
+                "a file of its own."
+            )
         try:
             header = self.limits.screen(data)
         except Unsupported as problem:
@@ -207,6 +214,19 @@ class Uploader:
         return Upload(np.frombuffer(png.getbuffer(), np.uint8), width, height)
 
 
+def _frames_in(data: bytes) -> int:
+    """A JPEG's further pictures are previews and depth maps, and do not count."""
+    is_still_png = data.startswith(b"\x89PNG") and b"acTL" not in data[:4096].partition(b"IDAT")[0]
+    if is_still_png or data.startswith((b"\xff\xd8", b"BM")):
+        return 1
+    from PIL import Image
+
+    # What is wrong with a file is said when it is decoded.
+    with suppress(Exception), Image.open(io.BytesIO(data), formats=_FORMATS) as file:
+        return getattr(file, "n_frames", 1)
+    return 1
+
+
 def _hides_exif_from_earlier_servers(data: bytes, header: Header) -> bool:
     """A repository with no guard mends only XMP, and only in a file's first 8 KB."""
     return any(at >= 8192 or data[at + 4 : at + 6] != b"ht" for at in header.hiding_exif)
@@ -241,9 +261,10 @@ def _in_8_bits(file: "Image") -> "Image":
     from PIL import Image
 
     if file.mode.startswith("I"):
-        bits = np.max(getattr(file, "tag_v2", {}).get(_TIFF_BITS, 16))
+        tags = getattr(file, "tag_v2", {})
         # Pillow would clip them to 255 rather than scale them.
-        file = Image.fromarray((np.asarray(file) >> (bits - 8)).astype(np.uint8))
+        grey = (np.asarray(file) >> (np.max(tags.get(_TIFF_BITS, 16)) - 8)).astype(np.uint8)
+        file = Image.fromarray(~grey if tags.get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO else grey)
     # By way of RGBA, a palette with transparency converts without a warning.
     return (file.convert("RGBA") if file.mode == "P" else file).convert("RGB")
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-_SUFFIXES = """.mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .flv .wmv .3gp .ogv .y4m
-    .h264 .hevc .mjpeg"""
+from preproc_gen.client.folders import BARE_VIDEO_SUFFIXES, VIDEO_SUFFIXES
+from preproc_gen.errors import warn
+
 _CAMERA = re.compile(r"/dev/(video\d+|v4l/.+)")
 _STREAM = re.compile(r"(rtsps?|rtmps?|https?|srt|udp|rtp|tcp)://", re.IGNORECASE)
 # Containers round their length, and some count a last frame's duration that no packet has.
@@ -21,7 +22,7 @@ class BrokenVideo(Exception):
 
 
 def is_video(source: str) -> bool:
-    is_file = Path(source).suffix.lower() in _SUFFIXES.split() and not Path(source).is_dir()
+    is_file = Path(source).suffix.lower() in VIDEO_SUFFIXES and not Path(source).is_dir()
     return is_file or bool(_CAMERA.fullmatch(source) or _STREAM.match(source))
 
 
@@ -31,10 +32,13 @@ class Frame:
     seconds: float
     picture: Any
     matrix: np.ndarray | None
+    # A pixel's width over its height.
+    pixel_aspect: float = 1
 
     def rgb(self) -> np.ndarray:
         """Converted only when asked for, so that a dropped frame costs less."""
-        pixels = self.picture.to_ndarray(format="rgb24")
+        width = max(round(self.picture.width * self.pixel_aspect), 1)
+        pixels = self.picture.to_ndarray(format="rgb24", width=width)
         if self.matrix is None:
             return pixels
         # A player shows the point (x, y) at (a x + c y, b x + d y).
@@ -67,6 +71,15 @@ class Video:
         # What has a length can wait, even when it comes over the network.
         self.is_live = is_camera or (is_stream and not self._container.duration)
         self.rate = float(self._stream.guessed_rate or self._stream.average_rate or 25)
+        self._pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
+        name = "The stream" if is_stream else source
+        if self._pixel_aspect != 1:
+            warn(
+                f"{name} has pixels {self._pixel_aspect:.3g} times as wide as high. Its frames "
+                "are scaled as a player shows them, and the answers are in those pixels."
+            )
+        if Path(source).suffix.lower() in BARE_VIDEO_SUFFIXES:
+            warn(f"{name} has no timestamps. Those given are for {self.rate:g} frames a second.")
 
     def frames(self, stride: int) -> Iterator[Frame]:
         """Closes the source when it ends."""
@@ -78,7 +91,7 @@ class Video:
                 seconds = number / self.rate if picture.time is None else picture.time
                 start = seconds if start is None else start
                 if number % stride == 0:
-                    yield Frame(number, seconds - start, picture, matrix)
+                    yield Frame(number, seconds - start, picture, matrix, self._pixel_aspect)
 
     def _pictures(self) -> Iterator[Any]:
         import av
