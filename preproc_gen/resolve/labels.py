@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.errors import InputError
+from preproc_gen.errors import InputError, warn
 from preproc_gen.files import coco_categories, parse_yaml, read_any_json, read_bytes, read_text
 
 _MOST_CLASSES = 100_000
@@ -36,7 +36,30 @@ def read_labels(reference: str, folder: Path) -> list[str]:
             f"{path} has an empty line after '{names[names.index('') - 1]}', which would shift "
             "the classes below it. Remove the line, or name that class."
         )
-    return _without_ids(names, str(path))
+    return _by_their_numbers(names, path) or _without_ids(names, str(path))
+
+
+def _by_their_numbers(lines: list[str], path: Path) -> list[str] | None:
+    """None unless the lines are numbered. Names such as '30 km/h' are too far apart for that."""
+    found = [
+        re.fullmatch(r"(\d{1,6})(?:[:,;.)]\s*(?!\d)|[:,;]\s*|\s+)(\S.*)", line) for line in lines
+    ]
+    numbered = [(int(each[1]), each[2].strip("'\",")) for each in found if each]
+    numbers, names = [number for number, _ in numbered], [name for _, name in numbered]
+    if len(numbered) < len(lines) or max(numbers) > 2 * len(lines) or min(numbers) > 1:
+        return None
+    if len(lines) > 1 and len(set(names)) == 1:
+        return None
+    _check_numbers(numbers, str(path))
+    if min(numbers) == 1:
+        raise InputError(
+            f"{path} numbers its lines from 1, so '{names[0]}' may be the model's class 0 or 1. "
+            "Number them as the model does, with a line for 0; or, if the numbers are part of the "
+            "names, give those as a JSON list."
+        )
+    warn(f"The numbers in {path} are read as the classes' own, and not as part of their names.")
+    by_number = dict(zip(numbers, _without_ids(names, str(path)), strict=True))
+    return names_in_order(by_number, str(path))
 
 
 def _without_ids(names: list[str], origin: str) -> list[str]:
