@@ -1,4 +1,4 @@
-"""COCO's mAP by pycocotools, and top-k accuracy."""
+"""COCO's mAP from pycocotools' matches, and top-k accuracy."""
 
 import io
 from collections import Counter
@@ -14,7 +14,10 @@ from pycocotools.cocoeval import COCOeval
 from preproc_gen.client import Classification, Detections
 from preproc_gen.errors import InputError
 from preproc_gen.evaluate.dataset import Dataset, Photo
+from preproc_gen.evaluate.resampling import Matches
 from preproc_gen.output.coco import coco_entries
+
+Entry = dict[str, Any]
 
 # By pycocotools' word for each kind: our name, and its key in a label and in a result.
 _KINDS = {
@@ -43,10 +46,9 @@ class BoxScorer:
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._images: list[dict[str, Any]] = []
-        self._truth: list[dict[str, Any]] = []
-        self._found: list[dict[str, Any]] = []
-        self._given = {"bbox"}
+        self._photos = 0
+        # By pycocotools' word for each kind that is scored.
+        self.matches: dict[str, Matches] = {}
         self._points = 0
         self._notes: set[str] = set()
 
@@ -58,81 +60,95 @@ class BoxScorer:
                 f"{photo.size[1]}x{photo.size[0]}. Use the photo that was labelled or, if EXIF "
                 "turns it, generate with --set decode.exif_orientation=false."
             )
-        image = {"image_id": len(self._images) + 1}
-        self._images.append({"id": image["image_id"], "height": height, "width": width})
+        if not self._photos:
+            self._choose_kinds(found)
         scale = (1, 1) if photo.size else (width, height)
-        self._truth += [_in_pixels(each, scale) | image for each in photo.objects]
-        self._found += [each | image for each in coco_entries(found)]
+        labels = [_in_pixels(each, scale) for each in photo.objects]
+        answers = [
+            each | {"area": each["bbox"][2] * each["bbox"][3]}
+            for each in coco_entries(found)
+            if each["category_id"] in self._dataset.names
+        ]
+        for kind, matches in self.matches.items():
+            for entry in self._matched(kind, labels, answers, {"height": height, "width": width}):
+                matches.add(self._photos, entry)
+        self._photos += 1
+
+    def _choose_kinds(self, found: Detections) -> None:
+        kinds = ["bbox"]
         if found.packed_masks is not None:
-            self._given.add("segm")
+            kinds.append("segm")
         if found.keypoints is not None:
-            self._given.add("keypoints")
+            kinds.append("keypoints")
             self._points = found.keypoints.shape[1]
         if found.corners is not None:
             self._notes.add("Rotated boxes are scored by the upright box around each.")
-
-    def evaluation(self, kind: str, all_sizes_only: bool = False) -> Any:
-        """pycocotools' matches."""
-        key, categories = (
-            _KINDS[kind][1],
-            [{"id": number} for number in sorted(self._dataset.names)],
-        )
-
-        def indexed(entries: Sequence[dict[str, Any]]) -> Any:
-            coco = COCO()
-            numbered = [each | {"id": number} for number, each in enumerate(entries, 1)]
-            coco.dataset = {
-                "images": self._images,
-                "categories": categories,
-                "annotations": numbered,
-            }
-            coco.createIndex()
-            return coco
-
-        truth = self._truth
-        if kind == "keypoints":
-            unlabelled = {"keypoints": [0, 0, 0] * self._points, "num_keypoints": 0}
-            truth = [each if each.get(key) else each | unlabelled for each in truth]
-        found = [each | {"area": each["bbox"][2] * each["bbox"][3]} for each in self._found]
-        with redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(indexed(truth), indexed(found), kind)
-            parameters = evaluation.params
-            if kind == "keypoints" and self._points != len(parameters.kpt_oks_sigmas):
-                parameters.kpt_oks_sigmas = np.full(self._points, 1 / self._points)
-                self._notes.add(f"Each keypoint's sigma is 1/{self._points}, as in Ultralytics.")
-            if all_sizes_only:
-                parameters.areaRng, parameters.maxDets = (
-                    parameters.areaRng[:1],
-                    parameters.maxDets[-1:],
-                )
-            evaluation.evaluate()
-        return evaluation
+        self.matches = {kind: Matches() for kind in kinds if self._is_labelled(kind)}
 
     def _is_labelled(self, kind: str) -> bool:
         name, key = _KINDS[kind]
-        having = [each for each in self._truth if each.get(key)]
-        if kind == "keypoints" and any(len(each[key]) != 3 * self._points for each in having):
+        values = [
+            _in_pixels(each, (1, 1)).get(key)
+            for photo in self._dataset.photos
+            for each in photo.objects
+        ]
+        if kind == "keypoints" and any(len(each) != 3 * self._points for each in values if each):
             raise InputError(f"The model has {self._points} keypoints, and the labels have not.")
-        enough = bool(having) if kind == "keypoints" else len(having) == len(self._truth)
+        enough = any(values) if kind == "keypoints" else all(values)
         if not enough:
             self._notes.add(f"The model's {name} were not scored, since not every label has them.")
         return enough
 
+    def _matched(
+        self, kind: str, labels: list[Entry], answers: list[Entry], size: dict[str, int]
+    ) -> list[Entry]:
+        """pycocotools' matches in one photo, for objects of every size together."""
+        categories = [
+            {"id": number} for number in {each["category_id"] for each in labels + answers}
+        ]
+
+        def indexed(entries: Sequence[Entry]) -> Any:
+            coco = COCO()
+            coco.dataset = {
+                "images": [{"id": 1, **size}],
+                "categories": categories,
+                "annotations": [
+                    each | {"id": number, "image_id": 1} for number, each in enumerate(entries, 1)
+                ],
+            }
+            coco.createIndex()
+            return coco
+
+        if kind == "keypoints":
+            unlabelled = {"keypoints": [0, 0, 0] * self._points, "num_keypoints": 0}
+            labels = [each if each.get("keypoints") else each | unlabelled for each in labels]
+        with redirect_stdout(io.StringIO()):
+            evaluation = COCOeval(indexed(labels), indexed(answers), kind)
+            parameters = evaluation.params
+            if kind == "keypoints" and self._points != len(parameters.kpt_oks_sigmas):
+                parameters.kpt_oks_sigmas = np.full(self._points, 1 / self._points)
+                self._notes.add(f"Each keypoint's sigma is 1/{self._points}, as in Ultralytics.")
+            parameters.areaRng, parameters.maxDets = parameters.areaRng[:1], parameters.maxDets[-1:]
+            evaluation.evaluate()
+        return list(filter(None, evaluation.evalImgs))
+
     def scores(self) -> Scores:
         kinds: dict[str, dict[str, float | None]] = {}
-        by_class = {}
-        for kind in (each for each in _KINDS if each in self._given and self._is_labelled(each)):
-            evaluation = self.evaluation(kind)
-            with redirect_stdout(io.StringIO()):
-                evaluation.accumulate()
-                evaluation.summarize()
-            figures = [float(value) if value >= 0 else None for value in evaluation.stats[:3]]
-            kinds[_KINDS[kind][0]] = dict(zip(("map", "map50", "map75"), figures, strict=True))
-            if kind == "bbox":
-                precisions = evaluation.eval["precision"][..., 0, -1].mean(axis=(0, 1))
-                counts = Counter(each["category_id"] for each in self._truth)
-                for number, value in zip(evaluation.params.catIds, precisions, strict=True):
-                    by_class[self._dataset.names[number]] = max(float(value), 0), counts[number]
+        once = np.ones((1, self._photos), np.float32)
+        for kind, matches in self.matches.items():
+            table = np.array([each[0] for each in matches.precisions(once).values()])
+            kinds[_KINDS[kind][0]] = {
+                name: float(table[:, columns].mean()) if len(table) else None
+                for name, columns in (("map", slice(None)), ("map50", 0), ("map75", 5))
+            }
+        counts = Counter(
+            each["category_id"] for photo in self._dataset.photos for each in photo.objects
+        )
+        precisions = self.matches["bbox"].precisions(once)
+        by_class = {
+            name: (float(np.mean(precisions.get(number, 0))), counts[number])
+            for number, name in sorted(self._dataset.names.items())
+        }
         return Scores(kinds, by_class, sorted(self._notes))
 
 

@@ -24,7 +24,7 @@ from preproc_gen.evaluate import conventions
 from preproc_gen.evaluate.dataset import Dataset, Photo
 from preproc_gen.evaluate.readers import read_dataset
 from preproc_gen.evaluate.report import Ranked, Ranking
-from preproc_gen.evaluate.resampling import resamples, weighted_map
+from preproc_gen.evaluate.resampling import resamples
 from preproc_gen.evaluate.run import model_classes
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.headers import Refused
@@ -39,6 +39,7 @@ from preproc_gen.resolve.settings import Layer
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
+_SEARCHED = ("channels", "scaling", "padding", "filter")
 _COLOURINGS_KEPT = 2
 # Resampling fewer photos shows nothing.
 _FEWEST_TO_TELL = 5
@@ -58,12 +59,12 @@ class _Trial:
 
 
 class _Bench:
-    def __init__(self, layers: Sequence[Layer]) -> None:
+    def __init__(self, layers: Sequence[Layer], renamed: Mapping[str, str]) -> None:
         self._layers, resolved = layers, resolve(layers)
         self.spec, self._file = resolved.spec, resolved.network
         if self._file is None or self._file.session is None or not self.spec.takes_photos:
             raise InputError("--search runs an ONNX model of RGB photos here. Give one as --model.")
-        self.classes, self.locates = model_classes(self.spec), head_of(self.spec).locates
+        self.classes, self.locates = model_classes(self.spec, renamed), head_of(self.spec).locates
 
     def spec_with(self, values: Mapping[str, Any]) -> Spec | None:
         """None where the model cannot take them."""
@@ -112,25 +113,33 @@ def _consistency(plain: Any, mirrored: Any) -> float:
     return float(agreed**2 / (2 * max(plain.scores.sum() + mirrored.scores.sum(), 1e-9)))
 
 
-def _scores(
-    bench: _Bench, spec: Spec, dataset: Dataset, pixels: Sequence[np.ndarray]
-) -> np.ndarray:
-    counts = resamples(len(pixels))
-    threshold = SCORE_THRESHOLD if dataset.names else _FAINTEST_UNLABELLED
+def _scores(bench: _Bench, specs: Sequence[Spec], dataset: Dataset) -> list[np.ndarray]:
+    """Photo by photo, so that each is decoded once and only one is held."""
+    photos = dataset.photos
+    scorers: list[Any] = [(BoxScorer if bench.locates else ClassScorer)(dataset) for _ in specs]
+    consistencies = []
     # Two at once, so that one is prepared while the network has the other.
     with ThreadPoolExecutor(2) as pool:
-        answers = list(pool.map(lambda rgb: bench.answer(spec, rgb, threshold), pixels))
-        if not dataset.names:
-            flipped = pool.map(
-                lambda rgb: bench.answer(spec, rgb[:, ::-1].copy(), threshold), pixels
-            )
-            return counts @ list(map(_consistency, answers, flipped)) / len(pixels)
-    scorer: Any = BoxScorer(dataset) if bench.locates else ClassScorer(dataset)
-    for photo, answer in zip(dataset.photos, answers, strict=True):
-        scorer.add(photo, answer)
+
+        def answers(rgb: np.ndarray) -> list[Any]:
+            threshold = SCORE_THRESHOLD if dataset.names else _FAINTEST_UNLABELLED
+            return list(pool.map(lambda spec: bench.answer(spec, rgb, threshold), specs))
+
+        for index, photo in enumerate(tqdm(photos, unit="photo", disable=None)):
+            rgb = _decoded(bench.spec, index, photo)
+            if dataset.names:
+                for scorer, answer in zip(scorers, answers(rgb), strict=True):
+                    scorer.add(photo, answer)
+            else:
+                consistencies.append(
+                    [*map(_consistency, answers(rgb), answers(rgb[:, ::-1].copy()))]
+                )
+    counts = resamples(len(photos))
+    if not dataset.names:
+        return list((counts @ consistencies).T / len(photos))
     if bench.locates:
-        return weighted_map(scorer.evaluation("bbox", all_sizes_only=True), counts)
-    return counts @ np.less(scorer.ranks, 1) / len(pixels)
+        return [scorer.matches["bbox"].mean_precision(counts) for scorer in scorers]
+    return [counts @ np.less(scorer.ranks, 1) / len(photos) for scorer in scorers]
 
 
 def _is_behind(gaps: np.ndarray) -> bool:
@@ -153,14 +162,12 @@ def _leading(ranked: Sequence[_Trial], key: str) -> set[str]:
     }
 
 
-def _decoded(spec: Spec, photos: Sequence[Photo]) -> list[np.ndarray]:
-    reader, pixels = Uploader(upload_limits(spec)), []
-    for index, photo in enumerate(photos):
-        try:
-            pixels.append(reader.decode(reader.read(photo.path)))
-        except Refused as reason:
-            raise ImageError(index, str(photo.path), str(reason)) from reason
-    return pixels
+def _decoded(spec: Spec, index: int, photo: Photo) -> np.ndarray:
+    reader = Uploader(upload_limits(spec))
+    try:
+        return reader.decode(reader.read(photo.path))
+    except Refused as reason:
+        raise ImageError(index, str(photo.path), str(reason)) from reason
 
 
 def search(
@@ -170,9 +177,10 @@ def search(
     annotations: Path | None,
     most_photos: int,
     least: float | None,
+    renamed: Mapping[str, str],
 ) -> Ranking:
     """`words` are the user's own flags, for the command that is printed."""
-    bench = _Bench(layers)
+    bench = _Bench(layers, renamed)
     files = find_images([images]) if images and not annotations else []
     if files and (bench.locates or all(images in (file, file.parent) for file in files)):
         dataset = Dataset([Photo(file) for file in files], {}, [_WEAKER])
@@ -181,7 +189,6 @@ def search(
     if (count := len(dataset.photos)) > most_photos:
         dataset.photos = random.Random(0).sample(dataset.photos, most_photos)
         dataset.notes.append(f"These are {most_photos} of the {count} photos; see --sample.")
-    pixels = _decoded(bench.spec, dataset.photos)
 
     colourings, filters = conventions.colourings(bench.spec), conventions.filters()
     framings = conventions.framings(bench.spec, crops=not bench.locates)
@@ -190,18 +197,15 @@ def search(
 
     def run(*options: Any) -> list[tuple]:
         """Every combination. Returns all that have been tried, the best first."""
-        for key in tqdm([each for each in product(*options) if each not in trials], disable=None):
-            colouring, framing, name = key
-            values = {**colourings[colouring], **framings[framing], **filters[name]}
-            if spec := bench.spec_with(values):
-                choices = dict(
-                    zip(
-                        ("channels", "scaling", "padding", "filter"),
-                        (*colouring, framing, name),
-                        strict=True,
-                    )
-                )
-                trials[key] = _Trial(choices, values, _scores(bench, spec, dataset, pixels))
+        values = {
+            key: {**colourings[key[0]], **framings[key[1]], **filters[key[2]]}
+            for key in product(*options)
+            if key not in trials
+        }
+        specs = {key: spec for key in values if (spec := bench.spec_with(values[key]))}
+        for key, scores in zip(specs, _scores(bench, [*specs.values()], dataset), strict=True):
+            choices = dict(zip(_SEARCHED, (*key[0], *key[1:]), strict=True))
+            trials[key] = _Trial(choices, values[key], scores)
         return sorted(trials, key=lambda key: -trials[key].scores[0])
 
     # A wrong colouring costs far more than the rest, so it is narrowed down first.
@@ -223,7 +227,7 @@ def search(
             trial.choices,
             float(trial.scores[0]),
             (low, high),
-            ties or len(pixels) < _FEWEST_TO_TELL,
+            ties or len(dataset.photos) < _FEWEST_TO_TELL,
             command,
         )
 
@@ -234,5 +238,10 @@ def search(
         )
     measure = "consistency" if not dataset.names else "map" if bench.locates else "top1"
     return Ranking(
-        measure, len(pixels), bool(dataset.names), list(map(row, ranked)), dataset.notes, least
+        measure,
+        len(dataset.photos),
+        bool(dataset.names),
+        list(map(row, ranked)),
+        dataset.notes,
+        least,
     )

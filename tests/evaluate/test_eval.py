@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from preproc_gen.client import Client
-from preproc_gen.evaluate.resampling import resamples, weighted_map
+from preproc_gen.evaluate.resampling import Matches, resamples
 from preproc_gen.server.local import LocalServer
 from tests.support import local_yolox, networks
 from tests.support.commands import cli, cli_json, generate, refusal
@@ -103,9 +103,12 @@ def test_resampled_map_equals_pycocotools_on_the_resampled_set():
         return local_yolox.evaluated({"info": {}, "annotations": truth, **listed}, found)
 
     counts, whole = resamples(8)[:6], by_hand(range(8))
-    whole.evalImgs = [each for each in whole.evalImgs if each and each["aRng"] == [0, 1e10]]
+    matches = Matches()
+    for each in whole.evalImgs:
+        if each and each["aRng"] == [0, 1e10]:
+            matches.add(each["image_id"] - 1, each)
     wanted = [by_hand(np.repeat(range(8), row.astype(int))).stats[0] for row in counts]
-    assert weighted_map(whole, counts) == pytest.approx(wanted, abs=1e-6)
+    assert matches.mean_precision(counts) == pytest.approx(wanted, abs=1e-6)
     assert len(set(wanted)) == 6
 
 
