@@ -1,9 +1,11 @@
 import json
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from preproc_gen.cli.options import (
     DEFAULT_REPOSITORY,
@@ -56,10 +58,28 @@ def command(
 
     files, theirs = images, Transform.load(against, takes) if against else None
     if url:
-        report = verify_url(url, name or "letterbox", files, repository, connection, theirs)
+        name = name or _only_pipeline(repository, url, connection) or "letterbox"
+        report = verify_url(url, name, files, repository, connection, theirs)
     elif serve:
         report = verify_serving(repository, name, files, start_timeout, theirs)
     else:
         report = verify_files(repository, name, files, theirs)
     click.echo(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
     sys.exit(report.exit_status)
+
+
+def _only_pipeline(repository: Path, url: str, options: dict[str, Any]) -> str | None:
+    """The repository's, unless that folder was not named and the server has no such pipeline."""
+    from preproc_gen.client.connection import Connection
+    from preproc_gen.repository.manifest import pipeline_names
+
+    names = pipeline_names(repository)
+    if len(names) != 1:
+        return None
+    if (
+        click.get_current_context().get_parameter_source("repository")
+        is not ParameterSource.DEFAULT
+    ):
+        return names[0]
+    with closing(Connection(url, **options)) as connection:
+        return names[0] if names[0] in connection.ready_models() else None
