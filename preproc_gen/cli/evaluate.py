@@ -37,6 +37,7 @@ _OF_THE_MODEL = ("model", "labels", "decoder", "size", "height", "width")
     show_default=True,
     help="The most photos to search on.",
 )
+@options.class_map_option
 @options.chart_option
 @options.json_option
 @options.connection_options
@@ -48,6 +49,7 @@ def command(
     least: float | None,
     search: bool,
     sample: int,
+    class_map: dict[str, str],
     chart: Path | None,
     as_json: bool,
     **flags: Any,
@@ -67,9 +69,13 @@ def command(
     from preproc_gen.evaluate.search import search as run_search
 
     report: Any = (
-        run_search(options.typed_layers(None, flags), words, images, annotations, sample, least)
+        run_search(
+            options.typed_layers(None, flags), words, images, annotations, sample, least, class_map
+        )
         if search
-        else evaluate(url or options.DEFAULT_URL, name, connection, images, annotations, least)
+        else evaluate(
+            url or options.DEFAULT_URL, name, connection, images, annotations, least, class_map
+        )
     )
     click.echo(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
     if chart:

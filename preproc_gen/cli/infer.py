@@ -7,11 +7,12 @@ import click
 from preproc_gen.cli.options import (
     DEFAULT_URL,
     PATH,
+    class_map_option,
     connection_options,
     json_option,
     take_connection,
 )
-from preproc_gen.errors import InputError
+from preproc_gen.errors import InputError, warn
 
 _FRACTION = click.FloatRange(0, 1)
 
@@ -39,8 +40,9 @@ _FRACTION = click.FloatRange(0, 1)
 @click.option("--font", type=PATH, help="A TrueType font for class names in other scripts.")
 @click.option("--coco", metavar="FILE", type=PATH, help="Save COCO results.")
 @click.option(
-    "--annotations", metavar="FILE", type=PATH, help="COCO ground truth to take the ids from."
+    "--annotations", metavar="FILE", type=PATH, help="Labels, as for `eval`, to take the ids from."
 )
+@class_map_option
 @click.option("--npy", type=PATH, help="Save embeddings in this file, or maps in this folder.")
 @click.option("--normalize", is_flag=True, help="Scale each embedding to a length of 1.")
 @click.option(
@@ -88,6 +90,8 @@ def command(
         [each for each in paths if not is_video(each)],
     )
     check_videos(videos, wishes)
+    if stride > 1 and not videos:
+        warn("--stride has no effect on photos. It takes every Nth frame of a video.")
     failures, count = [], 0
     with Client(url, name, concurrency=concurrency, version=version, **connection) as client:
         files = find_images(others, Uploader.of(pipeline_of(client).contract).takes_arrays)

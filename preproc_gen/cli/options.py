@@ -41,6 +41,22 @@ def _chart_path(_context: object, _parameter: object, path: Path | None) -> Path
 chart_option = click.option(
     "--chart", type=PATH, callback=_chart_path, help="Save a chart, as PNG or SVG."
 )
+
+
+def _class_map(_context: object, _parameter: object, pairs: tuple[str, ...]) -> dict[str, str]:
+    parts = [pair.rpartition("=") for pair in pairs]
+    if not all(theirs and own for theirs, _, own in parts):
+        raise click.BadParameter("write it as aeroplane=airplane, with the model's name last")
+    return {theirs: own for theirs, _, own in parts}
+
+
+class_map_option = click.option(
+    "--class-map",
+    metavar="THEIRS=MODEL'S",
+    multiple=True,
+    callback=_class_map,
+    help="The model's name for a class of the annotations.",
+)
 takes_option = click.option(
     "--takes",
     type=click.Choice(["pillow", "rgb", "bgr", "tensor", "float-tensor"], False),

@@ -1,13 +1,14 @@
 """Labelled photos, and their classes as the model numbers them."""
 
 import re
+import shlex
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.errors import InputError, suggest
+from preproc_gen.errors import InputError, listing, suggest, warn
 
 
 @dataclass
@@ -28,11 +29,6 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
 
 
-def listing(items: Sequence[object]) -> str:
-    shown = ", ".join(map(str, items[:5]))
-    return f"{shown} and {len(items) - 5} more" if items[5:] else shown
-
-
 def refuse_missing(labels: Sequence[object], images: Path) -> None:
     if labels:
         raise InputError(
@@ -51,6 +47,20 @@ class ModelClasses:
 
     labels: Sequence[str] | None
     count: int | None
+    # The model's name for each of the set's classes that has another.
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+    def _own_name(self, name: str) -> str:
+        return {_plain(theirs): own for theirs, own in self.renamed.items()}.get(_plain(name), name)
+
+    def knows(self, name: str) -> bool:
+        return _plain(self._own_name(name)) in map(_plain, self.labels or ())
+
+    def warn_of_unused(self, names: Iterable[str]) -> None:
+        known = set(map(_plain, names))
+        for name in self.renamed:
+            if _plain(name) not in known:
+                warn(f"--class-map {name}: the set names no such class, so it has no effect.")
 
     def by_name(self, names: Iterable[str], origin: object) -> dict[str, int]:
         if not self.labels:
@@ -60,13 +70,16 @@ class ModelClasses:
             )
         known, numbers = [_plain(label) for label in self.labels], {}
         for name in names:
-            if (count := known.count(_plain(name))) != 1:
+            own = _plain(self._own_name(name))
+            if (count := known.count(own)) != 1:
                 problem = "names several of" if count else "is not one of"
-                advice = "Give each its own name." if count else suggest(name, self.labels)[:300]
+                mapping = shlex.quote(f"{name}=NAME")
+                advice = f"{suggest(own, self.labels)[:300]} Map it with --class-map {mapping}."
                 raise InputError(
-                    f"The class '{name}' of {origin} {problem} the model's classes. {advice}"
+                    f"The class '{name}' of {origin} {problem} the model's classes. "
+                    + ("Give each its own name." if count else advice)
                 )
-            numbers[name] = known.index(_plain(name))
+            numbers[name] = known.index(own)
         return numbers
 
     def by_number(self, number: int, origin: object) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 from preproc_gen.client import ImageError
 from preproc_gen.client.client import run_job
 from preproc_gen.client.core import ServedPipeline
-from preproc_gen.errors import InputError
-from preproc_gen.evaluate.dataset import ModelClasses, listing
+from preproc_gen.errors import InputError, listing
+from preproc_gen.evaluate.dataset import ModelClasses
 from preproc_gen.evaluate.readers import read_dataset
 from preproc_gen.evaluate.report import Evaluation
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
@@ -22,7 +22,7 @@ from preproc_gen.spec.stored import stored_spec
 _IN_FLIGHT = 4
 
 
-def model_classes(spec: Spec) -> ModelClasses:
+def model_classes(spec: Spec, renamed: Mapping[str, str]) -> ModelClasses:
     """Refuses a pipeline that has no score."""
     kind = head_of(spec).name
     if spec.model is None or kind not in ("boxes", "classes"):
@@ -32,7 +32,7 @@ def model_classes(spec: Spec) -> ModelClasses:
         )
     decoder = decoder_of(spec.model)
     return ModelClasses(
-        spec.model.labels, decoder.class_count(decoder.roles(spec.model.outputs) or {})
+        spec.model.labels, decoder.class_count(decoder.roles(spec.model.outputs) or {}), renamed
     )
 
 
@@ -43,11 +43,12 @@ def evaluate(
     images: Path | None,
     annotations: Path | None,
     least: float | None,
+    renamed: Mapping[str, str],
 ) -> Evaluation:
     with closing(ServedPipeline(url, name, **connection)) as served:
         spec = stored_spec(served.spec, f"'{name}' at {url}")
         locates = head_of(spec).locates
-        dataset = read_dataset(images, annotations, model_classes(spec), locates)
+        dataset = read_dataset(images, annotations, model_classes(spec, renamed), locates)
         scorer: Any = BoxScorer(dataset) if locates else ClassScorer(dataset)
         job: Any = (
             served.detecting({"score_threshold": SCORE_THRESHOLD})

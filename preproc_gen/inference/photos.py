@@ -10,9 +10,12 @@ from preproc_gen.client.client import pipeline_of
 from preproc_gen.client.contract import Contract
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.errors import InputError, ServerError
+from preproc_gen.evaluate.dataset import ModelClasses
+from preproc_gen.files import real_path
 from preproc_gen.headers import Refused
 from preproc_gen.heads.head import Head
 from preproc_gen.heads.registry import head_named
+from preproc_gen.inference.coco_ids import coco_ids
 from preproc_gen.inference.wishes import Wishes
 from preproc_gen.output import arrays, coco, lines
 
@@ -41,7 +44,14 @@ def infer(
         writers = list(_writers(stack, head, contract, files, wishes))
         results_file = None
         if wishes.coco:
-            results_file = coco.CocoResults(wishes.coco, files, contract.labels, wishes.annotations)
+            if wishes.annotations and real_path(wishes.annotations) == real_path(wishes.coco):
+                raise InputError(
+                    f"--coco {wishes.coco} would replace the annotations. Choose another name."
+                )
+            classes = ModelClasses(contract.labels, None, wishes.class_map)
+            results_file = coco.CocoResults(
+                wishes.coco, coco_ids(files, classes, wishes.annotations)
+            )
             stack.enter_context(results_file)
         for file, result in zip(files, head.results(client, files, options), strict=True):
             try:

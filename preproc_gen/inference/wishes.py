@@ -20,6 +20,7 @@ class Wishes:
     font: Path | None
     coco: Path | None
     annotations: Path | None
+    class_map: dict[str, str]
     npy: Path | None
     normalize: bool
 

@@ -2,15 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from preproc_gen.client import Detections
-from preproc_gen.errors import InputError
-from preproc_gen.files import coco_categories, read_json, real_path
+from preproc_gen.errors import listing, warn
 
 # mAP counts faint detections too, and comes out far too low without them.
 SCORE_THRESHOLD = 0.001
@@ -66,58 +66,19 @@ def coco_entries(found: Detections) -> list[dict[str, Any]]:
     return entries
 
 
+@dataclass(frozen=True)
+class CocoIds:
+    images: Mapping[Path, Any]
+    # By the model's class number. Without them, that number is the id.
+    categories: Mapping[int, Any] | None
+
+
 class CocoResults:
     """Streams to a side file, which takes the final name only after a whole run."""
 
-    def __init__(
-        self,
-        path: Path,
-        files: Sequence[Path],
-        labels: Sequence[str] | None,
-        annotations: Path | None,
-    ) -> None:
-        self._path = path
-        self._image_ids: dict[Path, Any]
-        self._category_ids: list[int] | None = None
-        if annotations:
-            if real_path(annotations) == real_path(path):
-                raise InputError(
-                    f"--coco {path} would replace the annotations. Choose another name."
-                )
-            self._take_ids(annotations, files, labels)
-        else:
-            self._image_ids = {
-                file: int(file.stem) if file.stem.isdecimal() else file.stem for file in files
-            }
-            if list(labels or ()) == list(coco_categories()):
-                self._category_ids = list(coco_categories().values())
-        image_id, count = Counter(self._image_ids.values()).most_common(1)[0]
-        if count > 1:
-            raise InputError(f"{count} images would get the COCO id {image_id}. Rename them.")
-
-    def _take_ids(
-        self, annotations: Path, files: Sequence[Path], labels: Sequence[str] | None
-    ) -> None:
-        truth = read_json(annotations)
-        try:
-            images = {Path(image["file_name"]).name: image["id"] for image in truth["images"]}
-            categories = {category["name"]: category["id"] for category in truth["categories"]}
-        except (KeyError, TypeError) as error:
-            raise InputError(
-                f"{annotations} is not COCO ground truth: it needs images and categories."
-            ) from error
-        unknown = [file.name for file in files if file.name not in images]
-        # A number that the labels skip is its own name, and is no category.
-        named = [label for number, label in enumerate(labels or ()) if label != str(number)]
-        unknown += [label for label in named if label not in categories]
-        if unknown:
-            raise InputError(f"{annotations} does not list '{unknown[0]}'. Add it, or rename it.")
-        self._image_ids = {file: images[file.name] for file in files}
-        self._category_ids = (
-            [categories.get(label, number) for number, label in enumerate(labels)]
-            if labels
-            else sorted(categories.values())
-        )
+    def __init__(self, path: Path, ids: CocoIds) -> None:
+        self._path, self._ids = path, ids
+        self._left_out: Counter[str] = Counter()
 
     def __enter__(self) -> "CocoResults":
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -132,16 +93,23 @@ class CocoResults:
             self._file.write("\n]\n")
         if error_type is None:
             self._partial.replace(self._path)
+        if self._left_out:
+            warn(
+                f"{self._path} leaves out {self._left_out.total()} detections of classes that have "
+                f"no category: {listing(sorted(self._left_out))}. If one has another name in the "
+                "annotations, give --class-map."
+            )
 
     def add(self, file: Path, found: Detections) -> None:
-        ids = self._category_ids
-        for entry in coco_entries(found):
+        categories = self._ids.categories
+        for entry, label in zip(coco_entries(found), found.labels, strict=True):
             number = entry["category_id"]
-            if ids and number >= len(ids):
-                raise InputError(f"Class {number} has no COCO category. Generate with --labels.")
+            if categories is not None and number not in categories:
+                self._left_out[label] += 1
+                continue
             named = {
-                "image_id": self._image_ids[file],
-                "category_id": ids[number] if ids else number,
+                "image_id": self._ids.images[file],
+                "category_id": categories[number] if categories else number,
             }
             self._file.write(self._separator + json.dumps(entry | named))
             self._separator = ",\n"

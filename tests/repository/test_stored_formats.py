@@ -42,6 +42,8 @@ def test_a_stored_repository_opens_and_one_command_cures_it(stored, here):
             (found,) = Client(server.url, "stored").detect(MAGENTA)
             assert {"labels": found.labels, "boxes": found.boxes.tolist()} == FOUND
     cli("regenerate", repository)
+    # The checks that its graph made are now the guard's.
+    before["serving"]["guard"] = True
     assert stored_spec(repository) == before
     assert cli_json("verify", repository, "--serve")["notes"] == []
     cli("generate", stored / "spec.yaml", "-o", "afresh")

@@ -1,13 +1,14 @@
 """COCO's ground truth."""
 
 from collections import Counter
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from preproc_gen.errors import InputError
 from preproc_gen.evaluate.dataset import Dataset, ModelClasses, Photo, refuse_missing
+from preproc_gen.evaluate.readers.paths import Listed, found_in
 from preproc_gen.files import read_json
 
 Id = int | str
@@ -45,15 +46,16 @@ class _Category(_Entry):
     name: str
 
 
-class _Truth(_Entry):
+class Truth(_Entry):
     images: list[_Image]
-    annotations: list[_Annotation]
+    # A test set's file has none.
+    annotations: list[_Annotation] = []
     categories: list[_Category]
 
 
-def read_coco(images: Path, path: Path, classes: ModelClasses) -> Dataset:
+def read_truth(path: Path) -> Truth:
     try:
-        truth = _Truth.model_validate(read_json(path))
+        truth = Truth.model_validate(read_json(path))
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"][:4]))
@@ -63,13 +65,29 @@ def read_coco(images: Path, path: Path, classes: ModelClasses) -> Dataset:
             if count > 1:
                 raise InputError(f"{path} gives the {kind} id {key} twice. Keep one.")
 
+    return truth
+
+
+def _files_of(images: Path, names: list[str], origin: Path) -> list[Path]:
+    listed, files = Listed(names), {name: found_in(images, name) for name in names}
+    owners = {name: listed.best_for(file) if file else [] for name, file in files.items()}
+    for name, claimants in owners.items():
+        if claimants[1:]:
+            raise InputError(
+                f"{files[name]} may be {' or '.join(claimants[:2])} of {origin}. Give the folder "
+                "that those paths start from as --images, and list each photo once."
+            )
+    refuse_missing([name for name in names if owners[name] != [name]], images)
+    return [files[name] or images for name in names]
+
+
+def read_coco(images: Path, path: Path, classes: ModelClasses) -> Dataset:
+    truth = read_truth(path)
+    files = _files_of(images, [image.file_name for image in truth.images], path)
     photos = {
-        image.id: Photo(_found(images, image.file_name), size=(image.height or 0, image.width or 0))
-        for image in truth.images
+        image.id: Photo(file, size=(image.height or 0, image.width or 0))
+        for image, file in zip(truth.images, files, strict=True)
     }
-    refuse_missing(
-        [each.file_name for each in truth.images if not photos[each.id].path.is_file()], images
-    )
     names = {category.id: category.name for category in truth.categories}
     for each in truth.annotations:
         for kind, key, known in (
@@ -80,6 +98,7 @@ def read_coco(images: Path, path: Path, classes: ModelClasses) -> Dataset:
                 raise InputError(
                     f"{path} has a label for the {kind} {key!r}, which it does not list."
                 )
+    classes.warn_of_unused(names.values())
     numbers = classes.by_name(sorted({names[each.category_id] for each in truth.annotations}), path)
     for each in truth.annotations:
         entry: dict[str, Any] = each.model_dump(
@@ -91,11 +110,3 @@ def read_coco(images: Path, path: Path, classes: ModelClasses) -> Dataset:
     # pycocotools breaks ties between scores by the order of the ids.
     ordered = [photos[key] for key in sorted(photos, key=lambda key: (isinstance(key, str), key))]
     return Dataset(ordered, {number: name for name, number in numbers.items()})
-
-
-def _found(images: Path, name: str) -> Path:
-    """Labelling tools write a path from their own root, with either kind of slash."""
-    parts = PureWindowsPath(name).parts
-    inside = [part for part in parts if part != ".." and "\\" not in part]
-    endings = [images.joinpath(*inside[start:]) for start in range(len(inside))]
-    return next((each for each in endings if each.is_file()), images / name)

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from preproc_gen.client.folders import find_images
-from preproc_gen.errors import InputError
-from preproc_gen.evaluate.dataset import Dataset, ModelClasses, Photo, listing
+from preproc_gen.errors import InputError, listing
+from preproc_gen.evaluate.dataset import Dataset, ModelClasses, Photo
 
 
 def read_folders(root: Path, classes: ModelClasses) -> Dataset:
@@ -14,8 +14,11 @@ def read_folders(root: Path, classes: ModelClasses) -> Dataset:
         raise InputError(f"{root} has photos in no class's folder: {listing(loose)}. Move them.")
     folders, notes = sorted({file.relative_to(root).parts[0] for file in files}), []
     labels = classes.labels or ()
+    classes.warn_of_unused(folders)
     synsets = all(re.fullmatch(r"n\d{8}", name) for name in folders) and folders[0] not in labels
-    if all(name.isdecimal() for name in folders) and not set(folders) <= set(labels):
+    if labels and all(map(classes.knows, folders)):
+        numbers = classes.by_name(folders, root)
+    elif all(name.isdecimal() for name in folders) and not set(folders) <= set(labels):
         numbers = {name: classes.by_number(int(name), root / name) for name in folders}
         notes.append("The folders' names were read as class numbers.")
     elif (synsets or not labels) and len(folders) == (len(labels) or classes.count):

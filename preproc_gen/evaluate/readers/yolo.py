@@ -6,76 +6,81 @@ from typing import Any
 import numpy as np
 
 from preproc_gen.client.folders import find_images
-from preproc_gen.errors import InputError
-from preproc_gen.evaluate.dataset import Dataset, ModelClasses, Photo, listing, refuse_missing
-from preproc_gen.files import parse_yaml, read_bytes, read_text
-from preproc_gen.resolve.labels import names_in_order, read_labels
+from preproc_gen.errors import InputError, listing
+from preproc_gen.evaluate.dataset import Dataset, ModelClasses, Photo, refuse_missing
+from preproc_gen.evaluate.readers.yolo_layout import (
+    Description,
+    beside_images,
+    describe_set,
+    validation_photos,
+)
+from preproc_gen.files import read_text
 
-_SETTINGS, _NAMES = ("data.yaml", "data.yml", "dataset.yaml", "names.yaml"), "classes.txt"
+_NOT_LABELS = ("classes.txt", "train.txt", "val.txt", "valid.txt", "test.txt")
 
 
 def read_yolo(images: Path | None, annotations: Path, classes: ModelClasses) -> Dataset:
+    described = describe_set(annotations)
     labels = annotations if annotations.is_dir() else None
-    file = annotations
-    if labels:
-        folders = [labels, *labels.absolute().parents[:2]]
-        file = next(
-            (at / name for at in folders for name in _SETTINGS if (at / name).is_file()), labels
-        )
-    settings = {} if file == labels else parse_yaml(read_bytes(file), str(file))
-    if not isinstance(settings, dict) or (file != labels and "names" not in settings):
-        raise InputError(f"{file} is not a data.yaml: it lacks `names`. Add them.")
-    images = images or _validation_images(file, settings)
-    labels = labels or _labels_beside(images, file)
-
-    names: Any = settings.get("names")
-    if isinstance(names, dict):
-        names = names_in_order(names, str(file))
-    elif names is None and (labels / _NAMES).is_file():
-        names, file = read_labels(str(labels / _NAMES), Path()), labels / _NAMES
-    photos, notes = _photos(images, labels, _keypoint_shape(settings, file))
-
-    used: dict[int, Path] = {}
-    for photo in photos:
-        for each in photo.objects:
-            used.setdefault(each["category_id"], labels / f"{_key(photo.path, images)}.txt")
-    numbers = {}
-    for number, where in sorted(used.items()):
-        if names and number >= len(names):
-            raise InputError(f"{where} has class {number}, and {file} names only {len(names)}.")
-        if names and classes.labels:
-            (numbers[number],) = classes.by_name([str(names[number])], file).values()
+    files: dict[Path, Path | None] = {}
+    for place in [images] if images else validation_photos(described):
+        if isinstance(place, Path):
+            files |= _label_files(place, labels or _labels_of(place, described.origin))
         else:
-            numbers[number] = classes.by_number(number, where)
+            files |= {photo: _label_file(photo) for photo in place}
+
+    points, photos = _keypoint_shape(described.settings, described.origin), []
+    used: dict[int, Path] = {}
+    for path, file in files.items():
+        photos.append(Photo(path, _objects(file, points) if file else []))
+        used = {each["category_id"]: file or path for each in photos[-1].objects} | used
+    numbers, note = _model_numbers(used, described, classes)
     for photo in photos:
         for each in photo.objects:
             each["category_id"] = numbers[each["category_id"]]
     named = {
-        own: str(names[number]) if names else classes.name_of(own)
+        own: described.names[number] if described.names else classes.name_of(own)
         for number, own in numbers.items()
     }
-    return Dataset(photos, named, notes)
+    bare = [path.name for path, file in files.items() if not file]
+    notes = [f"Photos with no label file count as empty scenes: {listing(bare)}."] if bare else []
+    return Dataset(photos, named, [*notes, note])
 
 
-def _validation_images(file: Path, settings: dict[str, Any]) -> Path:
-    listed = settings.get("val")
-    if isinstance(listed, str):
-        root = file.parent / str(settings.get("path") or "")
-        # Roboflow's exports begin with a `../` that leads nowhere.
-        for folder in (root / listed, file.parent / listed.removeprefix("../")):
-            if folder.is_dir():
-                return folder
-    raise InputError(f"{file} leads to no one folder of validation photos. Add --images.")
+def _model_numbers(
+    used: dict[int, Path], described: Description, classes: ModelClasses
+) -> tuple[dict[int, int], str]:
+    """The model's number for each of the set's, and how they were matched."""
+    names, origin, numbers = described.names, described.origin, {}
+    classes.warn_of_unused(names or ())
+    for number, where in sorted(used.items()):
+        if names and number >= len(names):
+            raise InputError(f"{where} has class {number}, and {origin} names only {len(names)}.")
+        if names and classes.labels:
+            (numbers[number],) = classes.by_name([names[number]], origin).values()
+        else:
+            numbers[number] = classes.by_number(number, where)
+    if names and classes.labels:
+        return numbers, f"Classes are matched by their names in {origin}."
+    cure = "Generate it with --labels" if names else "Put a classes.txt or a data.yaml beside them"
+    return numbers, (
+        f"Classes are matched by number, as the {'model names' if names else 'labels name'} none. "
+        f"If the two orders differ, the score is wrong. {cure}."
+    )
 
 
-def _labels_beside(images: Path, file: Path) -> Path:
-    parts = list(images.absolute().parts)
-    if "images" in parts:
-        parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
-    for folder in (Path(*parts), file.parent / "labels"):
+def _labels_of(images: Path, origin: Path) -> Path:
+    for folder in (beside_images(images), origin.parent / "labels", images):
         if any(folder.rglob("*.txt")):
             return folder
-    raise InputError(f"No .txt labels are in {Path(*parts)}. Give their folder as --annotations.")
+    raise InputError(
+        f"No .txt labels are in {beside_images(images)}. Give their folder as --annotations."
+    )
+
+
+def _label_file(photo: Path) -> Path | None:
+    places = (beside_images(photo).with_suffix(".txt"), photo.with_suffix(".txt"))
+    return next((each for each in places if each.is_file()), None)
 
 
 def _keypoint_shape(settings: dict[str, Any], file: Path) -> tuple[int, int] | None:
@@ -95,26 +100,24 @@ def _key(path: Path, root: Path) -> str:
     return path.relative_to(root).with_suffix("").as_posix()
 
 
-def _photos(
-    images: Path, labels: Path, points: tuple[int, int] | None
-) -> tuple[list[Photo], list[str]]:
-    photos: dict[str, Photo] = {}
+def _label_files(images: Path, labels: Path) -> dict[Path, Path | None]:
+    photos: dict[str, Path] = {}
     for path in find_images([images]):
-        if (first := photos.setdefault(_key(path, images), Photo(path))).path != path:
-            raise InputError(f"{first.path} and {path} would share one label file. Rename one.")
+        if (first := photos.setdefault(_key(path, images), path)) != path:
+            raise InputError(f"{first} and {path} would share one label file. Rename one.")
     files = {
         _key(path, labels): path
         for path in sorted(labels.rglob("*"))
-        if path.suffix.lower() == ".txt" and path.name != _NAMES and not path.name.startswith(".")
+        if path.suffix.lower() == ".txt" and not path.name.startswith((".", "README"))
     }
-    refuse_missing([path for key, path in files.items() if key not in photos], images)
-    for key, path in files.items():
-        for line, text in enumerate(read_text(path).splitlines(), 1):
-            if text.strip():
-                photos[key].objects.append(_object(text, points, f"{path}, line {line}"))
-    bare = [photo.path.name for key, photo in photos.items() if key not in files]
-    notes = [f"Photos with no label file count as empty scenes: {listing(bare)}."] * bool(bare)
-    return list(photos.values()), notes
+    strays = [path for key, path in files.items() if key not in photos]
+    refuse_missing([path for path in strays if path.name.lower() not in _NOT_LABELS], images)
+    return {path: files.get(key) for key, path in photos.items()}
+
+
+def _objects(file: Path, points: tuple[int, int] | None) -> list[dict[str, Any]]:
+    lines = enumerate(read_text(file).splitlines(), 1)
+    return [_object(text, points, f"{file}, line {line}") for line, text in lines if text.strip()]
 
 
 def _object(text: str, points: tuple[int, int] | None, place: str) -> dict[str, Any]:
