@@ -114,7 +114,8 @@ class Watchdog:
             if int(_status_of(pid)[1]) != self._server.pid:
                 self._strangers.add(pid)
                 continue
-            with suppress(OSError, IndexError):
+            # A process that is starting or ending has no command line.
+            with suppress(OSError, ValueError, IndexError):
                 program, script, *_ = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
                 if program.endswith(b"triton_python_backend_stub"):
                     self._workers[pid] = Path(os.fsdecode(script)).parts[-3]
