@@ -13,16 +13,12 @@ from preproc_gen.spec import targets
 from preproc_gen.spec.model import ElementType, Port, Spec
 
 PLAN_SUFFIXES = (".plan", ".engine", ".trt")
+# These leave what a tensor means as it is.
 _REARRANGING = (
-    "Identity",
-    "Cast",
-    "Flatten",
-    "Reshape",
-    "Squeeze",
-    "Unsqueeze",
-    "Gather",
-    "Dropout",
+    *("Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Gather", "Dropout"),
+    *("Transpose", "Resize", "QuantizeLinear", "DequantizeLinear"),
 )
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _ORT_TYPES = {"float": "float32", "double": "float64"}
 
 
@@ -52,7 +48,7 @@ class NetworkFile:
     inputs: tuple[Port, ...] = ()
     outputs: tuple[Port, ...] = ()
     operators: list[str] = field(default_factory=list)
-    # The operator that computes each output, not counting those that only reshape or cast.
+    # The operator that computes each output, not counting reshaping, rounding and constants.
     producers: dict[str, str] = field(default_factory=dict)
     # The inputs that each output is computed from.
     inputs_behind: dict[str, set[str]] = field(default_factory=dict)
@@ -162,24 +158,36 @@ def for_container(file: NetworkFile, tag: str) -> tuple[NetworkFile, list[str]]:
 
 def _producers(graph: Any) -> dict[str, str]:
     nodes = {name: node for node in graph.node for name in node.output}
+    inputs, behind = {tensor.name for tensor in graph.input}, _sources(graph)
+    inputs -= {tensor.name for tensor in graph.initializer}
+
+    def varies(name: str) -> bool:
+        return bool(behind.get(name, set()) & inputs)
 
     def producer(name: str) -> str:
-        while name in nodes and nodes[name].op_type in _REARRANGING:
-            name = nodes[name].input[0]
-        if name not in nodes:
-            return "Constant"
-        before = [nodes[each].op_type for each in nodes[name].input if each in nodes]
-        # How a normalisation ends in the opsets that have no operator for it.
-        return (
-            "scale and shift"
-            if (nodes[name].op_type, before) == ("Add", ["Mul"])
-            else nodes[name].op_type
-        )
+        while name in nodes:
+            kind, operands = nodes[name].op_type, nodes[name].input
+            varying = list(filter(varies, operands))
+            if kind in _REARRANGING:
+                name = operands[0]
+            elif kind in _ARITHMETIC and len(varying) == 1:
+                # A temperature, a bias or a change of units.
+                name = varying[0]
+            else:
+                return kind.removeprefix("QLinear")
+        return "Constant"
 
     return {tensor.name: producer(tensor.name) for tensor in graph.output}
 
 
 def _inputs_behind(graph: Any) -> dict[str, set[str]]:
+    behind = _sources(graph)
+    return {tensor.name: behind.get(tensor.name, set()) for tensor in graph.output}
+
+
+def _sources(graph: Any) -> dict[str, set[str]]:
+    """The graph's inputs that each tensor is computed from."""
+
     def read_by(node: Any) -> Iterator[str]:
         yield from node.input
         # The body of an If or a Loop may read any tensor around it.
@@ -191,7 +199,7 @@ def _inputs_behind(graph: Any) -> dict[str, set[str]]:
     for node in graph.node:
         sources = set().union(*(behind.get(name, ()) for name in read_by(node) if name))
         behind |= dict.fromkeys(node.output, sources)
-    return {tensor.name: behind.get(tensor.name, set()) for tensor in graph.output}
+    return behind
 
 
 def _external_file(model: Path, location: str) -> FileTail:

@@ -170,9 +170,8 @@ def class_map(contract: Contract, outputs: Tensors, options: Tensors) -> ClassMa
     where = _geometry(contract, outputs, options)
     classes = _at_source_size(outputs[tensors.CLASS_MAP], where)
     present = np.unique(classes).tolist()
-    return ClassMap(
-        classes, dict(zip(present, _names(present, contract.labels), strict=True)), where
-    )
+    names = dict(zip(present, _names(present, contract.labels), strict=True))
+    return ClassMap(classes, names | ({-1: "no class"} if -1 in names else {}), where)
 
 
 def depth_map(contract: Contract, outputs: Tensors, options: Tensors) -> DepthMap:

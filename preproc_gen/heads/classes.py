@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding.decoder import Tensors
+from model_repo_templates.postprocess.decoding.decoder import Decoder, Tensors
 from preproc_gen import tensors
 from preproc_gen.client import Classification, Client
 from preproc_gen.heads.head import Agreement, Head, ranked_json
-from preproc_gen.spec.model import Network
+from preproc_gen.network import NetworkFile
+from preproc_gen.spec.model import Network, Spec
 from preproc_gen.tensors import Signature
 
 
@@ -18,6 +19,20 @@ class Classes(Head):
     name = "classes"
     keys = ("top_k", "softmax", "multi_label", "labels")
     names_classes = True
+
+    def settled(
+        self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
+    ) -> tuple[dict[str, Any], list[str]]:
+        (port,) = (decoder.roles(network.outputs) or {}).values()
+        is_named = network.labels or "logit" in port.name or port.shape[-1] >= 1000
+        is_asked_for = spec.model and spec.model.decoder
+        if is_named or is_asked_for or not network.softmax:
+            return {}, []
+        warning = (
+            f"Warning: '{port.name}' is read as logits on the preset's word alone. If its values "
+            "are measurements, such as an age or a position, add --decoder none."
+        )
+        return {}, [warning]
 
     def outputs(self, network: Network) -> list[Signature]:
         return [

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding.decoder import Tensors
+from model_repo_templates.postprocess.decoding.decoder import Decoder, Tensors
 from preproc_gen import tensors
 from preproc_gen.client import ClassMap, Client, DepthMap
-from preproc_gen.heads.head import Agreement, Head
-from preproc_gen.spec.model import Network
+from preproc_gen.heads.head import Agreement, Head, decoder_of
+from preproc_gen.network import NetworkFile
+from preproc_gen.spec.model import Network, Spec
 from preproc_gen.tensors import Signature
 
 if TYPE_CHECKING:
@@ -21,6 +22,20 @@ class Segments(Head):
     name = "segments"
     draws = names_classes = bulky = True
     saves = "each"
+    keys = ("softmax", "multi_label", "channels_last")
+
+    def settled(
+        self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
+    ) -> tuple[dict[str, Any], list[str]]:
+        note = (
+            "Each class has its own chance. A pixel gets the likeliest if that is over a half, and "
+            "otherwise -1. Where classes overlap, the others are left out."
+        )
+        return {}, [note] if network.multi_label else []
+
+    def settings(self, network: Network) -> dict[str, Any]:
+        port = (decoder_of(network).roles(network.outputs) or {})["map"]
+        return super().settings(network) | {"class_numbers": not port.dtype.startswith("float")}
 
     def outputs(self, network: Network) -> list[Signature]:
         return [Signature(tensors.CLASS_MAP, "int16", (-1, -1))]
@@ -55,7 +70,9 @@ class Segments(Head):
     def draw(self, rgb: np.ndarray, result: ClassMap, font: Path) -> "Image":
         from preproc_gen.output.maps import draw_classes
 
-        return draw_classes(rgb, result, _largest_first(result)[0], font)
+        return draw_classes(
+            rgb, result, [each for each in _largest_first(result)[0] if each >= 0], font
+        )
 
 
 def _largest_first(result: ClassMap) -> tuple[list[int], list[int]]:
@@ -68,6 +85,7 @@ class Depths(Head):
     name = "depth"
     draws = bulky = True
     saves = "each"
+    keys = ("channels_last",)
 
     def outputs(self, network: Network) -> list[Signature]:
         return [Signature(tensors.DEPTH_MAP, "float32", (-1, -1))]

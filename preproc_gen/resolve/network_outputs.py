@@ -109,6 +109,8 @@ def _evidence(
         family,
         len(network.labels or ()),
         bool(spec.crop),
+        spec.tensor.layout == "hwc",
+        network.model_fields_set,
     )
 
 
@@ -121,7 +123,7 @@ def _asked_for(
 ) -> Reading:
     table: Any = getattr(decoder_of(network.model_copy(update={"decoder": name})), "table", None)
     if name == "table" and (problem := table.problem() if network.table else "it is missing"):
-        raise InputError(f"model.table: {problem}. docs/detectors.md describes it.")
+        raise InputError(f"model.table: {problem}. docs/decoders.md describes it.")
     reading = read_as(name, network, evidence, probes.runs)
     if reading is None or reading.ruled_out:
         fitting = [
@@ -151,13 +153,15 @@ def _chosen(
         probed = f", and so do its values on {len(probes.runs)} probe images" if probes.runs else ""
         return best[0], ["; ".join([f"Why: {grounds} fit{probed}", *reasons]) + "."]
     fitting = [each.name for each in best or readings if not each.ruled_out]
-    choice = " or ".join(f"--decoder {name}" for name in fitting)
     if may_pass:
-        advice = (
-            f"To read them, choose {choice}."
-            if fitting
-            else "To read boxes, describe them as model.table."
-        )
+        advice = "If they are boxes, describe them as model.table."
+        if best:
+            advice = f"To read them, choose {' or '.join(f'--decoder {each}' for each in fitting)}."
+        elif fitting or reasons:
+            advice = (
+                f"Nothing shows what they mean: {'; '.join(reasons)}. If you know, name it with "
+                "--decoder."
+            )
         return None, [f"No decoder: the model's outputs pass through. {advice}"]
     outputs = f"The outputs of {file.path.name} ({describe(network.outputs)})"
     if best:
@@ -167,7 +171,8 @@ def _chosen(
         )
     raise InputError(
         f"{outputs} are not surely any decoder's{''.join(f'; {each}' for each in reasons)}. "
-        f"Choose {choice + ' or ' if choice else ''}--decoder none, or describe model.table."
+        "If you know what they mean, name it with --decoder or describe it as model.table. "
+        "--decoder none passes them through."
     )
 
 
@@ -187,6 +192,8 @@ def _labels(network: Network, file: NetworkFile, reading: Reading) -> tuple[str,
     count = (
         reading.decoder.class_count(reading.roles) or len(file.metadata.get("names", ())) or None
     )
+    if reading.decoder.head == "segments" and labels and (len(labels), count) == (1, 2):
+        labels = ("background", *labels)
     if labels is not None and count not in (None, len(labels)):
         raise InputError(
             f"model.labels has {len(labels)} names, but {file.path.name} scores {count} classes. "

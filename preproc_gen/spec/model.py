@@ -60,8 +60,10 @@ DecoderName = Annotated[str, AfterValidator(_known_decoder)]
 class Decode(Section):
     exif_orientation: bool = True
     reduced: bool = False
+    # Turns a photo grey by this library's formula, and keeps its three channels.
+    gray: Word[Literal["opencv", "pillow"]] | None = None
 
-    later_keys = ("reduced",)
+    later_keys = ("reduced", "gray")
 
 
 class Limits(Section):
@@ -91,8 +93,10 @@ class Resize(Section):
     rounding: Word[Literal["half_even", "half_up", "floor", "ceil", "dali"]] = "half_even"
     filter: Word[Filter] = "opencv_linear"
     multiple: Side | None = None
+    # Under fit_height, the target widens with a long image, up to this.
+    max_width: Side | None = None
     depth: Side | None = None
-    later_keys = ("multiple", "depth")
+    later_keys = ("multiple", "depth", "max_width")
 
 
 class Crop(Section):
@@ -183,6 +187,8 @@ class Network(Section):
         Pair[Annotated[int, Field(ge=1, le=10_000)], Annotated[int, Field(ge=2, le=3)]] | None
     ) = None
     multi_label: bool = False
+    # Of a map that the network gives.
+    channels_last: bool = False
     # What the probes found: whether the outputs' first axis counts images, and for how many.
     batch_axis: bool = True
     max_images: Annotated[int, Field(ge=1)] | None = None
@@ -197,6 +203,7 @@ class Network(Section):
         "table",
         "keypoints",
         "multi_label",
+        "channels_last",
         "batch_axis",
         "max_images",
         "keep_outputs",
@@ -343,7 +350,7 @@ class Spec(Section):
         """The output's height and width, each -1 where it depends on the request."""
         if self.crop:
             return self.crop.height, self.crop.width
-        height, width = self.resize.height, self.resize.width
+        height, width = self.resize.height, -1 if self.resize.max_width else self.resize.width
         if "size" in self.per_request:
             return -1, -1
         if self.resize.mode == "stretch":

@@ -1,6 +1,6 @@
 """What every decoder provides: how its outputs are recognised, and how they are read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -33,7 +33,7 @@ class Evidence:
     outputs: Sequence[Port]
     canvas: tuple[int, int]
     operators: Sequence[str] = ()
-    # The operator that computes each output, not counting those that only reshape or cast.
+    # The operator that computes each output, not counting reshaping, rounding and constants.
     producers: Mapping[str, str] = field(default_factory=dict)
     # Empty unless Ultralytics exported it.
     ultralytics: Mapping[str, Any] = field(default_factory=dict)
@@ -41,6 +41,9 @@ class Evidence:
     family: Sequence[str] = ()
     label_count: int = 0
     crops: bool = False
+    channels_last: bool = False
+    # The keys under `model` that were set before it was run.
+    told: Collection[str] = ()
 
 
 class Decoder:

@@ -19,7 +19,7 @@ from ..decoder import (
     with_rank,
 )
 from ..geometry import Geometry
-from ..heads.vectors import looks_like_features, scores_already
+from ..heads.vectors import SUREST_LOGIT, could_be_chances, looks_like_features, scores_already
 
 
 class Classifier(Decoder):
@@ -40,13 +40,24 @@ class Classifier(Decoder):
         port, rows = roles["logits"], [each["logits"] for each in samples]
         if looks_like_features(port, rows, evidence):
             return "its output looks like features"
-        told = evidence.label_count or "classifier" in evidence.family or "logit" in port.name
+        named = evidence.label_count or "logit" in port.name
+        if port.shape[-1] == 1 and not named and rows and np.abs(rows).max() > SUREST_LOGIT:
+            return f"its one value reaches {np.abs(rows).max():.4g}, and may be a measurement"
+        told = named or "classifier" in evidence.family
         return None if told or scores_already(port, rows, evidence) else "it may be an embedding"
 
     def measured(self, samples: Sequence[Tensors], evidence: Evidence) -> dict[str, Any]:
         port = (self.roles(evidence.outputs) or {})["logits"]
-        scored = scores_already(port, [each["logits"] for each in samples], evidence)
-        return {"softmax": False} if scored or evidence.ultralytics else {}
+        rows = [each["logits"] for each in samples]
+        if scores_already(port, rows, evidence) or evidence.ultralytics:
+            return {"softmax": False}
+        is_open = "softmax" not in evidence.told and "logit" not in port.name
+        if is_open and could_be_chances(rows) and port.shape[-1] > 1:
+            raise ValueError(
+                "its values stay from 0 to 1 without summing to 1, so they may be chances "
+                "(--set model.softmax=false) or logits (--set model.softmax=true)"
+            )
+        return {}
 
     def class_count(self, roles: Roles) -> int | None:
         return less(roles["logits"].shape[-1], 0)

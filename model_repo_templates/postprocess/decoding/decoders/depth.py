@@ -20,14 +20,11 @@ class Depth(MapDecoder):
     output_names = "depth|disp"
 
     def is_map(self, port: Port) -> bool:
-        return port.dtype.startswith("float") and port.shape[1:-2] in ((), (1,), (-1,))
+        one_channel = port.shape[1:-2] in ((), (1,), (-1,)) or port.shape[3:] == (1,)
+        return port.dtype.startswith("float") and one_channel
 
     def contradiction(self, outputs: Tensors) -> str | None:
-        return (
-            None
-            if outputs["map"].shape[:-2] in ((), (1,))
-            else "it has several values for each pixel"
-        )
+        return None if len(self.planes(outputs)) == 1 else "it has several values for each pixel"
 
     def answer(
         self,
@@ -36,7 +33,7 @@ class Depth(MapDecoder):
         settings: Mapping[str, Any],
         requested: Mapping[str, float],
     ) -> dict[str, np.ndarray]:
-        values = outputs["map"].reshape(outputs["map"].shape[-2:])
+        (values,) = self.planes(outputs)
         refuse_unless(np.isfinite(values).all())
         rows, columns = source_grid(geometry, values.shape)
         return {"depth_map": sampled(sampled(values, columns, -1), rows, -2)}

@@ -1,6 +1,6 @@
-"""A class for each pixel, from logits or from the model's own class numbers."""
+"""A class for each pixel, from logits, chances or the model's own class numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,14 @@ from ..decoder import (
     Port,
     Roles,
     Tensors,
+    are_chances,
+    are_whole,
     less,
     refuse_unless,
 )
 from ..geometry import Geometry
 from ..heads.maps import MapDecoder, source_grid
+from ..heads.vectors import could_be_chances
 from ..interpolation import neighbours, sampled
 
 _ROWS_AT_ONCE = 32
@@ -45,19 +48,68 @@ class Semantic(MapDecoder):
     head = "segments"
     name = "semantic"
     output_names = "logit|seg"
+    multi_label = False
 
     def is_map(self, port: Port) -> bool:
-        return len(port.shape) == 4 or "int" in port.dtype
+        return True
 
-    def objection(self, roles: Roles, evidence: Evidence) -> str | None:
+    def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        usual = [port for port in outputs if len(port.shape) == 4 or "int" in port.dtype]
+        return super().roles(usual) or super().roles(outputs)
+
+    def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        """Three axes of floats are far more often a table of boxes."""
         port = roles["map"]
-        if port.dtype.startswith("float") and port.shape[1] == 1:
-            return "it has one value for each pixel, which --decoder depth returns"
-        return super().objection(roles, evidence)
+        return (len(port.shape) == 4 or "int" in port.dtype) and super().is_likely(roles, evidence)
+
+    def _channels(self, port: Port) -> int:
+        return 1 if len(port.shape) == 3 else port.shape[-1 if self.channels_last else 1]
 
     def class_count(self, roles: Roles) -> int | None:
         port = roles["map"]
-        return less(port.shape[1], 0) if port.dtype.startswith("float") else None
+        if not port.dtype.startswith("float"):
+            return None
+        return 2 if self._channels(port) == 1 else less(self._channels(port), 0)
+
+    def measured(self, samples: Sequence[Tensors], evidence: Evidence) -> dict[str, Any]:
+        layout = super().measured(samples, evidence)
+        maps = [
+            self.configured({"channels_last": self.channels_last} | layout).planes(each)
+            for each in samples
+        ]
+        port = (self.roles(evidence.outputs) or {})["map"]
+        if not maps or not port.dtype.startswith("float"):
+            return layout
+        if len(maps[0]) == 1 and all(map(are_whole, maps)) and np.max([*map(np.max, maps)]) > 1:
+            raise ValueError(
+                "its one channel holds whole numbers; export class numbers as integers"
+            )
+        ends_in_sigmoid = evidence.producers.get(port.name) in ("Sigmoid", "HardSigmoid")
+        if not could_be_chances(maps) and not (ends_in_sigmoid and all(map(are_chances, maps))):
+            return layout
+        if len(maps[0]) == 1:
+            return layout | {"softmax": False}
+        # A softmax needs no undoing, and quantising leaves its sums a little off.
+        is_softmax = evidence.producers.get(port.name) == "Softmax" or all(
+            np.abs(each.sum(axis=0) - 1).max() < 0.02 + len(each) / 255 for each in maps
+        )
+        if ends_in_sigmoid or (
+            not is_softmax and "multi_label" in evidence.told and self.multi_label
+        ):
+            return layout | {"softmax": False, "multi_label": True}
+        if is_softmax:
+            return layout | ({"softmax": False} if self.multi_label else {})
+        if "softmax" not in evidence.told and "logit" not in port.name:
+            raise ValueError(
+                "its values stay from 0 to 1 without summing to 1, so they may be each class's own "
+                "chance (--multi-label) or logits (--set model.softmax=true)"
+            )
+        return layout
+
+    def configured(self, settings: Mapping[str, Any]) -> "Semantic":
+        changed: Any = super().configured(settings)
+        changed.multi_label = bool(settings.get("multi_label"))
+        return changed
 
     def answer(
         self,
@@ -66,13 +118,18 @@ class Semantic(MapDecoder):
         settings: Mapping[str, Any],
         requested: Mapping[str, float],
     ) -> dict[str, np.ndarray]:
-        values = outputs["map"].reshape(-1, *outputs["map"].shape[-2:])
+        values = self.planes(outputs)
         refuse_unless(np.isfinite(values).all())
         rows, columns = source_grid(geometry, values.shape)
-        if len(values) > 1:
+        if settings["class_numbers"] and len(values) == 1:
+            nearest = np.ix_(*((each + 0.5).astype(np.intp) for each in (rows, columns)))
+            return {"class_map": values[0].astype(np.int16)[nearest]}
+        if len(values) > 1 and not self.multi_label:
             return {"class_map": _best_classes(values, rows, columns)}
-        nearest = np.ix_(*((each + 0.5).astype(np.intp) for each in (rows, columns)))
-        return {"class_map": values[0].astype(np.int16)[nearest]}
+        # An even chance is a rival of its own: class 0 beside one channel, and else no class.
+        even = np.full_like(values[:1], 0 if settings["softmax"] else 0.5)
+        classes = _best_classes(np.concatenate([even, values]), rows, columns)
+        return {"class_map": classes if len(values) == 1 else classes - np.int16(1)}
 
 
 DECODER = Semantic()

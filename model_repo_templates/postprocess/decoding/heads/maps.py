@@ -1,7 +1,9 @@
 """What the decoders of a value for each pixel share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ class MapDecoder(Decoder):
     # Its name as a decoder, and the words by which exporters name such an output.
     name: str
     output_names: str
+    channels_last = False
 
     def is_map(self, port: Port) -> bool:
         raise NotImplementedError
@@ -23,14 +26,43 @@ class MapDecoder(Decoder):
         maps = [port for port in maps if port.name != "aux"]
         return {"map": maps[0]} if len(maps) == 1 else None
 
+    def configured(self, settings: Mapping[str, Any]) -> "MapDecoder":
+        changed = copy(self)
+        changed.channels_last = bool(settings.get("channels_last"))
+        return changed
+
+    def planes(self, outputs: Tensors) -> np.ndarray:
+        """One image's map, as [channels, rows, columns]."""
+        values = outputs["map"]
+        if values.ndim == 2:
+            return values[None]
+        return np.moveaxis(values, -1, 0) if self.channels_last else values
+
+    def measured(self, samples: Sequence[Tensors], evidence: Evidence) -> dict[str, Any]:
+        port = (self.roles(evidence.outputs) or {})["map"]
+        return {"channels_last": True} if self._is_last(port, evidence) else {}
+
+    def _is_last(self, port: Port, evidence: Evidence) -> bool:
+        """Where both ways fit the canvas, a network gives its channels as it takes them."""
+        if "channels_last" in evidence.told or len(port.shape) != 4:
+            return self.channels_last
+        first, last = (
+            _in_proportion(each, evidence.canvas) for each in (port.shape[2:], port.shape[1:3])
+        )
+        return last and (evidence.channels_last or not first)
+
+    def _fits(self, port: Port, evidence: Evidence) -> bool:
+        sides = port.shape[1:3] if self._is_last(port, evidence) else port.shape[-2:]
+        return _in_proportion(sides, evidence.canvas)
+
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
         others = [port for port in evidence.outputs if port != roles["map"] and port.name != "aux"]
-        return not others and _in_proportion(roles["map"], evidence.canvas)
+        return not others and self._fits(roles["map"], evidence)
 
     def objection(self, roles: Roles, evidence: Evidence) -> str | None:
         if evidence.crops:
             return "a crop leaves part of the image without values"
-        if not _in_proportion(roles["map"], evidence.canvas):
+        if not self._fits(roles["map"], evidence):
             return "its map does not have the canvas's proportions"
         return None
 
@@ -46,8 +78,8 @@ class MapDecoder(Decoder):
         return "it may be a map of something else"
 
 
-def _in_proportion(port: Port, canvas: tuple[int, int]) -> bool:
-    height, width = port.shape[-2:]
+def _in_proportion(sides: Sequence[int], canvas: tuple[int, int]) -> bool:
+    height, width = sides
     return -1 in (height, width, *canvas) or abs(width * canvas[0] / canvas[1] - height) <= 1
 
 
