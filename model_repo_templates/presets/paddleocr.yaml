@@ -1,4 +1,4 @@
-summary: "PaddleOCR's recogniser: height 48, width by ratio up to 320"
+summary: "PaddleOCR's recogniser: height 48, padded to 320, and wider where the model allows"
 source: PaddlePaddle/PaddleOCR, resize_norm_img in ppocr/data/imaug/rec_img_aug.py
 decoders: [none]
 spec:

@@ -100,6 +100,7 @@ def command(
         or not spec.takes_photos
         or spec.tensor_channels != 3
         or spec.per_request
+        or spec.decode.gray
     ):
         raise InputError("bench measures JPEGs to colour tensors, with no per-request values.")
     keep_freed_memory()

@@ -70,7 +70,18 @@ class Placement(NamedTuple):
         return inside
 
 
+def _target_width(rule: Resize, height: int, width: int) -> int:
+    """As PaddleOCR widens a batch for its longest line."""
+    if not rule.max_width:
+        return rule.width
+    return min(max(rule.width, int(rule.height * (width / height))), rule.max_width)
+
+
 def place(spec: Spec, height: int, width: int) -> Placement:
+    if spec.resize.max_width:
+        spec = spec.changed(
+            "resize", width=_target_width(spec.resize, height, width), max_width=None
+        )
     new_height, new_width = resized_size(spec.resize, height, width)
     top, canvas_height = along(spec, "height", new_height)
     left, canvas_width = along(spec, "width", new_width)
@@ -84,7 +95,7 @@ def exact_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
     if rule.mode == "stretch":
         return rule.height, rule.width
     if rule.mode == "fit_height":
-        return rule.height, min(rule.height * (width / height), rule.width)
+        return rule.height, min(rule.height * (width / height), _target_width(rule, height, width))
     if rule.mode == "not_smaller":
         short, long = sorted((height, width))
         if rule.max_size and long / short * rule.height > rule.max_size:

@@ -64,6 +64,8 @@ def _content(spec: Spec, stack: np.ndarray, where: Placement, depth: stacks.Dept
         stack = stacks.sampled(spec, stack)
     if spec.tensor.color == "gray":
         stack = np.array([filters.gray(frame, spec.gray_formula) for frame in stack])
+    if formula := spec.decode.gray:
+        stack = np.array([filters.gray(frame, formula) for frame in stack]).repeat(3, axis=3)
     if spec.input in ("volume", "signal"):
         return stacks.interpolated(stack, (depth.resized_depth, *where.resized), spec.resize.filter)
     top, left = max(-where.top, 0), max(-where.left, 0)

@@ -27,6 +27,7 @@ _NEUTRAL: dict[str, Any] = {
     "pad.after_normalize": False,
     "resize.max_size": None,
     "resize.multiple": None,
+    "resize.max_width": None,
     "pad.depth_border": None,
     "clip.frames": None,
     "tensor.divide_by": 1,
@@ -38,6 +39,11 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
     resize, pad, tensor = spec.resize, spec.pad, spec.tensor
     if resize.max_size and resize.mode != "not_smaller":
         yield "resize.max_size", "resize.mode", "only not_smaller takes a cap on the long side"
+    if resize.max_width and resize.mode != "fit_height":
+        yield "resize.max_width", "resize.mode", "only fit_height widens with the image"
+    if resize.max_width and ("size" in spec.per_request or resize.max_width < resize.width):
+        other = "per_request" if "size" in spec.per_request else "resize.width"
+        yield "resize.max_width", other, "it needs one least width, no greater than itself"
     if resize.multiple and resize.mode != "least_change" and not resize.max_size:
         yield "resize.multiple", "resize.mode", "only least_change and a capped not_smaller take it"
     if resize.mode in ("least_change", "fit_height") and (

@@ -46,7 +46,8 @@ SWITCHES: dict[str, dict[str, Any]] = {
 def preprocessing_of(spec: Spec) -> dict[str, Any]:
     """Every key that decides the values of an RGB photo's tensor."""
     content = spec.model_dump(mode="json", include={"resize", "crop", "pad", "tensor"})
-    values = {"resize.multiple": None} | flatten(content, "the spec")
+    values = {"resize.multiple": None, "resize.max_width": None} | flatten(content, "the spec")
+    values["decode.gray"] = spec.decode.gray
     del values["tensor.mask"]
     return values
 

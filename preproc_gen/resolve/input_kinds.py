@@ -47,6 +47,9 @@ def input_contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
         yield "input_dtype", "input", "floating-point values come as raw arrays, not as files"
     if spec.source_channels != 3 and tensor.color != "rgb":
         yield "tensor.color", "channels", "bgr and gray are made from red, green and blue"
+    if spec.decode.gray and (tensor.color == "gray" or spec.source_channels != 3):
+        other = "tensor.color" if tensor.color == "gray" else "channels"
+        yield "decode.gray", other, "it makes three grey channels of red, green and blue"
     if tensor.gray_formula and tensor.color != "gray":
         yield "tensor.gray_formula", "tensor.color", "only gray has a formula"
     if tensor.dtype == "uint8" and spec.input_dtype != "uint8":

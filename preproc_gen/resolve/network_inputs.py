@@ -7,10 +7,19 @@ from preproc_gen import tensors
 from preproc_gen.errors import InputError
 from preproc_gen.network import describe
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings
+from preproc_gen.spec.fields import LONGEST_SIDE
 from preproc_gen.spec.model import Port, Spec
 
 _PIXEL_TYPES = ("float32", "float16", "uint8")
-_SIZE_KEYS = ("pad.stride", "pad.margins", "per_request", "pad.axes", "pad.sides", "resize.mode")
+_SIZE_KEYS = (
+    "resize.max_width",
+    "pad.stride",
+    "pad.margins",
+    "per_request",
+    "pad.axes",
+    "pad.sides",
+    "resize.mode",
+)
 
 
 class _Form(NamedTuple):
@@ -102,6 +111,9 @@ def facts(image: Port, name: str, below: Spec, wishes: Settings) -> Layer:
         values |= {"tensor.mean": 0, "tensor.std": 1}
     sides = ((NETWORK_HEIGHT, height), (NETWORK_WIDTH, width))
     values |= {key: length for key, length in sides if length != -1}
+    if wished.resize.mode == "fit_height" and width == -1 and not wishes.typed("resize.width"):
+        # A recogniser that takes any width reads nothing from a line that was squeezed.
+        values["resize.max_width"] = LONGEST_SIDE
     if height != -1 or width != -1:
         values["pad.stride"] = None
         if below.resize.mode == "not_smaller" and not below.crop:

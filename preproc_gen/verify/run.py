@@ -192,7 +192,7 @@ def _run_cases(
         return
     if against:
         judge.explain(report)
-    if not report.cure and spec.takes_photos and spec.tensor_channels == 3:
+    if not report.cure and spec.takes_photos and spec.tensor_channels == 3 and not spec.decode.gray:
         _add_diagnosis(report, spec, executor)
 
 

@@ -7,10 +7,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from preproc_gen.errors import InputWarning
 from preproc_gen.headers import Refused
 from preproc_gen.reference.decode import decode
+from preproc_gen.resolve.loading import assignment_layer
+from preproc_gen.resolve.resolution import resolve
 from preproc_gen.verify.comparison import compare
-from tests.support import corpus
+from preproc_gen.verify.executors import in_process
+from tests.support import corpus, networks
 from tests.support.graphs import UNRESIZED, bare_graph, pipeline
 from tests.support.images import bad_uploads, encoded, noise, photo
 
@@ -160,3 +164,46 @@ def test_the_python_engine_is_right_without_the_resizer_that_arm_lacks(preset, m
     monkeypatch.setitem(sys.modules, "cykooz_resizer", None)
     spec, model = pipeline({"preset": preset}, "python")
     assert compare(spec, decode(photo(400, 531)), model.run(photo(400, 531))).ok
+
+
+def test_a_deep_tiff_in_which_0_is_white_is_never_its_negative(through_sdk, directly):
+    stored = np.full((8, 8), 65535, np.uint16)
+    stored[:4] = 5000
+    file = encoded(Image.fromarray(stored), "TIFF", tiffinfo={262: 0})
+    wanted = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR)
+    assert wanted[0, 0, 0] > 200 and cv2.absdiff(through_sdk.run(file).pixels, wanted).max() <= 1
+    with pytest.raises(RuntimeError, match="0 is white"):
+        directly(file)
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "GIF", "WEBP", "PNG"])
+def test_pages_and_frames_that_are_left_out_are_said(through_sdk, kind):
+    first, *rest = (Image.new("RGB", (8, 8), colour) for colour in ("white", "red", "blue"))
+    with pytest.warns(InputWarning, match="has 3 pages or frames"):
+        output = through_sdk.run(encoded(first, kind, save_all=True, append_images=rest))
+    assert output.pixels.min() > 250
+
+
+@pytest.mark.parametrize("color", ["rgb", "bgr"])
+@pytest.mark.parametrize("preset", ["ultralytics", "imagenet"])
+def test_grey_in_three_channels(engine, preset, color):
+    settings = {"preset": preset, "decode": {"gray": "pillow"}, "tensor": {"color": color}}
+    spec, model = pipeline(settings, engine)
+    assert compare(spec, decode(photo(400, 531)), model.run(photo(400, 531))).ok
+
+
+def test_a_long_line_widens_the_canvas_as_in_paddleocr(engine, tmp_path):
+    graph = "(float[N,3,48,W] x) => (float[N,3,48,W] y) { y = Identity(x) }"
+    path = networks.save(tmp_path / "m.onnx", graph)
+    layers = map(assignment_layer, ["preset=paddleocr", f"model.path={path}", f"engine={engine}"])
+    spec = resolve(list(layers)).spec
+    model = in_process(spec)
+    # The width is 48 times the ratio: rounded up within 320, and down past it.
+    for size, resized, canvas in [
+        ((30, 101), 162, 320),
+        ((37, 701), 909, 909),
+        ((48, 320), 320, 320),
+    ]:
+        output = model.run(encoded(noise(*size)))
+        assert (output.geometry[3], output.pixels.shape) == (resized, (3, 48, canvas))
+        assert compare(spec, decode(encoded(noise(*size))), output).ok

@@ -102,6 +102,8 @@ class Pipeline:
             stack = stack[geometry.chosen_frames(spec, len(stack))]
         if spec.color == "gray":
             stack = to_gray(stack, spec.gray_formula)
+        if spec.decode.gray:
+            stack = to_gray(stack, spec.decode.gray).repeat(3, axis=3)
         content = resize.visible_part(spec, stack, axes)
 
         fill = sample["fill"].tolist() if "fill" in sample else spec.fill

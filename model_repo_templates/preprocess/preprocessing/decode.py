@@ -36,7 +36,8 @@ class Decoder:
         self._spec = spec
         self._buffer = np.empty(0, np.uint8)
         # The resizer reads four bytes a pixel where they lie, but would copy three.
-        self._colorspace = "RGBX" if spec.smooths and spec.color != "gray" else "RGB"
+        stays_in_colour = spec.color != "gray" and not spec.decode.gray
+        self._colorspace = "RGBX" if spec.smooths and stays_in_colour else "RGB"
 
     def decode(
         self, data: bytes, header: Header, target: Sequence[int] | None

@@ -62,9 +62,16 @@ def _capped(rule: Any, height: int, width: int) -> list[int]:
     return [max(side - side % step, step) for side in (sides if height <= width else sides[::-1])]
 
 
+def _goal(rule: Any, source: Sequence[int], target: Sequence[int] | None) -> tuple[int, int]:
+    height, width = target or (rule.height, rule.width)
+    if rule.max_width:
+        width = max(width, min(int(height * (source[1] / source[0])), rule.max_width))
+    return height, width
+
+
 def resized_plane(rule: Any, source: Sequence[int], target: Sequence[int] | None) -> list[int]:
     height, width = source
-    goal_height, goal_width = target or (rule.height, rule.width)
+    goal_height, goal_width = _goal(rule, source, target)
     if rule.mode == "none":
         sides = [height, width]
     elif rule.mode == "stretch":
@@ -110,7 +117,7 @@ def _placed(spec: Any, name: str, source: int, resized: int, goal: int) -> Axis:
 
 def axes_of(spec: Any, source: Sequence[int], target: Sequence[int] | None) -> Axes:
     rule, (depth, height, width) = spec.resize, source
-    goal = [rule.depth, *(target or (rule.height, rule.width))]
+    goal = [rule.depth, *_goal(rule, (height, width), target)]
     if spec.input == "volume":
         sizes = {"none": list(source), "stretch": goal}.get(rule.mode)
         sizes = [max(side, 1) for side in sizes or _fitted(rule, source, goal)]

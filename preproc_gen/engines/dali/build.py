@@ -85,10 +85,12 @@ def _nodes(spec: Spec, inputs: dict[str, Node], outputs: Sequence[Signature]) ->
         target = constant([spec.resize.height, spec.resize.width])
     source = intake.within_output_limit(spec, source, target)
     sizes = geometry.sizes_of(spec, source, target)
-    if spec.tensor.color == "gray":
-        image = canvas.as_gray(image, spec.gray_formula)
+    if spec.tensor.color == "gray" or spec.decode.gray:
+        image = canvas.as_gray(image, spec.decode.gray or spec.gray_formula)
     image = resize(spec, image, sizes)
-    if spec.input == "raw" and spec.tensor.color == "bgr":
+    if spec.decode.gray:
+        image = fn.cat(image, image, image, axis=2)
+    elif spec.input == "raw" and spec.tensor.color == "bgr":
         image = canvas.as_bgr(image)
     pixels = canvas.to_tensor(spec, image, sizes, inputs.get(tensors.FILL))
     return [pixels, sizes.packed, *(_extra(spec, sizes, output) for output in outputs[2:])]

@@ -23,6 +23,9 @@ class Sizes:
 
 
 def sizes_of(spec: Spec, source: Node, target: Node) -> Sizes:
+    if widest := spec.resize.max_width:
+        # The height's own ratio is 1, so only the width grows.
+        target = math.max(target, math.min(math.floor(target[:1] * (source / source[:1])), widest))
     resized = resized_size(spec.resize, source, target)
     offset, canvas = placement(spec, resized, target)
     packed = cast(fn.cat(source, resized, offset, canvas), "int32")

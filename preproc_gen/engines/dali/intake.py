@@ -73,7 +73,7 @@ def take_encoded(spec: Spec, data: Node) -> tuple[Node, Node]:
     on_gpu: dict[str, Any] = {"device": "mixed", **_GPU_DECODER}
     image = _decode(
         data,
-        output_type=types.BGR if spec.tensor.color == "bgr" else types.RGB,
+        output_type=types.BGR if spec.tensor.color == "bgr" and not spec.decode.gray else types.RGB,
         adjust_orientation=upright,
         name="decode",
         **(on_gpu if spec.serving.device == "gpu" else {}),

@@ -56,7 +56,7 @@ def resize(spec: Spec, image: Node, sizes: Sizes) -> Node:
     if spec.resize.filter in _LINEAR:
         return fn.resize(image, antialias=False, subpixel_scale=False, **window.arguments())
     if spec.resize.filter == "opencv_cubic":
-        longest = max(spec.resize.height, spec.resize.width)
+        longest = max(spec.resize.height, spec.resize.max_width or spec.resize.width)
         longest = spec.limits.request_size if "size" in spec.per_request else longest
         image = _opencv_cubic_pass(image, window, _HEIGHT, sizes.source[_WIDTH], longest)
         image = _opencv_cubic_pass(image, window, _WIDTH, window.size[_HEIGHT], longest)
