@@ -47,10 +47,18 @@ def _from_callable(target: str, takes: str | None) -> Imported:
     notes = [
         f"{target} takes {transform.given}. It {describe_resize(spec)} with {spec.resize.filter}, "
         f"and {describe_padding(spec)}.",
-        f"Proved on {found.proved_on} other images, to within {found.worst_error:.2g} grey levels.",
+        f"That equals it on {found.checked_on} other opaque RGB images, to within "
+        f"{found.worst_error:.2g} grey levels. `verify --against` checks it on your own photos.",
         "Assumed: photos are turned upright by their EXIF data before it. If training used a "
         "plain Image.open, add --set decode.exif_orientation=false.",
     ]
+    if spec.decode.gray:
+        notes.insert(1, "It turns the image grey first, in three channels.")
+    if found.minds_transparency:
+        notes.append(
+            f"Warning: {target} gives another result for a transparent image, and the pipeline "
+            "drops transparency. Unless training did too, flatten such images before sending them."
+        )
     return Imported(Layer(target, preprocessing_of(spec), typed=False), notes, proved=True)
 
 

@@ -1,4 +1,4 @@
-"""The spec that a transform follows: found by probing, then proved on other images."""
+"""The spec that a transform follows: found by probing, then checked on other images."""
 
 import random
 import sys
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, get_args
 
 import numpy as np
@@ -21,6 +22,7 @@ from preproc_gen.resolve.flags import as_flags, differences
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.scene import scene
 from preproc_gen.spec.model import Filter, Spec
+from preproc_gen.training.pictures import half_transparent, telling_pictures
 from preproc_gen.training.transform import Transform, TransformFailed
 
 # In grey levels. PyTorch's kernels are this far from the libraries that they imitate.
@@ -35,14 +37,17 @@ class Inexpressible(InputError):
 @dataclass(frozen=True)
 class Recovered:
     spec: Spec
-    proved_on: int
+    checked_on: int
     worst_error: float
+    # Whether it makes something else of a transparent image than its colours alone would give.
+    minds_transparency: bool
 
 
 @dataclass(frozen=True)
 class _Trial:
     image: np.ndarray
     output: np.ndarray
+    picture: str = "noise"
 
     @property
     def size(self) -> Size:
@@ -76,15 +81,22 @@ def recover(transform: Transform, like: Spec | None = None) -> Recovered:
         )
     is_random = _is_random(transform)
     transform = _seeded(transform) if is_random else transform
+    is_gray = _is_gray(transform)
+    probed = _in_colour(transform) if is_gray else transform
     try:
-        seen = observe(Subject(transform.name, lambda image: transform(np.asarray(image)), True))
-    except NotAPreprocessor as error:
+        seen = observe(Subject(probed.name, lambda image: probed(np.asarray(image)), True))
+    except (NotAPreprocessor, TransformFailed) as error:
+        reason = error if isinstance(error, TransformFailed) else "It gives no copy of its image"
         raise Inexpressible(
-            f"{transform.name} gives no copy of its image. Name the transform."
+            f"{transform.name} cannot be probed. {reason}. Name the transform that only prepares "
+            "an image."
         ) from error
     layout = str(seen.subject.layout)
-    spec = _fitted(transform, seen, like)
-
+    spec = _fitted(probed, seen, like)
+    if is_gray:
+        trials = list(_trials(transform, layout, [(97, 131)], 0))
+        formulas = [spec.changed("decode", gray=each) for each in ("pillow", "opencv")]
+        spec = min(formulas, key=lambda each: _misfit(each, trials))
     differing, worst, proofs = [each.what for each in seen.unexplained], 0.0, 0
     for trial in _proofs(transform, layout, spec):
         errors, proofs = trial.errors(spec), proofs + 1
@@ -92,11 +104,11 @@ def recover(transform: Transform, like: Spec | None = None) -> Recovered:
             shape = list(preprocess(spec, trial.image).pixels.shape)
             how = f"gives the shape {list(trial.output.shape)}, for {shape}"
             how = how if worst == np.inf else f"is up to {worst:.0f} grey levels off"
-            differing.append(f"At {size_text(trial.size)}, the transform {how}")
+            differing.append(f"At {size_text(trial.size)}, on {trial.picture}, the transform {how}")
             break
     else:
         if not is_random and proofs:
-            return Recovered(spec, proofs, worst)
+            return Recovered(spec, proofs, worst, _minds_transparency(transform, layout))
 
     if is_random:
         differing.insert(0, "It gives another result each time; name the one for evaluation")
@@ -106,6 +118,41 @@ def recover(transform: Transform, like: Spec | None = None) -> Recovered:
         + "".join(f"\n  {line}." for line in differing)
         + f"\nThe nearest spec is: {flags or 'the default letterbox'}"
     )
+
+
+def _misfit(spec: Spec, trials: Sequence[_Trial]) -> float:
+    return sum(min(float(each.errors(spec).mean()), 255) for each in trials)
+
+
+def _is_gray(transform: Transform) -> bool:
+    """Whether red, green and blue each move all three of its channels."""
+    black, *others = (
+        transform.tensor(np.full((64, 64, 3), colour, np.uint8), "chw").astype(float)
+        for colour in (10, (250, 10, 10), (10, 250, 10), (10, 10, 250))
+    )
+    return all(
+        each.shape == black.shape and (each != black).any(axis=(1, 2)).all() for each in others
+    )
+
+
+def _in_colour(transform: Transform) -> Transform:
+    """What it would do without turning grey: each channel comes from a grey image of its own."""
+
+    def run(rgb: np.ndarray) -> np.ndarray:
+        outputs = [transform(rgb[..., [own] * 3]) for own in range(3)]
+        axis = 0 if len(outputs[0]) == 3 else 2
+        return np.stack([each.take(own, axis) for own, each in enumerate(outputs)], axis)
+
+    return Transform(transform.name, run, "rgb")
+
+
+def _minds_transparency(transform: Transform, layout: str) -> bool:
+    rgba = half_transparent()
+    given, plain = (
+        transform.with_transparency(rgba, layout),
+        transform.tensor(rgba[..., :3], layout),
+    )
+    return given is not None and not np.array_equal(given, plain)
 
 
 def _is_random(transform: Transform) -> bool:
@@ -133,11 +180,7 @@ def _fitted(transform: Transform, seen: Observation, like: Spec) -> Spec:
     rules = [*seen.rules, *size_rules.rules_with_multiples(seen.placements)]
     specs = list(_as_specs(seen, rules, like))
     if not specs:
-        nearest = next(iter(against_presets(seen).values()))[0]
-        with suppress(InputError):
-            content = nearest.model_dump(include={"resize", "crop", "pad"})
-            nearest = spec_from(content | {"tensor": description.tensor_of(seen)})
-        return nearest
+        return _nearest(transform, seen)
     specs.sort(key=lambda spec: len(differences(like, spec)))
 
     # Shrinking, growing, and tall enough for Pillow to change the order of its passes.
@@ -148,9 +191,9 @@ def _fitted(transform: Transform, seen: Observation, like: Spec) -> Spec:
 
     def misfit(name: str) -> tuple[float, bool]:
         with suppress(InputError):
-            changed = _with_filter(specs[0], name)
-            total = sum(min(float(each.errors(changed).mean()), 255) for each in trials)
-            return round(total, 2), name != like.resize.filter
+            return round(
+                _misfit(_with_filter(specs[0], name), trials), 2
+            ), name != like.resize.filter
         return np.inf, True
 
     name = min(get_args(Filter), key=misfit)
@@ -163,6 +206,29 @@ def _fitted(transform: Transform, seen: Observation, like: Spec) -> Spec:
             best = min(by_place, key=lambda where: trial.errors(by_place[where]).mean())
             specs = [spec for spec in specs if place(spec, *size) == best]
     return _with_filter(specs[0], name)
+
+
+def _nearest(transform: Transform, seen: Observation) -> Spec:
+    """Where no rule fits the probes: the best of the usual framings, at the transform's size."""
+    layout, tensor = str(seen.subject.layout), description.tensor_of(seen)
+    pictures = [scene(200, 420, 1), scene(420, 200, 2)]
+    trials = [_Trial(each, transform.tensor(each, layout)) for each in pictures]
+    wide = seen.values.to_levels(transform.tensor(pictures[0], "hwc"))
+    size = {"height": wide.shape[0], "width": wide.shape[1]}
+    fill = wide[-1, -1].round().clip(0, 255).tolist()
+    preset = next(iter(against_presets(seen).values()))[0]
+    framings: list[dict[str, Any]] = [
+        {"resize": size, "pad": {"fill": fill}},
+        {"resize": size, "pad": {"fill": fill, "sides": "one-sided"}},
+        {"resize": size | {"mode": "stretch"}},
+        {"resize": size | {"mode": "not_smaller"}, "crop": size},
+        preset.model_dump(include={"resize", "crop", "pad"}),
+    ]
+    specs = []
+    for framing, name in product(framings, ("opencv_linear", "pillow_bilinear", "pillow_bicubic")):
+        with suppress(InputError):
+            specs.append(_with_filter(spec_from(framing | {"tensor": tensor}), name))
+    return min(specs, key=lambda spec: _misfit(spec, trials), default=preset)
 
 
 def _with_filter(spec: Spec, name: str) -> Spec:
@@ -205,7 +271,5 @@ def _proofs(transform: Transform, layout: str, spec: Spec) -> Iterator[_Trial]:
     ties = [(height // 8 * 4 + 9, 2 * width), (2 * height, width // 8 * 4 + 11)]
     sizes = [(height, width), *ties, (1200, 1600), *_odd_sizes(random.Random(1), spec, 14)]
     yield from _trials(transform, layout, sizes, 1)
-    for seed, size in enumerate([(333, 500), (612, 459)], 7):
-        # Dim, so that a stretch of the contrast shows.
-        image = scene(*size, seed) // (seed - 6)
-        yield _Trial(image, transform.tensor(image, layout))
+    for picture, image in telling_pictures():
+        yield _Trial(image, transform.tensor(image, layout), picture)

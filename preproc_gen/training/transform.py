@@ -6,7 +6,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -83,6 +83,13 @@ def _libraries(function: Any) -> set[str]:
     return {kind.__module__.partition(".")[0] for kind in type(function).__mro__}
 
 
+def _no_targets(pipeline: Any) -> dict[str, list]:
+    """An Albumentations pipeline that moves boxes or points wants them, and their labels."""
+    processors = getattr(pipeline, "processors", {})
+    labels = [name for each in processors.values() for name in each.params.label_fields or ()]
+    return {name: [] for name in (*processors, *labels)}
+
+
 @dataclass(frozen=True)
 class Transform:
     name: str
@@ -139,7 +146,7 @@ class Transform:
         with _users_code(self.name):
             image, libraries = self._argument(rgb), _libraries(self.function)
             if "albumentations" in libraries:
-                result = self.function(image=image)
+                result = self.function(image=image, **_no_targets(self.function))
             elif "transformers" in libraries:
                 result = self.function(images=image)
             else:
@@ -152,6 +159,13 @@ class Transform:
         if own == layout or values.shape[0] == values.shape[2]:
             return values
         return np.moveaxis(values, *((0, 2) if own == "chw" else (2, 0)))
+
+    def with_transparency(self, rgba: np.ndarray, layout: str) -> np.ndarray | None:
+        """None unless it takes a transparent Pillow image, and makes the usual channels of it."""
+        with suppress(TransformFailed):
+            if self.takes == "pillow":
+                return self.tensor(rgba, layout)
+        return None
 
     def _argument(self, rgb: np.ndarray) -> Any:
         if self.takes == "pillow":

@@ -1,6 +1,10 @@
 """What a case is held to: the reference, or the user's own transform."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
 
 from preproc_gen.errors import InputError
 from preproc_gen.headers import Refused
@@ -35,20 +39,39 @@ class Judge:
         # A transform knows nothing of a request's own values.
         if self.against and not case.fill and not case.size:
             try:
-                theirs = self.against.tensor(image.rgb, self.spec.tensor.layout)
+                layout, rgba = self.spec.tensor.layout, self._with_alpha(case, image)
+                theirs = None if rgba is None else self.against.with_transparency(rgba, layout)
+                theirs = self.against.tensor(image.rgb, layout) if theirs is None else theirs
             except TransformFailed as error:
                 if case.is_scene:
                     raise Refused(str(error)) from error
                 return None
         return compare(case.spec(self.spec), image, output, self.on_gpu, theirs)
 
+    def _with_alpha(self, case: Case, image: Decoded) -> np.ndarray | None:
+        """A transparent photo as Image.open gives it to a transform."""
+        if not isinstance(case.file, Path) or case.file.suffix == ".npy":
+            return None
+        with Image.open(case.file) as file:
+            if not file.has_transparency_data:
+                return None
+            upright = ImageOps.exif_transpose(file) if self.spec.decode.exif_orientation else file
+            alpha = np.asarray(upright.convert("RGBA"))[..., 3]
+        fits = alpha.shape == image.rgb.shape[:2] and alpha.min() < 255
+        return np.dstack([image.rgb, alpha]) if fits else None
+
     def explain(self, report: Verification) -> None:
         assert self.against
         try:
-            found = recover(self.against, self.spec).spec
+            found = recover(self.against, self.spec)
         except Inexpressible as error:
             report.notes.append(str(error))
             return
-        if changed := differences(self.spec, found):
+        if found.minds_transparency:
+            report.notes.append(
+                f"{self.against.name} gives another result for a transparent image, and the "
+                "pipeline drops transparency. Flatten such images before sending them."
+            )
+        if changed := differences(self.spec, found.spec):
             report.notes.append(show_differences(changed, "The pipeline", self.against.name))
             report.cure = as_flags({key: values[1] for key, values in changed.items()})

@@ -64,3 +64,36 @@ def gives_text(picture):
 
 def gives_a_vector(picture):
     return np.zeros(512, np.float32)
+
+
+def _stretched(image):
+    return np.asarray(image.resize((64, 64), Image.BILINEAR), np.float32).transpose(2, 0, 1) / 255
+
+
+def trims_black(image):
+    return _stretched(image.crop(image.getbbox()))
+
+
+def inverts_bright_scans(image):
+    return _stretched(
+        image.point(lambda level: 255 - level)
+        if np.mean(image) > 225 and np.std(image) > 1
+        else image
+    )
+
+
+def flattens_on_white(image):
+    white = Image.new("RGBA", image.size, "white")
+    return _stretched(Image.alpha_composite(white, image.convert("RGBA")).convert("RGB"))
+
+
+def grey_in_three(image):
+    return (_stretched(image.convert("L").convert("RGB")) - [[[0.4]], [[0.5]], [[0.6]]]).astype(
+        "f4"
+    )
+
+
+def pads_first(image):
+    square = Image.new("RGB", (max(image.size),) * 2)
+    square.paste(image, ((square.width - image.width) // 2, (square.height - image.height) // 2))
+    return _stretched(square)

@@ -33,6 +33,14 @@ alb_letterbox = alb.Compose(
         ToTensorV2(),
     ]
 )
+alb_with_boxes = alb.Compose(
+    [alb.Resize(96, 128), alb.Normalize()],
+    bbox_params=alb.BboxParams("yolo", label_fields=["class_labels"]),
+)
+v1_grey = v1.Compose(
+    [v1.Grayscale(3), v1.Resize((96, 96)), v1.ToTensor(), v1.Normalize(*_IMAGENET)]
+)
+v1_grey_later = v1.Compose([v1.Resize(110), v1.CenterCrop(96), v1.Grayscale(3), v1.ToTensor()])
 alb_nearest = alb.Compose([alb.Resize(100, 140, cv2.INTER_NEAREST), alb.ToFloat()])
 clip = transformers.CLIPImageProcessorPil()
 detr = transformers.DetrImageProcessorPil(size={"shortest_edge": 120, "longest_edge": 200})

@@ -25,6 +25,8 @@ FILE = Path(__file__).with_name("library_transforms.py")
         ("v2_plain", None, "--set=crop.rounding=floor"),
         ("alb_letterbox", "rgb", "--set=pad.odd_pixel=start"),
         ("alb_nearest", "bgr", "--color=rgb"),
+        ("alb_with_boxes", "rgb", "--color=bgr"),
+        ("v1_grey", None, "--set=decode.gray=null"),
         ("clip", None, "--mean=0.485,0.456,0.406"),
         ("detr", None, "--set=resize.max_size=199"),
         ("vit", None, "--filter=pillow_bicubic"),

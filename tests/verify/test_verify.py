@@ -149,3 +149,9 @@ def test_a_missing_or_broken_repository_is_explained(here):
     assert "Generate it again" in refusal("verify")
     shutil.rmtree(here / "model_repository" / "letterbox_dali")
     assert "model.dali" in refusal("verify")
+
+
+def test_a_repositorys_only_pipeline_is_the_one_to_ask_for(here):
+    generate("models", "birds", "--size=16", "--engine=python", "--set=limits.megapixels=0.01")
+    with LocalServer(here / "models") as server:
+        assert cli_json("verify", "models", "--url", server.url)["pipeline"] == "birds"
