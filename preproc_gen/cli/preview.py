@@ -30,7 +30,7 @@ def command(image: Path, spec_file: Path | None, output: Path, **flags: Any) -> 
 
     resolved = options.resolved(spec_file, flags)
     for note in resolved.notes:
-        click.echo(note)
+        click.echo(note, err=note.startswith("Warning"))
     levels, geometry = network_view(resolved.spec, image)
     output.parent.mkdir(parents=True, exist_ok=True)
     text = save_preview(resolved.spec, levels, geometry, output)

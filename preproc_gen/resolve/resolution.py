@@ -12,6 +12,7 @@ from preproc_gen.network import NetworkFile, for_container, is_plan, read_networ
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.flags import preprocessing_of
+from preproc_gen.resolve.idle_keys import idle_key_warnings
 from preproc_gen.resolve.importers import import_json
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.importers.ultralytics import from_ultralytics
@@ -29,7 +30,7 @@ from preproc_gen.resolve.settings import (
 )
 from preproc_gen.spec import targets
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.signatures import static_batch
+from preproc_gen.spec.signatures import image_input, static_batch
 
 _log = logging.getLogger(__name__)
 
@@ -77,11 +78,26 @@ def resolve(typed: Sequence[Layer], origin: Path | Imported | None = None) -> Re
         notes += more
         if imported and imported.proved:
             _check_kept(imported, spec, typed, file.path.name)
-        if not preset and not imported:
+        if (
+            not preset
+            and not imported
+            and not Settings(typed).types_any("resize.mode", "pad", "tensor")
+        ):
             notes.append(
                 f"{file.path.name} does not say how it was trained, so the default letterbox "
                 "was assumed. A wrong one costs accuracy: name its family with --preset."
             )
+    if (
+        spec.preset == "paddleocr"
+        and spec.resize.mode == "fit_height"
+        and not spec.resize.max_width
+    ):
+        notes.append(
+            f"Warning: a line over {spec.resize.width / spec.resize.height:.2g} times as wide as "
+            "high is squeezed, and will be misread. With a model that takes any width, set "
+            "resize.max_width."
+        )
+    notes += idle_key_warnings(spec, Settings(typed))
     if not last_value(typed, "engine") and (reason := ENGINES["dali"].lacks(spec)):
         notes.append(f"{reason}. So this pipeline uses --engine {spec.engine}.")
     if not targets.is_known(spec.serving.triton):
@@ -183,10 +199,16 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
     spec = settle(settings).model_copy(update={"preset": stored.preset})
     if spec.model is None:
         return Resolved(spec, None, [], None)
+    squeezes = (spec.preset, spec.resize.width, spec.resize.max_width) == ("paddleocr", 320, None)
     file = for_container(read_network(stored_network(repository, spec)), spec.serving.triton)[0]
     inputs.check_fit(settings, spec, spec.model.inputs, spec.model.path)
     network, notes = with_decoder(spec, spec.model, file, ())
     notes = [note for note in notes if note.startswith("Warning")]
+    if squeezes and image_input(network).shape[-1] == -1:
+        notes.append(
+            f"Warning: '{spec.name}' squeezes long lines to 320 pixels, although its model takes "
+            "any width. Run `generate` for it again."
+        )
     before, after = (each.model_dump() for each in (spec.model, network))
     notes += [
         f"Corrected model.{key} to {show(after[key])}."

@@ -144,6 +144,12 @@ class Settings:
         layer = self.layer_of(key)
         return layer is not None and layer.typed
 
+    def types_any(self, *keys: str) -> bool:
+        return any(map(self.typed, keys))
+
+    def typed_keys(self) -> dict[str, Layer]:
+        return {key: layer for key, (_, layer) in self._entries.items() if layer.typed}
+
     def origin(self, key: str) -> str:
         layer = self.layer_of(key)
         return layer.origin if layer else "the defaults"

@@ -1,0 +1,171 @@
+"""Every key against every kind of pipeline: it changes something, is refused, or is warned of."""
+
+import pytest
+
+from preproc_gen import configs
+from preproc_gen.engines.registry import engine_for
+from preproc_gen.errors import InputError
+from preproc_gen.pipeline.contents import pipeline_configs
+from preproc_gen.pipeline.contract import contract_of
+from preproc_gen.pipeline.steps import ensembles_of
+from preproc_gen.reference.pixels import preprocess
+from preproc_gen.reference.samples import sample
+from preproc_gen.repository.deployment import plan_files
+from preproc_gen.resolve.loading import assignment_layer
+from preproc_gen.resolve.presets import preset_names
+from preproc_gen.resolve.resolution import resolve
+from preproc_gen.resolve.settings import KEYS
+from tests.support import networks
+from tests.support.commands import cli
+from tests.support.images import noise
+
+VALUES = dict(
+    each.split("=")
+    for each in """
+    name=other input_dtype=uint16 channels=4 engine=python per_request=size
+    limits.megapixels=9 limits.megabytes=9 limits.request_size=999 limits.output_megapixels=9
+    limits.batch_megapixels=999 decode.exif_orientation=false decode.reduced=true
+    decode.gray=pillow clip.frames=3 clip.sampling=first resize.height=24 resize.width=24
+    resize.max_size=40 resize.max_width=99 resize.upscale=false resize.rounding=ceil
+    resize.filter=opencv_nearest resize.multiple=7 resize.depth=5 crop.height=9 crop.width=9
+    crop.rounding=floor pad.sides=one-sided pad.axes=width pad.odd_pixel=start pad.stride=4
+    pad.margins.top=1 pad.margins.bottom=1 pad.margins.left=1 pad.margins.right=1
+    pad.margins.front=1 pad.margins.back=1 pad.border=reflect pad.fill=7 pad.after_normalize=true
+    pad.depth_border=replicate tensor.color=bgr tensor.layout=hwc tensor.dtype=float16
+    tensor.divide_by=2 tensor.mean=0.3 tensor.std=0.3 tensor.mask=true tensor.gray_formula=pillow
+    model.labels=[a,b,c] model.score_threshold=0.6 model.iou_threshold=0.6
+    model.class_agnostic=true model.max_detections=2 model.top_k=2 model.softmax=false
+    model.boxes_in=source model.keypoints=3,3 model.multi_label=true model.channels_last=true
+    model.batch_axis=false model.max_images=2 model.keep_outputs=true model.input_axes=3
+    model.prefilter=false model.normalize_beside=true model.threads=1 serving.device=gpu
+    serving.triton=26.03 serving.max_batch_size=3 serving.threads=3 serving.instances=3
+    serving.dynamic_batching=true serving.queue_delay_microseconds=9 serving.guard=false
+    serving.warmup=true serving.base64=true serving.model_control=true serving.max_queue=9
+    serving.queue_seconds=9 kubernetes.repository=s3://a/b kubernetes.claim=c kubernetes.secret=s
+    kubernetes.min_replicas=3 kubernetes.max_replicas=3 kubernetes.image=i
+    kubernetes.storage_class=s kubernetes.sub_path=p kubernetes.queue_milliseconds=9
+    """.split()  # noqa: SIM905
+)
+# These choose the kind itself, or only record something.
+OF_THE_KIND = ("format", "version", "preset", "input", "resize.mode", "model.path", "model.decoder")
+OF_THE_FILE = ("model.inputs", "model.outputs", "model.table")
+SIZED = "resize.height=32 resize.width=32"
+KINDS = {
+    "letterbox": SIZED,
+    "corner": f"{SIZED} pad.sides=one-sided engine=python",
+    "stretch": f"{SIZED} resize.mode=stretch",
+    "unresized": "resize.mode=none",
+    "margins": f"{SIZED} pad.margins.top=3",
+    "crop": f"{SIZED} resize.mode=not_smaller crop.height=27 crop.width=27",
+    "line": "preset=paddleocr resize.height=8 resize.width=32",
+    "raw": f"{SIZED} input=raw",
+    "clip": f"{SIZED} input=clip clip.frames=4",
+    "volume": f"{SIZED} input=volume",
+    "signal": "input=signal resize.width=64",
+    "bucket": f"{SIZED} kubernetes.repository=s3://a/c",
+    "detector": "model.path=detector.onnx model.decoder=yolov8",
+    "classifier": "model.path=classifier.onnx model.decoder=classifier",
+    "embedder": "model.path=classifier.onnx model.decoder=embedding",
+    "segmenter": "model.path=map.onnx model.decoder=semantic",
+    "undecoded": "model.path=classifier.onnx model.decoder=none",
+}
+
+
+def behaviour(spec, folder):
+    """All that a client or a server could notice."""
+    pixels = []
+    sizes = [(1, 21, 1), (1, 50, 1)] if spec.axes == 1 else [(11, 50, 9), (67, 45, 2), (13, 9, 3)]
+    for height, width, depth in sizes:
+        if spec.axes > 1 or width <= spec.resize.width:
+            expected = preprocess(spec, sample(spec, noise(height, width), depth))
+            pixels.append((expected.pixels.tobytes(), expected.geometry))
+    files = [configs.as_text(config) for config in pipeline_configs(spec).values()]
+    contract = contract_of(spec, ensembles_of(spec)[spec.ensemble])
+    return (
+        pixels,
+        files,
+        contract,
+        plan_files(folder, [spec]).contents,
+        spec.decode,
+        engine_for(spec),
+    )
+
+
+def test_the_sweep_has_every_key():
+    leaves = {key for key in KEYS if not any(other.startswith(f"{key}.") for other in KEYS)}
+    assert {
+        key for key in leaves - {*VALUES, *OF_THE_KIND} if not key.startswith(OF_THE_FILE)
+    } == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_key_is_taken_in_silence_and_none_that_acts_is_warned_of(kind, here):
+    networks.colour_detector("detector.onnx")
+    networks.colour_classifier("classifier.onnx")
+    networks.save(
+        "map.onnx", "(float[N,3,32,32] x) => (float[N,3,32,32] logits) { logits = Neg(x) }"
+    )
+    layers = list(map(assignment_layer, KINDS[kind].split()))
+    base = resolve(layers)
+    plain, silent, unfair = behaviour(base.spec, here), [], []
+    assert not [note for note in base.notes if "no effect" in note]
+    for key, value in VALUES.items():
+        try:
+            changed = resolve([*layers, assignment_layer(f"{key}={value}")])
+        except InputError:
+            continue
+        is_warned = any(key in note and "no effect" in note for note in changed.notes)
+        theirs, section, last = behaviour(changed.spec, here), *key.rpartition(".")[::2]
+        is_as_before = key != "serving.guard" and changed.spec == base.spec and not is_warned
+        was_so = (
+            is_as_before
+            and str(getattr(getattr(base.spec, section, base.spec), last, "")).lower() == value
+        )
+        if (
+            theirs == plain
+            and not is_warned
+            and not was_so
+            and (key, base.spec.engine) != ("serving.guard", "python")
+        ):
+            silent.append(key)
+        if is_warned and theirs[0] != plain[0]:
+            unfair.append(key)
+    assert (silent, unfair) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "idle"),
+    [
+        (["--stretch", "--fill=0"], "pad.fill (from --fill) has no effect"),
+        (["--set=resize.mode=none", "--size=640"], "resize.height and resize.width (from --size)"),
+        (
+            ["--input=raw", "--set=limits.megabytes=3"],
+            "limits.megabytes (from --set) has no effect",
+        ),
+        (["--set=limits.request_size=800"], "limits.request_size"),
+        (["--model=absent.onnx", "--model=m.onnx"], "--model is given 2 times"),
+        (["--model=m.onnx", "--multi-label"], "model.multi_label (from --multi-label) has no"),
+    ],
+)
+def test_the_command_warns_and_goes_on(flags, idle, here):
+    networks.colour_detector("m.onnx")
+    assert idle in cli("generate", "--engine=python", *flags).stderr
+
+
+def test_a_flag_without_the_one_that_it_serves_is_warned_of(here):
+    told = cli("infer", "a.jpg", "--font=a.ttf", "--url=bad", status=2).stderr
+    assert "--font has no effect without --draw" in told
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_a_printed_preset_is_warned_of_nothing(name, here):
+    (here / "spec.yaml").write_text(cli("presets", name).stdout)
+    assert "no effect" not in cli("generate", "spec.yaml", "--engine=python").stderr
+
+
+def test_the_default_letterbox_is_said_to_be_assumed_only_when_it_was(here):
+    networks.colour_detector("m.onnx")
+    command = ["generate", "--model=m.onnx", "--engine=python"]
+    assert "was assumed" in cli(*command).stdout
+    assert "was assumed" not in cli(*command, "--stretch", "--color=bgr").stdout
