@@ -18,7 +18,7 @@ from tests.support.servers import serving
 pytestmark = pytest.mark.slow
 
 STORED = Path(__file__).with_name("stored")
-FORMATS = sorted(STORED.iterdir())
+FORMATS = sorted(STORED.glob("format*"))
 MAGENTA = encoded(np.full((64, 64, 3), (255, 0, 170), np.uint8))
 FOUND = {"labels": ["red", "blue"], "boxes": [[0, 0, 32, 64], [32, 32, 64, 64]]}
 

@@ -106,10 +106,10 @@ def test_values_that_fit_no_decoder_are_refused_with_the_reasons(tmp_path):
     assert resolved(model, decoder="none").spec.decoder is None
 
 
-def test_a_bare_row_passes_through_and_both_readings_are_offered(tmp_path):
+def test_a_bare_row_passes_through_and_both_readings_are_named(tmp_path):
     found = resolved(networks.constant(tmp_path / "m.onnx", {"out": columns(1, "normal:9")[0]}))
     assert found.spec.decoder is None
-    assert "--decoder classifier or --decoder embedding" in "".join(found.notes)
+    assert all(f"not {each}, as" in "".join(found.notes) for each in ("classifier", "embedding"))
     chances = networks.constant(tmp_path / "m.onnx", {"out": np.float32([[0.2, 0.8]])})
     model = resolved(chances).spec.model
     assert (model.decoder, model.softmax, model.keep_outputs) == ("classifier", False, True)

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from tests.support import ROOT
 
-RELEASE = "7f51ddf"
+FIRST_RELEASE, SECOND_RELEASE = "7f51ddf", "d292b26"
 
 
 def uv(*arguments):
@@ -38,18 +38,18 @@ def with_dali(version):
     return os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])}
 
 
-def run_released(program, *arguments):
+def run_released(program, *arguments, release=FIRST_RELEASE):
     """The output of a Python program that imports the released package in place of this one."""
 
     def unpack(folder):
-        command = ["git", "archive", RELEASE, "preproc_gen", "model_repo_templates"]
+        command = ["git", "archive", release, "preproc_gen", "model_repo_templates"]
         done = subprocess.run(command, cwd=ROOT, capture_output=True)
         if done.returncode:
-            pytest.skip(f"the released commit {RELEASE} is not in this clone")
+            pytest.skip(f"the released commit {release} is not in this clone")
         with tarfile.open(fileobj=BytesIO(done.stdout)) as archive:
             archive.extractall(folder, filter="data")
 
-    folder = _once(f"release-{RELEASE}", unpack)
+    folder = _once(f"release-{release}", unpack)
     check = f"import preproc_gen; assert preproc_gen.__file__.startswith({str(folder)!r})\n"
     command = [sys.executable, "-c", check + program, *map(str, arguments)]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)

@@ -1,0 +1,82 @@
+"""stored/d292b26 holds what that release wrote. Never regenerate those files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from preproc_gen.client import Client
+from preproc_gen.server.local import LocalServer
+from tests.support.commands import cli, cli_json, snapshot
+from tests.support.environments import SECOND_RELEASE, run_released
+from tests.support.images import encoded
+
+pytestmark = pytest.mark.slow
+
+STORED = Path(__file__).with_name("stored") / SECOND_RELEASE
+KINDS = ["base64", "clip", "python", "versions"]
+MAGENTA = np.full((64, 64, 3), (255, 0, 170), np.uint8)
+BOXES = [[0, 0, 32, 64], [32, 32, 64, 64]]
+
+
+def unpacked(kind, folder):
+    shutil.unpack_archive(STORED / kind / "repository.tar.xz", folder, filter="data")
+    return folder / "repository"
+
+
+def check_answers(client, kind):
+    if kind in ("base64", "versions"):
+        assert client.detect(encoded(MAGENTA))[0].boxes.tolist() == BOXES
+    else:
+        (found,) = client.preprocess([np.stack([MAGENTA] * 4) if kind == "clip" else MAGENTA])
+        assert found.pixels.reshape(3, -1).mean(axis=1) == pytest.approx([1, 0, 2 / 3], abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_its_repository_is_served_verified_and_regenerated(kind, here):
+    repository = unpacked(kind, here)
+    assert not any(row["edited"] for row in cli_json("status", repository)["pipelines"])
+    with LocalServer(repository) as server, Client(server.url, "stored") as client:
+        check_answers(client, kind)
+        assert cli_json("verify", repository, "--url", server.url)["ok"]
+    cli("regenerate", repository)
+    cli("generate", STORED / kind / "spec.yaml", "-o", "afresh")
+    if kind == "versions":
+        assert cli_json("verify", repository)["ok"]
+    else:
+        assert snapshot("afresh") == snapshot(repository)
+
+
+def test_its_sdk_and_commands_work_on_a_new_repository(here):
+    for kind in KINDS:
+        cli("generate", STORED / kind / "spec.yaml", "-o", "models", "--name", kind)
+    cli(
+        "generate",
+        STORED / "versions/spec.yaml",
+        "-o",
+        "models",
+        "--name=versions",
+        "--new-version",
+    )
+    (here / "a.png").write_bytes(encoded(MAGENTA))
+    program = """
+import json, sys
+import numpy as np
+from preproc_gen.cli import main
+from preproc_gen.client import Client
+_, url, file, repository = sys.argv
+assert Client(url, "python").preprocess(file)[0].pixels.shape == (3, 32, 32)
+clip = np.zeros((9, 8, 8, 3), np.uint8)
+assert Client(url, "clip").preprocess(clip)[0].pixels.shape == (3, 4, 32, 32)
+(pinned,) = Client(url, "versions", version=2).detect(file)
+assert pinned.labels == ["red", "blue"]
+main(["status", repository], standalone_mode=False)
+main(["status", "--url", url], standalone_mode=False)
+main(["infer", file, "--url", url, "--name=base64", "--json"], standalone_mode=False)
+"""
+    with LocalServer(here / "models") as server:
+        arguments = server.url, here / "a.png", here / "models"
+        output = run_released(program, *arguments, release=SECOND_RELEASE)
+    assert json.loads(output.splitlines()[-1])["boxes"] == BOXES
