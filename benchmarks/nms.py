@@ -13,7 +13,7 @@ import onnx
 import onnxruntime
 
 from model_repo_templates.postprocess import decoding
-from preproc_gen.heads.boxes import Boxes
+from preproc_gen.answers.boxes import Boxes
 from preproc_gen.spec.model import Network
 
 GEOMETRY = np.array([640, 640, 640, 640, 0, 0, 640, 640])

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from preproc_gen import tensors
+from preproc_gen.answers.registry import decode_outputs, decoded_outputs
 from preproc_gen.bench import measurement, rivals_in_process
 from preproc_gen.bench.measurement import GENERATED, Measurement
 from preproc_gen.bench.workloads import Workload
@@ -17,7 +18,6 @@ from preproc_gen.client import Client
 from preproc_gen.client.client import pipeline_of, run_job
 from preproc_gen.client.core import all_good
 from preproc_gen.errors import InputError
-from preproc_gen.heads.registry import decode_outputs, decoded_outputs
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.repository.writing import write_pipeline

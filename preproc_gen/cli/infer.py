@@ -72,9 +72,9 @@ def command(
     from preproc_gen.client.client import pipeline_of
     from preproc_gen.client.folders import find_images
     from preproc_gen.client.uploads import Uploader
+    from preproc_gen.inference.options import Wishes
     from preproc_gen.inference.photos import infer
     from preproc_gen.inference.videos import check_videos, infer_video
-    from preproc_gen.inference.wishes import Wishes
     from preproc_gen.output.coco import SCORE_THRESHOLD
     from preproc_gen.video.reading import is_video
 

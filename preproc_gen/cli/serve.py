@@ -123,7 +123,7 @@ def _look_after(server: "LocalServer") -> None:
 
 
 def _announce(server: "LocalServer", repository: Path) -> None:
-    from preproc_gen.heads.registry import head_of
+    from preproc_gen.answers.registry import head_of
     from preproc_gen.repository.manifest import find_manifest, pipeline_names
     from preproc_gen.server.preflight import HOST, warnings
 

@@ -5,6 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from preproc_gen.answers.head import decoder_of
+from preproc_gen.answers.registry import head_of
 from preproc_gen.client import ImageError
 from preproc_gen.client.client import run_job
 from preproc_gen.client.core import ServedPipeline
@@ -13,8 +15,6 @@ from preproc_gen.evaluate.dataset import ModelClasses
 from preproc_gen.evaluate.readers import read_dataset
 from preproc_gen.evaluate.report import Evaluation
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
-from preproc_gen.heads.head import decoder_of
-from preproc_gen.heads.registry import head_of
 from preproc_gen.output.coco import SCORE_THRESHOLD
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stored import stored_spec

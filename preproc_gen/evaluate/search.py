@@ -15,6 +15,8 @@ import numpy as np
 from tqdm import tqdm
 
 from preproc_gen import tensors
+from preproc_gen.answers.box_agreement import box_overlaps
+from preproc_gen.answers.registry import decode_outputs, head_of
 from preproc_gen.client import Classification, Detections
 from preproc_gen.client.folders import find_images
 from preproc_gen.client.results import detections_in
@@ -28,8 +30,6 @@ from preproc_gen.evaluate.resampling import resamples
 from preproc_gen.evaluate.run import model_classes
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.headers import Refused
-from preproc_gen.heads.box_agreement import box_overlaps
-from preproc_gen.heads.registry import decode_outputs, head_of
 from preproc_gen.output.coco import SCORE_THRESHOLD
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.resolve.flags import as_flags

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from preproc_gen.answers.head import Head
+from preproc_gen.answers.registry import head_named
 from preproc_gen.client import Client, ImageError
 from preproc_gen.client.client import pipeline_of
 from preproc_gen.client.contract import Contract
@@ -13,10 +15,8 @@ from preproc_gen.errors import InputError, ServerError
 from preproc_gen.evaluate.dataset import ModelClasses
 from preproc_gen.files import real_path
 from preproc_gen.headers import Refused
-from preproc_gen.heads.head import Head
-from preproc_gen.heads.registry import head_named
 from preproc_gen.inference.coco_ids import coco_ids
-from preproc_gen.inference.wishes import Wishes
+from preproc_gen.inference.options import Wishes
 from preproc_gen.output import arrays, coco, lines
 
 Writer = Callable[[Path, Any], None]

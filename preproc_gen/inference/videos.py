@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from preproc_gen.answers.registry import head_named
 from preproc_gen.client import Client, ImageError, Latest
 from preproc_gen.client.client import pipeline_of
 from preproc_gen.errors import InputError
 from preproc_gen.files import real_path
-from preproc_gen.heads.registry import head_named
-from preproc_gen.inference.wishes import Wishes
+from preproc_gen.inference.options import Wishes
 from preproc_gen.output import lines
 from preproc_gen.output.pictures import checked_font
 from preproc_gen.video.reading import BrokenVideo, Frame, Video

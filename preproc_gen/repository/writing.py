@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from preproc_gen import tensors
+from preproc_gen.answers.registry import head_of
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.errors import InputError, SetupError
 from preproc_gen.files import real_path
-from preproc_gen.heads.registry import head_of
+from preproc_gen.graph.contents import KEEP, pipeline_files
+from preproc_gen.graph.step import Content
 from preproc_gen.network import NetworkFile
-from preproc_gen.pipeline.contents import KEEP, pipeline_files
-from preproc_gen.pipeline.step import Content
 from preproc_gen.repository import deployment, versions
 from preproc_gen.repository.manifest import (
     MANIFEST,

@@ -9,7 +9,7 @@ import numpy as np
 
 from model_repo_templates.postprocess.decoding import of_image
 from model_repo_templates.postprocess.decoding.decoder import Decoder, Evidence, Roles, Tensors
-from preproc_gen.heads.registry import DECODERS
+from preproc_gen.answers.registry import DECODERS
 from preproc_gen.spec.model import Network
 from preproc_gen.spec.signatures import image_input, static_batch
 

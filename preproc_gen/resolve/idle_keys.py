@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from preproc_gen.heads.head import decoder_of
-from preproc_gen.heads.registry import decoded_outputs, head_of
+from preproc_gen.answers.head import decoder_of
+from preproc_gen.answers.registry import decoded_outputs, head_of
 from preproc_gen.network import is_plan
 from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec import signatures

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from model_repo_templates.postprocess.decoding.decoder import Evidence
+from preproc_gen.answers.head import decoder_of
+from preproc_gen.answers.registry import HEADS
 from preproc_gen.errors import InputError
-from preproc_gen.heads.head import decoder_of
-from preproc_gen.heads.registry import HEADS
 from preproc_gen.network import NetworkFile, describe
 from preproc_gen.resolve.decoder_choice import (
     Reading,

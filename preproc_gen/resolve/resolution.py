@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from preproc_gen.answers.head import decoder_of
 from preproc_gen.engines.registry import ENGINES
 from preproc_gen.errors import InputError
-from preproc_gen.heads.head import decoder_of
 from preproc_gen.network import NetworkFile, for_container, is_plan, read_network, stored_network
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from preproc_gen import configs, tensors
+from preproc_gen.answers.head import Agreement, decoder_of
+from preproc_gen.answers.registry import decode_outputs, head_of
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import ImageInput
 from preproc_gen.headers import Refused
-from preproc_gen.heads.head import Agreement, decoder_of
-from preproc_gen.heads.registry import decode_outputs, head_of
 from preproc_gen.network import open_session
 from preproc_gen.reference.pixels import Expected, reference_inputs
 from preproc_gen.resolve.probing import network_batch, run_network

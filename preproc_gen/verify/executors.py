@@ -20,9 +20,9 @@ from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import ImageInput, Uploader
 from preproc_gen.engines.engine import Reader
 from preproc_gen.engines.registry import engine_for
+from preproc_gen.graph.contract import contract_of
+from preproc_gen.graph.steps import ensembles_of
 from preproc_gen.headers import Refused
-from preproc_gen.pipeline.contract import contract_of
-from preproc_gen.pipeline.steps import ensembles_of
 from preproc_gen.reference.decode import Decoded, decode_for
 from preproc_gen.reference.pixels import to_levels
 from preproc_gen.spec.model import Spec

@@ -11,7 +11,7 @@ from tritonclient.grpc import model_config_pb2 as pb
 from preproc_gen import configs, tensors
 from preproc_gen.client.contract import read_contract
 from preproc_gen.client.core import ServedPipeline
-from preproc_gen.pipeline.contents import pipeline_configs
+from preproc_gen.graph.contents import pipeline_configs
 from preproc_gen.repository.manifest import Manifest, engine_folder, known_faults, read_versions
 from preproc_gen.repository.versions import live_configs
 from preproc_gen.resolve.settings import flatten, show

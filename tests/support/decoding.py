@@ -3,8 +3,8 @@
 import numpy as np
 
 from model_repo_templates.postprocess import decoding
-from preproc_gen.heads.head import decoder_of
-from preproc_gen.heads.registry import DECODERS, HEADS
+from preproc_gen.answers.head import decoder_of
+from preproc_gen.answers.registry import DECODERS, HEADS
 from preproc_gen.spec.model import Network, Port
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from model_repo_templates.postprocess.decoding.decoder import Tensors
+from preproc_gen.answers.head import Head
 from preproc_gen.client import Client, ImageError, Preprocessed
 from preproc_gen.client.results import NOT_FINITE
-from preproc_gen.heads.head import Head
 
 
 class Outputs(Head):

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from preproc_gen.answers.head import Head
 from preproc_gen.client.contract import Contract
 from preproc_gen.errors import InputError
-from preproc_gen.heads.head import Head
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from preproc_gen.answers.box_agreement import detection_agreement
 from preproc_gen.client.results import detections_in
-from preproc_gen.heads.box_agreement import detection_agreement
 from preproc_gen.output.coco import run_lengths
 from tests.support.decoding import decoded
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from model_repo_templates.postprocess.decoding.decoder import Decoder, Tensors
 from preproc_gen import tensors
+from preproc_gen.answers.box_agreement import detection_agreement
+from preproc_gen.answers.head import Agreement, Head, decoder_of, ranked_json
 from preproc_gen.client import Client, Detections
 from preproc_gen.client.contract import Option
 from preproc_gen.errors import InputError
 from preproc_gen.files import coco_categories
-from preproc_gen.heads.box_agreement import detection_agreement
-from preproc_gen.heads.head import Agreement, Head, decoder_of, ranked_json
 from preproc_gen.network import NetworkFile
 from preproc_gen.output.coco import rounded, run_lengths
 from preproc_gen.spec.model import Network, Spec

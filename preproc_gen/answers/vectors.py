@@ -8,8 +8,8 @@ import numpy as np
 
 from model_repo_templates.postprocess.decoding.decoder import Tensors
 from preproc_gen import tensors
+from preproc_gen.answers.head import Agreement, Head
 from preproc_gen.client import Client
-from preproc_gen.heads.head import Agreement, Head
 from preproc_gen.spec.model import Network
 from preproc_gen.tensors import Signature
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from preproc_gen import tensors
+from preproc_gen.answers.head import decoder_of
+from preproc_gen.answers.registry import head_of
 from preproc_gen.client.contract import Contract, Fit, Option
-from preproc_gen.heads.head import decoder_of
-from preproc_gen.heads.registry import head_of
-from preproc_gen.pipeline.ensemble import batch_size_of
-from preproc_gen.pipeline.step import Step
+from preproc_gen.graph.ensemble import batch_size_of
+from preproc_gen.graph.step import Step
 from preproc_gen.spec import signatures
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec

@@ -8,8 +8,8 @@ import numpy as np
 
 from model_repo_templates.postprocess.decoding.decoder import Decoder, Tensors
 from preproc_gen import tensors
+from preproc_gen.answers.head import Agreement, Head, decoder_of
 from preproc_gen.client import ClassMap, Client, DepthMap
-from preproc_gen.heads.head import Agreement, Head, decoder_of
 from preproc_gen.network import NetworkFile
 from preproc_gen.spec.model import Network, Spec
 from preproc_gen.tensors import Signature

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen import configs, tensors
+from preproc_gen.graph.contract import contract_of
+from preproc_gen.graph.ensemble import ensemble
+from preproc_gen.graph.step import Content
+from preproc_gen.graph.steps import ensembles_of
 from preproc_gen.network import NetworkFile
-from preproc_gen.pipeline.contract import contract_of
-from preproc_gen.pipeline.ensemble import ensemble
-from preproc_gen.pipeline.step import Content
-from preproc_gen.pipeline.steps import ensembles_of
 from preproc_gen.spec.model import Spec
 
 KEEP = b"Triton needs this folder, which git and S3 drop when empty.\n"

@@ -8,13 +8,13 @@ from itertools import chain
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen import configs, tensors
+from preproc_gen.answers.registry import decoded_outputs, head_of
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.files import python_files
-from preproc_gen.heads.registry import decoded_outputs, head_of
+from preproc_gen.graph.onnx_steps import candidates_step, normalize_step
+from preproc_gen.graph.step import Step, by_name, python_config
+from preproc_gen.graph.warmup import add_network_warmup, meets_unwarmed_shapes
 from preproc_gen.network import NetworkFile, is_plan
-from preproc_gen.pipeline.beside import candidates_step, normalize_step
-from preproc_gen.pipeline.step import Step, by_name, python_config
-from preproc_gen.pipeline.warmup import add_network_warmup, meets_unwarmed_shapes
 from preproc_gen.spec import signatures
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Network, Spec

@@ -9,8 +9,8 @@ from onnxruntime.quantization import (
     quantize_static,
 )
 
+from preproc_gen.answers.registry import decode_outputs
 from preproc_gen.errors import InputError
-from preproc_gen.heads.registry import decode_outputs
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.resolve.loading import assignment_layer
 from preproc_gen.resolve.probing import run_network

@@ -11,8 +11,8 @@ import pytest
 import tritonclient.grpc
 from tritonclient.utils import InferenceServerException
 
+from preproc_gen.answers.registry import DECODERS
 from preproc_gen.client import Client, ImageError, InputError
-from preproc_gen.heads.registry import DECODERS
 from preproc_gen.server.local import LocalServer
 from tests.support import ROOT, networks
 from tests.support.commands import cli, generate, refusal

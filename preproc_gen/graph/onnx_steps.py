@@ -10,9 +10,9 @@ from model_repo_templates.postprocess.decoding import NETWORK
 from model_repo_templates.postprocess.decoding.heads.tables import TableDecoder
 from model_repo_templates.postprocess.decoding.table import Table
 from preproc_gen import configs, tensors
-from preproc_gen.heads.head import decoder_of
-from preproc_gen.heads.registry import decoded_outputs
-from preproc_gen.pipeline.step import Step
+from preproc_gen.answers.head import decoder_of
+from preproc_gen.answers.registry import decoded_outputs
+from preproc_gen.graph.step import Step
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Network, Spec
 from preproc_gen.tensors import Signature

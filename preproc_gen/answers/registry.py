@@ -8,12 +8,12 @@ from model_repo_templates.postprocess import decoder_names
 from model_repo_templates.postprocess.decoding import NETWORK, answer, load_decoder
 from model_repo_templates.postprocess.decoding.decoder import Decoder, Roles, Tensors
 from preproc_gen import tensors
-from preproc_gen.heads.boxes import Boxes
-from preproc_gen.heads.classes import Classes
-from preproc_gen.heads.head import Head, decoder_of
-from preproc_gen.heads.maps import Depths, Segments
-from preproc_gen.heads.undecoded import Outputs, Pixels
-from preproc_gen.heads.vectors import Vectors
+from preproc_gen.answers.boxes import Boxes
+from preproc_gen.answers.classes import Classes
+from preproc_gen.answers.head import Head, decoder_of
+from preproc_gen.answers.maps import Depths, Segments
+from preproc_gen.answers.undecoded import Outputs, Pixels
+from preproc_gen.answers.vectors import Vectors
 from preproc_gen.spec.model import Network, Spec
 
 HEADS: dict[str, Head] = {
