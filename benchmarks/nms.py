@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from model_repo_templates.postprocess import decoding
-from preproc_gen.answers.boxes import Boxes
-from preproc_gen.spec.model import Network
+from preproc_gen.answers.kind import reader_of
+from preproc_gen.answers.registry import DECODERS
+from preproc_gen.spec.network import Network
 
 GEOMETRY = np.array([640, 640, 640, 640, 0, 0, 640, 640])
 
@@ -32,18 +32,14 @@ def real_outputs(model_file: str, folder: str) -> list[np.ndarray]:
 
 
 def as_yolov8(rows: np.ndarray) -> np.ndarray:
-    boxes = (
-        decoding.load_decoder("yolox").candidates({"predictions": rows}, (640, 640), -1).boxes_xyxy
-    )
+    boxes = DECODERS["yolox"].table.candidates({"predictions": rows}, (640, 640), -1).boxes_xyxy
     centres, sizes = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
     return np.ascontiguousarray(np.hstack([centres, sizes, rows[:, 4:5] * rows[:, 5:]]).T)
 
 
 def postprocess(decoder: str, output: np.ndarray, threshold: float) -> Callable[[], object]:
-    settings = Boxes().settings(Network(path="", decoder=decoder, score_threshold=threshold))
-    return partial(
-        decoding.answer, settings, {"network_predictions": output[None], "geometry": GEOMETRY[None]}
-    )
+    reader = reader_of(Network(path="", decoder=decoder, score_threshold=threshold))
+    return partial(reader.read, {"predictions": output[None]}, 0, GEOMETRY)
 
 
 raw = real_outputs(*sys.argv[1:])
@@ -67,11 +63,11 @@ def twenty_masks(columns: np.ndarray) -> Callable[[], object]:
     for number in range(20):
         columns[:4, number], columns[4 + number, number] = (110 + 20 * number, 320, 213, 213), 0.9
     inputs = {
-        "network_predictions": columns[None],
-        "network_prototypes": chance.normal(size=(1, 32, 160, 160)).astype(np.float32),
-        "geometry": np.array([[3024, 4032, 480, 640, 80, 0, 640, 640]]),
+        "predictions": columns[None],
+        "prototypes": chance.normal(size=(1, 32, 160, 160)).astype(np.float32),
     }
-    call = partial(decoding.answer, Boxes().settings(network), inputs)
+    geometry = np.array([3024, 4032, 480, 640, 80, 0, 640, 640])
+    call = partial(reader_of(network).read, inputs, 0, geometry)
     assert call()["count"] == 20
     return call
 

@@ -4,6 +4,7 @@ import os
 import statistics
 import sys
 import timeit
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -12,7 +13,7 @@ import numpy as np
 from preproc_gen.bench import rivals_in_process
 from preproc_gen.bench.measurement import keep_freed_memory
 from preproc_gen.bench.workloads import Workload, workloads
-from preproc_gen.engines.registry import engine_for
+from preproc_gen.local.transport import of_spec
 from preproc_gen.output.table import table
 from preproc_gen.reference.geometry import resized_size
 from preproc_gen.resolve.loading import spec_from
@@ -20,7 +21,7 @@ from preproc_gen.resolve.loading import spec_from
 
 def engine(tensor: dict[str, str]):
     spec = spec_from({"engine": "python", "tensor": tensor})
-    return engine_for(spec).open(spec, engine_for(spec).files(spec).__getitem__)
+    return partial(of_spec(spec).runner.run, spec.ensemble)
 
 
 def stages(workload: Workload) -> list[str]:
@@ -29,7 +30,7 @@ def stages(workload: Workload) -> list[str]:
     size = resized_size(spec_from({}).resize, *image.shape[:2])[::-1]
     calls = [lambda: decode(file), lambda: cv2.resize(image, size)]
     for tensor in ({"dtype": "uint8", "layout": "hwc"}, {"dtype": "uint8"}, {}):
-        calls.append(lambda model=engine(tensor): model.run({"image": [file]}))  # noqa: B008
+        calls.append(lambda model=engine(tensor): model({"image": file[None]}))  # noqa: B008
     rounds = [[min(timeit.repeat(call, number=1, repeat=3)) for call in calls] for _ in range(15)]
     floor, resize, *wholes = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
     return [

@@ -5,7 +5,16 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-_PARTS = ("__init__.py", "client", "errors.py", "headers.py", "py.typed", "tensors.py")
+_PARTS = (
+    "__init__.py",
+    "client",
+    "compat.py",
+    "errors.py",
+    "py.typed",
+    "runtime/__init__.py",
+    "runtime/headers.py",
+    "tensors.py",
+)
 
 
 class SdkModules(BuildHookInterface):

@@ -47,6 +47,10 @@ class InputWarning(UserWarning):
     """Part of an input was left out or reinterpreted, or a setting has no effect."""
 
 
+class Caution(str):
+    """Among the notes that a job returns, one that is a warning."""
+
+
 def warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=2)
 

@@ -3,7 +3,6 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
@@ -131,18 +130,3 @@ def read_json(path: Path) -> dict[str, Any]:
 def coco_categories() -> dict[str, int]:
     """COCO's 80 class names in training order, each with its category id."""
     return json.loads((files("model_repo_templates") / "labels" / "coco.json").read_bytes())
-
-
-def python_files(package: str) -> dict[str, bytes]:
-    """The modules of a package, as the version folder of a Python-backend model."""
-    found = dict(_modules(files(package), "1"))
-    del found["1/__init__.py"]
-    return found | {"1/outcomes.py": (files("model_repo_templates") / "outcomes.py").read_bytes()}
-
-
-def _modules(folder: Any, path: str) -> Iterable[tuple[str, bytes]]:
-    for entry in folder.iterdir():
-        if entry.is_dir():
-            yield from _modules(entry, f"{path}/{entry.name}")
-        elif entry.name.endswith(".py"):
-            yield f"{path}/{entry.name}", entry.read_bytes()

@@ -2,15 +2,22 @@
 
 import ast
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
+
 from preproc_gen import tensors
 from preproc_gen.errors import InputError
+from preproc_gen.runtime.operation import Run, Tensors
 from preproc_gen.spec import targets
-from preproc_gen.spec.model import ElementType, Port, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import ElementType, Port
+
+# What an exporter wrote into the file. Its values are any Python literals.
+Metadata = Mapping[str, Any]
 
 PLAN_SUFFIXES = (".plan", ".engine", ".trt")
 # These leave what a tensor means as it is.
@@ -216,7 +223,7 @@ def _external_file(model: Path, location: str) -> FileTail:
     return FileTail(model.parent / location)
 
 
-def open_session(path: Path, threads: int = 0) -> Any:
+def open_session(path: Path | bytes, threads: int = 0) -> Any:
     """0 threads are one for each core."""
     import onnxruntime
 
@@ -226,10 +233,11 @@ def open_session(path: Path, threads: int = 0) -> Any:
     # Idle threads that spin would starve the preprocessing on the same cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
-        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        name = path if isinstance(path, Path) else "a generated step"
         raise InputError(
-            f"ONNX Runtime cannot load {path}: {str(error).strip()} Export it again or, if it "
+            f"ONNX Runtime cannot load {name}: {str(error).strip()} Export it again or, if it "
             "uses TensorRT plugins, build a plan and give that."
         ) from error
 
@@ -261,3 +269,13 @@ def stored_network(repository: Path, spec: Spec) -> Path:
     """Where a pipeline keeps its copy of the model."""
     name = "model.plan" if spec.model and is_plan(spec.model.path) else "model.onnx"
     return repository / tensors.network_model(spec.stem) / "1" / name
+
+
+def session_run(session: Any) -> Run:
+    def run(inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
+        try:
+            return dict(zip(wanted, session.run(list(wanted), dict(inputs)), strict=True))
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise RuntimeError(str(error).strip()) from error
+
+    return run

@@ -11,7 +11,8 @@ IOU_THRESHOLD = "iou_threshold"
 PIXELS = "pixels"
 GEOMETRY = "geometry"
 MASK = "mask"
-LEVELS = "levels"
+# The padded image as uint8, with its channels last, before it is normalised.
+UINT8_CANVAS = "levels"
 # From a guard to DALI: only requests in which it has one length are merged.
 LANE = "lane"
 BOXES = "boxes"
@@ -62,6 +63,23 @@ class Signature:
     dtype: str
     dims: tuple[int, ...]
     optional: bool = False
+
+
+@dataclass(frozen=True)
+class InputKind:
+    # A letter for each axis between the batch and the channels.
+    axes: str
+    # Whether it is one picture or several, which are resized each by itself.
+    has_pictures: bool
+
+
+INPUT_KINDS = {
+    "encoded": InputKind("HW", has_pictures=True),
+    "raw": InputKind("HW", has_pictures=True),
+    "clip": InputKind("THW", has_pictures=True),
+    "volume": InputKind("DHW", has_pictures=False),
+    "signal": InputKind("L", has_pictures=False),
+}
 
 
 def channel_axis(layout: str, axes: int) -> int:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding.decoder import Tensors
-from preproc_gen.answers.head import Agreement
+from preproc_gen.answers.kind import Agreement
 from preproc_gen.client.results import Detections, detections_in
+from preproc_gen.runtime.operation import Tensors
 
 # When scores move a little, suppression may keep a box's near twin instead.
 _SAME, _TWIN = 0.9, 0.5

@@ -1,38 +1,48 @@
 """Boxes in the source image's pixels, each with a score, a class and perhaps a mask or points."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding.decoder import Decoder, Tensors
 from preproc_gen import tensors
 from preproc_gen.answers.box_agreement import detection_agreement
-from preproc_gen.answers.head import Agreement, Head, decoder_of, ranked_json
-from preproc_gen.client import Client, Detections
+from preproc_gen.answers.kind import Agreement, AnswerKind, ranked_json, reader_of
+from preproc_gen.answers.recognition.boxes import SCALING_INPUTS
+from preproc_gen.answers.recognition.decoder import Decoder
+from preproc_gen.client import Detections
 from preproc_gen.client.contract import Option
-from preproc_gen.errors import InputError
+from preproc_gen.client.core import ServedPipeline
+from preproc_gen.client.job import Job
+from preproc_gen.errors import Caution, InputError
 from preproc_gen.files import coco_categories
 from preproc_gen.network import NetworkFile
 from preproc_gen.output.coco import rounded, run_lengths
-from preproc_gen.spec.model import Network, Spec
-from preproc_gen.spec.signatures import second_inputs
+from preproc_gen.runtime.operation import Tensors
+from preproc_gen.runtime.readers.boxes import BoxReader
+from preproc_gen.runtime.readers.layout import Layout
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Network
 from preproc_gen.tensors import Signature
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _THRESHOLDS = (tensors.SCORE_THRESHOLD, tensors.IOU_THRESHOLD)
-# A network takes these only to scale its boxes to the source image.
-_SCALING_INPUTS = {tensors.SCALE_FACTOR, tensors.ORIG_TARGET_SIZES}
 _ULTRALYTICS_IOU_THRESHOLD = 0.7
 _COLUMNS = ("boxes", "scores", "classes", "labels", "keypoints", "corners", "packed_masks")
 
 
-class Boxes(Head):
+def layout_of(network: Network) -> Layout:
+    reader = reader_of(network)
+    assert isinstance(reader, BoxReader)
+    return reader.layout
+
+
+class Boxes(AnswerKind[Detections]):
     name = "boxes"
     locates = draws = names_classes = True
     keys = (
@@ -47,11 +57,11 @@ class Boxes(Head):
 
     def settled(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
-    ) -> tuple[dict[str, Any], list[str]]:
+    ) -> tuple[dict[str, object], list[str]]:
         roles = decoder.roles(network.outputs) or {}
         boxes = roles.get("boxes") or next(iter(roles.values()))
-        given = {port.name for port in second_inputs(network)}
-        changes: dict[str, Any] = {}
+        given = {port.name for port in network.second_inputs}
+        changes: dict[str, object] = {}
         notes = []
         unset = tensors.IOU_THRESHOLD not in network.model_fields_set
         if file.ultralytics and unset and not decoder.model_selects:
@@ -65,7 +75,7 @@ class Boxes(Head):
             notes.append(
                 f"Its classes start at 1, which is named '{''.join(network.labels[1:2])}'."
             )
-        if network.boxes_in is None and (scaling := given & _SCALING_INPUTS):
+        if network.boxes_in is None and (scaling := given & SCALING_INPUTS):
             if scaling & file.inputs_behind.get(boxes.name, scaling):
                 notes.append(f"The model scales its boxes itself, by '{min(scaling)}'.")
             else:
@@ -77,9 +87,11 @@ class Boxes(Head):
             and tensors.PIXEL_MASK not in given
         ):
             notes.append(
-                f"Warning: {file.path.name} has no 'pixel_mask' input, so it takes the padding for "
-                "part of the image. Its boxes are mapped back accordingly, but it may find less: "
-                "export it with the mask, or use --stretch."
+                Caution(
+                    f"{file.path.name} has no 'pixel_mask' input, so it takes the padding for "
+                    "part of the image. Its boxes are mapped back accordingly, but it may find "
+                    "less: export it with the mask, or use --stretch."
+                )
             )
         return changes, notes
 
@@ -90,15 +102,14 @@ class Boxes(Head):
         return [Signature(name, "float32", (1,), optional=True) for name in _THRESHOLDS]
 
     def outputs(self, network: Network) -> list[Signature]:
-        decoder: Any = decoder_of(network)
-        points = decoder.table.keypoints[0] if decoder.extra == "keypoints" else 0
+        layout = layout_of(network)
         extras = {
             "masks": [
                 Signature(tensors.MASK_LOGITS, "int16", (-1,)),
                 Signature(tensors.MASK_WINDOWS, "int32", (-1, 4)),
                 Signature(tensors.MASK_GRID, "int32", (2,)),
             ],
-            "keypoints": [Signature(tensors.KEYPOINTS, "float32", (-1, points, 3))],
+            "keypoints": [Signature(tensors.KEYPOINTS, "float32", (-1, layout.point_count, 3))],
             "corners": [Signature(tensors.CORNERS, "float32", (-1, 4, 2))],
         }
         return [
@@ -107,15 +118,8 @@ class Boxes(Head):
             Signature(tensors.CLASSES, "int32", (-1,)),
             Signature(tensors.COUNT, "int32", (1,)),
             Signature(tensors.LABELS, "object", (-1,)),
-            *extras.get(decoder.extra, ()),
+            *extras.get(layout.extra or "", ()),
         ]
-
-    def settings(self, network: Network) -> dict[str, Any]:
-        given = {port.name for port in second_inputs(network)}
-        return super().settings(network) | {
-            "boxes_in": network.boxes_in or ("source" if given & _SCALING_INPUTS else "canvas"),
-            "masked": tensors.PIXEL_MASK in given,
-        }
 
     def options(self, network: Network, decoder: Decoder) -> dict[str, Option]:
         honoured = [name for name in _THRESHOLDS if name not in self.ignored_keys(decoder)]
@@ -130,13 +134,11 @@ class Boxes(Head):
     ) -> Agreement:
         return detection_agreement(expected, actual, floor, leeway)
 
-    def results(
-        self, client: Client, files: Sequence[Path], options: Mapping[str, Any]
-    ) -> Iterator:
-        return client.iter_detect(files, **options)
+    def job(self, served: ServedPipeline, options: Mapping[str, float | None]) -> Job[Detections]:
+        return served.detecting(options)
 
-    def as_json(self, result: Detections) -> dict[str, Any]:
-        size: dict[str, Any] = {
+    def as_json(self, result: Detections) -> dict[str, object]:
+        size: dict[str, object] = {
             "width": result.geometry.source_width,
             "height": result.geometry.source_height,
         }

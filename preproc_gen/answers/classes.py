@@ -1,35 +1,38 @@
 """The best classes of the whole image."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding.decoder import Decoder, Tensors
 from preproc_gen import tensors
-from preproc_gen.answers.head import Agreement, Head, ranked_json
-from preproc_gen.client import Classification, Client
+from preproc_gen.answers.kind import Agreement, AnswerKind, ranked_json
+from preproc_gen.answers.recognition.decoder import Decoder
+from preproc_gen.client import Classification
+from preproc_gen.client.core import ServedPipeline
+from preproc_gen.client.job import Job
+from preproc_gen.errors import Caution
 from preproc_gen.network import NetworkFile
-from preproc_gen.spec.model import Network, Spec
+from preproc_gen.runtime.operation import Tensors
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Network
 from preproc_gen.tensors import Signature
 
 
-class Classes(Head):
+class Classes(AnswerKind[Classification]):
     name = "classes"
     keys = ("top_k", "softmax", "multi_label", "labels")
     names_classes = True
 
     def settled(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
-    ) -> tuple[dict[str, Any], list[str]]:
+    ) -> tuple[dict[str, object], list[str]]:
         (port,) = (decoder.roles(network.outputs) or {}).values()
         is_named = network.labels or "logit" in port.name or port.shape[-1] >= 1000
         is_asked_for = spec.model and spec.model.decoder
         if is_named or is_asked_for or not network.softmax:
             return {}, []
-        warning = (
-            f"Warning: '{port.name}' is read as logits on the preset's word alone. If its values "
+        warning = Caution(
+            f"'{port.name}' is read as logits on the preset's word alone. If its values "
             "are measurements, such as an age or a position, add --decoder none."
         )
         return {}, [warning]
@@ -53,12 +56,12 @@ class Classes(Head):
         close = np.maximum(np.abs(scores - own), np.abs(scores - wanted)) <= leeway
         return Agreement(int(close.sum()), int((~close).sum()))
 
-    def results(
-        self, client: Client, files: Sequence[Path], options: Mapping[str, Any]
-    ) -> Iterator:
-        return client.iter_classify(files)
+    def job(
+        self, served: ServedPipeline, options: Mapping[str, float | None]
+    ) -> Job[Classification]:
+        return served.classifying()
 
-    def as_json(self, result: Classification) -> dict[str, Any]:
+    def as_json(self, result: Classification) -> dict[str, object]:
         return ranked_json(result)
 
     def as_text(self, result: Classification) -> list[str]:

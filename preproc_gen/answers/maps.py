@@ -1,24 +1,28 @@
 """A class or a depth for each pixel of the source image."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding.decoder import Decoder, Tensors
 from preproc_gen import tensors
-from preproc_gen.answers.head import Agreement, Head, decoder_of
-from preproc_gen.client import ClassMap, Client, DepthMap
+from preproc_gen.answers.kind import Agreement, AnswerKind
+from preproc_gen.answers.recognition.decoder import Decoder
+from preproc_gen.client import ClassMap, DepthMap
+from preproc_gen.client.core import ServedPipeline
+from preproc_gen.client.job import Job
 from preproc_gen.network import NetworkFile
-from preproc_gen.spec.model import Network, Spec
+from preproc_gen.runtime.operation import Tensors
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Network
 from preproc_gen.tensors import Signature
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 
-class Segments(Head):
+class Segments(AnswerKind[ClassMap]):
     name = "segments"
     draws = names_classes = bulky = True
     saves = "each"
@@ -26,16 +30,12 @@ class Segments(Head):
 
     def settled(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
-    ) -> tuple[dict[str, Any], list[str]]:
+    ) -> tuple[dict[str, object], list[str]]:
         note = (
             "Each class has its own chance. A pixel gets the likeliest if that is over a half, and "
             "otherwise -1. Where classes overlap, the others are left out."
         )
         return {}, [note] if network.multi_label else []
-
-    def settings(self, network: Network) -> dict[str, Any]:
-        port = (decoder_of(network).roles(network.outputs) or {})["map"]
-        return super().settings(network) | {"class_numbers": not port.dtype.startswith("float")}
 
     def outputs(self, network: Network) -> list[Signature]:
         return [Signature(tensors.CLASS_MAP, "int16", (-1, -1))]
@@ -47,12 +47,10 @@ class Segments(Head):
         same = ours.shape == theirs.shape and bool(np.mean(ours != theirs) <= leeway)
         return Agreement(int(same), int(not same))
 
-    def results(
-        self, client: Client, files: Sequence[Path], options: Mapping[str, Any]
-    ) -> Iterator:
-        return client.iter_segment(files)
+    def job(self, served: ServedPipeline, options: Mapping[str, float | None]) -> Job[ClassMap]:
+        return served.segmenting()
 
-    def as_json(self, result: ClassMap) -> dict[str, Any]:
+    def as_json(self, result: ClassMap) -> dict[str, object]:
         height, width = result.classes.shape
         numbers, counts = _largest_first(result)
         line = {"width": width, "height": height, "classes": numbers, "pixels": counts}
@@ -81,7 +79,7 @@ def _largest_first(result: ClassMap) -> tuple[list[int], list[int]]:
     return numbers[order].tolist(), counts[order].tolist()
 
 
-class Depths(Head):
+class Depths(AnswerKind[DepthMap]):
     name = "depth"
     draws = bulky = True
     saves = "each"
@@ -95,12 +93,10 @@ class Depths(Head):
     ) -> Agreement:
         return Agreement.of(expected[tensors.DEPTH_MAP], actual[tensors.DEPTH_MAP], leeway)
 
-    def results(
-        self, client: Client, files: Sequence[Path], options: Mapping[str, Any]
-    ) -> Iterator:
-        return client.iter_depth(files)
+    def job(self, served: ServedPipeline, options: Mapping[str, float | None]) -> Job[DepthMap]:
+        return served.measuring_depth()
 
-    def as_json(self, result: DepthMap) -> dict[str, Any]:
+    def as_json(self, result: DepthMap) -> dict[str, object]:
         (height, width), values = result.values.shape, result.values
         return {
             "width": width,

@@ -1,37 +1,38 @@
-"""Every head, and every decoder."""
+"""Every kind of answer, and every decoder."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from model_repo_templates.postprocess import decoder_names
-from model_repo_templates.postprocess.decoding import NETWORK, answer, load_decoder
-from model_repo_templates.postprocess.decoding.decoder import Decoder, Roles, Tensors
 from preproc_gen import tensors
 from preproc_gen.answers.boxes import Boxes
 from preproc_gen.answers.classes import Classes
-from preproc_gen.answers.head import Head, decoder_of
+from preproc_gen.answers.kind import AnswerKind, decoder_module, decoder_of, reader_of
 from preproc_gen.answers.maps import Depths, Segments
+from preproc_gen.answers.recognition.decoder import Decoder, Roles
 from preproc_gen.answers.undecoded import Outputs, Pixels
 from preproc_gen.answers.vectors import Vectors
-from preproc_gen.spec.model import Network, Spec
+from preproc_gen.runtime.operation import Tensors
+from preproc_gen.runtime.postprocess import NETWORK
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Network, decoder_names
 
-HEADS: dict[str, Head] = {
-    head.name: head
-    for head in (Boxes(), Classes(), Vectors(), Segments(), Depths(), Outputs(), Pixels())
+KINDS: dict[str, AnswerKind] = {
+    kind.name: kind
+    for kind in (Boxes(), Classes(), Vectors(), Segments(), Depths(), Outputs(), Pixels())
 }
-DECODERS: dict[str, Decoder] = {name: load_decoder(name) for name in decoder_names()}
+DECODERS: dict[str, Decoder] = {name: decoder_module(name).DECODER for name in decoder_names()}
 
 
-def head_of(spec: Spec) -> Head:
+def kind_of(spec: Spec) -> AnswerKind:
     if spec.decoder:
-        return HEADS[DECODERS[spec.decoder].head]
-    return HEADS[Outputs.name if spec.model else Pixels.name]
+        return KINDS[DECODERS[spec.decoder].kind]
+    return KINDS[Outputs.name if spec.model else Pixels.name]
 
 
-def head_named(name: str) -> Head:
+def kind_named(name: str) -> AnswerKind:
     """A later release's kind of answer is shown as its plain tensors."""
-    return HEADS.get(name, HEADS[Outputs.name])
+    return KINDS.get(name, KINDS[Outputs.name])
 
 
 def decoded_outputs(network: Network) -> Roles:
@@ -45,6 +46,7 @@ def decode_outputs(
 ) -> dict[str, np.ndarray]:
     """What NAME_postprocess makes of the first image's outputs. Raises ValueError."""
     assert spec.model
-    raw = {name: outputs[port.name] for name, port in decoded_outputs(spec.model).items()}
-    settings = {**head_of(spec).settings(spec.model), **options}
-    return answer(settings, raw | {tensors.GEOMETRY: geometry[None]}) | {tensors.GEOMETRY: geometry}
+    roles = decoder_of(spec.model).roles(spec.model.outputs) or {}
+    raw = {role: outputs[port.name] for role, port in roles.items()}
+    answer = reader_of(spec.model).for_request(options).read(raw, 0, geometry)
+    return answer | {tensors.GEOMETRY: geometry}

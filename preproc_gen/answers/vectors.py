@@ -1,20 +1,19 @@
 """One vector of features for each image."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding.decoder import Tensors
 from preproc_gen import tensors
-from preproc_gen.answers.head import Agreement, Head
-from preproc_gen.client import Client
-from preproc_gen.spec.model import Network
+from preproc_gen.answers.kind import Agreement, AnswerKind
+from preproc_gen.client.core import ServedPipeline
+from preproc_gen.client.job import Job
+from preproc_gen.runtime.operation import Tensors
+from preproc_gen.spec.network import Network
 from preproc_gen.tensors import Signature
 
 
-class Vectors(Head):
+class Vectors(AnswerKind[np.ndarray]):
     name = "vectors"
     saves = "rows"
 
@@ -26,12 +25,10 @@ class Vectors(Head):
     ) -> Agreement:
         return Agreement.of(expected[tensors.VECTOR], actual[tensors.VECTOR], leeway)
 
-    def results(
-        self, client: Client, files: Sequence[Path], options: Mapping[str, Any]
-    ) -> Iterator:
-        return client.iter_embed(files, normalize=options.get("normalize", False))
+    def job(self, served: ServedPipeline, options: Mapping[str, float | None]) -> Job[np.ndarray]:
+        return served.embedding(bool(options.get("normalize")))
 
-    def as_json(self, result: np.ndarray) -> dict[str, Any]:
+    def as_json(self, result: np.ndarray) -> dict[str, object]:
         return {"vector": result.tolist()}
 
     def as_text(self, result: np.ndarray) -> list[str]:

@@ -31,7 +31,11 @@ def describe(seen: Observation, expected: Spec) -> dict[str, str]:
         if rule.pads and rule.pad.sides == "two-sided":
             facts["padding"] += f"; odd pixel at the {rule.pad.odd_pixel}"
     if way := seen.shrinking or seen.growing:
-        traits = [way.kernel, "antialiased" * way.antialias, "sub-pixel scale" * bool(way.subpixel)]
+        traits = [
+            way.kernel,
+            ("antialiased" if way.antialias else ""),
+            ("sub-pixel scale" if way.subpixel else ""),
+        ]
         facts["filter"] = ", ".join(filter(None, traits))
     if seen.border:
         facts["border"] = seen.border + (

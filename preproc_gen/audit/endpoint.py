@@ -63,7 +63,7 @@ def subject_on_server(
             f"'{model}' also needs {_describe(others)}, and an audit sends only an image. Audit "
             "an ensemble that supplies those, or use `verify` if preproc-gen wrote this model."
         )
-    shape = [-1] * (config.max_batch_size > 0) + list(source.dims)
+    shape = ([-1] if config.max_batch_size > 0 else []) + list(source.dims)
     raw = _holds_pixels(source)
     channels_first = raw and shape[-3] == 3 and shape[-1] != 3
 

@@ -13,7 +13,8 @@ from preproc_gen.audit.subject import Size, Subject
 from preproc_gen.audit.values import TOLERANCE, Values, measure_values
 from preproc_gen.reference.geometry import Placement, exact_size
 from preproc_gen.reference.pixels import add_border
-from preproc_gen.spec.model import Border, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.preprocess import Border
 
 # Familiar sizes first, since findings quote the first size that shows them.
 _FIRST_SIZES = ((427, 640), (721, 1280), (1500, 829), (823, 1500))

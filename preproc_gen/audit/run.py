@@ -44,7 +44,9 @@ class Audit:
         parts += [finding.as_text() for finding in self.findings]
         size = self.expected.crop or self.expected.resize
         count = len(self.findings)
-        verdict = f"{count or 'No'} difference{'s' * (count > 1)} from {self.expected_name}"
+        verdict = (
+            f"{count or 'No'} difference{('s' if count > 1 else '')} from {self.expected_name}"
+        )
         return "\n\n".join([*parts, f"{verdict}, at {size_text((size.height, size.width))}."])
 
     def as_spec_file(self) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 
 from preproc_gen.audit.subject import Size
 from preproc_gen.reference.geometry import Placement, place, resized_size
-from preproc_gen.spec.model import Crop, Margins, Pad, Resize, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.preprocess import Crop, Margins, Pad, Resize
 
 _ROUNDINGS: Any = ("half_even", "half_up", "dali", "floor", "ceil")
 _CROP_ROUNDINGS: Any = ("half_even", "half_up", "floor")

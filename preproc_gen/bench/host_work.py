@@ -14,13 +14,13 @@ import numpy as np
 
 from preproc_gen import tensors
 from preproc_gen.engines.dali import build, recipes, serialized
+from preproc_gen.engines.dali.inputs import lanes
 from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
 from preproc_gen.resolve.loading import spec_from
+from preproc_gen.runtime.screening import screen_request
 from preproc_gen.scene import scene
-from preproc_gen.screening import screen_request
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.signatures import lanes
 
 BATCH_SIZES, FILE_BYTES = (1, 8), (100_000, 1_000_000, 4_000_000)
 _SIDE = 32

@@ -16,13 +16,13 @@ from preproc_gen.bench import measurement, rivals_in_process
 from preproc_gen.bench.measurement import GENERATED, Measurement, Round
 from preproc_gen.bench.rivals import is_plain_letterbox
 from preproc_gen.bench.workloads import Workload
-from preproc_gen.engines.registry import engine_for
+from preproc_gen.engines.dali.inputs import lanes
+from preproc_gen.local.transport import of_spec
 from preproc_gen.reference.filters import PILLOW_FILTERS
 from preproc_gen.repository.container import ALLOCATOR
-from preproc_gen.screening import screen_request
+from preproc_gen.runtime.screening import screen_request
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.signatures import lanes
 
 USUAL, USUAL_NO_ANTIALIAS = "usual DALI recipe", "usual, antialias off"
 OPENCV, PILLOW, DECODING = "OpenCV and NumPy", "Pillow and NumPy", "decoding alone"
@@ -32,7 +32,9 @@ _worker: dict[str, Any] = {}
 
 
 def _contenders(spec: Spec) -> list[str]:
-    usual = [USUAL, USUAL_NO_ANTIALIAS] * (spec.engine == "dali" and is_plain_letterbox(spec))
+    usual = (
+        [USUAL, USUAL_NO_ANTIALIAS] if spec.engine == "dali" and is_plain_letterbox(spec) else []
+    )
     return [GENERATED, *usual, PILLOW if spec.resize.filter in PILLOW_FILTERS else OPENCV, DECODING]
 
 
@@ -43,9 +45,8 @@ def _contender(
         way = rivals_in_process.floor() if name == DECODING else rivals_in_process.by_library(spec)
         return lambda files: list(map(way, files))
     if spec.engine != "dali":
-        engine = engine_for(spec)
-        model = engine.open(spec, engine.files(spec).__getitem__)
-        return lambda files: [each[tensors.PIXELS] for each in model.run({tensors.IMAGE: files})]
+        run = partial(of_spec(spec).runner.run, spec.ensemble, wanted=[tensors.PIXELS])
+        return lambda files: [run({tensors.IMAGE: file[None]})[tensors.PIXELS][0] for file in files]
 
     from preproc_gen.engines.dali import build, recipes, serialized
     from preproc_gen.engines.dali.runner import DALI_VERSION, Runner

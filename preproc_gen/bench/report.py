@@ -30,7 +30,7 @@ _COLOURS = ("#76b900", "#4c78a8", "#9ecae9", "#f58518", "#bab0ac")
 
 def _title(where: str, parallelism: int) -> str:
     unit = "core" if where == "in process" else "request"
-    count = f"{parallelism} {unit}{'s' * (parallelism > 1)}"
+    count = f"{parallelism} {unit}{('s' if parallelism > 1 else '')}"
     return f"In process, {count}" if unit == "core" else f"Through Triton, {count} in flight"
 
 
@@ -92,7 +92,9 @@ class Benchmark:
                 if (row["where"], row["parallelism"]) == section
             ]
             lines = [_title(*section), table([name for name, _ in _COLUMNS.values()], cells)]
-            parts.append("\n".join(lines + [f"Geometric mean: {'; '.join(means)}."] * bool(means)))
+            parts.append(
+                "\n".join(lines + ([f"Geometric mean: {'; '.join(means)}."] if means else []))
+            )
         if self.steps:
             keys = ("workload", "parallelism", "step", "queue_ms", "compute_ms", "network_bytes")
             header = [

@@ -1,10 +1,10 @@
 """The rivals that run inside Triton, as models to put beside the generated pipeline."""
 
+from importlib.resources import files
 from pathlib import Path
 
 from preproc_gen import configs, tensors
 from preproc_gen.errors import InputError
-from preproc_gen.files import python_files
 from preproc_gen.resolve.flags import differences
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.spec import signatures
@@ -32,8 +32,9 @@ def write_rivals(spec: Spec, repository: Path) -> None:
     for package, config in models.items():
         config.backend = "python"
         configs.add_instances(config, "cpu", 2)
-        files = python_files(f"preproc_gen.bench.rival_models.{package}")
-        for name, data in (files | {configs.CONFIG: configs.as_text(config)}).items():
+        folder = files(f"preproc_gen.bench.rival_models.{package}")
+        code = {f"1/{each.name}": each.read_bytes() for each in folder.iterdir() if each.is_file()}
+        for name, data in (code | {configs.CONFIG: configs.as_text(config)}).items():
             path = repository / config.name / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)

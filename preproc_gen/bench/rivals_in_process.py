@@ -31,6 +31,18 @@ def floor() -> Way:
     return decode
 
 
+def _normalized(
+    pixels: np.ndarray, divisor: float, mean: np.ndarray, std: np.ndarray
+) -> np.ndarray:
+    values = pixels.astype(np.float32)
+    if divisor != 1:
+        values /= divisor
+    if mean.any() or (std != 1).any():
+        values -= mean
+        values /= std
+    return values
+
+
 def by_library(spec: Spec) -> Way:
     """In the library of the spec's filter, and then NumPy, as training code writes it."""
     tensor, name = spec.tensor, spec.resize.filter
@@ -59,13 +71,9 @@ def by_library(spec: Spec) -> Way:
             image = cv2.copyMakeBorder(image, *margins, cv2.BORDER_CONSTANT, value=fill)
         image = image[..., ::-1] if from_bgr != (tensor.color == "bgr") else image
         values = np.ascontiguousarray(image.transpose(2, 0, 1) if tensor.layout == "chw" else image)
-        if tensor.dtype != "uint8":
-            values = values.astype(np.float32)
-            if tensor.divide_by != 1:
-                values /= tensor.divide_by
-            if mean.any() or (std != 1).any():
-                values -= mean
-                values /= std
+        values = (
+            values if tensor.dtype == "uint8" else _normalized(values, tensor.divide_by, mean, std)
+        )
         if spec.pads and spec.pad.after_normalize:
             widths = [margins[:2], margins[2:]]
             widths.insert(0 if tensor.layout == "chw" else 2, (0, 0))

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from preproc_gen.cli import options
+from preproc_gen.cli.options import say
 from preproc_gen.errors import InputError
 
 
@@ -43,13 +44,13 @@ def command(repository: Path, name: str | None, url: str, **flags: Any) -> None:
     if flags["rollback"] and flags["version"]:
         raise InputError("--rollback contradicts --version. Give one or the other.")
 
-    from preproc_gen.operations.deploy import Order, deploy
+    from preproc_gen.operations.deploy import DeployOptions, deploy
 
     connection = options.take_connection(flags)
     # So that a half-made switch is undone, as it is on Ctrl-C.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        for note in deploy(repository, name, url, connection, Order(**flags)):
-            click.echo(note, err=note.startswith("Warning"))
+        for note in deploy(repository, name, url, connection, DeployOptions(**flags)):
+            say(note)
     finally:
         signal.signal(signal.SIGTERM, before)

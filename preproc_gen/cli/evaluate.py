@@ -18,7 +18,8 @@ _OF_THE_MODEL = ("model", "labels", "decoder", "size", "height", "width")
     "--annotations", type=PATH, help="COCO JSON, a data.yaml, or a folder of YOLO labels."
 )
 @click.option("--url", metavar="URL", help=f"The server.  [default: {options.DEFAULT_URL}]")
-@click.option("--name", default="letterbox", show_default=True, help="The pipeline.")
+@options.repository_option
+@click.option("--name", help="The pipeline.  [default: letterbox, or the repository's only one]")
 @click.option("--min", "least", type=click.FloatRange(0, 1), help="Fail under this mAP or top-1.")
 @click.option("--search", is_flag=True, help="Find the preprocessing of --model, with no server.")
 @click.option("--model", metavar="FILE", help="The ONNX file to search for.")
@@ -45,7 +46,8 @@ def command(
     images: Path | None,
     annotations: Path | None,
     url: str | None,
-    name: str,
+    repository: Path | None,
+    name: str | None,
     least: float | None,
     search: bool,
     sample: int,
@@ -58,25 +60,25 @@ def command(
     connection = options.take_connection(flags)
     words = [word for key in _OF_THE_MODEL if flags[key] for word in (f"--{key}", flags[key])]
     words += [word for each in flags["assignments"] for word in ("--set", each)]
-    if search and (url or not flags["model"]):
-        raise InputError("--search runs a file here. Give it --model, and no --url.")
+    if search and (url or repository or not flags["model"]):
+        raise InputError(
+            "--search runs a file here. Give it --model, and no --url or --repository."
+        )
     if words and not search:
-        raise InputError(f"{words[0]} is for --search. To score a model, generate and serve it.")
+        raise InputError(f"{words[0]} is for --search. To score a model, generate it first.")
     if not images and not annotations:
         raise InputError("Name the photos with --images, and their labels with --annotations.")
 
     from preproc_gen.evaluate.run import evaluate
     from preproc_gen.evaluate.search import search as run_search
 
-    report: Any = (
-        run_search(
-            options.typed_layers(None, flags), words, images, annotations, sample, least, class_map
-        )
-        if search
-        else evaluate(
-            url or options.DEFAULT_URL, name, connection, images, annotations, least, class_map
-        )
-    )
+    report: Any
+    if search:
+        layers = options.typed_layers(None, flags)
+        report = run_search(layers, words, images, annotations, sample, least, class_map)
+    else:
+        with options.open_client(url, repository, name, connection) as client:
+            report = evaluate(client, images, annotations, least, class_map)
     click.echo(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
     if chart:
         report.save_chart(chart)

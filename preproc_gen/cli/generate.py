@@ -9,9 +9,9 @@ from preproc_gen.cli.options import (
     DEFAULT_REPOSITORY,
     PATH,
     input_options,
+    say,
     spec_options,
 )
-from preproc_gen.errors import InputError
 
 
 @click.command("generate")
@@ -49,35 +49,26 @@ def command(
     spec_file: Path | None, output: Path, force: bool, new_version: bool, **flags: Any
 ) -> None:
     """Write a pipeline into a Triton model repository."""
-    from preproc_gen.network import is_plan
-
     resolved = options.resolved(spec_file, flags)
-    spec = resolved.spec
 
-    from preproc_gen.repository.writing import write_next_version, write_pipeline
-    from preproc_gen.spec import signatures, targets
+    from preproc_gen.api import write
+    from preproc_gen.engines.registry import engine_for
+    from preproc_gen.network import is_plan
+    from preproc_gen.spec import signatures
 
-    if spec.version:
-        raise InputError(
-            f"version = {spec.version}: remove it. --new-version numbers the versions."
-        )
-    if new_version:
-        spec, notes = write_next_version(spec, output, resolved.network, force)
-    else:
-        notes = write_pipeline(spec, output, resolved.network, force)
-    for note in [*resolved.notes, *notes]:
-        click.echo(note, err=note.startswith("Warning"))
+    spec, notes = write(resolved, output, new_version, force)
+    for note in notes:
+        say(note)
     pixels, tag = signatures.preprocess_outputs(spec)[0], spec.serving.triton
     source = f"{spec.input} images" if spec.axes == 2 else f"{spec.input}s"
     colours = f"{spec.channels} channels of" if spec.channels else spec.tensor.color.upper()
-    dali = spec.engine == "dali"
     click.echo(
         f"Wrote '{spec.ensemble}' to {output}: {source} to {colours} {pixels.dtype} "
-        f"{list(pixels.dims)} on the {spec.serving.device.upper() if dali else 'CPU'}, for Triton "
-        f"{tag} ({f'DALI {targets.dali_version(tag)}' if dali else 'the Python engine'})."
+        f"{list(pixels.dims)} on the {'GPU' if spec.preprocesses_on_gpu else 'CPU'}, for Triton "
+        f"{tag} ({engine_for(spec).describe(spec)})."
     )
-    if dali and spec.serving.device == "cpu":
-        click.echo("On a CPU, --engine python is faster, with the same spec and tensors.")
+    for hint in engine_for(spec).hints(spec):
+        click.echo(hint)
     folder = shlex.quote(str(output))
     in_container = spec.serving.device == "gpu" or (spec.model and is_plan(spec.model.path))
     serve = f"cd {folder} && docker compose up" if in_container else f"preproc-gen serve {folder}"

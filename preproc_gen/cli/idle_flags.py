@@ -20,7 +20,8 @@ _NEEDS = {
 }
 # The same, with the others beside which they do nothing.
 _YIELDS_TO = {
-    "eval": {f"--name {_CONNECTION}": "--search"},
+    "eval": {f"--name {_CONNECTION}": "--search", _CONNECTION: "--repository"},
+    "infer": {_CONNECTION.removeprefix("--timeout"): "--repository"},
     "deploy": {"--keep": "--rollback"},
     "bench": {
         _IN_PROCESS: "--url --model",

@@ -1,5 +1,5 @@
 import sys
-from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,6 +10,9 @@ from preproc_gen.cli.options import (
     class_map_option,
     connection_options,
     json_option,
+    open_client,
+    repository_option,
+    stopped_like_ctrl_c,
     take_connection,
 )
 from preproc_gen.errors import InputError, warn
@@ -22,11 +25,10 @@ _FRACTION = click.FloatRange(0, 1)
 @click.option(
     "--url",
     metavar="URL",
-    default=DEFAULT_URL,
-    show_default=True,
-    help="HOST:PORT for gRPC, or http://HOST:PORT. Several with commas.",
+    help=f"HOST:PORT for gRPC, or http://HOST:PORT. Several with commas.  [default: {DEFAULT_URL}]",
 )
-@click.option("--name", default="letterbox", show_default=True, help="The pipeline.")
+@repository_option
+@click.option("--name", help="The pipeline.  [default: letterbox, or the repository's only one]")
 @click.option("--score-threshold", type=_FRACTION, help="Instead of the spec's.")
 @click.option("--iou-threshold", type=_FRACTION, help="Instead of the spec's.")
 @click.option(
@@ -34,6 +36,10 @@ _FRACTION = click.FloatRange(0, 1)
 )
 @click.option("--version", type=click.IntRange(1), help="Pin this version of the pipeline.")
 @json_option
+@click.option(
+    "--output", metavar="FILE.jsonl", type=PATH, help="Write the JSON lines to this file."
+)
+@click.option("--resume", is_flag=True, help="Go on with an --output file that was interrupted.")
 @click.option(
     "--draw", metavar="DIR", type=PATH, help="Save each photo or video with what was found."
 )
@@ -48,17 +54,15 @@ _FRACTION = click.FloatRange(0, 1)
 @click.option(
     "--concurrency",
     type=click.IntRange(1, 256),
-    default=4,
-    show_default=True,
-    help="Requests in flight.",
+    help="Requests in flight.  [default: 4, or with --repository one for each core]",
 )
 @connection_options
 def command(
     paths: tuple[str, ...],
-    url: str,
-    name: str,
-    concurrency: int,
-    stride: int,
+    url: str | None,
+    repository: Path | None,
+    name: str | None,
+    concurrency: int | None,
     version: int | None,
     **flags: Any,
 ) -> None:
@@ -66,46 +70,39 @@ def command(
 
     --json prints one line for each image or frame.
     """
-    from tqdm import tqdm
-
-    from preproc_gen.client import Client
-    from preproc_gen.client.client import pipeline_of
-    from preproc_gen.client.folders import find_images
-    from preproc_gen.client.uploads import Uploader
-    from preproc_gen.inference.options import Wishes
-    from preproc_gen.inference.photos import infer
-    from preproc_gen.inference.videos import check_videos, infer_video
+    from preproc_gen.inference.options import InferOptions
+    from preproc_gen.inference.run import run_all
+    from preproc_gen.inference.videos import check_videos
     from preproc_gen.output.coco import SCORE_THRESHOLD
     from preproc_gen.video.reading import is_video
 
-    connection, wishes = take_connection(flags), Wishes(**flags)
-    if wishes.coco and (wishes.score_threshold or 0) > SCORE_THRESHOLD:
+    connection = take_connection(flags)
+    flags["as_json"] |= bool(flags["output"])
+    asked = InferOptions(**flags)
+    if asked.coco and (asked.score_threshold or 0) > SCORE_THRESHOLD:
         click.echo(
-            f"Warning: at --score-threshold {wishes.score_threshold:g}, the mAP of {wishes.coco} "
+            f"Warning: at --score-threshold {asked.score_threshold:g}, the mAP of {asked.coco} "
             f"will be too low. Leave it out, to use {SCORE_THRESHOLD}.",
             err=True,
         )
-    videos, others = (
-        [each for each in paths if is_video(each)],
-        [each for each in paths if not is_video(each)],
-    )
-    check_videos(videos, wishes)
-    if stride > 1 and not videos:
+    videos = [each for each in paths if is_video(each)]
+    check_videos(videos, asked)
+    if asked.resume and (not asked.output or videos or asked.coco or asked.npy):
+        raise InputError(
+            "--resume goes on with the photos of an --output file. It needs that flag, and takes "
+            "no video, --coco or --npy."
+        )
+    if asked.stride > 1 and not videos:
         warn("--stride has no effect on photos. It takes every Nth frame of a video.")
-    failures, count = [], 0
-    with Client(url, name, concurrency=concurrency, version=version, **connection) as client:
-        files = find_images(others, Uploader.of(pipeline_of(client).contract).takes_arrays)
-        runs = [infer(client, files, wishes)] if files else []
-        runs += [
-            infer_video(client, each, wishes, stride, connection["timeout"]) for each in videos
-        ]
-        for line, failure in chain(*runs):
-            # Through tqdm, so that lines and the progress bar do not overwrite each other.
-            tqdm.write(line)
-            sys.stdout.flush()
-            count += 1
-            if failure:
-                failures.append(failure)
+    # So that a job that is ended keeps its finished work, as one does after Ctrl-C.
+    with (
+        stopped_like_ctrl_c(),
+        open_client(url, repository, name, connection, concurrency, version) as client,
+    ):
+        photos = [each for each in paths if each not in videos]
+        count, failures = run_all(client, photos, videos, asked, connection["timeout"])
+    if asked.output:
+        click.echo(f"{asked.output} has {count} results.", err=True)
     if failures:
         heading = "Failed:" if videos else f"{len(failures)} of {count} images failed:"
         click.echo("\n  ".join([heading, *failures]), err=True)

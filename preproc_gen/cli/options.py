@@ -1,15 +1,18 @@
 """Options that several commands share."""
 
 import glob
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from preproc_gen.errors import InputError
+from preproc_gen.errors import Caution, InputError
 
 if TYPE_CHECKING:
+    from preproc_gen.client import Client
     from preproc_gen.resolve.resolution import Resolved
     from preproc_gen.resolve.settings import Layer
 
@@ -21,6 +24,9 @@ DEFAULT_URL = "localhost:8001"
 
 repository_argument = click.argument(
     "repository", metavar="[DIR]", type=PATH, default=DEFAULT_REPOSITORY
+)
+repository_option = click.option(
+    "--repository", metavar="DIR", type=PATH, help="Run this repository here, with no server."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 start_timeout_option = click.option(
@@ -196,3 +202,35 @@ connection_options = _together(
 def take_connection(flags: dict[str, Any]) -> dict[str, Any]:
     names = ("timeout", "headers", "ssl", "root_certificates", "private_key", "certificate_chain")
     return {name: flags.pop(name) for name in names}
+
+
+def say(note: str) -> None:
+    is_warning = isinstance(note, Caution)
+    click.echo(f"Warning: {note}" if is_warning else note, err=is_warning)
+
+
+def open_client(
+    url: str | None,
+    repository: Path | None,
+    name: str | None,
+    connection: dict[str, Any],
+    concurrency: int | None = None,
+    version: int | None = None,
+) -> "Client":
+    from preproc_gen.client import Client
+
+    if url and repository:
+        raise InputError("--repository contradicts --url. Give one or the other.")
+    if repository:
+        return Client.local(repository, name, concurrency=concurrency, version=version)
+    url, name = url or DEFAULT_URL, name or "letterbox"
+    return Client(url, name, concurrency=concurrency or 4, version=version, **connection)
+
+
+@contextmanager
+def stopped_like_ctrl_c() -> Iterator[None]:
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)

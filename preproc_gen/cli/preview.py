@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from preproc_gen.cli import options
-from preproc_gen.cli.options import PATH, spec_options
+from preproc_gen.cli.options import PATH, say, spec_options
 from preproc_gen.errors import InputError
 
 
@@ -30,7 +30,7 @@ def command(image: Path, spec_file: Path | None, output: Path, **flags: Any) -> 
 
     resolved = options.resolved(spec_file, flags)
     for note in resolved.notes:
-        click.echo(note, err=note.startswith("Warning"))
+        say(note)
     levels, geometry = network_view(resolved.spec, image)
     output.parent.mkdir(parents=True, exist_ok=True)
     text = save_preview(resolved.spec, levels, geometry, output)

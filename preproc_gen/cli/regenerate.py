@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from preproc_gen.cli.options import repository_argument
+from preproc_gen.cli.options import repository_argument, say
 
 
 @click.command("regenerate")
@@ -14,5 +14,5 @@ def command(repository: Path, name: str | None, force: bool) -> None:
     from preproc_gen.repository.regenerating import regenerate
 
     for note in regenerate(repository, name, force):
-        click.echo(note, err=note.startswith("Warning"))
+        say(note)
     click.echo("Restart any server that runs this repository.")

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from preproc_gen.cli import options
+from preproc_gen.cli.options import say
 
 
 @click.command("remove")
@@ -15,4 +16,4 @@ def command(repository: Path, name: str, numbers: tuple[int, ...], force: bool) 
     from preproc_gen.repository.removing import remove
 
     for note in remove(repository, name, numbers, force):
-        click.echo(note, err=note.startswith("Warning"))
+        say(note)

@@ -18,6 +18,7 @@ from preproc_gen.errors import InputError, PreprocGenError
 
 if TYPE_CHECKING:
     from preproc_gen.server.local import LocalServer
+    from preproc_gen.server.watching import Watcher
 
 _PORT = click.IntRange(0, 65535)
 # Each restart waits twice as long as the last, unless the server had run for a while.
@@ -62,7 +63,7 @@ def command(
         raise InputError("--watch contradicts --model-control: a deploy would restart the server.")
 
     from preproc_gen.server.local import LocalServer
-    from preproc_gen.server.preflight import Ports, check_servable
+    from preproc_gen.server.preflight import Ports
     from preproc_gen.server.watching import Watcher
 
     watcher, ports = (
@@ -70,23 +71,7 @@ def command(
         Ports(http_port, grpc_port, metrics_port),
     )
 
-    def wait_for_change(check: Callable[[], None], seconds: float = math.inf) -> bool:
-        """False once the parent has gone."""
-        deadline = time.monotonic() + seconds
-        while detached or os.getppid() == parent:
-            check()
-            if time.monotonic() > deadline:
-                return True
-            try:
-                if watcher and watcher.has_changed():
-                    check_servable(repository)
-                    click.echo("The repository has changed. Reloading.")
-                    return True
-            except PreprocGenError as error:
-                click.echo(f"Not reloaded: {error}", err=True)
-            time.sleep(0.2)
-        return False
-
+    wait_for_change = partial(_wait_for_change, repository, watcher, None if detached else parent)
     try:
         again, first, pause = True, True, 0.0
         while again:
@@ -114,6 +99,32 @@ def command(
         click.echo("Stopped.")
 
 
+def _wait_for_change(
+    repository: Path,
+    watcher: "Watcher | None",
+    parent: int | None,
+    check: Callable[[], None],
+    seconds: float = math.inf,
+) -> bool:
+    """False once the parent has gone."""
+    from preproc_gen.server.preflight import check_servable
+
+    deadline = time.monotonic() + seconds
+    while parent in (None, os.getppid()):
+        check()
+        if time.monotonic() > deadline:
+            return True
+        try:
+            if watcher and watcher.has_changed():
+                check_servable(repository)
+                click.echo("The repository has changed. Reloading.")
+                return True
+        except PreprocGenError as error:
+            click.echo(f"Not reloaded: {error}", err=True)
+        time.sleep(0.2)
+    return False
+
+
 def _look_after(server: "LocalServer") -> None:
     server.check_health()
     for notice in server.notices():
@@ -123,7 +134,7 @@ def _look_after(server: "LocalServer") -> None:
 
 
 def _announce(server: "LocalServer", repository: Path) -> None:
-    from preproc_gen.answers.registry import head_of
+    from preproc_gen.answers.registry import kind_of
     from preproc_gen.repository.manifest import find_manifest, pipeline_names
     from preproc_gen.server.preflight import HOST, warnings
 
@@ -137,7 +148,7 @@ def _announce(server: "LocalServer", repository: Path) -> None:
     ]
     for name in pipeline_names(repository):
         lines.append(f"  preproc-gen verify --url {server.url} --name {name} {folder}")
-        if head_of(find_manifest(repository, name).spec).draws:
+        if kind_of(find_manifest(repository, name).spec).draws:
             lines.append(
                 f"  preproc-gen infer photo.jpg --url {server.url} --name {name} --draw out"
             )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen.headers import Refused
+from preproc_gen.runtime.headers import Refused
 
 NPY_MAGIC = b"\x93NUMPY"
 
@@ -44,7 +44,7 @@ class Form:
         return self == Form()
 
     def __str__(self) -> str:
-        colours = "RGB " * (self.channels == 3 and self.axes in ("HW", "THW"))
+        colours = "RGB " if self.channels == 3 and self.axes in ("HW", "THW") else ""
         return f"{colours}{self.dtype} of shape ({', '.join(self.axes)}, {self.channels})"
 
     def checked(self, values: np.ndarray) -> np.ndarray:

@@ -20,8 +20,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preproc_gen.client.connection import closed_error
-from preproc_gen.client.core import ServedPipeline, as_rows, check_pace, good
+from preproc_gen.client.connection import Connect, closed_error
+from preproc_gen.client.core import ServedPipeline, as_rows, check_pace, good, open_local
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
 from preproc_gen.client.results import Classification, ClassMap, DepthMap, Detections, Preprocessed
@@ -44,7 +44,7 @@ class AsyncClient:
 
     def __init__(
         self,
-        url: str = "localhost:8001",
+        url: str | Connect = "localhost:8001",
         name: str = "letterbox",
         *,
         timeout: float = 60,
@@ -89,6 +89,25 @@ class AsyncClient:
             raise closed_error()
         return self._pools[os.getpid()]
 
+    @classmethod
+    def local(
+        cls,
+        repository: str | Path,
+        name: str | None = None,
+        *,
+        concurrency: int | None = None,
+        progress: bool = True,
+        bgr: bool = False,
+        version: int | None = None,
+    ) -> "AsyncClient":
+        """Runs a repository's own files in this process, with no server.
+
+        `name` may be left out where there is one pipeline. `concurrency` requests share the cores,
+        by default one for each; 1 gives a single image all of them.
+        """
+        connect, ensemble, concurrency = open_local(repository, name, version, concurrency)
+        return cls(connect, ensemble, concurrency=concurrency, progress=progress, bgr=bgr)
+
     @property
     def spec(self) -> dict[str, Any]:
         """The pipeline's resolved spec, in the shape of a spec file."""
@@ -105,6 +124,7 @@ class AsyncClient:
         return self._pipeline.latest
 
     async def close(self) -> None:
+        """Ends the connection. The client cannot be used afterwards."""
         self._is_closed = True
         self._pools[os.getpid()].shutdown(wait=False, cancel_futures=True)
         if self._pipeline:
@@ -120,6 +140,7 @@ class AsyncClient:
     async def preprocess(
         self, images: AsyncImages, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> list[Preprocessed]:
+        """What the network receives. `fill` and `size` take one value, or one for each image."""
         return await _all_good(self.iter_preprocess(images, fill=fill, size=size))
 
     async def detect(
@@ -131,6 +152,7 @@ class AsyncClient:
         fill: ArrayLike | None = None,
         size: ArrayLike | None = None,
     ) -> list[Detections]:
+        """Boxes in each image's own pixels. The thresholds replace the spec's for this call."""
         return await _all_good(
             self.iter_detect(
                 images,
@@ -142,20 +164,25 @@ class AsyncClient:
         )
 
     async def classify(self, images: AsyncImages) -> list[Classification]:
+        """Each image's best classes."""
         return await _all_good(self.iter_classify(images))
 
     async def embed(self, images: AsyncImages, *, normalize: bool = False) -> np.ndarray:
+        """float32 [N, D]. With `normalize`, each row has a length of 1."""
         return as_rows(await _all_good(self.iter_embed(images, normalize=normalize)))
 
     async def segment(self, images: AsyncImages) -> list[ClassMap]:
+        """A class for each pixel of each image."""
         return await _all_good(self.iter_segment(images))
 
     async def depth(self, images: AsyncImages) -> list[DepthMap]:
+        """A depth for each pixel of each image."""
         return await _all_good(self.iter_depth(images))
 
     def iter_preprocess(
         self, images: AsyncImages, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> AsyncGenerator[Preprocessed | ImageError, None]:
+        """As `preprocess`, one result at a time, with an ImageError for each bad image."""
         return self._run(lambda served: served.preprocessing({"fill": fill, "size": size}), images)
 
     def iter_detect(
@@ -167,6 +194,7 @@ class AsyncClient:
         fill: ArrayLike | None = None,
         size: ArrayLike | None = None,
     ) -> AsyncGenerator[Detections | ImageError, None]:
+        """As `detect`, one result at a time, with an ImageError for each bad image."""
         thresholds = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
         given = {**thresholds, "fill": fill, "size": size}
         return self._run(lambda served: served.detecting(given), images)
@@ -174,22 +202,27 @@ class AsyncClient:
     def iter_classify(
         self, images: AsyncImages
     ) -> AsyncGenerator[Classification | ImageError, None]:
+        """As `classify`, one result at a time, with an ImageError for each bad image."""
         return self._run(ServedPipeline.classifying, images)
 
     def iter_embed(
         self, images: AsyncImages, *, normalize: bool = False
     ) -> AsyncGenerator[np.ndarray | ImageError, None]:
+        """As `embed`, one result at a time, with an ImageError for each bad image."""
         return self._run(lambda served: served.embedding(normalize), images)
 
     def iter_segment(self, images: AsyncImages) -> AsyncGenerator[ClassMap | ImageError, None]:
+        """As `segment`, one result at a time, with an ImageError for each bad image."""
         return self._run(ServedPipeline.segmenting, images)
 
     def iter_depth(self, images: AsyncImages) -> AsyncGenerator[DepthMap | ImageError, None]:
+        """As `depth`, one result at a time, with an ImageError for each bad image."""
         return self._run(ServedPipeline.measuring_depth, images)
 
     def iter_outputs(
         self, images: AsyncImages
     ) -> AsyncGenerator[dict[str, np.ndarray] | ImageError, None]:
+        """Each image's output tensors by name, for a model without a decoder."""
         return self._run(lambda served: served.outputs({}), images)
 
     async def _connected(self) -> ServedPipeline:

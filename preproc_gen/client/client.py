@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preproc_gen.client.core import ServedPipeline, all_good, as_rows, check_pace
+from preproc_gen.client.connection import Connect
+from preproc_gen.client.core import ServedPipeline, all_good, as_rows, check_pace, open_local
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
 from preproc_gen.client.results import Classification, ClassMap, DepthMap, Detections, Preprocessed
@@ -35,7 +36,7 @@ class Client:
 
     def __init__(
         self,
-        url: str = "localhost:8001",
+        url: str | Connect = "localhost:8001",
         name: str = "letterbox",
         *,
         timeout: float = 60,
@@ -66,6 +67,25 @@ class Client:
             version=version,
         )
 
+    @classmethod
+    def local(
+        cls,
+        repository: str | Path,
+        name: str | None = None,
+        *,
+        concurrency: int | None = None,
+        progress: bool = True,
+        bgr: bool = False,
+        version: int | None = None,
+    ) -> "Client":
+        """Runs a repository's own files in this process, with no server.
+
+        `name` may be left out where there is one pipeline. `concurrency` requests share the cores,
+        by default one for each; 1 gives a single image all of them.
+        """
+        connect, ensemble, concurrency = open_local(repository, name, version, concurrency)
+        return cls(connect, ensemble, concurrency=concurrency, progress=progress, bgr=bgr)
+
     @property
     def spec(self) -> dict[str, Any]:
         """The pipeline's resolved spec, in the shape of a spec file."""
@@ -77,6 +97,7 @@ class Client:
         return self._pipeline.latest.contract.release or 1
 
     def close(self) -> None:
+        """Ends the connection. The client cannot be used afterwards."""
         self._pipeline.close()
 
     def __enter__(self) -> "Client":
@@ -100,6 +121,7 @@ class Client:
         fill: ArrayLike | None = None,
         size: ArrayLike | None = None,
     ) -> list[Detections]:
+        """Boxes in each image's own pixels. The thresholds replace the spec's for this call."""
         return all_good(
             self.iter_detect(
                 images,
@@ -111,6 +133,7 @@ class Client:
         )
 
     def classify(self, images: Images) -> list[Classification]:
+        """Each image's best classes."""
         return all_good(self.iter_classify(images))
 
     def embed(self, images: Images, *, normalize: bool = False) -> np.ndarray:
@@ -118,14 +141,17 @@ class Client:
         return as_rows(all_good(self.iter_embed(images, normalize=normalize)))
 
     def segment(self, images: Images) -> list[ClassMap]:
+        """A class for each pixel of each image."""
         return all_good(self.iter_segment(images))
 
     def depth(self, images: Images) -> list[DepthMap]:
+        """A depth for each pixel of each image."""
         return all_good(self.iter_depth(images))
 
     def iter_preprocess(
         self, images: Images, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> Iterator[Preprocessed | ImageError]:
+        """As `preprocess`, one result at a time, with an ImageError for each bad image."""
         given = {"fill": fill, "size": size}
         yield from self._run(lambda served: served.preprocessing(given), images)
 
@@ -138,23 +164,28 @@ class Client:
         fill: ArrayLike | None = None,
         size: ArrayLike | None = None,
     ) -> Iterator[Detections | ImageError]:
+        """As `detect`, one result at a time, with an ImageError for each bad image."""
         given = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
         yield from self._run(
             lambda served: served.detecting({**given, "fill": fill, "size": size}), images
         )
 
     def iter_classify(self, images: Images) -> Iterator[Classification | ImageError]:
+        """As `classify`, one result at a time, with an ImageError for each bad image."""
         yield from self._run(ServedPipeline.classifying, images)
 
     def iter_embed(
         self, images: Images, *, normalize: bool = False
     ) -> Iterator[np.ndarray | ImageError]:
+        """As `embed`, one result at a time, with an ImageError for each bad image."""
         yield from self._run(lambda served: served.embedding(normalize), images)
 
     def iter_segment(self, images: Images) -> Iterator[ClassMap | ImageError]:
+        """As `segment`, one result at a time, with an ImageError for each bad image."""
         yield from self._run(ServedPipeline.segmenting, images)
 
     def iter_depth(self, images: Images) -> Iterator[DepthMap | ImageError]:
+        """As `depth`, one result at a time, with an ImageError for each bad image."""
         yield from self._run(ServedPipeline.measuring_depth, images)
 
     def iter_outputs(self, images: Images) -> Iterator[dict[str, np.ndarray] | ImageError]:
@@ -170,6 +201,17 @@ class Client:
 def pipeline_of(client: Client) -> ServedPipeline:
     """For this package's own commands."""
     return client._pipeline.latest
+
+
+def concurrency_of(client: Client) -> int:
+    return client._concurrency
+
+
+def results_of(
+    client: Client, job_of: Callable[[ServedPipeline], Job[T]], images: Images
+) -> Iterator[T | ImageError]:
+    """For this package's own commands."""
+    return client._run(job_of, images)
 
 
 def run_job(

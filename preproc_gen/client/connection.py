@@ -17,6 +17,7 @@ from preproc_gen.client.grpc_transport import GrpcTransport
 from preproc_gen.client.http_transport import HttpTransport
 from preproc_gen.client.transport import (
     Rejected,
+    ServerTransport,
     Tensors,
     Tls,
     Transport,
@@ -26,6 +27,8 @@ from preproc_gen.client.transport import (
 from preproc_gen.errors import REFUSED, InputError, ServerError, suggest
 
 T = TypeVar("T")
+# Makes a transport. It is called once in each process.
+Connect = Callable[[], Transport]
 
 _FIRST_CONTACT_SECONDS = 2.0
 _log = logging.getLogger(__name__)
@@ -58,36 +61,38 @@ def _retried(call: Callable[[], T], seconds: float) -> T:
     )(call)
 
 
+def _to_server(
+    url: str,
+    headers: Mapping[str, str] | None = None,
+    ssl: bool = False,
+    root_certificates: str | Path | None = None,
+    private_key: str | Path | None = None,
+    certificate_chain: str | Path | None = None,
+) -> Connect:
+    headers = {name.lower(): value for name, value in (headers or {}).items()}
+    for name, value in headers.items():
+        if not re.fullmatch(r"[a-z0-9_.-]+", name) or not re.fullmatch(r"[ -~]*", value):
+            raise InputError(f"The header '{name}' must have a plain ASCII name and value.")
+    pem_files = (root_certificates, private_key, certificate_chain)
+    tls = Tls(*pem_files) if ssl or any(pem_files) else None
+    addresses = [address.strip() for address in url.split(",")]
+    over_http = addresses[0].lower().startswith(("http://", "https://"))
+    try:
+        for path in filter(None, pem_files):
+            # Python's ssl would not name the file that it cannot read.
+            Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    return partial(HttpTransport if over_http else GrpcTransport, addresses, headers, tls)
+
+
 class Connection:
-    def __init__(
-        self,
-        url: str,
-        timeout: float = 60,
-        headers: Mapping[str, str] | None = None,
-        ssl: bool = False,
-        root_certificates: str | Path | None = None,
-        private_key: str | Path | None = None,
-        certificate_chain: str | Path | None = None,
-    ) -> None:
-        self.url = url
+    def __init__(self, url: str | Connect, timeout: float = 60, **security: Any) -> None:
         self.timeout = timeout
-        headers = {name.lower(): value for name, value in (headers or {}).items()}
-        for name, value in headers.items():
-            if not re.fullmatch(r"[a-z0-9_.-]+", name) or not re.fullmatch(r"[ -~]*", value):
-                raise InputError(f"The header '{name}' must have a plain ASCII name and value.")
-        pem_files = (root_certificates, private_key, certificate_chain)
-        tls = Tls(*pem_files) if ssl or any(pem_files) else None
-        addresses = [address.strip() for address in url.split(",")]
-        over_http = addresses[0].lower().startswith(("http://", "https://"))
-        try:
-            for path in filter(None, pem_files):
-                # Python's ssl would not name the file that it cannot read.
-                Path(path).read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        kind = HttpTransport if over_http else GrpcTransport
-        self._connect: Callable[[], Transport] = partial(kind, addresses, headers, tls)
-        self._transports: dict[int, Transport] = {os.getpid(): self._connect()}
+        self._connect = _to_server(url, **security) if isinstance(url, str) else url
+        transport = self._connect()
+        self.url = url if isinstance(url, str) else str(transport)
+        self._transports = {os.getpid(): transport}
         self._is_closed = False
         try:
             self.server_name, self.server_version = _retried(
@@ -97,9 +102,9 @@ class Connection:
         except TransportError as error:
             self.close()
             raise ServerError(
-                f"No Triton answers at {url}. Start one with `preproc-gen serve`, or check the "
-                "port (gRPC is usually 8001, and http:// usually 8000), TLS and credentials. "
-                f"{kind.protocol} says: {error}"
+                f"No Triton answers at {self.url}. Start one with `preproc-gen serve`, or check "
+                "the port (gRPC is usually 8001, and http:// usually 8000), TLS and credentials. "
+                f"{transport.protocol} says: {error}"
             ) from error
         _log.debug("%s is %s %s", url, self.server_name, self.server_version)
 
@@ -112,6 +117,16 @@ class Connection:
         return self._transports.get(process) or self._transports.setdefault(
             process, self._connect()
         )
+
+    @property
+    def is_local(self) -> bool:
+        return not isinstance(self.transport, ServerTransport)
+
+    @property
+    def server(self) -> ServerTransport:
+        transport = self.transport
+        assert isinstance(transport, ServerTransport)
+        return transport
 
     def backend(self) -> tuple[str, str | None]:
         """What runs DALI models there, and its DALI version, which only `serve` reports."""
@@ -137,7 +152,7 @@ class Connection:
             ) from error
 
     def statistics(self, model: str) -> Any:
-        return self._about(model, self.transport.statistics)
+        return self._about(model, self.server.statistics)
 
     def versions(self, model: str) -> list[str]:
         return self._about(model, self.transport.versions)

@@ -9,13 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeVar
 
-from preproc_gen import tensors
+from preproc_gen import compat, tensors
 from preproc_gen.errors import InputError
-from preproc_gen.headers import UploadLimits
+from preproc_gen.runtime.headers import UploadLimits
 
 VERSION = 1
-# What each kind of input has between its batch axis and its channels.
-AXES = {"encoded": "HW", "raw": "HW", "clip": "THW", "volume": "DHW", "signal": "L"}
 _LARGEST_FLOAT16 = 65504
 
 T = TypeVar("T")
@@ -95,6 +93,11 @@ def _from_known_keys(kind: type[T], content: Mapping[str, Any]) -> T:
     return kind(**{key: value for key, value in content.items() if key in known})
 
 
+def steps_of(ensemble: Any) -> list[str]:
+    """The models that an ensemble runs."""
+    return [step.model_name for step in ensemble.ensemble_scheduling.step]
+
+
 def read_contract(ensemble: Any) -> Contract:
     """From an ensemble's config."""
     name, parameters = ensemble.name, ensemble.parameters
@@ -107,7 +110,7 @@ def read_contract(ensemble: Any) -> Contract:
         if tensors.CONTRACT_PARAMETER in parameters:
             return _parsed(name, json.loads(parameters[tensors.CONTRACT_PARAMETER].string_value))
         spec = json.loads(parameters[tensors.SPEC_PARAMETER].string_value)
-        return _of_first_release(spec, ensemble.max_batch_size)
+        return _parsed(name, compat.first_contract(spec, ensemble.max_batch_size))
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -118,7 +121,7 @@ def read_contract(ensemble: Any) -> Contract:
 
 
 def _parsed(name: str, content: Mapping[str, Any]) -> Contract:
-    if content["version"] > VERSION or content["input"] not in AXES:
+    if content["version"] > VERSION or content["input"] not in tensors.INPUT_KINDS:
         raise InputError(f"'{name}' was written by a later release. Upgrade preproc-gen.")
     options = {
         key: each
@@ -131,45 +134,3 @@ def _parsed(name: str, content: Mapping[str, Any]) -> Contract:
         "fit": content["fit"] and _from_known_keys(Fit, content["fit"]),
     }
     return _from_known_keys(Contract, {**content, **parts})
-
-
-def _of_first_release(spec: Mapping[str, Any], batch_size: int) -> Contract:
-    """Its ensembles carry only their spec. What this knows of decoders is frozen with them."""
-    limits, resize, pad, network = spec["limits"], spec["resize"], spec["pad"], spec["model"] or {}
-    decoder = network.get("decoder")
-    result = {None: "pixels", "none": "outputs", "classifier": "classes"}.get(decoder, "boxes")
-    options = {}
-    if "fill" in spec["per_request"]:
-        options[tensors.FILL] = Option.fill(
-            pad["fill"], "float32" if pad["after_normalize"] else "uint8"
-        )
-    if "size" in spec["per_request"]:
-        options[tensors.SIZE] = Option.size(
-            resize["height"], resize["width"], limits["request_size"]
-        )
-    if result == "boxes":
-        options[tensors.SCORE_THRESHOLD] = Option.threshold(network["score_threshold"])
-    if decoder in ("yolov5", "yolov8", "yolox", "yolox_decoded"):
-        options[tensors.IOU_THRESHOLD] = Option.threshold(network["iou_threshold"])
-    exact = max((port["shape"][0] for port in network.get("inputs", ())), default=-1)
-    fits = resize["mode"] == "not_larger"
-    return Contract(
-        name=spec["name"],
-        fingerprint="",
-        input=spec["input"],
-        limits=UploadLimits(
-            round(limits["megapixels"] * 1e6),
-            round(limits["megabytes"] * 1e6),
-            limits["request_size"],
-            spec["decode"]["exif_orientation"],
-        ),
-        options=options,
-        batch_size=max(batch_size, exact, 1),
-        exact_batch=exact > 0,
-        batched_outputs=batch_size > 0,
-        merges_requests=spec["serving"]["dynamic_batching"],
-        layout=spec["tensor"]["layout"],
-        fit=Fit(resize["height"], resize["width"], resize["upscale"]) if fits else None,
-        result=result,
-        labels=network.get("labels"),
-    )

@@ -4,12 +4,14 @@ Client and AsyncClient differ only in how they wait for these jobs.
 """
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,14 +19,14 @@ from numpy.typing import ArrayLike
 
 from preproc_gen import tensors
 from preproc_gen.client import results
-from preproc_gen.client.connection import Changed, Connection, RequestFailed
+from preproc_gen.client.connection import Changed, Connect, Connection, RequestFailed
 from preproc_gen.client.contract import Contract, read_contract
 from preproc_gen.client.job import Job
 from preproc_gen.client.options import Options
 from preproc_gen.client.results import Classification, ClassMap, DepthMap, Detections, Preprocessed
 from preproc_gen.client.transport import Tensors, TransportError
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.errors import ImageError, InputError, ServerError
+from preproc_gen.errors import ImageError, InputError, ServerError, SetupError
 
 T = TypeVar("T")
 Given = Mapping[str, ArrayLike | None]
@@ -33,6 +35,25 @@ Given = Mapping[str, ArrayLike | None]
 def check_pace(concurrency: int, timeout: float) -> None:
     if concurrency < 1 or timeout <= 0:
         raise InputError("concurrency must be at least 1, and timeout more than 0.")
+
+
+def open_local(
+    repository: str | Path, name: str | None, version: int | None, concurrency: int | None
+) -> tuple[Connect, str, int]:
+    """How to reach the local runner, the pipeline's name there, and the concurrency."""
+    try:
+        from preproc_gen.local.transport import core_count, for_answers
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"Running with no server needs all of preproc-gen, and {error.name} is not installed."
+        ) from error
+    concurrency = core_count() if concurrency is None else concurrency
+    check_pace(concurrency, 1)
+    threads = max(core_count() // concurrency, 1)
+    first = for_answers(Path(repository), name, threads, version)
+    # A fork has none of the threads of its parent's networks, so it opens its own.
+    owner = os.getpid()
+    return lambda: first if os.getpid() == owner else first.reopened(), first.ensemble, concurrency
 
 
 def good(result: T | ImageError) -> T:
@@ -58,7 +79,7 @@ class ServedPipeline:
 
     def __init__(
         self,
-        url: str,
+        url: str | Connect,
         name: str,
         *,
         version: int | None = None,

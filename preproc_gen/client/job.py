@@ -16,7 +16,7 @@ from preproc_gen.client.options import Options
 from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import ImageInput, Upload, Uploader
 from preproc_gen.errors import ImageError
-from preproc_gen.headers import Refused
+from preproc_gen.runtime.headers import Refused
 
 T = TypeVar("T")
 

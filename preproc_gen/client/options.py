@@ -27,7 +27,8 @@ class Options:
         for name, rows in self._rows.items():
             if rows < images or (rows > images and not more_to_come):
                 raise InputError(
-                    f"{name} has {rows} rows for {'at least ' * more_to_come}{images} images."
+                    f"{name} has {rows} rows for {('at least ' if more_to_come else '')}{images} "
+                    "images."
                 )
 
     def of_image(self, index: int) -> dict[str, np.ndarray]:

@@ -13,7 +13,7 @@ from preproc_gen.client.geometry import Geometry, from_output
 from preproc_gen.client.masks import PackedMask, unpack
 from preproc_gen.client.transport import Tensors
 from preproc_gen.errors import InputError, SetupError
-from preproc_gen.headers import Refused
+from preproc_gen.runtime.headers import Refused
 
 NOT_FINITE = "the model answered with NaN or infinity; check its weights and its precision"
 

@@ -1,9 +1,9 @@
-"""What gRPC and HTTP have in common."""
+"""What gRPC, HTTP and the local runner have in common."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -41,7 +41,8 @@ class Tls:
 class Transport(Protocol):
     """Each method makes one attempt, and raises TransportError. Threads may share one."""
 
-    protocol: str
+    @property
+    def protocol(self) -> str: ...
 
     def server(self, timeout: float) -> tuple[str, str]:
         """Its name and version."""
@@ -64,6 +65,11 @@ class Transport(Protocol):
     ) -> Tensors:
         """Every output, unless some are named."""
 
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class ServerTransport(Transport, Protocol):
     def statistics(self, model: str, timeout: float) -> Any:
         """As Triton's protobuf message, for the model's newest version."""
 
@@ -71,5 +77,3 @@ class Transport(Protocol):
         """`config` is JSON, to use in place of the repository's."""
 
     def unload(self, model: str, timeout: float) -> None: ...
-
-    def close(self) -> None: ...

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 import numpy as np
 
 from preproc_gen.client.arrays import NPY_MAGIC, Form, deep_png, is_pillow, is_tensor
-from preproc_gen.client.contract import AXES, Contract
+from preproc_gen.client.contract import Contract
 from preproc_gen.errors import InputError, warn
-from preproc_gen.headers import ODD_SAMPLES, Header, Refused, Unsupported, UploadLimits
+from preproc_gen.runtime.headers import ODD_SAMPLES, Header, Refused, Unsupported, UploadLimits
+from preproc_gen.tensors import INPUT_KINDS
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -71,7 +72,7 @@ class Uploader:
     def of(cls, contract: Contract, bgr: bool = False) -> "Uploader":
         if bgr and contract.channels != 3:
             raise InputError(f"bgr=True: '{contract.name}' takes {contract.channels} channels.")
-        form = Form(AXES[contract.input], contract.channels, contract.input_dtype)
+        form = Form(INPUT_KINDS[contract.input].axes, contract.channels, contract.input_dtype)
         return cls(contract.limits, contract.input != "encoded", form, bgr)
 
     @property

@@ -1,45 +1,55 @@
 """What an engine provides. Nothing outside its folder knows how it works."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen.spec.model import Spec
+from preproc_gen.step import Step
 
 # Gives a file of the preprocessing model, by its path inside that model's folder.
 Reader = Callable[[str], bytes]
 
 
-class Preprocessor(Protocol):
-    """A preprocessing model that runs in this process."""
+@dataclass(frozen=True)
+class Executed:
+    """What really ran."""
 
-    description: str
+    backend: str
     device: str
-
-    @property
-    def version(self) -> str | None:
-        """Of the DALI that runs it, if one does."""
-
-    def run(self, inputs: Mapping[str, Sequence[np.ndarray]]) -> list[dict[str, np.ndarray]]:
-        """Each image's outputs, from one batch. Raises RuntimeError, and stays usable."""
+    # None where the server does not tell.
+    dali_version: str | None
+    # None under the Python engine.
+    target_dali_version: str | None
+    cpu_twin: bool = False
+    server_version: str | None = None
 
 
 class Engine(Protocol):
+    def describe(self, spec: Spec) -> str:
+        """Such as "DALI 2.1.1"."""
+
+    def hints(self, spec: Spec) -> list[str]:
+        """How this spec could run faster."""
+
+    def loads_in(self, spec: Spec, tag: str) -> bool:
+        """Whether its model, written for the spec's container, loads in that one."""
+
+    def serving(self, spec: Spec) -> dict[str, object]:
+        """Values for the keys under `serving` that the spec leaves open, or may not choose."""
+
     def lacks(self, spec: Spec) -> str | None:
         """Why it cannot serve this spec, as a sentence without its full stop."""
 
     def requirements(self) -> list[str]:
         """The pinned packages that its model needs beyond NVIDIA's stock image."""
 
-    def config(self, spec: Spec) -> pb.ModelConfig:
-        """The config of the model that makes the pixels, with the tensors of spec/signatures.py."""
+    def step(self, spec: Spec) -> Step:
+        """The model that makes the pixels, with the tensors of spec/signatures.py."""
 
-    def files(self, spec: Spec) -> dict[str, bytes]:
-        """Its other files, by their paths inside its folder."""
-
-    def open(self, spec: Spec, read: Reader) -> Preprocessor: ...
+    def executed_here(self, spec: Spec) -> Executed: ...
 
     def cpu_twin(self, path: str, data: bytes) -> bytes:
         """One of those files, changed to do the same without a GPU."""

@@ -84,7 +84,7 @@ class Evaluation:
 
     def save_chart(self, path: Path) -> None:
         ranked, (name, value) = self._worst_first()[:_MOST_CLASSES][::-1], self.scores.headline
-        weakest = f"; the weakest {len(ranked)}" * (len(ranked) < len(self.scores.by_class))
+        weakest = f"; the weakest {len(ranked)}" if len(ranked) < len(self.scores.by_class) else ""
         axes = _bars(
             [f"{each} ({count})" for each, (_, count) in ranked],
             [score for _, (score, _) in ranked],
@@ -130,7 +130,7 @@ class Ranking:
         leading = self._leading()
         settled = [f"{key} {values[0]}" for key, values in leading.items() if not values[1:]]
         undecided = [key for key, values in leading.items() if values[1:]]
-        lines = [f"Settled: {'; '.join(settled)}."] * bool(settled)
+        lines = [f"Settled: {'; '.join(settled)}."] if settled else []
         if undecided:
             lines.append(
                 f"The data cannot tell the {sum(each.ties for each in self.trials)} leaders apart, "
@@ -183,7 +183,9 @@ class Ranking:
             *self.notes,
             self.verdict,
         ]
-        return "\n\n".join(parts + [f"The highest score:\n  {best.command}"] * bool(best.score))
+        return "\n\n".join(
+            parts + ([f"The highest score:\n  {best.command}"] if best.score else [])
+        )
 
     def save_chart(self, path: Path) -> None:
         shown = self._shown()

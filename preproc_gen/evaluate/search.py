@@ -16,10 +16,12 @@ from tqdm import tqdm
 
 from preproc_gen import tensors
 from preproc_gen.answers.box_agreement import box_overlaps
-from preproc_gen.answers.registry import decode_outputs, head_of
-from preproc_gen.client import Classification, Detections
+from preproc_gen.answers.registry import kind_of
+from preproc_gen.client import Classification, Detections, Geometry
+from preproc_gen.client.client import run_job
+from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.folders import find_images
-from preproc_gen.client.results import detections_in
+from preproc_gen.client.job import Job
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.errors import ImageError, InputError
 from preproc_gen.evaluate import conventions
@@ -29,13 +31,12 @@ from preproc_gen.evaluate.report import Ranked, Ranking
 from preproc_gen.evaluate.resampling import resamples
 from preproc_gen.evaluate.run import model_classes
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
-from preproc_gen.headers import Refused
+from preproc_gen.local.transport import of_spec
 from preproc_gen.output.coco import SCORE_THRESHOLD
-from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.resolve.flags import as_flags
-from preproc_gen.resolve.probing import run_network
 from preproc_gen.resolve.resolution import resolve, settled_for
 from preproc_gen.resolve.settings import Layer
+from preproc_gen.runtime.headers import Refused
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
@@ -64,7 +65,7 @@ class _Bench:
         self.spec, self._file = resolved.spec, resolved.network
         if self._file is None or self._file.session is None or not self.spec.takes_photos:
             raise InputError("--search runs an ONNX model of RGB photos here. Give one as --model.")
-        self.classes, self.locates = model_classes(self.spec, renamed), head_of(self.spec).locates
+        self.classes, self.locates = model_classes(self.spec, renamed), kind_of(self.spec).locates
 
     def spec_with(self, values: Mapping[str, Any]) -> Spec | None:
         """None where the model cannot take them."""
@@ -75,29 +76,33 @@ class _Bench:
             return spec.model_copy(update={"model": self.spec.model})
         return None
 
-    def answer(self, spec: Spec, rgb: np.ndarray, threshold: float) -> Any:
+    def job(self, spec: Spec, threshold: float) -> Job:
+        """For photos that are decoded already."""
+        own = spec.model_copy(update={"input": "raw", "engine": "python"})
+        own = own.changed("serving", guard=False, base64=False, warmup=False)
+        options = {tensors.SCORE_THRESHOLD: threshold} if self.locates else {}
+        return kind_of(spec).job(of_spec(own, self._file).pipeline(), options)
+
+    def answer(self, job: Job, rgb: np.ndarray) -> Any:
         """An empty one where the network's values overflow, as a wrong scale can make them."""
-        network, inputs = spec.model, reference_inputs(spec, preprocess(spec, rgb))
-        assert network and self._file
         try:
-            outputs = run_network(self._file.session, network, [inputs])
-        except RuntimeError as error:
-            raise InputError(f"{network.path} fails on a photo: {error}") from error
-        geometry = inputs[tensors.GEOMETRY]
-        try:
-            found = decode_outputs(spec, outputs, geometry, {tensors.SCORE_THRESHOLD: threshold})
-        except ValueError:
-            none = np.zeros(0)
-            found = {
-                "boxes": np.zeros((0, 4)),
-                "scores": none,
-                "classes": none,
-                "count": np.zeros(1, int),
-            }
+            (found,) = run_job(job, [rgb])
+        except RequestFailed as error:
+            if "does not fit this model" not in str(error):
+                raise InputError(f"The model fails on a photo: {error}") from error
+        else:
+            if not isinstance(found, ImageError):
+                return found
+        none, (height, width, _) = np.zeros(0), rgb.shape
         if not self.locates:
-            return Classification(found[tensors.SCORES], found[tensors.CLASSES], [])
-        boxes = (tensors.BOXES, tensors.SCORES, tensors.CLASSES, tensors.COUNT)
-        return detections_in({name: found[name] for name in boxes} | {tensors.GEOMETRY: geometry})
+            return Classification(none, none, [])
+        return Detections(
+            np.zeros((0, 4)),
+            none,
+            none,
+            [],
+            Geometry(height, width, height, width, 0, 0, height, width, (1, 1)),
+        )
 
 
 def _consistency(plain: Any, mirrored: Any) -> float:
@@ -117,13 +122,13 @@ def _scores(bench: _Bench, specs: Sequence[Spec], dataset: Dataset) -> list[np.n
     """Photo by photo, so that each is decoded once and only one is held."""
     photos = dataset.photos
     scorers: list[Any] = [(BoxScorer if bench.locates else ClassScorer)(dataset) for _ in specs]
-    consistencies = []
+    threshold = SCORE_THRESHOLD if dataset.names else _FAINTEST_UNLABELLED
+    jobs, consistencies = [bench.job(spec, threshold) for spec in specs], []
     # Two at once, so that one is prepared while the network has the other.
     with ThreadPoolExecutor(2) as pool:
 
         def answers(rgb: np.ndarray) -> list[Any]:
-            threshold = SCORE_THRESHOLD if dataset.names else _FAINTEST_UNLABELLED
-            return list(pool.map(lambda spec: bench.answer(spec, rgb, threshold), specs))
+            return list(pool.map(lambda job: bench.answer(job, rgb), jobs))
 
         for index, photo in enumerate(tqdm(photos, unit="photo", disable=None)):
             rgb = _decoded(bench.spec, index, photo)

@@ -2,17 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen import configs, tensors
 from preproc_gen.graph.contract import contract_of
 from preproc_gen.graph.ensemble import ensemble
-from preproc_gen.graph.step import Content
 from preproc_gen.graph.steps import ensembles_of
 from preproc_gen.network import NetworkFile
 from preproc_gen.spec.model import Spec
+from preproc_gen.step import Content, Step
 
 KEEP = b"Triton needs this folder, which git and S3 drop when empty.\n"
 
@@ -32,16 +32,22 @@ def pipeline_files(spec: Spec, network: NetworkFile | None) -> dict[str, Content
     }.items():
         contents |= {f"{name}/{path}": content for path, content in step.files().items()}
         contents[f"{name}/{configs.CONFIG}"] = configs.as_text(step.config)
-    contract = contract_of(spec, ensembles[spec.ensemble], _fingerprint(contents))
-    for name, steps in ensembles.items():
-        config = ensemble(name, steps)
-        if name != tensors.preprocess_model(spec.stem):
-            config.parameters[tensors.CONTRACT_PARAMETER].string_value = contract.as_json()
-            # For `verify --url`, `Client.spec` and the first release's SDK.
-            stored = json.dumps(spec.model_dump(mode="json"))
-            config.parameters[tensors.SPEC_PARAMETER].string_value = stored
+    for name, config in ensemble_configs(spec, ensembles, _fingerprint(contents)).items():
         contents |= {f"{name}/{configs.CONFIG}": configs.as_text(config), f"{name}/1/.keep": KEEP}
     return contents
+
+
+def ensemble_configs(
+    spec: Spec, ensembles: Mapping[str, Sequence[Step]], fingerprint: str
+) -> dict[str, pb.ModelConfig]:
+    contract = contract_of(spec, ensembles[spec.ensemble], fingerprint)
+    found = {name: ensemble(name, steps) for name, steps in ensembles.items()}
+    for name, config in found.items():
+        if name != tensors.preprocess_model(spec.stem):
+            config.parameters[tensors.CONTRACT_PARAMETER].string_value = contract.as_json()
+            stored = json.dumps(spec.model_dump(mode="json"))
+            config.parameters[tensors.SPEC_PARAMETER].string_value = stored
+    return found
 
 
 def _fingerprint(contents: Mapping[str, Content]) -> str:

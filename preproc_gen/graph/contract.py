@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 
 from preproc_gen import tensors
-from preproc_gen.answers.head import decoder_of
-from preproc_gen.answers.registry import head_of
+from preproc_gen.answers.kind import decoder_of
+from preproc_gen.answers.registry import kind_of
 from preproc_gen.client.contract import Contract, Fit, Option
 from preproc_gen.graph.ensemble import batch_size_of
-from preproc_gen.graph.step import Step
-from preproc_gen.spec import signatures
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
+from preproc_gen.step import Step
 
 
 def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Contract:
-    head, network, resize = head_of(spec), spec.model, spec.resize
+    kind, network, resize = kind_of(spec), spec.model, spec.resize
     options = {}
     if "fill" in spec.per_request:
         options[tensors.FILL] = Option.fill(
@@ -23,29 +22,29 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
     if "size" in spec.per_request:
         options[tensors.SIZE] = Option.size(resize.height, resize.width, spec.limits.request_size)
     if network and spec.decoder:
-        options |= head.options(network, decoder_of(network))
-    exact = bool(network and signatures.static_batch(network))
-    answer = head.outputs(network) if network and spec.decoder else []
+        options |= kind.options(network, decoder_of(network))
+    exact = bool(network and network.batching.exact)
+    answer = kind.outputs(network) if network and spec.decoder else []
     return Contract(
         name=spec.name,
         fingerprint=fingerprint,
         input=spec.input,
         limits=upload_limits(spec),
         options=options,
-        batch_size=1 if head.bulky and not exact else batch_size_of(steps),
+        batch_size=1 if kind.bulky and not exact else batch_size_of(steps),
         exact_batch=exact,
         batched_outputs=steps[-1].batched,
         merges_requests=bool(spec.serving.dynamic_batching),
         layout=spec.tensor.layout,
         fit=Fit(resize.height, resize.width, resize.upscale)
-        if resize.mode == "not_larger" and spec.input not in ("volume", "signal")
+        if resize.mode == "not_larger" and spec.has_pictures
         else None,
-        result=head.name,
+        result=kind.name,
         input_dtype=spec.input_dtype,
         channels=spec.source_channels,
         tensor_channels=spec.tensor_channels,
         frames=spec.clip.frames,
         release=spec.version,
-        labels=network.labels if network and head.draws else None,
+        labels=network.labels if network and kind.draws else None,
         answer=[*(tensor.name for tensor in answer), tensors.GEOMETRY] if answer else None,
     )

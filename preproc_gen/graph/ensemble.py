@@ -6,7 +6,7 @@ from dataclasses import replace
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen import configs
-from preproc_gen.graph.step import Step
+from preproc_gen.step import Step
 from preproc_gen.tensors import Signature
 
 

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding import NETWORK
-from model_repo_templates.postprocess.decoding.heads.tables import TableDecoder
-from model_repo_templates.postprocess.decoding.table import Table
 from preproc_gen import configs, tensors
-from preproc_gen.answers.head import decoder_of
+from preproc_gen.answers.kind import decoder_of
+from preproc_gen.answers.recognition.tables import TableDecoder
 from preproc_gen.answers.registry import decoded_outputs
-from preproc_gen.graph.step import Step
+from preproc_gen.network import open_session, session_run
+from preproc_gen.runtime.postprocess import NETWORK
+from preproc_gen.runtime.readers.table import Table
 from preproc_gen.spec import signatures
-from preproc_gen.spec.model import Network, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Network
+from preproc_gen.step import Step
 from preproc_gen.tensors import Signature
 
 _TABLE, _ROWS = f"{NETWORK}predictions", f"{NETWORK}rows"
@@ -58,7 +59,7 @@ def _onnx_step(
     network: Step,
     takes: Mapping[str, Signature],
     gives: Mapping[str, Signature],
-    graph: Callable[[], tuple[str, dict[str, Any]]],
+    graph: Callable[[], tuple[str, Mapping[str, object]]],
 ) -> Step:
     """Without Triton's batching, under which the backend has no optional inputs."""
     sides = [
@@ -86,11 +87,18 @@ def _onnx_step(
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), key))
         return {"1/model.onnx": model.SerializeToString()}
 
-    return Step(config, takes, gives, files, network.batch_size)
+    return Step(
+        config,
+        takes,
+        gives,
+        files,
+        lambda host: session_run(open_session(files()["1/model.onnx"], 1)),
+        network.batch_size,
+    )
 
 
 def normalize_step(spec: Spec, network: Step) -> list[Step]:
-    if not (levels := signatures.levels(spec)):
+    if not spec.normalizes_later:
         return []
     pixels, tensor = signatures.preprocess_outputs(spec)[0], spec.tensor
     first = tensor.layout == "chw"
@@ -105,7 +113,10 @@ def normalize_step(spec: Spec, network: Step) -> list[Step]:
         name: np.multiply(values, tensor.divide_by, dtype="f4").reshape((-1, 1, 1) if first else -1)
         for name, values in (("shift", spec.mean), ("scale", spec.std))
     }
-    name, takes = tensors.normalize_model(spec.stem), {tensors.LEVELS: levels[0]}
+    name, takes = (
+        tensors.normalize_model(spec.stem),
+        {tensors.UINT8_CANVAS: signatures.uint8_canvas(spec)},
+    )
     return [_onnx_step(name, network, takes, {pixels.name: pixels}, lambda: (text, constants))]
 
 
@@ -128,7 +139,7 @@ def candidates_step(spec: Spec, network: Network, before: Step) -> list[Step]:
     gives = {_TABLE: Signature("kept_candidates", given.dtype, dims)}
     gives[_ROWS] = Signature("kept_rows", "int64", (-1,))
 
-    def graph() -> tuple[str, dict[str, Any]]:
+    def graph() -> tuple[str, dict[str, object]]:
         scores, constants = _scores(table, coefficients, 3 - along)
         text = _CANDIDATES.format(scores=scores, rows=_ROWS, table=_TABLE, along=along)
         return text, constants | {
@@ -148,14 +159,14 @@ def candidates_step(spec: Spec, network: Network, before: Step) -> list[Step]:
     return [_onnx_step(tensors.candidates_model(spec.stem), before, takes, gives, graph)]
 
 
-def _scores(table: Table, coefficients: int, axis: int) -> tuple[str, dict[str, Any]]:
+def _scores(table: Table, coefficients: int, axis: int) -> tuple[str, dict[str, object]]:
     """Nodes for each row's best score: the product of its `score` columns and its best class."""
     words = table.columns["predictions"]
     sizes = {"keypoints": table.keypoints[0] * table.keypoints[1], "coefficients": coefficients}
     widths = [sizes.get(word, 1) for word in words]
     # The number of classes may be open, so what follows them is counted from the end.
     opening = words.index("classes") if "classes" in words else len(words)
-    lines, constants, product = [], dict[str, Any](), "one"
+    lines, constants, product = [], dict[str, object](), "one"
     for index, word in enumerate(words):
         if word in ("score", "classes"):
             start = sum(widths[:index]) if index <= opening else -sum(widths[index:])

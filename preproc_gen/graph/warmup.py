@@ -8,8 +8,8 @@ from tritonclient.grpc import model_config_pb2 as pb
 from preproc_gen import tensors
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.samples import sample, usual_depth
-from preproc_gen.spec import signatures
-from preproc_gen.spec.model import Network, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Network
 from preproc_gen.tensors import Signature
 
 _MOST_WARMED_SIZES = 16
@@ -27,7 +27,7 @@ def add_network_warmup(
     """A black image of the target's size. Returns the files that the config then names."""
     black = np.zeros((spec.resize.height, spec.resize.width, 3), np.uint8)
     values = reference_inputs(spec, preprocess(spec, sample(spec, black, usual_depth(spec))))
-    batch = () if config.max_batch_size else (signatures.static_batch(network) or 1,)
+    batch = () if config.max_batch_size else (network.batching.exact or 1,)
     files = {}
     # cuDNN searches for its algorithms again for each new shape, which would stall a request.
     for size in range(min(config.max_batch_size, _MOST_WARMED_SIZES) or 1, 0, -1):

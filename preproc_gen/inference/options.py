@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.answers.head import Head
+from preproc_gen.answers.kind import AnswerKind
 from preproc_gen.client.contract import Contract
 from preproc_gen.errors import InputError
 
 
 @dataclass(frozen=True)
-class Wishes:
+class InferOptions:
     """Named as the command's flags."""
 
     score_threshold: float | None
@@ -23,28 +23,31 @@ class Wishes:
     class_map: dict[str, str]
     npy: Path | None
     normalize: bool
+    stride: int
+    output: Path | None
+    resume: bool
 
-    def check(self, head: Head, contract: Contract) -> None:
+    def check(self, kind: AnswerKind, contract: Contract) -> None:
         flags = {
-            "--draw": (self.draw, head.draws),
-            "--coco": (self.coco, head.locates),
-            "--score-threshold": (self.score_threshold, head.locates),
-            "--iou-threshold": (self.iou_threshold, head.locates),
-            "--npy": (self.npy, head.saves),
-            "--normalize": (self.normalize or None, head.saves == "rows"),
+            "--draw": (self.draw, kind.draws),
+            "--coco": (self.coco, kind.locates),
+            "--score-threshold": (self.score_threshold, kind.locates),
+            "--iou-threshold": (self.iou_threshold, kind.locates),
+            "--npy": (self.npy, kind.saves),
+            "--normalize": (self.normalize or None, kind.saves == "rows"),
         }
         for flag, (value, applies) in flags.items():
             if value is not None and not applies:
                 raise InputError(
                     f"{flag} does not apply to '{contract.name}', which has no detector and "
                     f"returns {contract.result}. Generate it with another --model or --decoder."
-                    if not head.locates
+                    if not kind.locates
                     else f"{flag} does not apply to a detector. Leave it out."
                 )
 
-    def options(self, head: Head, threshold: float | None = None) -> dict[str, Any]:
+    def options(self, kind: AnswerKind, threshold: float | None = None) -> dict[str, Any]:
         """For the SDK's method."""
-        if not head.locates:
+        if not kind.locates:
             return {"normalize": self.normalize}
         score = self.score_threshold if threshold is None else threshold
         return {"score_threshold": score, "iou_threshold": self.iou_threshold}

@@ -2,19 +2,20 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from preproc_gen.answers.registry import head_named
+from preproc_gen.answers.registry import kind_named
 from preproc_gen.client import Client, ImageError, Latest
-from preproc_gen.client.client import pipeline_of
+from preproc_gen.client.client import pipeline_of, results_of
 from preproc_gen.errors import InputError
 from preproc_gen.files import real_path
-from preproc_gen.inference.options import Wishes
+from preproc_gen.inference.options import InferOptions
 from preproc_gen.output import lines
 from preproc_gen.output.pictures import checked_font
 from preproc_gen.video.reading import BrokenVideo, Frame, Video
@@ -29,17 +30,24 @@ def drawn_path(source: str, folder: Path) -> Path:
     return folder / f"{stem}.mp4"
 
 
-def check_videos(sources: list[str], wishes: Wishes) -> None:
-    if sources and (wishes.coco or wishes.npy):
+def check_videos(sources: list[str], asked: InferOptions) -> None:
+    if sources and (asked.coco or asked.npy):
         raise InputError("--coco and --npy are for photos. For a video, use --json.")
-    targets = [real_path(drawn_path(source, wishes.draw)) for source in sources if wishes.draw]
+    targets = [real_path(drawn_path(source, asked.draw)) for source in sources if asked.draw]
     if len(set(targets)) < len(targets) or set(targets) & {
         real_path(Path(each)) for each in sources
     }:
         raise InputError(
-            f"--draw {wishes.draw} would replace a video, or draw two into one file. Choose "
+            f"--draw {asked.draw} would replace a video, or draw two into one file. Choose "
             "another folder, or give one video at a time."
         )
+
+
+def _until_a_break(frames: Iterable[Frame], breaks: list[BrokenVideo]) -> Iterator[Frame]:
+    try:
+        yield from frames
+    except BrokenVideo as error:
+        breaks.append(error)
 
 
 def _groups(frames: Iterable[Frame], size: int) -> Iterator[tuple[Frame, ...]]:
@@ -64,33 +72,29 @@ class _Live(Latest):
         return self._samples(super().__iter__())
 
 
-def _failure(name: str, place: dict[str, Any], reason: object, wishes: Wishes) -> tuple[str, str]:
+def _failure(
+    name: str, place: dict[str, Any], reason: object, asked: InferOptions
+) -> tuple[str, str]:
     line = lines.of_frame(
-        name, place | {"error": str(reason)}, [f"FAILED: {reason}"], wishes.as_json
+        name, place | {"error": str(reason)}, [f"FAILED: {reason}"], asked.as_json
     )
     return line, f"{name}{f', frame {place[_FRAME]}' if place else ''}: {reason}"
 
 
 def infer_video(
-    client: Client, source: str, wishes: Wishes, stride: int, timeout: float
-) -> Iterator[tuple[str, str | None]]:
+    client: Client, source: str, asked: InferOptions, stride: int, timeout: float
+) -> Generator[tuple[str, str | None], None, None]:
     """Each frame's line and, if it failed, why. A clip pipeline answers for runs of frames."""
     contract = pipeline_of(client).contract
-    head, is_clip = head_named(contract.result), contract.input == "clip"
-    wishes.check(head, contract)
+    kind, is_clip = kind_named(contract.result), contract.input == "clip"
+    asked.check(kind, contract)
     takes_frames = contract.input in ("encoded", "raw", "clip")
     if not takes_frames or (contract.channels, contract.input_dtype) != (3, "uint8"):
         raise InputError(f"'{contract.name}' does not take RGB frames of 8 bits, as a video has.")
     # A camera's address often holds its password.
-    name, font = re.sub(r"(?<=://)[^/]*@", "", source), checked_font(wishes.font)
+    name, font = re.sub(r"(?<=://)[^/]*@", "", source), checked_font(asked.font)
     breaks: list[BrokenVideo] = []
     in_flight: deque[tuple[Frame, np.ndarray]] = deque()
-
-    def until_a_break(video: Video) -> Iterator[Frame]:
-        try:
-            yield from video.frames(stride)
-        except BrokenVideo as error:
-            breaks.append(error)
 
     def samples(groups: Iterable[tuple[Frame, ...]]) -> Iterator[np.ndarray]:
         for group in groups:
@@ -104,26 +108,29 @@ def infer_video(
         try:
             video = Video(source, timeout)
         except BrokenVideo as error:
-            yield _failure(name, {}, error, wishes)
+            yield _failure(name, {}, error, asked)
             return
-        groups = _groups(until_a_break(video), (contract.frames or _USUAL_CLIP) if is_clip else 1)
+        groups = _groups(
+            _until_a_break(video.frames(stride), breaks),
+            (contract.frames or _USUAL_CLIP) if is_clip else 1,
+        )
         feed: Any = _Live(groups, samples) if video.is_live else samples(groups)
         writer = None
-        if wishes.draw:
+        if asked.draw:
             from preproc_gen.video.writing import VideoWriter
 
             writer = stack.enter_context(
-                VideoWriter(drawn_path(source, wishes.draw), video.rate / stride)
+                VideoWriter(drawn_path(source, asked.draw), video.rate / stride)
             )
-        for result in head.results(client, feed, wishes.options(head)):
+        for result in results_of(client, partial(kind.job, options=asked.options(kind)), feed):
             frame, rgb = in_flight.popleft()
             place = {_FRAME: frame.number, "timestamp": round(frame.seconds, 6)}
             if isinstance(result, ImageError):
-                yield _failure(name, place, result.reason, wishes)
+                yield _failure(name, place, result.reason, asked)
                 continue
             if writer:
-                writer.add(np.asarray(head.draw(rgb, result, font)), frame.seconds)
-            answer = head.as_json(result) if wishes.as_json else {}
-            yield lines.of_frame(name, place | answer, head.as_text(result), wishes.as_json), None
+                writer.add(np.asarray(kind.draw(rgb, result, font)), frame.seconds)
+            answer = kind.as_json(result) if asked.as_json else {}
+            yield lines.of_frame(name, place | answer, kind.as_text(result), asked.as_json), None
     for problem in breaks:
-        yield _failure(name, {}, problem, wishes)
+        yield _failure(name, {}, problem, asked)

@@ -15,7 +15,7 @@ from preproc_gen import tensors
 from preproc_gen.client.connection import Connection
 from preproc_gen.client.contract import read_contract
 from preproc_gen.client.transport import TransportError
-from preproc_gen.errors import MISMATCH_STATUS, InputError, PreprocGenError, ServerError
+from preproc_gen.errors import MISMATCH_STATUS, Caution, InputError, PreprocGenError, ServerError
 from preproc_gen.files import real_path
 from preproc_gen.repository.manifest import (
     Manifest,
@@ -43,7 +43,7 @@ class CheckFailed(PreprocGenError):
 
 
 @dataclass(frozen=True)
-class Order:
+class DeployOptions:
     # None for the newest.
     version: int | None
     rollback: bool
@@ -73,7 +73,7 @@ class _Server:
     def load(self, model: str, config: Any = None) -> None:
         text = config and json_format.MessageToJson(config, preserving_proto_field_name=True)
         try:
-            self.connection.transport.load(model, text, self.patience)
+            self.connection.server.load(model, text, self.patience)
         except TransportError as error:
             advice = "Check that it has this repository's files, and see its log."
             if "not allowed" in str(error):
@@ -89,7 +89,7 @@ class _Server:
         for model in models:
             # What stays loaded costs only memory.
             with suppress(TransportError):
-                self.connection.transport.unload(model, self.patience)
+                self.connection.server.unload(model, self.patience)
 
     def unload_version(self, manifest: Manifest) -> None:
         self.unload(list(dict.fromkeys([*ensembles(manifest.spec).values(), *manifest.models])))
@@ -109,31 +109,37 @@ class _Server:
         self.unload([] if text in live else [text])
 
 
-def _chosen(name: str, record: Versions, known: Mapping[int, Manifest], order: Order) -> Versions:
+def _chosen(
+    name: str, record: Versions, known: Mapping[int, Manifest], options: DeployOptions
+) -> Versions:
     """The record as it will be."""
-    if order.rollback and not record.earlier:
+    if options.rollback and not record.earlier:
         raise InputError(
             f"'{name}' has no earlier version to go back to. See `preproc-gen status`."
         )
-    target = record.earlier[-1] if order.rollback else order.version or max(known)
+    target = record.earlier[-1] if options.rollback else options.version or max(known)
     if target not in known:
         raise InputError(f"'{name}' has no version {target}. It has {', '.join(map(str, known))}.")
-    earlier = [*record.earlier, *[record.live] * (not order.rollback)]
+    earlier = [*record.earlier, *([record.live] if not options.rollback else [])]
     return replace(record, live=target, earlier=[each for each in earlier if each != target])
 
 
 def deploy(
-    repository: Path, name: str | None, url: str, connection: Mapping[str, Any], order: Order
+    repository: Path,
+    name: str | None,
+    url: str,
+    connection: Mapping[str, Any],
+    options: DeployOptions,
 ) -> Iterator[str]:
     """Yields what to tell the user."""
     if not name or name not in pipeline_names(repository):
         name = find_manifest(repository, name).spec.name
     with turn(repository, name):
-        yield from _deploy(repository, name, url, connection, order)
+        yield from _deploy(repository, name, url, connection, options)
 
 
 def _deploy(
-    repository: Path, name: str, url: str, connection: Mapping[str, Any], order: Order
+    repository: Path, name: str, url: str, connection: Mapping[str, Any], options: DeployOptions
 ) -> Iterator[str]:
     before = read_versions(repository, name)
     if before is None:
@@ -141,21 +147,21 @@ def _deploy(
     known = {
         each.spec.version or 1: each for each in all_manifests(repository) if each.spec.name == name
     }
-    old, after = known[before.live].spec, _chosen(name, before, known, order)
+    old, after = known[before.live].spec, _chosen(name, before, known, options)
     new = known[after.live]
 
     with ExitStack() as stack:
         uses_tls = any(connection[key] for key in ("ssl", "root_certificates", "private_key"))
         servers = [
             _Server(
-                stack.enter_context(closing(Connection(each, **connection))), order.load_timeout
+                stack.enter_context(closing(Connection(each, **connection))), options.load_timeout
             )
             for each in _replicas(url, uses_tls)
         ]
         serving = [server.live_version(name) for server in servers]
         try:
             for server in servers:
-                yield from _prepare(server, repository, old, new.spec, connection, order)
+                yield from _prepare(server, repository, old, new.spec, connection, options)
         except BaseException:
             for server, version in zip(servers, serving, strict=True):
                 if after.live not in (version, before.live, *before.earlier):
@@ -165,8 +171,8 @@ def _deploy(
         urls = ", ".join(server.connection.url for server in servers)
         yield f"Version {after.live} of '{name}' is live on {urls}."
 
-        if not order.rollback:
-            yield from _prune(servers, repository, known, after, order.keep)
+        if not options.rollback:
+            yield from _prune(servers, repository, known, after, options.keep)
 
 
 def _prune(
@@ -187,7 +193,7 @@ def _prune(
             yield from remove_in_turn(repository, name, stale, force=False)[1]
             yield from (f"Pruned version {number}." for number in stale)
         except InputError as error:
-            yield f"Warning: no version was pruned. {error}"
+            yield Caution(f"no version was pruned. {error}")
     if len(known) - len(stale) > keep:
         yield (
             f"More than --keep {keep} versions stay, as each is live, staged or the rollback's "
@@ -201,14 +207,14 @@ def _prepare(
     old: Spec,
     new: Spec,
     connection: Mapping[str, Any],
-    order: Order,
+    options: DeployOptions,
 ) -> Iterator[str]:
     url = server.connection.url
     if old.ensemble not in server.connection.ready_models():
         # Clients that are pinned to it, and a rollback, need it under its own name.
         server.load_version(old)
     server.load_version(new)
-    report = verify_url(url, new.ensemble, order.images, repository, connection)
+    report = verify_url(url, new.ensemble, options.images, repository, connection)
     if report.exit_status:
         raise CheckFailed(
             f"Version {new.version} failed its check on {url}, and version {old.version} is still "

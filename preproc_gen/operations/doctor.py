@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from preproc_gen import configs
-from preproc_gen.engines.registry import ENGINES
+from preproc_gen.engines.registry import ENGINES, engine_for
 from preproc_gen.errors import InputError
 from preproc_gen.files import parse_yaml, read_bytes
 from preproc_gen.network import too_new
@@ -78,12 +78,12 @@ def _of_files(repository: Path, specs: Sequence[Spec]) -> Iterator[Finding]:
 def _against_tag(
     repository: Path, tag: str, specs: Sequence[Spec], models: dict[str, Any]
 ) -> Iterator[Finding]:
-    again, first = f"Generate it again with --triton {tag}", targets.FIRST_DALI_2_TAG
+    again = f"Generate it again with --triton {tag}"
     if not targets.is_known(tag):
         problem = f"Triton {tag} is newer than this release knows."
         yield Finding("tag", "warning", problem, "Check it with `verify --url`.")
     for spec in specs:
-        if spec.engine == "dali" and (spec.serving.triton < first) != (tag < first):
+        if not engine_for(spec).loads_in(spec, tag):
             written, has = map(targets.dali_version, (spec.serving.triton, tag))
             problem = f"'{spec.ensemble}' is for DALI {written}, and Triton {tag} has {has}."
             yield Finding("dali", "error", problem, f"{again}.")

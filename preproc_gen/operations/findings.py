@@ -40,7 +40,7 @@ class Checkup:
         lines, findings = [], (*self.repository, *self.host)
         for each in findings:
             lines.append(f"{each.level:8} {each.check:14} {each.message}")
-            lines += [f"{'':23} Fix: {each.fix}"] * bool(each.fix)
+            lines += [f"{'':23} Fix: {each.fix}"] if each.fix else []
         errors = sum(each.level == "error" for each in findings)
         verdict = (
             f"FAIL: fix {errors} before pulling" if errors else "PASS: nothing is known against"

@@ -9,10 +9,11 @@ import numpy as np
 
 from preproc_gen.errors import InputError
 from preproc_gen.output.mirror import Mirror
+from preproc_gen.output.whole_file import finish, side_path
 
 
 class Rows:
-    """One array with a row for each image, and beside it their names. Written after a whole run."""
+    """One array with a row for each image, and beside it their names."""
 
     def __init__(self, path: Path) -> None:
         if path.suffix != ".npy" or path.is_dir():
@@ -29,21 +30,21 @@ class Rows:
 
     def add(self, file: Path, row: np.ndarray) -> None:
         self._rows.write(row.astype("<f4").tobytes())
-        self._names.append(str(file))
         self._width = len(row)
+        self._names.append(str(file))
 
-    def __exit__(self, error_type: object, *_: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         with self._rows:
-            if error_type is None:
-                self._rows.flush()
-                shape = (len(self._names), self._width)
-                rows = (
-                    np.memmap(self._rows, "<f4", "r", shape=shape)
-                    if self._names
-                    else np.zeros(shape, "<f4")
-                )
-                np.save(self._path, rows)
-                self._path.with_suffix(".files.json").write_text(json.dumps(self._names, indent=0))
+            self._rows.flush()
+            shape = (len(self._names), self._width)
+            rows = (
+                np.memmap(self._rows, "<f4", "r", shape=shape)
+                if self._names
+                else np.zeros(shape, "<f4")
+            )
+            np.save(side_path(self._path), rows)
+        kept = finish(self._path, len(self._names), error_type)
+        kept.with_suffix(".files.json").write_text(json.dumps(self._names, indent=0))
 
 
 class Each:

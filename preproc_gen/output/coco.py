@@ -11,6 +11,7 @@ import numpy as np
 
 from preproc_gen.client import Detections
 from preproc_gen.errors import listing, warn
+from preproc_gen.output.whole_file import finish, side_path
 
 # mAP counts faint detections too, and comes out far too low without them.
 SCORE_THRESHOLD = 0.001
@@ -74,7 +75,7 @@ class CocoIds:
 
 
 class CocoResults:
-    """Streams to a side file, which takes the final name only after a whole run."""
+    """Streams to a side file, so that memory does not grow with the number of photos."""
 
     def __init__(self, path: Path, ids: CocoIds) -> None:
         self._path, self._ids = path, ids
@@ -82,17 +83,15 @@ class CocoResults:
 
     def __enter__(self) -> "CocoResults":
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._partial = self._path.with_name(self._path.name + ".partial")
-        self._file = self._partial.open("w")
+        self._file, self._photos = side_path(self._path).open("w"), 0
         self._file.write("[")
         self._separator = "\n"
         return self
 
-    def __exit__(self, error_type: object, *_: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         with self._file:
             self._file.write("\n]\n")
-        if error_type is None:
-            self._partial.replace(self._path)
+        finish(self._path, self._photos, error_type)
         if self._left_out:
             warn(
                 f"{self._path} leaves out {self._left_out.total()} detections of classes that have "
@@ -101,7 +100,7 @@ class CocoResults:
             )
 
     def add(self, file: Path, found: Detections) -> None:
-        categories = self._ids.categories
+        categories, entries = self._ids.categories, []
         for entry, label in zip(coco_entries(found), found.labels, strict=True):
             number = entry["category_id"]
             if categories is not None and number not in categories:
@@ -111,5 +110,9 @@ class CocoResults:
                 "image_id": self._ids.images[file],
                 "category_id": categories[number] if categories else number,
             }
-            self._file.write(self._separator + json.dumps(entry | named))
-            self._separator = ",\n"
+            entries.append(json.dumps(entry | named))
+        # In one piece, so that an interruption leaves no half of a photo.
+        if entries:
+            text, self._separator = self._separator + ",\n".join(entries), ",\n"
+            self._file.write(text)
+        self._photos += 1

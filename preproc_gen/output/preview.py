@@ -77,7 +77,7 @@ def _draw_signal(figure: Figure, levels: np.ndarray, where: Placement) -> str:
     for start, end in ((0, columns.start), (columns.stop, where.canvas_width)):
         axes.axvspan(start - 0.5, end - 0.5, color=_MARK, alpha=0.2, linewidth=0)
     axes.set(xlim=(-0.5, where.canvas_width - 0.5), xlabel="sample; the padding is shaded")
-    resized = f" resized to {where.resized_width}" * (where.source != where.resized)
+    resized = f" resized to {where.resized_width}" if where.source != where.resized else ""
     return f"{where.source_width} samples{resized}\nat {where.left} of {where.canvas_width}"
 
 
@@ -114,8 +114,10 @@ def save_preview(spec: Spec, levels: np.ndarray, geometry: Sequence[int], path: 
     else:
         axes = figure.subplots()
         draw_canvas(axes, _picture(spec, levels, levels[where.content]), where)
-        text = caption(where) + f";\nthe first of {spec.channels} channels" * (
-            spec.tensor_channels not in (1, 3)
+        text = caption(where) + (
+            f";\nthe first of {spec.channels} channels"
+            if spec.tensor_channels not in (1, 3)
+            else ""
         )
         axes.set_title(text, fontsize=11)
     figure.savefig(path, dpi=120, bbox_inches="tight")

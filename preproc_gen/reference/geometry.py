@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from preproc_gen.spec.model import Resize, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.preprocess import Resize
 
 ROUNDINGS: dict[str, Callable[[float], int]] = {
     "half_even": round,

@@ -10,7 +10,8 @@ from preproc_gen import tensors
 from preproc_gen.reference import filters, stacks
 from preproc_gen.reference.geometry import Placement, place
 from preproc_gen.spec import signatures
-from preproc_gen.spec.model import Spec, Tensor
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.preprocess import Tensor
 from preproc_gen.tensors import channel_axis
 
 _BORDERS = {
@@ -66,7 +67,7 @@ def _content(spec: Spec, stack: np.ndarray, where: Placement, depth: stacks.Dept
         stack = np.array([filters.gray(frame, spec.gray_formula) for frame in stack])
     if formula := spec.decode.gray:
         stack = np.array([filters.gray(frame, formula) for frame in stack]).repeat(3, axis=3)
-    if spec.input in ("volume", "signal"):
+    if not spec.has_pictures:
         return stacks.interpolated(stack, (depth.resized_depth, *where.resized), spec.resize.filter)
     top, left = max(-where.top, 0), max(-where.left, 0)
     window = np.s_[top : top + where.canvas_height, left : left + where.canvas_width]

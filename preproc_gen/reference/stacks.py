@@ -7,7 +7,8 @@ import numpy as np
 
 from preproc_gen.reference.filters import rounded_to
 from preproc_gen.reference.geometry import ROUNDINGS, Placement, along, place
-from preproc_gen.spec.model import Margins, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.preprocess import Margins
 
 _NUMPY_MODES = {"replicate": "edge", "circular": "wrap"}
 

@@ -44,7 +44,7 @@ ENTRYPOINT = "/opt/nvidia/nvidia_entrypoint.sh"
 def needs_gpu(spec: Spec) -> bool:
     if spec.model and is_plan(spec.model.path):
         return True
-    return spec.serving.device == "gpu" and (spec.engine == "dali" or spec.model is not None)
+    return spec.preprocesses_on_gpu or (spec.serving.device == "gpu" and spec.model is not None)
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,17 @@ No one manifest can own them, so each opens with a hash of its own text, which s
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
 
+from preproc_gen.engines.registry import engine_for
+from preproc_gen.errors import Caution
 from preproc_gen.repository.compose import compose_file
 from preproc_gen.repository.container import WATCHDOG, Container, template_bytes
 from preproc_gen.repository.kubernetes import adapter_values, cluster_notes, kubernetes_file
 from preproc_gen.repository.monitoring import alert_rules, dashboard
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.targets import FIRST_DALI_2_TAG
 
 COMPOSE = "docker-compose.yml"
 KUBERNETES = "kubernetes.yaml"
@@ -70,15 +70,18 @@ def plan_files(folder: Path, specs: Sequence[Spec]) -> SharedFiles:
             shared.contents[name] = _sealed(name, body)
         elif present is not None:
             shared.removed.append(name)
-    for spec, other in product(specs[:1], specs[1:]):
-        if other.engine == "dali" and (other.serving.triton < FIRST_DALI_2_TAG) != (
-            spec.serving.triton < FIRST_DALI_2_TAG
-        ):
-            shared.notes.append(
-                f"Warning: '{other.ensemble}' was written for Triton {other.serving.triton} and "
-                f"will not load in {spec.serving.triton}. Generate it again with that --triton."
-            )
+    shared.notes += _of_other_containers(specs)
     return shared
+
+
+def _of_other_containers(specs: Sequence[Spec]) -> Iterator[str]:
+    for other in specs[1:]:
+        if not engine_for(other).loads_in(other, specs[0].serving.triton):
+            warning = (
+                f"'{other.ensemble}' was written for Triton {other.serving.triton} and will not "
+                f"load in {specs[0].serving.triton}. Generate it again with that --triton."
+            )
+            yield Caution(warning)
 
 
 def in_container_order(folder: Path, specs: Sequence[Spec]) -> list[Spec]:

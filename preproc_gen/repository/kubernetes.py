@@ -12,7 +12,7 @@ from preproc_gen.repository.container import (
     template,
     template_bytes,
 )
-from preproc_gen.spec.model import Kubernetes
+from preproc_gen.spec.deployment import Kubernetes
 
 QUEUE_METRIC = "triton_queue_milliseconds"
 

@@ -13,13 +13,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from preproc_gen import __version__
 from preproc_gen.configs import read_config
-from preproc_gen.engines.engine import Reader
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.errors import InputError, suggest
 from preproc_gen.files import read_bytes, read_json
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stored import check_format, stored_spec
-from preproc_gen.tensors import SPEC_FORMAT, preprocess_model, versioned
+from preproc_gen.tensors import SPEC_FORMAT, network_model, preprocess_model, versioned
 
 MANIFEST = "manifest.json"
 VERSIONS = "versions.json"
@@ -46,25 +45,28 @@ class Manifest:
     def models(self) -> list[str]:
         return sorted({path.partition("/")[0] for path in self.files})
 
+    @property
+    def weights(self) -> dict[str, str]:
+        """The files of its networks, with their hashes."""
+        folder = f"{network_model(self.spec.stem)}/1/"
+        return {path: digest for path, digest in self.files.items() if path.startswith(folder)}
+
     def edited(self, repository: Path) -> list[str]:
         """The owned files that differ from what was written, or are gone."""
         return [name for name, digest in self.files.items() if sha256(repository / name) != digest]
 
 
 def engine_folder(repository: Path, spec: Spec) -> Path:
-    """Earlier releases kept DALI's graph in NAME_preprocess even behind a guard."""
+    """NAME_preprocess, or the last step of it where that is an ensemble."""
     alone = repository / preprocess_model(spec.stem)
     steps = read_config(alone).ensemble_scheduling.step
     return repository / steps[-1].model_name if steps else alone
 
 
-def preprocessing_files(repository: Path, spec: Spec) -> Reader:
-    return lambda path: read_bytes(engine_folder(repository, spec) / path)
-
-
 def known_faults(spec: Spec, repository: Path | None) -> list[str]:
     """What an earlier release got wrong in this pipeline, each with the cure."""
-    read = preprocessing_files(repository, spec) if repository else None
+    folder = engine_folder(repository, spec) if repository else None
+    read = (lambda path: read_bytes(folder / path)) if folder else None
     command = f"preproc-gen regenerate {shlex.quote(str(repository)) if repository else 'DIR'}"
     return [
         f"'{spec.name}' must be regenerated: {fault}. Run `{command}`, and restart the server."

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from preproc_gen import tensors
 from preproc_gen.errors import InputError
 from preproc_gen.repository.deployment import in_container_order
 from preproc_gen.repository.manifest import all_manifests, find_manifest
@@ -21,8 +20,7 @@ def regenerate(repository: Path, name: str | None, force: bool) -> Iterator[str]
     manifests.sort(key=lambda each: -order.index(each.spec))
     for manifest in manifests:
         spec = manifest.spec
-        weights = f"{tensors.network_model(spec.stem)}/1/"
-        changed = [path for path in manifest.edited(repository) if path.startswith(weights)]
+        changed = [path for path in manifest.edited(repository) if path in manifest.weights]
         if changed and not force:
             raise InputError(
                 f"{changed[0]} is not the model that '{spec.name}' was generated with. Restore it, "

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from preproc_gen import configs, tensors
-from preproc_gen.errors import InputError, suggest
+from preproc_gen.errors import Caution, InputError, suggest
 from preproc_gen.repository import deployment
 from preproc_gen.repository.manifest import (
     MANIFEST,
@@ -68,7 +68,7 @@ def remove_in_turn(
         paths += [f"{alias}/{each.spec.version}/.keep" for alias in aliases for each in going]
         paths += [path for each in going for path in each.files]
         paths += [f"{each.spec.ensemble}/{MANIFEST}" for each in going]
-        paths += [f"{name}/{VERSIONS}"] * bool(record and not numbers)
+        paths += [f"{name}/{VERSIONS}"] if record and not numbers else []
         contents = {
             path: data for path, data in shared.contents.items() if path not in shared.edited
         }
@@ -85,8 +85,10 @@ def remove_in_turn(
     left = sorted(model for model in models if (folder / model).exists())
     notes = [f"Kept {path}, which you have edited." for path in shared.edited]
     notes += [
-        f"Warning: {model}/ still holds files that were not generated. Triton will not "
-        "start until it is gone."
+        Caution(
+            f"{model}/ still holds files that were not generated. Triton will not "
+            "start until it is gone."
+        )
         for model in left
     ]
     return going, notes

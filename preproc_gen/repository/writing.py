@@ -8,13 +8,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from preproc_gen import tensors
-from preproc_gen.answers.registry import head_of
+from preproc_gen.answers.registry import kind_of
 from preproc_gen.engines.registry import engine_for
-from preproc_gen.errors import InputError, SetupError
+from preproc_gen.errors import Caution, InputError, SetupError
 from preproc_gen.files import real_path
 from preproc_gen.graph.contents import KEEP, pipeline_files
-from preproc_gen.graph.step import Content
 from preproc_gen.network import NetworkFile
 from preproc_gen.repository import deployment, versions
 from preproc_gen.repository.manifest import (
@@ -33,6 +31,7 @@ from preproc_gen.repository.manifest import (
 from preproc_gen.repository.swap import swap_in, workspace
 from preproc_gen.repository.turns import finish_removals
 from preproc_gen.spec.model import Spec
+from preproc_gen.step import Content
 
 _log = logging.getLogger(__name__)
 
@@ -82,9 +81,9 @@ def write_next_version(
             },
         )
         notes = _write(spec, pipeline_files(spec, network), folder, staged, force, removed)
-    was, now = (f"{each.input} to {head_of(each).name}" for each in (live.spec, spec))
-    warning = f"Warning: this version goes from {now}, and its clients expect {was}."
-    return spec, notes + [warning] * (was != now)
+    was, now = (f"{each.input} to {kind_of(each).name}" for each in (live.spec, spec))
+    warning = Caution(f"this version goes from {now}, and its clients expect {was}.")
+    return spec, notes + ([warning] if was != now else [])
 
 
 def refuse_edited(
@@ -164,31 +163,28 @@ def _write(
     _log.debug("Writing %s; removing %s", sorted(contents), removed)
     swap_in(staged, folder, removed, (journal.name, pending.as_bytes()))
     strays = [name for name in stray_folders(folder) if name != staged.parent.name]
-    notes = [f"Warning: {stray_advice(folder, strays)}"] * bool(strays)
+    notes = [Caution(stray_advice(folder, strays))] if strays else []
     return [*_replacement(previous, manifest), *shared.notes, *_warnings(spec), *notes]
 
 
 def _replacement(previous: Manifest | None, new: Manifest) -> list[str]:
     if previous is None or previous.spec.model is None:
         return []
-    weights = f"{tensors.network_model(new.spec.stem)}/1/"
-    old, now = (
-        {name: digest for name, digest in each.files.items() if name.startswith(weights)}
-        for each in (previous, new)
-    )
-    if old == now:
+    if previous.weights == new.weights:
         return []
     instead = f"now serves {new.spec.model.path}" if new.spec.model else "now has no model"
     return [
-        f"Warning: replaced the pipeline '{new.spec.name}', which served another model "
-        f"({previous.spec.model.path}) and {instead}. To keep both, give each its own --name."
+        Caution(
+            f"replaced the pipeline '{new.spec.name}', which served another model "
+            f"({previous.spec.model.path}) and {instead}. To keep both, give each its own --name."
+        )
     ]
 
 
 def _warnings(spec: Spec) -> list[str]:
     engine = engine_for(spec)
-    config = engine.config(spec)
-    return [f"Warning: '{config.name}' {warning}." for warning in engine.warnings(config)]
+    config = engine.step(spec).config
+    return [Caution(f"'{config.name}' {warning}.") for warning in engine.warnings(config)]
 
 
 def _check_unowned(folder: Path, wanted: set[str], owned: set[str]) -> None:

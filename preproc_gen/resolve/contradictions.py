@@ -9,6 +9,7 @@ import numpy as np
 from preproc_gen.engines.registry import ENGINES, engine_for
 from preproc_gen.errors import InputError
 from preproc_gen.resolve.input_kinds import (
+    Clash,
     check_input_values,
     input_contradictions,
     with_input_defaults,
@@ -34,9 +35,15 @@ _NEUTRAL: dict[str, Any] = {
 }
 
 
-def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
-    """The field that gives way if it may, the field that it clashes with, and why."""
-    resize, pad, tensor = spec.resize, spec.pad, spec.tensor
+def _contradictions(spec: Spec) -> Iterator[Clash]:
+    for find in (_of_bounds, _of_modes, _of_crop, _of_border, _of_padding, input_contradictions):
+        yield from find(spec)
+    yield from _of_uint8(spec)
+    yield from _of_serving(spec)
+
+
+def _of_bounds(spec: Spec) -> Iterator[Clash]:
+    resize = spec.resize
     if resize.max_size and resize.mode != "not_smaller":
         yield "resize.max_size", "resize.mode", "only not_smaller takes a cap on the long side"
     if resize.max_width and resize.mode != "fit_height":
@@ -51,6 +58,10 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
     ):
         key = "resize.rounding" if resize.upscale else "resize.upscale"
         yield key, "resize.mode", "it is offered for not_larger only"
+
+
+def _of_modes(spec: Spec) -> Iterator[Clash]:
+    resize, pad = spec.resize, spec.pad
     if pad.stride and resize.mode not in ("not_larger", "fit_height"):
         yield "pad.stride", "resize.mode", "a stride trims the padding that not_larger leaves"
     if spec.crop and resize.mode not in ("not_smaller", "stretch"):
@@ -70,6 +81,10 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
     unbounded = resize.mode in ("not_smaller", "least_change") and not spec.crop
     if unbounded and resize.filter == "opencv_cubic":
         yield "resize.filter", "resize.mode", "opencv_cubic needs a bounded size; add a crop"
+
+
+def _of_crop(spec: Spec) -> Iterator[Clash]:
+    resize, pad = spec.resize, spec.pad
     if spec.crop:
         for side in ("height", "width"):
             if getattr(spec.crop, side) > getattr(resize, side):
@@ -83,8 +98,10 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
         yield "per_request", other, "a request's size cannot be combined with it"
     if "size" in spec.per_request and max(resize.height, resize.width) > spec.limits.request_size:
         yield "limits.request_size", "resize", "the default size is over the limit"
-    yield from _padding_contradictions(spec)
-    yield from input_contradictions(spec)
+
+
+def _of_uint8(spec: Spec) -> Iterator[Clash]:
+    pad, tensor = spec.pad, spec.tensor
     if tensor.dtype == "uint8":
         reason = "uint8 holds plain pixels, so it cannot be normalised"
         for key, plain in (("mean", (0, 0, 0)), ("std", (1, 1, 1)), ("divide_by", 1)):
@@ -92,6 +109,9 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
                 yield f"tensor.{key}", "tensor.dtype", reason
         if pad.after_normalize:
             yield "pad.after_normalize", "tensor.dtype", reason
+
+
+def _of_serving(spec: Spec) -> Iterator[Clash]:
     if spec.serving.base64 and spec.input != "encoded":
         yield "serving.base64", "input", "base64 carries a file, not raw pixels"
     if spec.limits.batch_megapixels and spec.limits.batch_megapixels < spec.limits.megapixels:
@@ -103,7 +123,7 @@ def _contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
         yield "kubernetes.min_replicas", "kubernetes.max_replicas", "the range is empty"
 
 
-def _padding_contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
+def _of_border(spec: Spec) -> Iterator[Clash]:
     pad = spec.pad
     if pad.border != "constant":
         reason = "only a constant border has a fill"
@@ -118,6 +138,10 @@ def _padding_contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
                 f"DALI {targets.dali_version(spec.serving.triton)} pads only with a constant; "
                 f"the first tag with other borders is {targets.FIRST_DALI_2_TAG}",
             )
+
+
+def _of_padding(spec: Spec) -> Iterator[Clash]:
+    pad = spec.pad
     shaping = {"pad.stride": bool(pad.stride), "pad.axes": pad.axes != "both"}
     if pad.margins:
         for key, is_set in (shaping | {"pad.sides": pad.sides == "one-sided"}).items():
@@ -178,7 +202,7 @@ def settle(settings: Settings) -> Spec:
     after_normalize = settings.spec.pad.after_normalize and settings.typed("pad.after_normalize")
     if after_normalize and not settings.typed("pad.fill"):
         # A preset's fill is in grey levels, which mean nothing after normalising.
-        settings = settings.giving_way("pad.fill", None, settings.origin("pad.fill"))
+        settings = settings.with_default("pad.fill", None, settings.origin("pad.fill"))
     settings = with_input_defaults(settings)
     while clash := next(_contradictions(settings.spec), None):
         weaker, other, reason = clash
@@ -187,7 +211,7 @@ def settle(settings: Settings) -> Spec:
                 f"{settings.describe(weaker)} contradicts {settings.describe(other)}: {reason}. "
                 "Change or remove one of them."
             )
-        settings = settings.giving_way(weaker, _NEUTRAL[weaker], settings.origin(other))
+        settings = settings.with_default(weaker, _NEUTRAL[weaker], settings.origin(other))
     _check_values(settings)
     return _completed(_with_able_engine(settings))
 
@@ -204,22 +228,8 @@ def _with_able_engine(settings: Settings) -> Spec:
 
 
 def _completed(spec: Spec) -> Spec:
-    gpu = spec.serving.device == "gpu"
-    dali = spec.engine == "dali"
-    merges = (
-        gpu and dali if spec.serving.dynamic_batching is None else spec.serving.dynamic_batching
-    )
-    by_device = {
-        # NVIDIA advises one instance for each GPU. On CPU, a second overlaps the copies.
-        "instances": 1 if gpu and dali else 2,
-        "dynamic_batching": merges,
-        "guard": dali,
-        "warmup": gpu,
-    }
-    serving = {key: value for key, value in by_device.items() if getattr(spec.serving, key) is None}
-    if dali and spec.input == "encoded":
-        # DALI crashes on some files and misreads others, and only the guard keeps those from it.
-        serving["guard"] = True
+    serving = engine_for(spec).serving(spec)
+    serving |= spec.serving.where_open(warmup=spec.serving.device == "gpu")
     fill = spec.fill if spec.fills else None
     # As a file would be read, so that a stored spec equals this one.
     fill = fill * 3 if fill and len(fill) == 1 else fill

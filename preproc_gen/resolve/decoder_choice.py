@@ -1,29 +1,17 @@
 """Choosing the decoder: from evidence, or not at all."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from model_repo_templates.postprocess.decoding import of_image
-from model_repo_templates.postprocess.decoding.decoder import Decoder, Evidence, Roles, Tensors
+from preproc_gen.answers.kind import decoder_module
+from preproc_gen.answers.recognition.decoder import Decoder, Evidence, Roles
 from preproc_gen.answers.registry import DECODERS
-from preproc_gen.spec.model import Network
-from preproc_gen.spec.signatures import image_input, static_batch
-
-# The decoders of version 0.1 that it chose by their shapes.
-_FIRST_DECODERS = (
-    "yolov5",
-    "yolov8",
-    "end2end",
-    "yolox",
-    "yolox_decoded",
-    "detr",
-    "rtdetr",
-    "efficient_nms",
-)
+from preproc_gen.runtime.operation import Tensors
+from preproc_gen.runtime.readers.reader import as_float32
+from preproc_gen.spec.network import Network
 
 
 @dataclass(frozen=True)
@@ -42,17 +30,14 @@ class Reading:
 
     @property
     def summary(self) -> str:
-        return str(
-            sys.modules[f"{Decoder.__module__.rpartition('.')[0]}.decoders.{self.name}"].__doc__
-        )
+        return str(decoder_module(self.name).__doc__)
 
 
 def read_as(
     name: str, network: Network, evidence: Evidence, runs: Sequence[Tensors]
 ) -> Reading | None:
     """None if the outputs that the decoder reads are not there."""
-    settings = network.model_dump()
-    decoder = DECODERS[name].configured(settings)
+    decoder = DECODERS[name].configured(network)
     roles, declared = decoder.roles(evidence.outputs), decoder.roles(network.outputs)
     if (
         not roles
@@ -66,9 +51,9 @@ def read_as(
     try:
         by_role = [{role: run[port.name] for role, port in roles.items()} for run in runs]
         first_axes = {values.shape[:1] for outputs in by_role for values in outputs.values()}
-        if decoder.batch_axis and first_axes - {(static_batch(network) or 1,)}:
+        if decoder.batch_axis and first_axes - {(network.batching.exact or 1,)}:
             return replace(reading, ruled_out="its outputs' first axis does not count images")
-        samples = [of_image(decoder, outputs, 0) for outputs in by_role]
+        samples = [as_float32(decoder.share(outputs, 0)) for outputs in by_role]
         # Values that are not numbers say nothing of the layout, and are refused when served.
         samples = [
             each for each in samples if all(np.isfinite(part).all() for part in each.values())
@@ -79,7 +64,7 @@ def read_as(
             for key, value in measured.items()
             if value is not None and (key != "keypoints" or not network.keypoints)
         }
-        decoder = decoder.configured(settings | measured)
+        decoder = decoder.configured(network.model_copy(update=measured))
         reading = replace(reading, decoder=decoder, measured=measured)
         if contradiction := next(filter(None, map(decoder.contradiction, samples)), None):
             return replace(reading, ruled_out=contradiction)
@@ -111,26 +96,3 @@ def best_readings(readings: Sequence[Reading], evidence: Evidence) -> list[Readi
     named = [each for each in possible if _is_named(each, evidence)]
     sure = [each for each in named or possible if not each.doubt] or named
     return [each for each in sure if each.name in evidence.family] or sure
-
-
-def was_passed_through(network: Network, evidence: Evidence, canvas: tuple[int, int]) -> bool:
-    """Whether version 0.1 gave this model no decoder, so that programs may read its own outputs."""
-    if len(image_input(network).shape) == 3:
-        # It refused such a model.
-        return False
-    if evidence.ultralytics:
-        return evidence.ultralytics["task"] not in ("detect", "classify")
-    outputs = network.outputs
-    if any(len(port.shape) == 4 for port in outputs):
-        return True
-    one_row = len(outputs) == 1 and len(outputs[0].shape) == 2 and "float" in outputs[0].dtype
-    if one_row and (evidence.label_count or "classifier" in evidence.family):
-        return False
-    declared = replace(evidence, outputs=outputs, canvas=canvas)
-    for name in _FIRST_DECODERS:
-        decoder = DECODERS[name]
-        roles = decoder.roles(outputs)
-        objects = roles and name != "rtdetr" and decoder.objection(roles, declared)
-        if roles and not objects and decoder.is_likely(roles, declared):
-            return False
-    return True

@@ -7,13 +7,15 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from preproc_gen.answers.head import decoder_of
-from preproc_gen.answers.registry import decoded_outputs, head_of
+from preproc_gen.answers.boxes import layout_of
+from preproc_gen.answers.kind import decoder_of
+from preproc_gen.answers.registry import decoded_outputs, kind_of
+from preproc_gen.errors import Caution
 from preproc_gen.network import is_plan
 from preproc_gen.resolve.settings import Settings
-from preproc_gen.spec import signatures
 from preproc_gen.spec.limits import upload_limits
-from preproc_gen.spec.model import Network, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Network
 
 # Whether it applies, the keys that are idle if so, and why.
 Rule = tuple[object, str, str]
@@ -75,28 +77,28 @@ def _of_geometry(spec: Spec) -> Iterator[Rule]:
 
 
 def _of_network(spec: Spec, network: Network) -> Iterator[Rule]:
-    head = head_of(spec)
-    read = set(head.keys) if spec.decoder else set()
+    kind = kind_of(spec)
+    read = set(kind.keys) if spec.decoder else set()
     if spec.decoder:
-        read |= {"keep_outputs", *(["labels"] if head.names_classes else [])}
-        read |= {"boxes_in", "prefilter"} if head.locates else set()
+        read |= {"keep_outputs", *(["labels"] if kind.names_classes else [])}
+        read |= {"boxes_in", "prefilter"} if kind.locates else set()
     unread = " ".join(f"model.{key}" for key in _FOR_DECODERS.split() if key not in read)
-    yield True, unread, f"this pipeline returns {head.name}"
+    yield True, unread, f"this pipeline returns {kind.name}"
     on_gpu = spec.serving.device == "gpu" or is_plan(network.path)
     yield on_gpu, "model.threads", "the network runs on a GPU"
-    merges = signatures.network_batches(network)
+    merges = network.batching.merges
     yield not merges, "model.max_images", "the network's batch is not Triton's to choose"
     if not spec.decoder:
         return
     decoder: Any = decoder_of(network)
-    if head.locates:
-        yield decoder.extra != "keypoints", "model.keypoints", "the model gives none"
+    if kind.locates:
+        yield layout_of(network).extra != "keypoints", "model.keypoints", "the model gives none"
         table = getattr(decoder, "table", None)
         has_cut = table and table.nms and "network_predictions" in decoded_outputs(network)
         yield not has_cut or network.keep_outputs, "model.prefilter", "no candidates are cut"
-    is_scored = head.name == "classes" and not network.softmax
+    is_scored = kind.name == "classes" and not network.softmax
     yield is_scored, "model.multi_label", "the model's outputs are scores already"
-    is_argmax = head.name == "segments" and not network.multi_label
+    is_argmax = kind.name == "segments" and not network.multi_label
     has_rivals = is_argmax and decoder.class_count(decoder.roles(network.outputs)) != 2
     yield has_rivals, "model.softmax", "each pixel gets its highest class either way"
 
@@ -109,7 +111,7 @@ def _of_serving(spec: Spec) -> Iterator[Rule]:
     yield in_python and not network, "serving.warmup", "the Python engine needs no warming up"
     is_moved = network or serving.guard or serving.base64
     yield in_python and not is_moved, "serving.device", "the Python engine runs on the CPU"
-    merges = serving.dynamic_batching or (network and signatures.network_batches(network))
+    merges = serving.dynamic_batching or (network and network.batching.merges)
     yield not merges, "serving.queue_delay_microseconds", "no step merges requests"
     if cluster := spec.kubernetes:
         yield cluster.repository, "kubernetes.claim", "the repository is in a bucket"
@@ -126,7 +128,7 @@ def _overruled(spec: Spec, key: str, typed: object) -> str | None:
     if key not in _SETTLED_ELSEWHERE or typed is None:
         return None
     value, declared = _field(spec, key)
-    is_kept = TypeAdapter(declared.annotation).validate_python(typed) == value
+    is_kept = TypeAdapter(declared.rebuild_annotation()).validate_python(typed) == value
     return None if is_kept else _SETTLED_ELSEWHERE[key]
 
 
@@ -148,7 +150,9 @@ def idle_key_warnings(spec: Spec, typed: Settings) -> list[str]:
         if reason:
             warnings.setdefault((layer.origin, reason), []).append(key)
     return [
-        f"Warning: {' and '.join(keys)} (from {origin}) {'have' if keys[1:] else 'has'} no "
-        f"effect: {reason}."
+        Caution(
+            f"{' and '.join(keys)} (from {origin}) {'have' if keys[1:] else 'has'} no "
+            f"effect: {reason}."
+        )
         for (origin, reason), keys in warnings.items()
     ]

@@ -6,7 +6,11 @@ from typing import Any
 from preproc_gen.errors import InputError
 from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec.fields import LONGEST_SIDE
-from preproc_gen.spec.model import Margins, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.preprocess import Margins
+
+# The key that gives way if it may, the key that it clashes with, and why.
+Clash = tuple[str, str, str]
 
 _INTERPOLATING = ("opencv_linear", "torchvision_bilinear", "opencv_nearest")
 
@@ -25,7 +29,7 @@ def with_input_defaults(settings: Settings) -> Settings:
         values["tensor.divide_by"] = full if spec.tensor.divide_by == 255 else 1
     if spec.input_dtype != "uint8" and spec.pad.fill and not settings.typed("pad.fill"):
         values["pad.fill"] = spec.pad.fill if spec.pad.after_normalize else None
-    if spec.input in ("volume", "signal"):
+    if not spec.has_pictures:
         if unset("resize.mode", "resize.width", "resize.height", "resize.depth"):
             values["resize.mode"] = "none"
         elif spec.input == "volume" and unset("resize.depth"):
@@ -34,13 +38,17 @@ def with_input_defaults(settings: Settings) -> Settings:
     if spec.input == "signal":
         values["resize.height"] = 1
     for key, value in values.items():
-        settings = settings.giving_way(key, value, "the kind of input")
+        settings = settings.with_default(key, value, "the kind of input")
     return settings
 
 
-def input_contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
-    resize, pad, tensor = spec.resize, spec.pad, spec.tensor
-    margins = pad.margins or Margins()
+def input_contradictions(spec: Spec) -> Iterator[Clash]:
+    for find in (_of_values, _of_other_kinds, _of_arrays):
+        yield from find(spec)
+
+
+def _of_values(spec: Spec) -> Iterator[Clash]:
+    pad, tensor = spec.pad, spec.tensor
     if spec.input == "encoded" and spec.channels:
         yield "channels", "input", "a file is read as RGB; for one channel, use --color gray"
     if spec.input == "encoded" and spec.input_dtype == "float32":
@@ -61,6 +69,10 @@ def input_contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
     if spec.model and spec.model.normalize_beside and not has_levels:
         yield "model.normalize_beside", "tensor", "it needs an 8-bit canvas to normalise"
 
+
+def _of_other_kinds(spec: Spec) -> Iterator[Clash]:
+    resize, pad, tensor = spec.resize, spec.pad, spec.tensor
+    margins = pad.margins or Margins()
     only_for = {
         "clip.frames": (spec.clip.frames, ["clip"]),
         "tensor.layout": (tensor.layout == "tchw", ["clip"]),
@@ -71,7 +83,11 @@ def input_contradictions(spec: Spec) -> Iterator[tuple[str, str, str]]:
     for key, (is_set, inputs) in only_for.items():
         if is_set and spec.input not in inputs:
             yield key, "input", f"that is for a {' or a '.join(inputs)}"
-    if spec.input in ("volume", "signal"):
+
+
+def _of_arrays(spec: Spec) -> Iterator[Clash]:
+    resize, pad, margins = spec.resize, spec.pad, spec.pad.margins or Margins()
+    if not spec.has_pictures:
         kind = f"a {spec.input}"
         if resize.mode not in ("not_larger", "stretch", "none"):
             yield "resize.mode", "input", f"{kind} takes not_larger, stretch or none"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,11 @@ def user_layer(content: Mapping[str, Any], origin: str, folder: Path = Path()) -
     """Typed settings, with the files that they name found from `folder`."""
     check_format(content, origin)
     values = flatten(content, origin)
-    if isinstance(path := values.get("model.path"), str):
+    if isinstance(path := values.get("model.path"), str | PathLike):
         values["model.path"] = str(folder / Path(path).expanduser())
     labels = values.get("model.labels")
-    if isinstance(labels, str):
-        values["model.labels"] = read_labels(labels, folder)
+    if isinstance(labels, str | PathLike):
+        values["model.labels"] = read_labels(str(labels), folder)
     elif isinstance(labels, dict):
         values["model.labels"] = names_in_order(labels, origin)
     return Layer(origin, values)
@@ -58,7 +59,7 @@ def over_preset(layers: Sequence[Layer]) -> Settings:
     if name is None:
         return Settings(layers)
     preset = load_preset(str(name))
-    return Settings([preset.layer(), *layers]).giving_way(
+    return Settings([preset.layer(), *layers]).with_default(
         "preset", preset.name, preset.layer().origin
     )
 

@@ -8,7 +8,8 @@ from preproc_gen.errors import InputError
 from preproc_gen.network import describe
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings
 from preproc_gen.spec.fields import LONGEST_SIDE
-from preproc_gen.spec.model import Port, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Port
 
 _PIXEL_TYPES = ("float32", "float16", "uint8")
 _SIZE_KEYS = (
@@ -84,23 +85,23 @@ def _kind_of_stack(form: _Form, image: Port, name: str) -> str:
     )
 
 
-def facts(image: Port, name: str, below: Spec, wishes: Settings) -> Layer:
+def facts(image: Port, name: str, below: Spec, with_typed: Settings) -> Layer:
     """The network's size, type and layout, to go over the settings `below`.
 
-    `wishes` are those settings with what the user typed.
+    `with_typed` are those settings with what the user typed.
     """
-    wished = wishes.spec
-    form = _form(image, wished.input == "signal")
+    asked = with_typed.spec
+    form = _form(image, asked.input == "signal")
     assert form
-    layout, (*_, depth, height, width) = form.layout, (-1, -1, *form.extent)
+    layout, depth = form.layout, form.extent[0]
     values: dict[str, Any] = {"tensor.dtype": image.dtype}
     if len(form.extent) == 3:
-        kind = wished.input if wishes.layer_of("input") else _kind_of_stack(form, image, name)
+        kind = asked.input if with_typed.layer_of("input") else _kind_of_stack(form, image, name)
         values["input"] = kind
         if depth != -1 and kind in ("clip", "volume"):
             values["clip.frames" if kind == "clip" else "resize.depth"] = depth
-    pictures = values.get("input", wished.input) not in ("volume", "signal")
-    if form.channels == 1 and pictures and not wished.channels:
+    pictures = values.get("input", asked.input) not in ("volume", "signal")
+    if form.channels == 1 and pictures and not asked.channels:
         values["tensor.color"] = "gray"
     elif form.channels not in (-1, 3):
         values["channels"] = form.channels
@@ -109,9 +110,14 @@ def facts(image: Port, name: str, below: Spec, wishes: Settings) -> Layer:
     if image.dtype == "uint8":
         # Such a network normalises for itself.
         values |= {"tensor.mean": 0, "tensor.std": 1}
+    return Layer(name, values | _size_facts(image, form, below, with_typed), typed=False)
+
+
+def _size_facts(image: Port, form: _Form, below: Spec, with_typed: Settings) -> dict[str, Any]:
+    asked, (*_, height, width) = with_typed.spec, (-1, *form.extent)
     sides = ((NETWORK_HEIGHT, height), (NETWORK_WIDTH, width))
-    values |= {key: length for key, length in sides if length != -1}
-    if wished.resize.mode == "fit_height" and width == -1 and not wishes.typed("resize.width"):
+    values: dict[str, Any] = {key: length for key, length in sides if length != -1}
+    if asked.resize.mode == "fit_height" and width == -1 and not with_typed.typed("resize.width"):
         # A recogniser that takes any width reads nothing from a line that was squeezed.
         values["resize.max_width"] = LONGEST_SIDE
     if height != -1 or width != -1:
@@ -122,12 +128,11 @@ def facts(image: Port, name: str, below: Spec, wishes: Settings) -> Layer:
             values |= {"pad.sides": "one-sided", "pad.after_normalize": image.dtype != "uint8"}
         elif below.resize.mode == "least_change":
             values["resize.mode"] = "stretch"
-    return Layer(name, values, typed=False)
+    return values
 
 
-def check_fit(settings: Settings, spec: Spec, inputs: Sequence[Port], name: str) -> None:
-    """Refuse a typed setting that the network cannot take."""
-    image = find_image(inputs, name, spec.input == "signal")
+def _misfit(settings: Settings, spec: Spec, image: Port) -> str | None:
+    """The key that gives the network another tensor than it takes."""
     layout, channels, size = _form(image, spec.input == "signal") or _Form(None, -1, ())
     blamed = None
     if len(size) != spec.axes:
@@ -146,7 +151,13 @@ def check_fit(settings: Settings, spec: Spec, inputs: Sequence[Port], name: str)
             own = "clip.frames" if side == "depth" and spec.input == "clip" else own
             suspects = _SIZE_KEYS if made == -1 else (own, "pad.margins")
             blamed = blamed or next((key for key in suspects if settings.typed(key)), own)
-    if blamed:
+    return blamed
+
+
+def check_fit(settings: Settings, spec: Spec, inputs: Sequence[Port], name: str) -> None:
+    """Refuse a typed setting that the network cannot take."""
+    image = find_image(inputs, name, spec.input == "signal")
+    if blamed := _misfit(settings, spec, image):
         raise InputError(
             f"{settings.describe(blamed)} contradicts {name}, whose input is {describe([image])}. "
             "Remove the setting, or export the model to match."

@@ -1,11 +1,12 @@
 """Settling how the network's outputs are read, and what its classes are called."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from model_repo_templates.postprocess.decoding.decoder import Evidence
-from preproc_gen.answers.head import decoder_of
-from preproc_gen.answers.registry import HEADS
+from preproc_gen import compat
+from preproc_gen.answers.kind import decoder_of
+from preproc_gen.answers.recognition.decoder import Evidence
+from preproc_gen.answers.recognition.tables import problem_with
+from preproc_gen.answers.registry import DECODERS, KINDS
 from preproc_gen.errors import InputError
 from preproc_gen.network import NetworkFile, describe
 from preproc_gen.resolve.decoder_choice import (
@@ -13,11 +14,12 @@ from preproc_gen.resolve.decoder_choice import (
     all_readings,
     best_readings,
     read_as,
-    was_passed_through,
 )
 from preproc_gen.resolve.labels import names_in_order
 from preproc_gen.resolve.probing import Probes, probe
-from preproc_gen.spec.model import NO_DECODER, Network, Spec
+from preproc_gen.runtime.readers.table import Table
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import NO_DECODER, Network
 
 
 def with_decoder(
@@ -30,11 +32,7 @@ def with_decoder(
         batching["max_images"] = min(network.max_images, batching["max_images"])
     network = network.model_copy(update=batching)
     evidence = _evidence(spec, network, file, family, probes)
-    name = network.decoder or ("table" if network.table else None)
-    if name is None and list(family) == [NO_DECODER]:
-        name = NO_DECODER
-    if network.table and name != "table":
-        raise InputError(f"model.table contradicts model.decoder = {name}. Remove one of them.")
+    name = _named_decoder(network, family)
     if name == NO_DECODER:
         return _passed_through(
             network, [*probes.notes, "No decoder: the model's outputs pass through."]
@@ -43,14 +41,14 @@ def with_decoder(
     if name:
         reading = _asked_for(name, network, file, evidence, probes)
     else:
-        passed = was_passed_through(network, evidence, spec.canvas)
+        passed = compat.was_passed_through(network, evidence, spec.canvas, DECODERS)
         chosen, notes = _chosen(network, file, evidence, probes, passed)
         if chosen is None:
             return _passed_through(network, [*probes.notes, *notes])
         reading = chosen
         if passed:
             network = network.model_copy(update={"keep_outputs": True})
-    head = HEADS[reading.decoder.head]
+    kind = KINDS[reading.decoder.kind]
     network = network.model_copy(update={"decoder": reading.name, **reading.measured})
     if not reading.decoder.batch_axis:
         network = network.model_copy(update={"batch_axis": False})
@@ -65,7 +63,27 @@ def with_decoder(
             key: Network.model_fields[key].default for key in ("keep_outputs", *reading.measured)
         }
         return _passed_through(network.model_copy(update=undone), [*probes.notes, note])
-    if head.names_classes:
+    network, more = _with_labels(network, file, reading)
+    notes += more
+    changes, more = kind.settled(spec, network, reading.decoder, file)
+    first = f"Decoder: {reading.name}. {reading.summary}"
+    return network.model_copy(update=changes), [first, *notes, *probes.notes, *more]
+
+
+def _named_decoder(network: Network, family: Sequence[str]) -> str | None:
+    name = network.decoder or ("table" if network.table else None)
+    if name is None and list(family) == [NO_DECODER]:
+        name = NO_DECODER
+    if network.table and name != "table":
+        raise InputError(f"model.table contradicts model.decoder = {name}. Remove one of them.")
+    return name
+
+
+def _with_labels(
+    network: Network, file: NetworkFile, reading: Reading
+) -> tuple[Network, list[str]]:
+    kind, notes = KINDS[reading.decoder.kind], []
+    if kind.names_classes:
         network = network.model_copy(update={"labels": _labels(network, file, reading)})
         if network.labels is None:
             notes.append("The model names no classes. Add --labels FILE, coco or imagenet.")
@@ -78,9 +96,7 @@ def with_decoder(
         notes.append(
             "Its own outputs are offered too. To drop them, name the decoder with --decoder."
         )
-    changes, more = head.settled(spec, network, reading.decoder, file)
-    first = f"Decoder: {reading.name}. {reading.summary}"
-    return network.model_copy(update=changes), [first, *notes, *probes.notes, *more]
+    return network, notes
 
 
 def without_effect(network: Network) -> list[str]:
@@ -88,7 +104,7 @@ def without_effect(network: Network) -> list[str]:
     if network.decoder == NO_DECODER:
         return []
     decoder = decoder_of(network)
-    ignored = HEADS[decoder.head].ignored_keys(decoder)
+    ignored = KINDS[decoder.kind].ignored_keys(decoder)
     return [key for key in ignored if getattr(network, key) != Network.model_fields[key].default]
 
 
@@ -121,9 +137,12 @@ def _passed_through(network: Network, notes: list[str]) -> tuple[Network, list[s
 def _asked_for(
     name: str, network: Network, file: NetworkFile, evidence: Evidence, probes: Probes
 ) -> Reading:
-    table: Any = getattr(decoder_of(network.model_copy(update={"decoder": name})), "table", None)
-    if name == "table" and (problem := table.problem() if network.table else "it is missing"):
-        raise InputError(f"model.table: {problem}. docs/decoders.md describes it.")
+    if name == "table":
+        described = network.table and Table(
+            **dict(network.table), keypoints=network.keypoints or (0, 3)
+        )
+        if problem := problem_with(described) if described else "it is missing":
+            raise InputError(f"model.table: {problem}. docs/reference/decoders.md describes it.")
     reading = read_as(name, network, evidence, probes.runs)
     if reading is None or reading.ruled_out:
         fitting = [
@@ -177,8 +196,8 @@ def _chosen(
 
 
 def _clashing_output(network: Network) -> str | None:
-    head = HEADS[decoder_of(network).head]
-    taken = {tensor.name for tensor in (*head.inputs(), *head.outputs(network))}
+    kind = KINDS[decoder_of(network).kind]
+    taken = {tensor.name for tensor in (*kind.inputs(), *kind.outputs(network))}
     # Triton's Python backend cannot pass a scalar on.
     return next(
         (port.name for port in network.outputs if port.name in taken or not port.shape), None
@@ -192,7 +211,7 @@ def _labels(network: Network, file: NetworkFile, reading: Reading) -> tuple[str,
     count = (
         reading.decoder.class_count(reading.roles) or len(file.metadata.get("names", ())) or None
     )
-    if reading.decoder.head == "segments" and labels and (len(labels), count) == (1, 2):
+    if reading.decoder.kind == "segments" and labels and (len(labels), count) == (1, 2):
         labels = ("background", *labels)
     if labels is not None and count not in (None, len(labels)):
         raise InputError(

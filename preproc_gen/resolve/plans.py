@@ -1,9 +1,8 @@
 """What a TensorRT plan needs, none of which can be read from it without a GPU."""
 
-from preproc_gen.errors import InputError
+from preproc_gen.errors import Caution, InputError
 from preproc_gen.network import NetworkFile
 from preproc_gen.resolve.settings import Settings
-from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 
 
@@ -14,13 +13,16 @@ def fit_plan(settings: Settings, spec: Spec, file: NetworkFile) -> tuple[Spec, l
         f"A plan loads only under the TensorRT that built it. For Triton {tag}, build {name} in "
         f"nvcr.io/nvidia/tensorrt:{tag}-py3, on the kind of GPU that will serve it."
     ]
-    image = signatures.image_input(spec.model)
+    image = spec.model.image_input
     if exported and image.dtype == "float16":
         notes.append(
-            f"Warning: model.inputs gives '{image.name}' as float16, but Ultralytics' "
-            "half-precision engines usually take float32. `trtexec --loadEngine` prints the type."
+            Caution(
+                f"model.inputs gives '{image.name}' as float16, but Ultralytics' "
+                "half-precision engines usually take float32. `trtexec --loadEngine` prints the "
+                "type."
+            )
         )
-    if signatures.static_batch(spec.model):
+    if spec.model.batching.exact:
         return spec, notes
 
     # Triton refuses a max_batch_size over that of the plan's profile.

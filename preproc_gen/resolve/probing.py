@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from preproc_gen import tensors
-from preproc_gen.network import NetworkFile
+from preproc_gen.errors import Caution
+from preproc_gen.network import NetworkFile, session_run
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.samples import sample, usual_depth
 from preproc_gen.scene import scene
-from preproc_gen.spec import signatures
-from preproc_gen.spec.model import Network, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Network
 
 Tensors = dict[str, np.ndarray]
 
@@ -32,8 +33,8 @@ class Probes:
 
 def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
     """The network's inputs as its served model takes them, with a static batch filled up."""
-    images = [*images, *[images[-1]] * (signatures.static_batch(network) - len(images))]
-    image = signatures.image_input(network)
+    images = [*images, *[images[-1]] * (network.batching.exact - len(images))]
+    image = network.image_input
     return {
         port.name: np.stack(
             [each[tensors.PIXELS if port == image else port.name] for each in images]
@@ -44,14 +45,10 @@ def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
 
 def run_network(session: Any, network: Network, images: Sequence[Tensors]) -> Tensors:
     """Every output. Raises RuntimeError."""
-    feed, image = network_batch(network, images), signatures.image_input(network)
-    if signatures.lacks_batch_axis(network):
+    feed, image = network_batch(network, images), network.image_input
+    if not network.batching.has_axis:
         feed[image.name] = feed[image.name][0]
-    names = [port.name for port in network.outputs]
-    try:
-        return dict(zip(names, session.run(names, feed), strict=True))
-    except Exception as error:  # ONNX Runtime's errors share no narrower base.
-        raise RuntimeError(str(error).strip()) from error
+    return session_run(session)(feed, [port.name for port in network.outputs])
 
 
 def probe(spec: Spec, network: Network, file: NetworkFile) -> Probes:
@@ -66,8 +63,8 @@ def probe(spec: Spec, network: Network, file: NetworkFile) -> Probes:
     try:
         runs = [run_network(file.session, network, [image]) for image in images]
     except RuntimeError as error:
-        note = (
-            f"Warning: {file.path.name} fails on a probe image of {size[1]}x{size[0]}, so its "
+        note = Caution(
+            f"{file.path.name} fails on a probe image of {size[1]}x{size[0]}, so its "
             f"reading rests on its shapes alone. ONNX Runtime says: {error}"
         )
         return Probes(spec.canvas, batching=told, notes=[note])
@@ -85,7 +82,7 @@ def probe(spec: Spec, network: Network, file: NetworkFile) -> Probes:
 def _batch_in_metadata(network: Network, file: NetworkFile) -> dict[str, Any]:
     """Ultralytics unrolls its NMS for so many images, and gives the others nothing."""
     arguments = file.ultralytics.get("args", {})
-    if arguments.get("nms") and not signatures.static_batch(network):
+    if arguments.get("nms") and not network.batching.exact:
         return {"max_images": int(file.ultralytics.get("batch", arguments.get("batch", 1)))}
     return {}
 
@@ -93,11 +90,11 @@ def _batch_in_metadata(network: Network, file: NetworkFile) -> dict[str, Any]:
 def _batching(
     spec: Spec, network: Network, file: NetworkFile, images: list[Tensors], runs: list[Tensors]
 ) -> dict[str, Any]:
-    count = signatures.static_batch(network) or 1
+    count = network.batching.exact or 1
     open_axes = [port.name for port in network.outputs if port.shape[:1] == (-1,)]
     if any(len(run[name]) != count for run in runs for name in open_axes):
         return {"batch_axis": False}
-    if not signatures.network_batches(network) or spec.serving.max_batch_size == 1:
+    if not network.batching.merges or spec.serving.max_batch_size == 1:
         return {}
     has_nms = "NonMaxSuppression" in file.operators
     if has_nms and all(np.array_equal(run[name], runs[2][name]) for run in runs for name in run):

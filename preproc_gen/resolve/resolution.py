@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from preproc_gen.answers.head import decoder_of
+from preproc_gen import compat
+from preproc_gen.answers.kind import decoder_of
 from preproc_gen.engines.registry import ENGINES
-from preproc_gen.errors import InputError
+from preproc_gen.errors import Caution, InputError
 from preproc_gen.network import NetworkFile, for_container, is_plan, read_network, stored_network
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
@@ -30,7 +31,6 @@ from preproc_gen.resolve.settings import (
 )
 from preproc_gen.spec import targets
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.signatures import image_input, static_batch
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def resolve(typed: Sequence[Layer], origin: Path | Imported | None = None) -> Re
     notes = list(imported.notes) if imported else []
     if origin and imported and preset:
         notes.append(
-            f"Warning: {imported.layer.origin} replaces the preprocessing of the preset {preset}."
+            Caution(f"{imported.layer.origin} replaces the preprocessing of the preset {preset}.")
         )
     found = [Layer("the preset", {"preset": preset}, typed=False)]
     found += [imported.layer] if imported else []
@@ -87,35 +87,45 @@ def resolve(typed: Sequence[Layer], origin: Path | Imported | None = None) -> Re
                 f"{file.path.name} does not say how it was trained, so the default letterbox "
                 "was assumed. A wrong one costs accuracy: name its family with --preset."
             )
+    notes += _cautions(spec, typed)
+    _log.debug("Resolved %s", spec.model_dump_json())
+    return Resolved(spec, file, notes, imported)
+
+
+def _cautions(spec: Spec, typed: Sequence[Layer]) -> list[str]:
+    notes: list[str] = []
     if (
         spec.preset == "paddleocr"
         and spec.resize.mode == "fit_height"
         and not spec.resize.max_width
     ):
         notes.append(
-            f"Warning: a line over {spec.resize.width / spec.resize.height:.2g} times as wide as "
-            "high is squeezed, and will be misread. With a model that takes any width, set "
-            "resize.max_width."
+            Caution(
+                f"a line over {spec.resize.width / spec.resize.height:.2g} times as wide as "
+                "high is squeezed, and will be misread. With a model that takes any width, set "
+                "resize.max_width."
+            )
         )
     notes += idle_key_warnings(spec, Settings(typed))
-    if not last_value(typed, "engine") and (reason := ENGINES["dali"].lacks(spec)):
+    if not last_value(typed, "engine") and (reason := ENGINES[Spec().engine].lacks(spec)):
         notes.append(f"{reason}. So this pipeline uses --engine {spec.engine}.")
     if not targets.is_known(spec.serving.triton):
         notes.append(
-            f"Warning: Triton {spec.serving.triton} is newer than this release knows. The graph "
-            f"is written for DALI {targets.dali_version(spec.serving.triton)}; check the running "
-            "container with `preproc-gen verify --url`."
+            Caution(
+                f"Triton {spec.serving.triton} is newer than this release knows. The graph "
+                f"is written for DALI {targets.dali_version(spec.serving.triton)}; check the "
+                "running container with `preproc-gen verify --url`."
+            )
         )
-    _log.debug("Resolved %s", spec.model_dump_json())
-    return Resolved(spec, file, notes, imported)
+    return notes
 
 
 def _check_kept(imported: Imported, spec: Spec, typed: Sequence[Layer], model: str) -> None:
     """A network's facts must not quietly undo what a transform was proved to do."""
     given, ours = imported.layer, preprocessing_of(spec)
-    wished = preprocessing_of(settle(over_preset([given, *typed])))
+    meant = preprocessing_of(settle(over_preset([given, *typed])))
     scaled = last_value(typed, "tensor.divide_by") is not None
-    for key, value in wished.items():
+    for key, value in meant.items():
         rearranged = key == "tensor.layout" or (
             key == "tensor.dtype" and (scaled or "uint8" not in (value, ours[key]))
         )
@@ -140,8 +150,8 @@ def settled_for(
 ) -> tuple[Settings, Spec, list[str]]:
     """The preprocessing that fits the network's inputs, and notes. Its outputs are not read."""
     name = file.path.name
-    wishes = over_preset([*found, *typed])
-    declared = wishes.spec.model
+    with_typed = over_preset([*found, *typed])
+    declared = with_typed.spec.model
     assert declared
     ports = {"inputs": file.inputs or declared.inputs, "outputs": file.outputs or declared.outputs}
     if not all(ports.values()):
@@ -157,8 +167,8 @@ def settled_for(
         # A dynamic export has its training size only here.
         size = dict(zip((NETWORK_HEIGHT, NETWORK_WIDTH), file.metadata["imgsz"], strict=True))
         found = [*found, Layer(name, size, typed=False)]
-    image = inputs.find_image(ports["inputs"], name, wishes.spec.input == "signal")
-    facts = inputs.facts(image, name, over_preset(found).spec, wishes)
+    image = inputs.find_image(ports["inputs"], name, with_typed.spec.input == "signal")
+    facts = inputs.facts(image, name, over_preset(found).spec, with_typed)
     settings = over_preset([*found, facts, *typed])
     spec = settle(settings)
     inputs.check_fit(settings, spec, ports["inputs"], name)
@@ -167,7 +177,7 @@ def settled_for(
     notes = [
         f"By the shape of '{image.name}', {settings.describe(key)}."
         for key in chosen
-        if not wishes.layer_of(key)
+        if not with_typed.layer_of(key)
     ]
     return settings, spec.model_copy(update={"model": network}), notes
 
@@ -187,7 +197,7 @@ def _with_network(
     if is_plan(name):
         spec, more = fit_plan(settings, spec, file)
         notes += more
-    batch_size = max(spec.serving.max_batch_size, static_batch(network))
+    batch_size = max(spec.serving.max_batch_size, network.batching.exact)
     spec = spec.model_copy(update={"model": network}).changed("model", path=name)
     return spec.changed("serving", max_batch_size=batch_size), notes
 
@@ -199,15 +209,16 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
     spec = settle(settings).model_copy(update={"preset": stored.preset})
     if spec.model is None:
         return Resolved(spec, None, [], None)
-    squeezes = (spec.preset, spec.resize.width, spec.resize.max_width) == ("paddleocr", 320, None)
     file = for_container(read_network(stored_network(repository, spec)), spec.serving.triton)[0]
     inputs.check_fit(settings, spec, spec.model.inputs, spec.model.path)
     network, notes = with_decoder(spec, spec.model, file, ())
-    notes = [note for note in notes if note.startswith("Warning")]
-    if squeezes and image_input(network).shape[-1] == -1:
+    notes = [note for note in notes if isinstance(note, Caution)]
+    if compat.squeezes_lines(spec):
         notes.append(
-            f"Warning: '{spec.name}' squeezes long lines to 320 pixels, although its model takes "
-            "any width. Run `generate` for it again."
+            Caution(
+                f"'{spec.name}' squeezes long lines to 320 pixels, although its model takes "
+                "any width. Run `generate` for it again."
+            )
         )
     before, after = (each.model_dump() for each in (spec.model, network))
     notes += [
@@ -216,6 +227,6 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
         if after[key] != before.get(key)
     ]
     notes += [
-        f"Warning: model.{key} has no effect on this model." for key in without_effect(network)
+        Caution(f"model.{key} has no effect on this model.") for key in without_effect(network)
     ]
     return Resolved(spec.model_copy(update={"model": network}), file, notes, None)

@@ -132,7 +132,7 @@ class Settings:
         self._layers = tuple(layers)
         self._entries = _merged(self._layers)
 
-    def giving_way(self, key: str, value: Any, origin: str) -> "Settings":
+    def with_default(self, key: str, value: Any, origin: str) -> "Settings":
         return Settings([*self._layers, Layer(origin, {key: value}, typed=False)])
 
     def layer_of(self, key: str) -> Layer | None:

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_serializer
+
+from preproc_gen.compat import LATER_KEYS
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -12,18 +14,16 @@ U = TypeVar("U")
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-    # Keys that the first release lacks. It refuses them, so they are stored only when in use.
-    later_keys: ClassVar[tuple[str, ...]] = ()
 
     @model_serializer(mode="wrap")
-    def _without_unused_later_keys(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        fields = type(self).model_fields
-        unused = [key for key in self.later_keys if getattr(self, key) == fields[key].default]
+    def _as_stored(self, dump: Callable[[object], dict[str, object]]) -> dict[str, object]:
+        fields, later = type(self).model_fields, LATER_KEYS.get(type(self).__name__, "").split()
+        unused = [key for key in later if getattr(self, key) == fields[key].default]
         return {key: value for key, value in dump(self).items() if key not in unused}
 
 
 def _spelled_with(separator: str) -> BeforeValidator:
-    def respell(value: Any) -> Any:
+    def respell(value: object) -> object:
         if isinstance(value, str):
             return re.sub(r"[-_ ]", separator, value.strip().lower())
         return value
@@ -31,13 +31,13 @@ def _spelled_with(separator: str) -> BeforeValidator:
     return BeforeValidator(respell)
 
 
-def _as_list(value: Any) -> Any:
+def _as_list(value: object) -> list[object]:
     if isinstance(value, str):
         return [part.strip() for part in value.strip("()[] ").split(",")]
-    return value if isinstance(value, list | tuple) else [value]
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _for_each_channel(value: Any) -> Any:
+def _for_each_channel(value: object) -> object:
     """One number stands for every channel. Their count is only known once all is merged."""
     values = _as_list(value)
     if not values:

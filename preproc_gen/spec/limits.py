@@ -2,9 +2,8 @@
 
 import math
 
-from preproc_gen.headers import UploadLimits
+from preproc_gen.runtime.headers import UploadLimits
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.signatures import static_batch
 
 _LEAST_OUTPUT_PIXELS = 17_000_000
 _LEAST_STACKED_OUTPUT_PIXELS = 64_000_000
@@ -19,7 +18,7 @@ def upload_limits(spec: Spec) -> UploadLimits:
     target = max(resize.height, resize.width)
     covered_side = spread_side = 0
     windowed = spec.crop and resize.filter not in _WHOLE_IMAGE_FILTERS
-    if spec.input in ("volume", "signal"):
+    if not spec.has_pictures:
         target = 0
     elif resize.mode in ("not_smaller", "least_change") and not windowed and not resize.max_size:
         covered_side = target
@@ -41,7 +40,7 @@ def upload_limits(spec: Spec) -> UploadLimits:
         output = max(output, limits.request_size**2)
     batch = limits.pixels * 3 // 2
     if spec.serving.dynamic_batching or (
-        spec.model and spec.model.inputs and static_batch(spec.model) > 1
+        spec.model and spec.model.inputs and spec.model.batching.exact > 1
     ):
         batch = max(batch, _BATCH_PIXELS_FOR_EACH_PLACE * spec.serving.max_batch_size)
     return UploadLimits(
@@ -56,5 +55,5 @@ def upload_limits(spec: Spec) -> UploadLimits:
         covered_side=covered_side,
         spread_side=spread_side,
         deep=spec.input_dtype != "uint8",
-        gpu_decoder=(spec.engine, spec.serving.device, spec.input) == ("dali", "gpu", "encoded"),
+        gpu_decoder=spec.preprocesses_on_gpu and spec.input == "encoded",
     )

@@ -1,7 +1,7 @@
-"""The tensors of the preprocessing and the network: the one source of their types and shapes."""
+"""The tensors of the preprocessing: the one source of their types and shapes."""
 
 from preproc_gen import tensors
-from preproc_gen.spec.model import Network, Port, Spec
+from preproc_gen.spec.model import Spec
 from preproc_gen.tensors import Signature
 
 
@@ -18,18 +18,6 @@ def preprocess_inputs(spec: Spec) -> list[Signature]:
     return inputs
 
 
-def lanes(spec: Spec) -> list[Signature]:
-    """How a guard keeps a large file out of the batches that Triton merges for DALI."""
-    merges_files = (
-        spec.engine == "dali" and spec.input == "encoded" and spec.serving.dynamic_batching
-    )
-    return [Signature(tensors.LANE, "uint8", (-1,))] if merges_files and spec.serving.guard else []
-
-
-def engine_inputs(spec: Spec) -> list[Signature]:
-    return [*preprocess_inputs(spec), *lanes(spec)]
-
-
 def preprocess_outputs(spec: Spec) -> list[Signature]:
     """In the order of the graph's outputs, which the DALI backend binds by position."""
     dims = list(spec.extent)
@@ -40,7 +28,7 @@ def preprocess_outputs(spec: Spec) -> list[Signature]:
     ]
     if spec.tensor.mask:
         outputs.append(Signature(tensors.MASK, "uint8", spec.extent))
-    for port in second_inputs(spec.model):
+    for port in spec.model.second_inputs if spec.model else ():
         shape = port.shape[1:]
         if -1 in shape:
             shape = spec.canvas if port.name == tensors.PIXEL_MASK else (2,)
@@ -48,33 +36,11 @@ def preprocess_outputs(spec: Spec) -> list[Signature]:
     return outputs
 
 
-def levels(spec: Spec) -> list[Signature]:
-    """The canvas before normalising, where that is left to a step beside the network."""
-    beside = spec.model and spec.model.normalize_beside
-    return [Signature(tensors.LEVELS, "uint8", (*spec.extent, spec.tensor_channels))] * bool(beside)
+def uint8_canvas(spec: Spec) -> Signature:
+    return Signature(tensors.UINT8_CANVAS, "uint8", (*spec.extent, spec.tensor_channels))
 
 
-def second_inputs(network: Network | None) -> list[Port]:
-    return (
-        [port for port in network.inputs if port.name in tensors.SECOND_INPUTS] if network else []
-    )
-
-
-def image_input(network: Network) -> Port:
-    return next(port for port in network.inputs if port.name not in tensors.SECOND_INPUTS)
-
-
-def lacks_batch_axis(network: Network) -> bool:
-    return len(image_input(network).shape) == network.input_axes + 1
-
-
-def static_batch(network: Network) -> int:
-    """How many images the network must be given, or 0 if that is open."""
-    return 1 if lacks_batch_axis(network) else max(image_input(network).shape[0], 0)
-
-
-def network_batches(network: Network) -> bool:
-    """Whether Triton may own the first axis of every tensor of the network."""
-    ports = (*network.inputs, *network.outputs)
-    first_axes_open = all(len(port.shape) > 1 and port.shape[0] == -1 for port in ports)
-    return first_axes_open and network.batch_axis and not static_batch(network)
+def engine_outputs(spec: Spec) -> list[Signature]:
+    """What the steps after the engine get from it."""
+    pixels, *others = preprocess_outputs(spec)
+    return [uint8_canvas(spec) if spec.normalizes_later else pixels, *others]

@@ -1,7 +1,6 @@
 """Specs that were resolved earlier, in a manifest or on a server."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -10,7 +9,7 @@ from preproc_gen.spec.model import Spec
 from preproc_gen.tensors import SPEC_FORMAT
 
 
-def check_format(content: Mapping[str, Any], origin: str) -> None:
+def check_format(content: Mapping[str, object], origin: str) -> None:
     found = str(content.get("format", SPEC_FORMAT))
     if found.isdecimal() and int(found) > SPEC_FORMAT:
         raise InputError(
@@ -19,7 +18,7 @@ def check_format(content: Mapping[str, Any], origin: str) -> None:
         )
 
 
-def stored_spec(content: Mapping[str, Any], origin: str) -> Spec:
+def stored_spec(content: Mapping[str, object], origin: str) -> Spec:
     """A spec that was resolved earlier, from a manifest or a server."""
     check_format(content, origin)
     try:

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from preproc_gen.errors import InputError, SetupError
+from preproc_gen.errors import Caution, InputError, SetupError
 from preproc_gen.resolve.importers import import_json
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.settings import Layer
@@ -56,8 +56,11 @@ def _from_callable(target: str, takes: str | None) -> Imported:
         notes.insert(1, "It turns the image grey first, in three channels.")
     if found.minds_transparency:
         notes.append(
-            f"Warning: {target} gives another result for a transparent image, and the pipeline "
-            "drops transparency. Unless training did too, flatten such images before sending them."
+            Caution(
+                f"{target} gives another result for a transparent image, and the pipeline "
+                "drops transparency. Unless training did too, flatten such images before sending "
+                "them."
+            )
         )
     return Imported(Layer(target, preprocessing_of(spec), typed=False), notes, proved=True)
 
@@ -90,5 +93,5 @@ def _from_hub(model: str) -> Imported:
         imported = import_json(found[0])
     except InputError as error:
         raise InputError(str(error).replace(folder, model)) from error
-    notes = [note.replace(folder, model) for note in imported.notes]
+    notes = [type(note)(note.replace(folder, model)) for note in imported.notes]
     return replace(imported, layer=replace(imported.layer, origin=model), notes=notes)

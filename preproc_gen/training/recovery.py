@@ -21,7 +21,8 @@ from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.resolve.flags import as_flags, differences
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.scene import scene
-from preproc_gen.spec.model import Filter, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.preprocess import Filter
 from preproc_gen.training.pictures import half_transparent, telling_pictures
 from preproc_gen.training.transform import Transform, TransformFailed
 

@@ -125,7 +125,7 @@ class Transform:
         if libraries & set(_RGB_LIBRARIES):
             outputs.pop("rgb", None)
         elif "rgb" in outputs:
-            also = ", or --takes pillow if it got Pillow images" * ("pillow" in outputs)
+            also = ", or --takes pillow if it got Pillow images" if "pillow" in outputs else ""
             raise InputError(
                 f"{self.name} takes an array, whose order of channels cannot be known. Add --takes "
                 f"bgr if training read images with OpenCV, --takes rgb if they were RGB{also}."

@@ -5,16 +5,17 @@ from pathlib import Path
 import numpy as np
 
 from preproc_gen import configs, tensors
-from preproc_gen.answers.head import Agreement, decoder_of
-from preproc_gen.answers.registry import decode_outputs, head_of
+from preproc_gen.answers.kind import Agreement, decoder_of
+from preproc_gen.answers.registry import decode_outputs, kind_of
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import ImageInput
-from preproc_gen.headers import Refused
 from preproc_gen.network import open_session
 from preproc_gen.reference.pixels import Expected, reference_inputs
 from preproc_gen.resolve.probing import network_batch, run_network
-from preproc_gen.spec.model import Network, Spec
+from preproc_gen.runtime.headers import Refused
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Network
 from preproc_gen.verify.executors import answered
 from preproc_gen.verify.integrity import Problem
 
@@ -27,37 +28,35 @@ _SAME_RUN, _SAME_RUN_ROUGHLY = 1e-3, 5e-2
 
 class Answers:
     def __init__(
-        self, spec: Spec, network: Network, file: Path | None, served: ServedPipeline | None
+        self, spec: Spec, network: Network, file: Path | None, served: ServedPipeline
     ) -> None:
         self._spec, self._network, self._served = spec, network, served
-        self._head = head_of(spec)
+        self._kind = kind_of(spec)
         self._file = file
         self._session = open_session(file) if file else None
         self._model = tensors.network_model(spec.stem)
         rough = any(port.dtype == "float16" for port in (*network.inputs, *network.outputs))
-        rough |= bool(served and configs.runs_on_gpu(served.connection.config(self._model)))
+        connection = served.connection
+        rough |= not connection.is_local and configs.runs_on_gpu(connection.config(self._model))
         self._leeway = _SAME_RUN_ROUGHLY if rough else _SAME_RUN
         self.problems: dict[str, Problem] = {}
 
     def check(self, image: ImageInput, prepared: Tensors, expected: Expected) -> Agreement | None:
         """`prepared` is what the preprocessing made of the image. None without a local answer."""
         local = self._run_locally(prepared) if self._session else None
-        differing = self._check_server(image, prepared, local) if self._served else 0
+        differing = self._check_server(image, prepared, local)
         if local is None or not self._spec.decoder:
             return Agreement(0, differing) if differing else None
-        lenient = self._head.lenient_request(self._network, _PIXEL_LEEWAY)
+        lenient = self._kind.lenient_request(self._network, _PIXEL_LEEWAY)
         on_reference = reference_inputs(self._spec, expected)
         wanted = self._decoded(self._run_locally(on_reference), on_reference, lenient)
-        actual = (
-            self._ask(image, lenient) if self._served else self._decoded(local, prepared, lenient)
-        )
+        actual = self._ask(image, lenient)
         floor = lenient.get(tensors.SCORE_THRESHOLD, 0)
-        found = self._head.agreement(wanted, actual, floor, _PIXEL_LEEWAY)
+        found = self._kind.agreement(wanted, actual, floor, _PIXEL_LEEWAY)
         return Agreement(found.matched, max(found.unmatched, differing))
 
     def _check_server(self, image: ImageInput, prepared: Tensors, local: Tensors | None) -> int:
         """Step by step on the same input, where almost nothing may differ."""
-        assert self._served
         remote = self._served.connection.infer(
             self._model, network_batch(self._network, [prepared])
         )
@@ -71,7 +70,7 @@ class Answers:
             return 0
         wanted, floor = self._decoded(remote, prepared, {}), self._network.score_threshold
         actual = self._ask(image, {})
-        unmatched = self._head.agreement(wanted, actual, floor, self._leeway).unmatched
+        unmatched = self._kind.agreement(wanted, actual, floor, self._leeway).unmatched
         if unmatched:
             self._report(
                 "postprocessing",
@@ -109,10 +108,9 @@ class Answers:
         if scores.shape != others.shape or not np.allclose(scores, others, self._leeway, 1e-6):
             return False
         floor = float(np.median(scores)) if len(scores) else 0
-        return not self._head.agreement(ours, theirs, floor, self._leeway).unmatched
+        return not self._kind.agreement(ours, theirs, floor, self._leeway).unmatched
 
     def _ask(self, image: ImageInput, options: dict[str, float]) -> Tensors:
-        assert self._served
         return answered(self._served.outputs(options), [image])[0]
 
     def _run_locally(self, prepared: Tensors) -> Tensors:

@@ -1,20 +1,23 @@
 """Whether the files, and the models being served, are those that the spec describes."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen import configs, tensors
-from preproc_gen.client.contract import read_contract
+from preproc_gen import compat, configs, tensors
+from preproc_gen.client.contract import read_contract, steps_of
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.graph.contents import pipeline_configs
-from preproc_gen.repository.manifest import Manifest, engine_folder, known_faults, read_versions
+from preproc_gen.repository.manifest import Manifest, known_faults, read_versions
 from preproc_gen.repository.versions import live_configs
 from preproc_gen.resolve.settings import flatten, show
+from preproc_gen.runtime.operation import CLASS_KEY
+from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
 # These change how fast an answer comes, and never the answer.
@@ -29,10 +32,14 @@ class Problem:
     message: str
 
 
-def in_repository(repository: Path, manifest: Manifest, runs_them: bool) -> Iterator[Problem]:
-    """`runs_them` is whether a server is checked too, which shows what other edits do."""
+def in_repository(repository: Path, manifest: Manifest, on_triton: bool) -> Iterator[Problem]:
+    yield from (Problem("regenerate", fault) for fault in known_faults(manifest.spec, repository))
+    yield from _other_versions(repository, manifest)
+    yield from _edits(repository, manifest, on_triton)
+
+
+def _other_versions(repository: Path, manifest: Manifest) -> Iterator[Problem]:
     spec = manifest.spec
-    yield from (Problem("regenerate", fault) for fault in known_faults(spec, repository))
     for model in manifest.models:
         for folder in sorted((repository / model).glob("[0-9]*/")):
             if folder.is_dir() and folder.name.isdecimal() and int(folder.name) > 1:
@@ -48,14 +55,16 @@ def in_repository(repository: Path, manifest: Manifest, runs_them: bool) -> Iter
             cure = f"Run `deploy --version {spec.version}`."
             yield Problem("version", f"{name}/{configs.CONFIG} is not the live version's. {cure}")
 
-    expected = pipeline_configs(spec)
+
+def _edits(repository: Path, manifest: Manifest, on_triton: bool) -> Iterator[Problem]:
+    spec, expected = manifest.spec, pipeline_configs(manifest.spec)
     restore = "Set what you need through `generate`, or undo it with `regenerate --force`."
     for path in manifest.edited(repository):
         model, _, inside = path.partition("/")
         if not (repository / path).is_file():
             if not path.endswith(".keep"):
                 yield Problem("missing", f"{path} is missing. Generate the pipeline again.")
-        elif model == tensors.network_model(spec.stem) and inside != configs.CONFIG:
+        elif path in manifest.weights:
             yield Problem(
                 "weights",
                 f"{path} is not the model that the pipeline was generated with. Run `generate "
@@ -63,18 +72,11 @@ def in_repository(repository: Path, manifest: Manifest, runs_them: bool) -> Iter
             )
         elif inside == configs.CONFIG and model in expected:
             config = configs.read_config(repository / model)
-            if changes := _changed_settings(config, expected[model]):
+            if changes := _changed_settings(config, expected[model], spec):
                 yield Problem("settings", f"{path} was edited: {changes}. {restore}")
-            elif not runs_them and _wiring(config) != _wiring(expected[model]):
-                yield _unchecked(path)
-        elif not runs_them and model != engine_folder(repository, spec).name:
-            yield _unchecked(path)
-
-
-def _unchecked(path: str) -> Problem:
-    return Problem(
-        "edited", f"{path} was edited, and only a server runs it. Check it with --serve."
-    )
+            elif not on_triton and _wiring(config) != _wiring(expected[model]):
+                message = f"{path} was edited, and only Triton can judge it. Check it with --serve."
+                yield Problem("edited", message)
 
 
 def _wiring(config: pb.ModelConfig) -> list[tuple[str, Any]]:
@@ -83,13 +85,26 @@ def _wiring(config: pb.ModelConfig) -> list[tuple[str, Any]]:
     ]
 
 
-def _changed_settings(config: pb.ModelConfig, expected: pb.ModelConfig) -> str:
-    wanted = json.loads(configs.parameter(expected, tensors.SETTINGS_PARAMETER) or "{}")
+def _by_key(settings: str) -> dict[str, Any]:
+    """Each key's value, wherever it is nested, or its values where it comes several times."""
+    found = defaultdict(list)
+
+    def collect(content: dict[str, Any]) -> None:
+        for key, value in content.items():
+            found[key].append(value)
+
+    json.loads(settings, object_hook=collect)
+    return {key: values if values[1:] else values[0] for key, values in found.items()}
+
+
+def _changed_settings(config: pb.ModelConfig, expected: pb.ModelConfig, spec: Spec) -> str:
+    wanted = _by_key(configs.parameter(expected, tensors.SETTINGS_PARAMETER) or "{}")
     try:
-        actual = dict(json.loads(configs.parameter(config, tensors.SETTINGS_PARAMETER) or "{}"))
-    except (ValueError, TypeError):
-        return "its settings are not a JSON object"
-    # The first release wrote fewer of them.
+        actual = _by_key(configs.parameter(config, tensors.SETTINGS_PARAMETER) or "{}")
+    except ValueError:
+        return "its settings are not JSON"
+    if CLASS_KEY not in actual:
+        wanted = compat.flat_settings(spec) | asdict(upload_limits(spec))
     return _differences(actual, {key: wanted[key] for key in wanted if key in actual}, "the spec")
 
 
@@ -129,19 +144,17 @@ def on_server(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
             f"The served '{asked.name}' does not run the steps of '{own.name}'. Deploy it again."
         )
         yield Problem("version", message)
-    expected_models = pipeline_configs(spec)
-    running = {step.model_name for step in served.ensemble.ensemble_scheduling.step}
-    # Earlier releases wrote no such steps.
-    for later in {tensors.candidates_model(spec.stem), tensors.dali_model(spec.stem)} - running:
-        expected_models.pop(later, None)
-    for model, expected in expected_models.items():
+    expected = pipeline_configs(spec)
+    for model in [own.name, *steps_of(own)]:
         if (versions := connection.versions(model)) != ["1"]:
             yield Problem(
                 "version",
                 f"The server runs version {', '.join(versions)} of '{model}', and only version 1 "
                 "was generated. Remove the other folder, and restart it.",
             )
-        if changes := _changed_settings(connection.config(model), expected):
+        if changes := model in expected and _changed_settings(
+            connection.config(model), expected[model], spec
+        ):
             yield Problem(
                 "settings",
                 f"The served '{model}' has edited settings: {changes}. Generate the pipeline with "

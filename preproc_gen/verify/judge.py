@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from preproc_gen.errors import InputError
-from preproc_gen.headers import Refused
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.resolve.flags import as_flags, differences, show_differences
+from preproc_gen.runtime.headers import Refused
 from preproc_gen.spec.model import Spec
 from preproc_gen.training.recovery import Inexpressible, recover
 from preproc_gen.training.transform import Transform, TransformFailed

@@ -19,7 +19,7 @@ from preproc_gen.audit.subject import NotAPreprocessor, Subject
 from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.folders import find_images
-from preproc_gen.headers import Refused
+from preproc_gen.local.transport import of_repository
 from preproc_gen.network import is_plan, stored_network
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
@@ -27,8 +27,8 @@ from preproc_gen.repository.manifest import (
     Manifest,
     find_manifest,
     manifest_names,
-    preprocessing_files,
 )
+from preproc_gen.runtime.headers import Refused
 from preproc_gen.server.local import LocalServer
 from preproc_gen.server.twin import write_cpu_twin
 from preproc_gen.spec.model import Spec
@@ -51,10 +51,13 @@ def verify_files(
 ) -> Verification:
     manifest = find_manifest(repository, name)
     spec = manifest.spec
-    executor = executors.in_process(spec, preprocessing_files(repository, spec))
-    report = Verification(spec.ensemble, executor.executed)
-    _check_files(report, repository, manifest, served=False)
-    _run_cases(report, spec, executor, images, _answers(report, spec, repository, None), against)
+    with closing(of_repository(repository, spec.ensemble).pipeline()) as served:
+        executor = Executor(served, spec)
+        report = Verification(spec.ensemble, executor.executed)
+        _check_files(report, repository, manifest, served=False)
+        if not any(problem.cause in ("missing", "version") for problem in report.problems):
+            answers = _answers(report, spec, repository, served)
+            _run_cases(report, spec, executor, images, answers, against)
     return report
 
 
@@ -86,7 +89,7 @@ def verify_url(
     with closing(ServedPipeline(url, name, **options)) as served:
         spec = stored_spec(served.spec, f"'{name}' at {url}")
         spec = spec.model_copy(update={"version": served.contract.release})
-        executor = executors.on_server(served, spec)
+        executor = Executor(served, spec)
         report = Verification(spec.ensemble, executor.executed)
         report.problems += integrity.on_server(served, spec)
         stale = None
@@ -113,7 +116,7 @@ def _check_files(report: Verification, repository: Path, manifest: Manifest, ser
 
 
 def _answers(
-    report: Verification, spec: Spec, repository: Path | None, served: ServedPipeline | None
+    report: Verification, spec: Spec, repository: Path | None, served: ServedPipeline
 ) -> Answers | None:
     if spec.model is None:
         return None
@@ -123,10 +126,14 @@ def _answers(
     elif not file or not file.is_file():
         file, reason = None, "its file is not here; name the repository, as in `verify DIR --url`"
     else:
-        reason = "" if spec.decoder or served else "it has no decoder, and no server ran it"
+        reason = (
+            ""
+            if spec.decoder or not served.connection.is_local
+            else "it has no decoder, and no server ran it"
+        )
     if reason:
         report.caveat = f"the model's answers were not compared: {reason}"
-    if not served and reason:
+    if served.connection.is_local and reason:
         return None
     return Answers(spec, spec.model, file, served)
 
@@ -180,20 +187,27 @@ def _run_cases(
         report.problems += answers.problems.values()
         report.caveat = report.caveat or _caveat(report, spec, photos)
     if reductions:
-        worst, mean = max(each[0] for each in reductions), np.mean([each[1] for each in reductions])
-        inexact = f"decode.reduced is up to {worst:.0f} grey levels from a whole decoding"
-        report.caveat = f"{inexact}; and {report.caveat}" if report.caveat else inexact
-        report.notes.append(
-            f"JPEGs were compared with OpenCV's own reduced decoding. From a whole one they are "
-            f"{mean:.1f} grey levels off on average. docs/performance.md gives what that cost "
-            "YOLOX-nano in mAP, and `preproc-gen eval` measures it for your model."
-        )
-    if all(result.comparison.ok for result in report.results):
-        return
-    if against:
+        _add_reduction(report, reductions)
+    if not all(result.comparison.ok for result in report.results):
+        _explain(report, spec, executor, judge)
+
+
+def _explain(report: Verification, spec: Spec, executor: Executor, judge: Judge) -> None:
+    if judge.against:
         judge.explain(report)
     if not report.cure and spec.takes_photos and spec.tensor_channels == 3 and not spec.decode.gray:
         _add_diagnosis(report, spec, executor)
+
+
+def _add_reduction(report: Verification, errors: Sequence[tuple[float, float]]) -> None:
+    worst, mean = max(each[0] for each in errors), np.mean([each[1] for each in errors])
+    inexact = f"decode.reduced is up to {worst:.0f} grey levels from a whole decoding"
+    report.caveat = f"{inexact}; and {report.caveat}" if report.caveat else inexact
+    report.notes.append(
+        f"JPEGs were compared with OpenCV's own reduced decoding. From a whole one they are "
+        f"{mean:.1f} grey levels off on average. docs/performance.md gives what that cost "
+        "YOLOX-nano in mAP, and `preproc-gen eval` measures it for your model."
+    )
 
 
 def _errors(spec: Spec, rgb: np.ndarray, pixels: np.ndarray) -> tuple[float, float]:

@@ -112,10 +112,8 @@ class Video:
             for picture in self._whole(None):
                 count += 1
                 yield picture
-        except av.FFmpegError as error:
-            problem = str(error.strerror)
-        except BrokenVideo as error:
-            problem = str(error)
+        except (av.FFmpegError, BrokenVideo) as error:
+            problem = str(getattr(error, "strerror", error))
         length = (self._container.duration or 0) / av.time_base
         if not problem and end and end < length - _MISSING_SECONDS - 2 / self.rate:
             problem = f"it ends at {end:.1f} s of {length:.1f}"

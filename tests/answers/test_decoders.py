@@ -239,15 +239,13 @@ def test_nan_reaches_neither_json_nor_a_picture(url, here):
 def test_a_new_layout_is_one_file(here):
     for package in ("preproc_gen", "model_repo_templates"):
         shutil.copytree(ROOT / package, package)
-    (here / "model_repo_templates/postprocess/decoding/decoders/score_first.py").write_text(
-        "from ..heads.boxes import BoxDecoder, Candidates\n"
-        "class ScoreFirst(BoxDecoder):\n"
+    (here / "preproc_gen/answers/decoders/score_first.py").write_text(
+        "from preproc_gen.answers.recognition.tables import TableDecoder\n"
+        "from preproc_gen.runtime.readers.table import CORNERS, Table\n"
+        "class ScoreFirst(TableDecoder):\n"
         "    def roles(self, outputs):\n"
         "        return {'predictions': outputs[0]} if outputs[0].shape[-1] == 5 else None\n"
-        "    def candidates(self, outputs, canvas, threshold):\n"
-        "        rows = outputs['predictions'][outputs['predictions'][:, 0] > threshold]\n"
-        "        return Candidates(rows[:, 1:], rows[:, 0], rows[:, 0] * 0)\n"
-        "DECODER = ScoreFirst()\n"
+        "DECODER = ScoreFirst(Table({'predictions': ['score', *CORNERS]}, nms=True))\n"
     )
     networks.constant("m.onnx", batched({"out": np.column_stack([SCORES, ON_CANVAS])}))
 

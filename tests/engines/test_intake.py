@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from preproc_gen.errors import InputWarning
-from preproc_gen.headers import Refused
 from preproc_gen.reference.decode import decode
 from preproc_gen.resolve.loading import assignment_layer
 from preproc_gen.resolve.resolution import resolve
+from preproc_gen.runtime.headers import Refused
 from preproc_gen.verify.comparison import compare
 from preproc_gen.verify.executors import in_process
 from tests.support import corpus, networks

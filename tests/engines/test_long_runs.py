@@ -7,14 +7,15 @@ import pytest
 
 from preproc_gen.client import Client
 from preproc_gen.engines.dali.runner import DALI_VERSION
+from preproc_gen.local.transport import of_repository
 from preproc_gen.reference.decode import decode
-from preproc_gen.repository.manifest import find_manifest, preprocessing_files
+from preproc_gen.repository.manifest import find_manifest
 from preproc_gen.server.local import LocalServer
 from preproc_gen.server.twin import write_cpu_twin
 from preproc_gen.spec.model import Spec
 from preproc_gen.verify.cases import long_run
 from preproc_gen.verify.comparison import Output, compare
-from preproc_gen.verify.executors import in_process
+from preproc_gen.verify.executors import Executor
 from tests.support.commands import generate
 from tests.support.environments import generate_released
 from tests.support.images import encoded, noise
@@ -61,7 +62,7 @@ def count_wrong(spec, outputs, images):
 def wrong_in_process(repository, name, files, images):
     """Alone, and in batches of changing length."""
     spec = find_manifest(repository, name).spec
-    pipeline = in_process(spec, preprocessing_files(repository, spec))
+    pipeline = Executor(of_repository(repository, name).pipeline(), spec)
     alone = [pipeline.run(file) for file in files]
     chunks = np.split(np.arange(len(files)), np.cumsum([8, 8, 3, 8, 1, 5] * 5))
     batches = [pipeline.batch([files[index] for index in chunk]) for chunk in chunks]
@@ -126,7 +127,7 @@ def test_camera_photos(current, name):
 
 def test_a_python_engine_that_trusts_its_buffer_fails_them(tmp_path):
     generate(tmp_path, "planted", *PIPELINES["corner_python"])
-    path = tmp_path / "planted_preprocess" / "1" / "preprocessing" / "decode.py"
+    path = tmp_path / "planted_preprocess" / "1" / "runtime" / "pixels" / "decode.py"
     # The last rows of a JPEG come from whatever was decoded before it.
     fault = """
 _decode_jpeg = simplejpeg.decode_jpeg

@@ -67,7 +67,7 @@ def test_verify_passes_a_server_and_fails_a_planted_fault(kind, served, here):
     folder, url = served
     assert len(cli_json("verify", folder, "--name", kind, "--url", url)["cases"]) > 5
     generate("models", kind, *KINDS[kind][0], FEWER_CASES, "--engine=python")
-    path = here / f"models/{kind}_preprocess/1/preprocessing/__init__.py"
+    path = here / f"models/{kind}_preprocess/1/runtime/pixels/preprocess.py"
     path.write_text(path.read_text().replace("stack, axes)", "stack, axes)[:, :, ::-1]"))
     assert "cases differ" in cli("verify", "models", status=1).stdout
 

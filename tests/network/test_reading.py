@@ -61,7 +61,7 @@ def test_only_a_dynamic_batch_axis_goes_to_triton(batch, size, dims, here):
     cli("generate", "--model", networks.colour_classifier("m.onnx", batch))
     config = read_configs(here / "model_repository")["letterbox_model"]
     assert (config.max_batch_size, list(config.input[0].dims)) == (size, dims)
-    assert config.HasField("dynamic_batching") == bool(size)
+    assert config.dynamic_batching.max_queue_delay_microseconds > 0 == bool(size)
 
 
 def test_bad_models_are_explained(here):

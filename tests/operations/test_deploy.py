@@ -99,8 +99,8 @@ def test_no_request_is_lost_or_mixed_across_a_deploy_a_failed_one_and_a_rollback
             assert (settled_version(), sdk.version, version_by_sdk(pinned, 0)) == (2, 2, 1)
 
             add_version(here, 3)
-            path = here / "models/letterbox_v3_preprocess/1/preprocessing/canvas.py"
-            path.write_text(path.read_text().replace("list(range(spec.channels))", "[2, 1, 0]"))
+            path = here / "models/letterbox_v3_preprocess/1/runtime/pixels/canvas.py"
+            path.write_text(path.read_text().replace("list(range(settings.channels))", "[2, 1, 0]"))
             assert "version 2 is still live" in refusal(*deploy, status=1)
             assert settled_version() == 2 and not stock.is_model_ready("letterbox_v3_model")
 

@@ -143,7 +143,7 @@ def test_either_package_can_leave_a_shared_environment(checkout, tmp_path, url):
 
 
 @pytest.mark.parametrize(
-    "requirements", ["pyproject.toml", "model_repo_templates/preprocess/requirements.txt"]
+    "requirements", ["pyproject.toml", "model_repo_templates/requirements.txt"]
 )
 def test_the_python_engine_has_wheels_for_arm_linux(requirements, tmp_path):
     target = ["--python-platform=aarch64-manylinux_2_39", "--python-version=3.12"]

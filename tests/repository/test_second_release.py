@@ -38,6 +38,8 @@ def check_answers(client, kind):
 def test_its_repository_is_served_verified_and_regenerated(kind, here):
     repository = unpacked(kind, here)
     assert not any(row["edited"] for row in cli_json("status", repository)["pipelines"])
+    with Client.local(repository) as client:
+        check_answers(client, kind)
     with LocalServer(repository) as server, Client(server.url, "stored") as client:
         check_answers(client, kind)
         assert cli_json("verify", repository, "--url", server.url)["ok"]

@@ -166,7 +166,7 @@ def test_a_printed_preset_is_a_spec_for_the_same_graph(name, here):
     assert name in cli("presets").stdout
     (here / "spec.yaml").write_text(printed)
     graph = "dali/1/model.dali"
-    graph = graph if name in DALI_PRESETS else "preprocess/1/preprocessing/settings.json"
+    graph = graph if name in DALI_PRESETS else "preprocess/config.pbtxt"
     graph = f"letterbox_{graph}"
     assert generated("a", "spec.yaml")[graph] == generated("b", "--preset", name)[graph]
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from preproc_gen.engines.registry import engine_for
+from preproc_gen.client.uploads import stack
+from preproc_gen.local.transport import of_spec
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.resolve.presets import preset_names
 from preproc_gen.verify.executors import in_process
@@ -21,10 +22,14 @@ def pipeline(settings, engine=None):
 def bare_graph(settings, engine="dali"):
     """A function from a batch of files or arrays, sent as they are, to each output's samples."""
     spec = spec_from(settings | {"engine": engine})
-    model = engine_for(spec).open(spec, engine_for(spec).files(spec).__getitem__)
+    runner = of_spec(spec).runner
 
     def run(*files):
         samples = [np.frombuffer(each, "u1") if isinstance(each, bytes) else each for each in files]
-        return list(zip(*(each.values() for each in model.run({"image": samples})), strict=True))
+        try:
+            outputs = runner.run(spec.ensemble, {"image": stack(samples)})
+        except ValueError as refusal:
+            raise RuntimeError(str(refusal)) from None
+        return [list(rows) for rows in outputs.values()]
 
     return run

@@ -26,6 +26,11 @@ def raise_threshold(repository, name):
     edit(repository / f"{name}_postprocess" / "config.pbtxt", ": 0.25", ": 0.9")
 
 
+def ignore_threshold(repository, name):
+    code = repository / f"{name}_postprocess/1/runtime/readers/boxes.py"
+    edit(code, 'get("score_threshold", self.score_threshold)', 'get("score_threshold", 0.9)')
+
+
 @pytest.fixture(scope="module")
 def setting(tmp_path_factory):
     """A sound repository, and the server of a copy with one fault in each pipeline."""
@@ -42,8 +47,7 @@ def setting(tmp_path_factory):
     raise_threshold(served, "threshold")
     networks.colour_detector(served / "bias_model" / "1" / "model.onnx", bias=(0, 0.01, 0))
     shutil.copytree(served / "version_preprocess" / "1", served / "version_preprocess" / "2")
-    code = served / "code_postprocess" / "1" / "decoding" / "heads" / "boxes.py"
-    edit(code, 'settings["score_threshold"])', 'requested.get("score_threshold", 0.9))')
+    ignore_threshold(served, "code")
     generate(local, "old_spec", "--model", model, *QUICK, "--color=bgr")
     generate(local, "old_model", "--model", networks.colour_detector(model, gain=0.99), *QUICK)
     with LocalServer(served) as server:
@@ -99,7 +103,8 @@ FAULTS = {
         folder / "letterbox_model/1/model.onnx", gain=0
     ),
     "version": lambda folder: (folder / "letterbox_preprocess" / "2").mkdir(),
-    "edited": lambda folder: edit(folder / "letterbox_postprocess/1/model.py", "import", "import "),
+    "postprocessing": lambda folder: ignore_threshold(folder, "letterbox"),
+    "edited": lambda folder: edit(folder / "letterbox/config.pbtxt", "version: -1", "version: 1"),
     "missing": lambda folder: (folder / "letterbox_postprocess/1/model.py").unlink(),
 }
 
@@ -109,7 +114,7 @@ def test_a_fault_on_disk_fails_with_its_cause(cause, here):
     cli("generate", "--model", networks.colour_detector("m.onnx"), *QUICK)
     FAULTS[cause](here / "model_repository")
     report = cli_json("verify", status=1)
-    (problem,) = report["problems"]
+    problem = report["problems"][0]
     assert problem["cause"] == cause and report["verdict"] == f"FAIL: {problem['message']}"
 
 

@@ -11,6 +11,7 @@ from nvidia.dali._utils import dali_trace
 
 from preproc_gen import tensors
 from preproc_gen.engines.dali import canvas, geometry, intake, serialized
+from preproc_gen.engines.dali.inputs import graph_inputs
 from preproc_gen.engines.dali.nodes import DALI_TYPES, Node, cast, constant
 from preproc_gen.engines.dali.resize import resize
 from preproc_gen.spec import signatures, targets
@@ -22,7 +23,7 @@ def build_model(spec: Spec) -> bytes:
     outputs = signatures.preprocess_outputs(spec)
     model = serialize(
         lambda inputs: _nodes(spec, inputs, outputs),
-        signatures.engine_inputs(spec),
+        graph_inputs(spec),
         outputs,
         spec.serving.max_batch_size,
         spec.serving.threads,

@@ -1,21 +1,24 @@
 """DALI as an engine. DALI itself is imported only to build or run a graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
+from functools import cache, partial
 
 import numpy as np
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen import configs, tensors
+from preproc_gen.compat import first_graph_reads_stale
 from preproc_gen.engines.dali import serialized
-from preproc_gen.engines.dali.stale_reads import first_release_has_them, stale_reads
+from preproc_gen.engines.dali.inputs import graph_inputs
+from preproc_gen.engines.dali.stale_reads import stale_reads
 from preproc_gen.engines.dali.warmup import add_warmup, warmup_files
-from preproc_gen.engines.engine import Reader
+from preproc_gen.engines.engine import Executed, Reader
 from preproc_gen.errors import InputError
-from preproc_gen.screening import screen_request
+from preproc_gen.runtime.operation import Run, Tensors
 from preproc_gen.spec import signatures, targets
-from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.targets import installed_dali
+from preproc_gen.step import Step, by_name
 
 GRAPH = "1/model.dali"
 _NO_BOX, _OTHER_PIXELS = "it has no box filter", "at a tie it picks the neighbouring pixel"
@@ -27,43 +30,49 @@ _INEXACT = {
 }
 
 
-class DaliInProcess:
-    description = "DALI in this process"
+def open_graph(config: pb.ModelConfig, read: Reader) -> Run:
+    """Under this environment's DALI, and as its CPU twin where there is no GPU."""
+    from preproc_gen.engines.dali.runner import DALI_VERSION, Runner, gpu_available
 
-    def __init__(self, spec: Spec, graph: bytes) -> None:
-        from preproc_gen.engines.dali.runner import DALI_VERSION, Runner, gpu_available
+    graph = serialized.for_dali(read(GRAPH), DALI_VERSION)
+    if not (serialized.uses_gpu(graph) and gpu_available()):
+        graph = serialized.cpu_twin(graph)
+    try:
+        runner = Runner(graph, config.max_batch_size, 2)
+    except RuntimeError as error:
+        raise InputError(f"DALI cannot load model.dali. Generate it again. {error}") from error
 
-        graph = serialized.for_dali(graph, DALI_VERSION)
-        self.version = DALI_VERSION
-        self.device = "gpu" if serialized.uses_gpu(graph) and gpu_available() else "cpu"
-        if self.device == "cpu":
-            graph = serialized.cpu_twin(graph)
-        try:
-            self._runner = Runner(graph, spec.serving.max_batch_size, 2)
-        except RuntimeError as error:
-            raise InputError(f"DALI cannot load model.dali. Generate it again. {error}") from error
-        self._names = [output.name for output in signatures.preprocess_outputs(spec)]
-        self._limits = upload_limits(spec) if spec.serving.guard else None
-        self._has_lanes = any(
-            each.name == tensors.LANE for each in serialized.declared_tensors(graph)[0]
-        )
+    def run(inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
+        batches = runner.views({name: list(rows) for name, rows in inputs.items()})
+        return {
+            each.name: np.stack(rows) for each, rows in zip(config.output, batches, strict=True)
+        }
 
-    def run(self, inputs: Mapping[str, Sequence[np.ndarray]]) -> list[dict[str, np.ndarray]]:
-        if self._limits:
-            # Copies, as the guard mends files in place.
-            images = [np.array(image) for image in inputs[tensors.IMAGE]]
-            try:
-                screen_request(self._limits, images, inputs.get(tensors.SIZE))
-            except ValueError as refusal:
-                raise RuntimeError(str(refusal)) from None
-            inputs = {**inputs, tensors.IMAGE: images}
-            if self._has_lanes:
-                inputs[tensors.LANE] = [np.zeros(1, np.uint8)] * len(images)
-        by_image = zip(*self._runner.run(inputs), strict=True)
-        return [dict(zip(self._names, outputs, strict=False)) for outputs in by_image]
+    return run
 
 
 class DaliEngine:
+    def describe(self, spec: Spec) -> str:
+        return f"DALI {targets.dali_version(spec.serving.triton)}"
+
+    def hints(self, spec: Spec) -> list[str]:
+        if spec.serving.device == "gpu":
+            return []
+        return ["On a CPU, --engine python is faster, with the same spec and tensors."]
+
+    def loads_in(self, spec: Spec, tag: str) -> bool:
+        first = targets.FIRST_DALI_2_TAG
+        return (spec.serving.triton < first) == (tag < first)
+
+    def serving(self, spec: Spec) -> dict[str, object]:
+        gpu = spec.serving.device == "gpu"
+        # NVIDIA advises one instance for each GPU. On a CPU, a second overlaps the copies.
+        values = spec.serving.where_open(
+            instances=1 if gpu else 2, dynamic_batching=gpu, guard=True
+        )
+        # DALI crashes on some files and misreads others, and only the guard keeps those from it.
+        return values | ({"guard": True} if spec.input == "encoded" else {})
+
     def lacks(self, spec: Spec) -> str | None:
         if spec.resize.filter in _INEXACT and spec.resize.mode != "none":
             return (
@@ -75,7 +84,7 @@ class DaliEngine:
             f"{spec.source_channels} raw channels": spec.source_channels != 3,
             f"{spec.input_dtype} input": spec.input_dtype != "uint8",
             "decode.reduced": spec.decode.reduced,
-            "model.normalize_beside": bool(signatures.levels(spec)),
+            "model.normalize_beside": spec.normalizes_later,
         }
         return next(
             (f"The DALI engine does not offer {what}" for what in missing if missing[what]), None
@@ -84,7 +93,19 @@ class DaliEngine:
     def requirements(self) -> list[str]:
         return []
 
-    def config(self, spec: Spec) -> pb.ModelConfig:
+    def step(self, spec: Spec) -> Step:
+        config, files = self._config(spec), cache(partial(self._files, spec))
+        takes, gives = by_name(graph_inputs(spec)), by_name(signatures.engine_outputs(spec))
+        return Step(
+            config,
+            takes,
+            gives,
+            files,
+            lambda host: open_graph(config, files().__getitem__),
+            config.max_batch_size,
+        )
+
+    def _config(self, spec: Spec) -> pb.ModelConfig:
         serving = spec.serving
         # With varying shapes, only batches that Triton merges from single images are safe.
         single = -1 in spec.canvas and not serving.dynamic_batching
@@ -92,7 +113,7 @@ class DaliEngine:
             # Behind a guard, NAME_preprocess is the ensemble of the two.
             (tensors.dali_model if serving.guard else tensors.preprocess_model)(spec.stem),
             1 if single else serving.max_batch_size,
-            signatures.engine_inputs(spec),
+            graph_inputs(spec),
             signatures.preprocess_outputs(spec),
         )
         config.backend = "dali"
@@ -111,7 +132,7 @@ class DaliEngine:
             add_warmup(config, spec)
         return config
 
-    def files(self, spec: Spec) -> dict[str, bytes]:
+    def _files(self, spec: Spec) -> dict[str, bytes]:
         from preproc_gen.engines.dali.build import build_model
 
         samples = warmup_files(spec) if spec.serving.warmup else {}
@@ -119,14 +140,18 @@ class DaliEngine:
             f"warmup/{name}": data for name, data in samples.items()
         }
 
-    def open(self, spec: Spec, read: Reader) -> DaliInProcess:
-        return DaliInProcess(spec, read(GRAPH))
+    def executed_here(self, spec: Spec) -> Executed:
+        from preproc_gen.engines.dali.runner import DALI_VERSION, gpu_available
+
+        device = spec.serving.device if gpu_available() else "cpu"
+        target, is_twin = targets.dali_version(spec.serving.triton), device != spec.serving.device
+        return Executed("DALI in this process", device, DALI_VERSION, target, is_twin)
 
     def cpu_twin(self, path: str, data: bytes) -> bytes:
         return serialized.cpu_twin(data) if path.endswith("model.dali") else data
 
     def known_faults(self, spec: Spec, read: Reader | None) -> list[str]:
-        affected = stale_reads(read(GRAPH)) if read else first_release_has_them(spec)
+        affected = stale_reads(read(GRAPH)) if read else first_graph_reads_stale(spec)
         fault = (
             "its DALI graph reshapes after a conditional, so that an image may get wrong pixels, "
             "even those of an earlier request"

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from nvidia.dali import fn, math
 
 from preproc_gen.engines.dali.nodes import Node, cast, constant
-from preproc_gen.spec.model import Resize, Spec
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.preprocess import Resize
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from PIL import Image
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen import tensors
+from preproc_gen.engines.dali.inputs import graph_inputs
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.signatures import engine_inputs
 
 
 def _sample_size(spec: Spec) -> tuple[int, int]:
@@ -36,7 +36,7 @@ def add_warmup(config: pb.ModelConfig, spec: Spec) -> None:
     files = warmup_files(spec)
     image_dims = [*_sample_size(spec), 3] if spec.input == "raw" else [len(files[tensors.IMAGE])]
     warmup = config.model_warmup.add(name="full_batch", batch_size=config.max_batch_size)
-    for tensor, declared in zip(engine_inputs(spec), config.input, strict=True):
+    for tensor, declared in zip(graph_inputs(spec), config.input, strict=True):
         sample = warmup.inputs[tensor.name]
         sample.data_type = declared.data_type
         sample.dims.extend(image_dims if tensor.name == tensors.IMAGE else map(abs, tensor.dims))

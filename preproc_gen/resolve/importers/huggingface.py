@@ -160,13 +160,7 @@ def _family(content: dict[str, Any], path: Path) -> tuple[str, list[str]]:
     return family, assumption
 
 
-def _resize(record: Record, family: str) -> dict[str, Any]:
-    resample = record.get("resample", int)
-    if resample not in _FILTERS:
-        raise record.refuse(
-            "resample", "only 0 to 3 (nearest, Lanczos, bilinear, bicubic) are supported"
-        )
-    values: dict[str, Any] = {"resize.filter": _FILTERS[resample]}
+def _size(record: Record, family: str) -> dict[str, int]:
     size = record.get("size", PositiveInt | dict[str, PositiveInt | None])
     if isinstance(size, dict):
         size = {key: length for key, length in size.items() if length}
@@ -178,7 +172,17 @@ def _resize(record: Record, family: str) -> dict[str, Any]:
     else:
         record.assumed.append("one number for size is a stretch to a square")
         size = {"height": size, "width": size}
+    return size
 
+
+def _resize(record: Record, family: str) -> dict[str, Any]:
+    resample = record.get("resample", int)
+    if resample not in _FILTERS:
+        raise record.refuse(
+            "resample", "only 0 to 3 (nearest, Lanczos, bilinear, bicubic) are supported"
+        )
+    values: dict[str, Any] = {"resize.filter": _FILTERS[resample]}
+    size = _size(record, family)
     if family == "convnext" and size.keys() == {"shortest_edge"}:
         side = size["shortest_edge"]
         if side >= 384:

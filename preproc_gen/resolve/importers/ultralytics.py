@@ -2,7 +2,7 @@
 
 from pydantic import PositiveInt
 
-from model_repo_templates.postprocess.decoding.ultralytics import is_rtdetr
+from preproc_gen.answers.recognition.ultralytics import is_rtdetr
 from preproc_gen.errors import InputError
 from preproc_gen.network import NetworkFile
 from preproc_gen.resolve.importers.record import PLAIN, Imported, Record

@@ -14,9 +14,9 @@ from tritonclient.utils import InferenceServerException
 from preproc_gen.engines.dali.build import build_model
 from preproc_gen.engines.dali.runner import DALI_VERSION
 from preproc_gen.engines.dali.serialized import parse
-from preproc_gen.headers import Refused
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.screening import screen_request
+from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.screening import screen_request
 from preproc_gen.server.local import LocalServer
 from preproc_gen.spec.limits import upload_limits
 from tests.support import corpus

@@ -5,13 +5,15 @@ from typing import get_args
 import pytest
 from nvidia.dali import fn, types
 
+from preproc_gen.compat import first_graph_reads_stale
 from preproc_gen.engines.dali import serialized
 from preproc_gen.engines.dali.build import build_model, serialize
-from preproc_gen.engines.dali.stale_reads import first_release_has_them, stale_reads
+from preproc_gen.engines.dali.stale_reads import stale_reads
 from preproc_gen.errors import InputError
 from preproc_gen.repository.manifest import find_manifest
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.spec.model import Filter, Port
+from preproc_gen.spec.network import Port
+from preproc_gen.spec.preprocess import Filter
 from preproc_gen.tensors import SECOND_INPUTS, Signature
 from tests.support.environments import generate_released
 from tests.support.graphs import DALI_PRESETS
@@ -114,5 +116,5 @@ def test_who_is_affected_is_known_from_the_spec_alone(tmp_path):
         graph = tmp_path / "models" / f"{name}_preprocess" / "1" / "model.dali"
         affected[name] = bool(stale_reads(graph.read_bytes()))
         spec = find_manifest(tmp_path / "models", name).spec
-        assert first_release_has_them(spec) == affected[name], pipelines[name]
+        assert first_graph_reads_stale(spec) == affected[name], pipelines[name]
     assert affected["encoded"] and affected["on_gpu"] and not all(affected.values())

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from model_repo_templates.outcomes import Outcomes
 from preproc_gen.engines.dali import serialized
+from preproc_gen.runtime.outcomes import Outcomes
 from preproc_gen.server.backends.dali import config_rules
 from preproc_gen.tensors import DALI_PARAMETER, NO_DRIVER_VARIABLE
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from model_repo_templates.outcomes import Outcomes
 from preproc_gen.configs import config_type
 from preproc_gen.network import open_session, read_port
-from preproc_gen.spec.model import Port
+from preproc_gen.runtime.outcomes import Outcomes
+from preproc_gen.spec.network import Port
 
 Config = dict[str, Any]
 

@@ -1,5 +1,0 @@
-"""Selected rows with keypoints."""
-
-from ..ultralytics import Yolo
-
-DECODER = Yolo("pose", "keypoints", selected=True)

@@ -1,5 +1,0 @@
-"""Selected rows with mask coefficients, and the prototypes."""
-
-from ..ultralytics import Yolo
-
-DECODER = Yolo("segment", "coefficients", selected=True)

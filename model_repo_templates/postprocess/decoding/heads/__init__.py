@@ -1,1 +1,0 @@
-"""What the decoders of one kind of answer share."""

@@ -1,1 +1,0 @@
-"""The Python engine's NAME_preprocess."""

@@ -1,0 +1,1 @@
+"""Telling from a network's tensors and values which decoder fits. None of it is served."""

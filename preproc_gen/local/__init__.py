@@ -1,0 +1,1 @@
+"""Running a pipeline's models in this process, with no server."""

@@ -1,0 +1,111 @@
+"""The runner behind the SDK, in the place of a server."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from tritonclient.grpc import model_config_pb2 as pb
+
+from preproc_gen import __version__
+from preproc_gen.client.core import ServedPipeline
+from preproc_gen.client.transport import Rejected, Tensors
+from preproc_gen.errors import PreprocGenError, warn
+from preproc_gen.graph.contents import ensemble_configs
+from preproc_gen.graph.steps import ensembles_of
+from preproc_gen.local.runner import Runner
+from preproc_gen.local.stored import StoredModels
+from preproc_gen.network import NetworkFile
+from preproc_gen.repository.manifest import find_manifest, known_faults
+from preproc_gen.spec.model import Spec
+from preproc_gen.tensors import versioned
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class LocalTransport:
+    runner: Runner
+    # The pipeline's own ensemble, and where it comes from.
+    ensemble: str
+    origin: str
+
+    protocol = "The local runner"
+
+    def __str__(self) -> str:
+        return self.origin
+
+    def server(self, timeout: float) -> tuple[str, str]:
+        return "preproc-gen", __version__
+
+    def models(self, timeout: float) -> list[str]:
+        return list(self.runner.configs)
+
+    def config(self, model: str, timeout: float) -> pb.ModelConfig:
+        if model not in self.runner.configs:
+            raise Rejected(f"there is no model '{model}'")
+        return self.runner.configs[model]
+
+    def versions(self, model: str, timeout: float) -> list[str]:
+        return ["1"]
+
+    def infer(
+        self,
+        model: str,
+        inputs: Mapping[str, np.ndarray],
+        timeout: float,
+        outputs: Sequence[str] = (),
+        version: str = "",
+    ) -> Tensors:
+        try:
+            return self.runner.run(model, inputs, outputs)
+        except PreprocGenError:
+            raise
+        except (ValueError, RuntimeError) as error:
+            raise Rejected(str(error)) from error
+
+    def close(self) -> None:
+        """Its memory goes with it."""
+
+    def reopened(self) -> "LocalTransport":
+        return replace(self, runner=Runner(self.runner.configs, self.runner.open_model))
+
+    def pipeline(self) -> ServedPipeline:
+        return ServedPipeline(lambda: self, self.ensemble)
+
+
+def of_repository(
+    repository: Path, name: str | None, threads: int = 0, version: int | None = None
+) -> LocalTransport:
+    """A pipeline's own files, whichever release wrote them."""
+    manifest = find_manifest(repository, name)
+    if version not in (None, manifest.spec.version or 1):
+        manifest = find_manifest(repository, versioned(manifest.spec.name, version or 1))
+    models = StoredModels(repository, manifest, threads)
+    return LocalTransport(
+        Runner(models.configs, models.open), manifest.spec.ensemble, str(repository)
+    )
+
+
+def for_answers(
+    repository: Path, name: str | None, threads: int, version: int | None
+) -> LocalTransport:
+    """The same, with a warning where that release is known to answer wrongly."""
+    transport = of_repository(repository, name, threads, version)
+    if faults := known_faults(find_manifest(repository, transport.ensemble).spec, repository):
+        warn(faults[0])
+    return transport
+
+
+def of_spec(spec: Spec, file: NetworkFile | None = None) -> LocalTransport:
+    """What `generate` would write, with no file written."""
+    ensembles = ensembles_of(spec, file)
+    steps = {step.config.name: step for each in ensembles.values() for step in each}
+    configs = {name: step.config for name, step in steps.items()}
+    runner = Runner(
+        configs | ensemble_configs(spec, ensembles, ""), lambda name, host: steps[name].open(host)
+    )
+    return LocalTransport(runner, spec.ensemble, "the spec")

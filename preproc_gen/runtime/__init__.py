@@ -1,0 +1,1 @@
+"""What runs inside Triton. It is imported here and copied there, so its imports are relative."""

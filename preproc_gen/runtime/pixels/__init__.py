@@ -1,0 +1,1 @@
+"""The Python engine: decoding, resizing, padding and normalising on native SIMD libraries."""

@@ -1,0 +1,29 @@
+"""One row of logits or scores, as the best classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..operation import Tensors
+from .geometry import Geometry
+from .reader import Outputs, Reader, labels_of, refuse_unless, sigmoid, softmax
+
+
+@dataclass(frozen=True)
+class ClassReader(Reader):
+    top_k: int
+    softmax: bool
+    multi_label: bool
+    labels: Sequence[str] | None
+
+    def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+        scores = outputs["logits"]
+        refuse_unless(scores.max() < np.inf)
+        if self.softmax:
+            # A softmax of one logit is always 1.
+            scores = sigmoid(scores) if self.multi_label or len(scores) == 1 else softmax(scores)
+        refuse_unless(np.isfinite(scores).all())
+        classes = np.argsort(-scores, kind="stable")[: self.top_k].astype(np.int32)
+        labels = labels_of(classes, self.labels)
+        return {"scores": scores[classes], "classes": classes, "labels": labels}
