@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from preproc_gen.errors import Caution, InputError, warn
+from preproc_gen.graph.fusing import fusing_notes
 from preproc_gen.repository.writing import write_next_version, write_pipeline
 from preproc_gen.resolve.loading import file_layer, user_layer
 from preproc_gen.resolve.resolution import Resolved, resolve
@@ -20,11 +21,12 @@ def write(
         raise InputError(
             f"version = {spec.version}: remove it. --new-version numbers the versions."
         )
+    fusing = fusing_notes(spec)
     if new_version:
         spec, notes = write_next_version(spec, output, resolved.network, force)
     else:
         notes = write_pipeline(spec, output, resolved.network, force)
-    return spec, [*resolved.notes, *notes]
+    return spec, [*resolved.notes, *fusing, *notes]
 
 
 def generate(

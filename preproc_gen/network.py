@@ -223,15 +223,20 @@ def _external_file(model: Path, location: str) -> FileTail:
     return FileTail(model.parent / location)
 
 
-def open_session(path: Path | bytes, threads: int = 0) -> Any:
-    """0 threads are one for each core."""
+def open_session(
+    path: Path | bytes, threads: int = 0, spins: bool = False, folder: Path | None = None
+) -> Any:
+    """0 threads are one for each core. `folder` has the external weights of a model in bytes."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     # Idle threads that spin would starve the preprocessing on the same cores.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
+    if folder:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(folder))
     try:
         return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower base.

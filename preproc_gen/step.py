@@ -33,6 +33,15 @@ class Step:
     offers: Sequence[str] = ()
     # False where what it gives has no batch axis, so that its shapes are whole.
     batched: bool = True
+    # Of a model of the Python backend.
+    operation: Operation | None = None
+
+    def running(self, operation: Operation) -> "Step":
+        settings = as_json(operation)
+        self.config.parameters[tensors.SETTINGS_PARAMETER].string_value = settings
+        return replace(
+            self, files=lambda: _code(settings), open=operation.open, operation=operation
+        )
 
 
 def by_name(signatures: Iterable[Signature]) -> dict[str, Signature]:
@@ -54,9 +63,8 @@ def python_step(
     config = configs.declare(name, batch_size, inputs, outputs)
     config.backend = "python"
     configs.add_instances(config, "cpu", instances)
-    settings = config.parameters[tensors.SETTINGS_PARAMETER].string_value = as_json(operation)
     offers = [tensor.name for tensor in gives.values()]
-    return Step(config, takes, gives, lambda: _code(settings), operation.open, batch_size, offers)
+    return Step(config, takes, gives, dict, operation.open, batch_size, offers).running(operation)
 
 
 def _code(settings: str) -> dict[str, bytes]:

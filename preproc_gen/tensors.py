@@ -13,6 +13,9 @@ GEOMETRY = "geometry"
 MASK = "mask"
 # The padded image as uint8, with its channels last, before it is normalised.
 UINT8_CANVAS = "levels"
+# The score that a fused network's candidates must pass.
+CUT_THRESHOLD = "cut_threshold"
+CHECKED_IMAGE = "checked_image"
 # From a guard to DALI: only requests in which it has one length are merged.
 LANE = "lane"
 BOXES = "boxes"

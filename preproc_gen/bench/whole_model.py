@@ -18,10 +18,10 @@ from preproc_gen.client import Client
 from preproc_gen.client.client import pipeline_of, run_job
 from preproc_gen.client.core import all_good
 from preproc_gen.errors import InputError
+from preproc_gen.feeding import network_batch, run_network
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.repository.writing import write_pipeline
-from preproc_gen.resolve.probing import network_batch, run_network
 from preproc_gen.resolve.resolution import Resolved
 from preproc_gen.server.local import LocalServer
 from preproc_gen.server.statistics import step_counters

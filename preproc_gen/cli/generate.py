@@ -36,6 +36,9 @@ from preproc_gen.cli.options import (
 @click.option("--decoder", metavar="NAME", help="How to read the model's outputs.")
 @click.option("--labels", metavar="FILE|SET", help="Class names: a file, coco, coco91 or imagenet.")
 @click.option("--multi-label", is_flag=True, help="Score each class by itself, with a sigmoid.")
+@click.option(
+    "--fuse", is_flag=True, help="Put normalising and the candidate cut into the network."
+)
 @click.option("--device", metavar="cpu|gpu", help="Where it runs.  [default: cpu]")
 @click.option("--triton", metavar="TAG", help="The container to write for.  [default: 26.06]")
 @click.option("--kubernetes", is_flag=True, help="Also write kubernetes.yaml.")

@@ -27,6 +27,9 @@ def add_network_warmup(
     """A black image of the target's size. Returns the files that the config then names."""
     black = np.zeros((spec.resize.height, spec.resize.width, 3), np.uint8)
     values = reference_inputs(spec, preprocess(spec, sample(spec, black, usual_depth(spec))))
+    values[tensors.CUT_THRESHOLD] = np.array([network.score_threshold], np.float32)
+    if spec.normalizes_later:
+        values[tensors.UINT8_CANVAS] = preprocess(spec.as_uint8_canvas(), black).pixels
     batch = () if config.max_batch_size else (network.batching.exact or 1,)
     files = {}
     # cuDNN searches for its algorithms again for each new shape, which would stall a request.
@@ -36,7 +39,7 @@ def add_network_warmup(
             name, given = takes[entry.name].name, warmup.inputs[entry.name]
             given.data_type = entry.data_type
             given.dims.extend((*batch, *values[name].shape))
-            if name == tensors.PIXELS:
+            if name in (tensors.PIXELS, tensors.UINT8_CANVAS):
                 given.zero_data = True
             else:
                 # A mask or a size of zeros may fail the network.

@@ -57,10 +57,10 @@ class Manifest:
 
 
 def engine_folder(repository: Path, spec: Spec) -> Path:
-    """NAME_preprocess, or the last step of it where that is an ensemble."""
+    """NAME_preprocess, or the step after the guard where that is an ensemble."""
     alone = repository / preprocess_model(spec.stem)
     steps = read_config(alone).ensemble_scheduling.step
-    return repository / steps[-1].model_name if steps else alone
+    return repository / steps[1].model_name if steps else alone
 
 
 def known_faults(spec: Spec, repository: Path | None) -> list[str]:

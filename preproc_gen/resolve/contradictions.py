@@ -112,6 +112,8 @@ def _of_uint8(spec: Spec) -> Iterator[Clash]:
 
 
 def _of_serving(spec: Spec) -> Iterator[Clash]:
+    if spec.model and spec.model.fuse and spec.model.normalize_beside:
+        yield "model.normalize_beside", "model.fuse", "fusing puts that step inside the network"
     if spec.serving.base64 and spec.input != "encoded":
         yield "serving.base64", "input", "base64 carries a file, not raw pixels"
     if spec.limits.batch_megapixels and spec.limits.batch_megapixels < spec.limits.megapixels:

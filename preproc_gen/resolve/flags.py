@@ -37,6 +37,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "no_upscale": {"resize.upscale": False},
     "mask": {"tensor.mask": True},
     "kubernetes": {"kubernetes": {}},
+    "fuse": {"model.fuse": True},
     "multi_label": {"model.multi_label": True},
     "model_control": {"serving.model_control": True},
     "base64": {"serving.base64": True},

@@ -25,7 +25,7 @@ _FOR_DECODERS = (
     "channels_last keypoints boxes_in prefilter keep_outputs"
 )
 _SETTLED_ELSEWHERE = {
-    "serving.guard": "DALI always has a guard in front of it for files",
+    "serving.guard": "DALI always has a guard in front of it for files, and when fused",
     "serving.max_batch_size": "the model's own batch is larger",
     "model.input_axes": "the model's input shows otherwise",
     "model.max_images": "the model answers for fewer",

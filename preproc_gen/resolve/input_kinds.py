@@ -48,7 +48,7 @@ def input_contradictions(spec: Spec) -> Iterator[Clash]:
 
 
 def _of_values(spec: Spec) -> Iterator[Clash]:
-    pad, tensor = spec.pad, spec.tensor
+    tensor = spec.tensor
     if spec.input == "encoded" and spec.channels:
         yield "channels", "input", "a file is read as RGB; for one channel, use --color gray"
     if spec.input == "encoded" and spec.input_dtype == "float32":
@@ -65,8 +65,7 @@ def _of_values(spec: Spec) -> Iterator[Clash]:
     if spec.decode.reduced and (spec.input, spec.input_dtype) != ("encoded", "uint8"):
         other = "input_dtype" if spec.input == "encoded" else "input"
         yield "decode.reduced", other, "only a JPEG can be decoded at a smaller size"
-    has_levels = spec.takes_photos and tensor.dtype != "uint8" and not pad.after_normalize
-    if spec.model and spec.model.normalize_beside and not has_levels:
+    if spec.model and spec.model.normalize_beside and not spec.has_uint8_canvas:
         yield "model.normalize_beside", "tensor", "it needs an 8-bit canvas to normalise"
 
 

@@ -1,15 +1,14 @@
 """Running the network on a few made-up images, since its shapes alone do not identify it."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.errors import Caution
-from preproc_gen.network import NetworkFile, session_run
+from preproc_gen.feeding import alike, run_network
+from preproc_gen.network import NetworkFile
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.samples import sample, usual_depth
 from preproc_gen.scene import scene
@@ -29,26 +28,6 @@ class Probes:
     # The keys under `model` that say how it takes a batch.
     batching: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-
-
-def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
-    """The network's inputs as its served model takes them, with a static batch filled up."""
-    images = [*images, *[images[-1]] * (network.batching.exact - len(images))]
-    image = network.image_input
-    return {
-        port.name: np.stack(
-            [each[tensors.PIXELS if port == image else port.name] for each in images]
-        )
-        for port in network.inputs
-    }
-
-
-def run_network(session: Any, network: Network, images: Sequence[Tensors]) -> Tensors:
-    """Every output. Raises RuntimeError."""
-    feed, image = network_batch(network, images), network.image_input
-    if not network.batching.has_axis:
-        feed[image.name] = feed[image.name][0]
-    return session_run(session)(feed, [port.name for port in network.outputs])
 
 
 def probe(spec: Spec, network: Network, file: NetworkFile) -> Probes:
@@ -111,18 +90,6 @@ def _batching(
     if any(len(values) != size for values in together.values()):
         return {"batch_axis": False}
     for place, index in enumerate(order):
-        if not all(
-            _alike(values[place], runs[index][name][0]) for name, values in together.items()
-        ):
+        if not all(alike(values[place], runs[index][name][0]) for name, values in together.items()):
             return {"max_images": max(place, 1)}
     return {}
-
-
-def _alike(in_batch: np.ndarray, alone: np.ndarray) -> bool:
-    """Roughly, and in any order. A batch may pad each image's rows to the longest."""
-    if in_batch.shape != alone.shape:
-        return True
-    first, second = (
-        np.sort(np.nan_to_num(each.astype(np.float32)), None) for each in (in_batch, alone)
-    )
-    return bool(np.abs(first - second).sum() <= 0.05 * np.abs(second).sum() + 1e-4 * second.size)

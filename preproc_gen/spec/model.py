@@ -141,12 +141,24 @@ class Spec(Section):
     @property
     def normalizes_later(self) -> bool:
         """Whether the engine hands the network's side a uint8 canvas, to be normalised there."""
-        return bool(self.model and self.model.normalize_beside)
+        network = self.model
+        return bool(
+            network and (network.normalize_beside or network.fuse) and self.has_uint8_canvas
+        )
+
+    @property
+    def has_uint8_canvas(self) -> bool:
+        """Whether the tensor is made of an 8-bit canvas by normalising alone."""
+        return self.takes_photos and self.tensor.dtype != "uint8" and not self.pad.after_normalize
 
     @property
     def decoder(self) -> str | None:
         """The decoder that NAME_postprocess applies, if there is one."""
         return self.model.decoder if self.model and self.model.decoder != NO_DECODER else None
+
+    def as_uint8_canvas(self) -> "Spec":
+        """The same preprocessing, as far as the padded canvas."""
+        return self.changed("tensor", layout="hwc", dtype="uint8", divide_by=1, mean=(0,), std=(1,))
 
     def changed(self, section: str, **values: object) -> "Spec":
         """A copy with these values in one section. They are not validated."""

@@ -102,13 +102,16 @@ class Network(Section):
     keep_outputs: bool = False
     # How many axes its input has beside the batch and the channels.
     input_axes: Annotated[int, Field(ge=1, le=3)] = 2
-    prefilter: bool = True
+    # None follows the device.
+    prefilter: bool | None = None
+    fuse: bool = False
     normalize_beside: bool = False
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
 
     @property
     def image_input(self) -> Port:
-        return next(port for port in self.inputs if port.name not in tensors.SECOND_INPUTS)
+        others = (*tensors.SECOND_INPUTS, tensors.CUT_THRESHOLD)
+        return next(port for port in self.inputs if port.name not in others)
 
     @property
     def second_inputs(self) -> list[Port]:

@@ -10,9 +10,9 @@ from preproc_gen.answers.registry import decode_outputs, kind_of
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import ImageInput
+from preproc_gen.feeding import network_batch, run_network
 from preproc_gen.network import open_session
 from preproc_gen.reference.pixels import Expected, reference_inputs
-from preproc_gen.resolve.probing import network_batch, run_network
 from preproc_gen.runtime.headers import Refused
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
@@ -21,6 +21,8 @@ from preproc_gen.verify.integrity import Problem
 
 # How far a grey level of difference may move a score.
 _PIXEL_LEEWAY = 0.1
+# At which a fused detector is checked, beside its own.
+_OTHER_THRESHOLDS = (0.001, 0.7)
 # How far two runs on the same pixels may differ, as a share of the values. The second figure is for
 # a GPU or half precision, and has not been measured.
 _SAME_RUN, _SAME_RUN_ROUGHLY = 1e-3, 5e-2
@@ -57,6 +59,8 @@ class Answers:
 
     def _check_server(self, image: ImageInput, prepared: Tensors, local: Tensors | None) -> int:
         """Step by step on the same input, where almost nothing may differ."""
+        if self._network.fuse:
+            return 0 if local is None else self._check_fused(image, prepared, local)
         remote = self._served.connection.infer(
             self._model, network_batch(self._network, [prepared])
         )
@@ -76,6 +80,33 @@ class Answers:
                 "postprocessing",
                 "The ensemble's answers are not what the spec makes of its model's outputs. Look "
                 f"for edits in '{tensors.postprocess_model(self._spec.stem)}', or regenerate it.",
+            )
+        return unmatched
+
+    def _check_fused(self, image: ImageInput, prepared: Tensors, local: Tensors) -> int:
+        """The whole ensemble against the untouched file, since no tensor between is the same."""
+        if not self._spec.decoder:
+            remote = self._ask(image, {})
+            alike = (
+                Agreement.of(values.ravel(), remote[name].ravel(), self._leeway)
+                for name, values in local.items()
+                if name in remote and self._network.batching.exact < 2
+            )
+            unmatched = sum(each.unmatched for each in alike)
+        else:
+            unmatched = 0
+            for floor in (
+                self._network.score_threshold,
+                *(_OTHER_THRESHOLDS if self._kind.locates else ()),
+            ):
+                options = {tensors.SCORE_THRESHOLD: floor} if self._kind.locates else {}
+                wanted, actual = self._decoded(local, prepared, options), self._ask(image, options)
+                unmatched += self._kind.agreement(wanted, actual, floor, self._leeway).unmatched
+        if unmatched:
+            self._report(
+                "fused",
+                f"The fused network does not answer as {self._file} does. Regenerate the pipeline, "
+                "or generate it without --fuse.",
             )
         return unmatched
 

@@ -74,7 +74,7 @@ def _on_server(served: ServedPipeline, spec: Spec) -> Executed:
     connection = served.connection
     config = connection.config(tensors.preprocess_model(spec.stem))
     if steps := config.ensemble_scheduling.step:
-        config = connection.config(steps[-1].model_name)
+        config = connection.config(steps[1].model_name)
     on_gpu = configs.runs_on_gpu(config)
     target = engine_for(spec).versions(spec).get("target_dali")
     backend, dali_version = connection.backend() if target else ("the Python engine", None)

@@ -11,9 +11,9 @@ from onnxruntime.quantization import (
 
 from preproc_gen.answers.registry import decode_outputs
 from preproc_gen.errors import InputError
+from preproc_gen.feeding import run_network
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.resolve.loading import assignment_layer
-from preproc_gen.resolve.probing import run_network
 from preproc_gen.resolve.resolution import resolve
 from tests.support import networks
 

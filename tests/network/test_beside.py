@@ -7,7 +7,7 @@ import pytest
 
 from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
-from preproc_gen.server.local import LocalServer
+from preproc_gen.local.transport import of_repository
 from tests.support.commands import generate
 
 pytestmark = pytest.mark.slow
@@ -16,18 +16,18 @@ SHAPES = ["yolov8_seg", "yolov8_pose", "yolov8_obb"]
 
 
 @pytest.fixture(scope="module")
-def url(data, tmp_path_factory):
+def models(data, tmp_path_factory):
     folder, yolox = tmp_path_factory.mktemp("beside"), data / "yolox_nano/yolox_nano.onnx"
-    models = {name: data / f"exports/{name}_bare.onnx" for name in SHAPES}
-    models["yolox"] = yolox
-    for name, model in models.items():
+    files = {name: data / f"exports/{name}_bare.onnx" for name in SHAPES}
+    files["yolox"] = yolox
+    for name, model in files.items():
         flags = ["--model", model, "--decoder", name, "--preset=yolox", "--engine=python"]
-        generate(folder / "models", name, *flags)
-        generate(folder / "models", f"{name}_whole", *flags, "--set=model.prefilter=false")
+        generate(folder / "models", name, *flags, "--set=model.prefilter=true")
+        generate(folder / "models", f"{name}_whole", *flags)
+        generate(folder / "models", f"{name}_fused", *flags, "--fuse")
         if name == "yolox":
             generate(folder / "models", "levels", *flags, "--set=model.normalize_beside=true")
-    with LocalServer(folder / "models") as server:
-        yield server.url
+    return folder / "models"
 
 
 @pytest.fixture(scope="module")
@@ -45,18 +45,21 @@ def same(first, second):
 
 
 @pytest.mark.parametrize("name", ["yolox", *SHAPES])
-def test_cut_candidates_give_the_numpy_decoders_results_at_every_threshold(url, name, photos):
-    cut, whole = Client(url, name), Client(url, f"{name}_whole")
+def test_cut_candidates_give_the_numpy_decoders_results_at_every_threshold(models, name, photos):
+    cut, whole, fused = (Client.local(models, name + each) for each in ("", "_whole", "_fused"))
     some = photos[: 2 if name in SHAPES else 5]
     # A candidate's very own score is the hardest threshold.
     own = float(whole.detect(some[0])[0].scores[0])
     for threshold in (None, 0, 0.001, 0.6, 1, own, np.nextafter(np.float32(own), np.float32(0))):
-        assert same(*(each.detect(some, score_threshold=threshold) for each in (cut, whole)))
+        wanted, *others = (
+            each.detect(some, score_threshold=threshold) for each in (whole, cut, fused)
+        )
+        assert all(same(wanted, each) for each in others)
 
 
-def test_under_100_kb_reach_python_and_a_broken_row_is_among_them(url, photos):
-    with closing(Connection(url)) as link:
-        for found in Client(url, "yolox").preprocess(photos):
+def test_under_100_kb_reach_python_and_a_broken_row_is_among_them(models, photos):
+    with closing(Connection(lambda: of_repository(models, "yolox"))) as link:
+        for found in Client.local(models, "yolox").preprocess(photos):
             (table,) = link.infer("yolox_model", {"images": found.pixels[None]}).values()
             kept = link.infer("yolox_candidates", {"predictions": table})
             assert sum(each.nbytes for each in kept.values()) < 100_000 < table.nbytes
@@ -65,5 +68,5 @@ def test_under_100_kb_reach_python_and_a_broken_row_is_among_them(url, photos):
         assert link.infer("yolox_candidates", {"predictions": table})["network_rows"] == [[77]]
 
 
-def test_normalising_beside_the_network_gives_the_same(url, photos):
-    assert same(*(Client(url, name).detect(photos[:5]) for name in ("yolox", "levels")))
+def test_normalising_beside_the_network_gives_the_same(models, photos):
+    assert same(*(Client.local(models, name).detect(photos[:5]) for name in ("yolox", "levels")))

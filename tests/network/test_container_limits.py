@@ -65,9 +65,9 @@ def test_the_networks_warm_up_loads_on_a_real_triton(here):
 
 @pytest.mark.parametrize(
     ("flags", "count", "threads"),
-    [([], 2, ""), (["--set=model.threads=1"], 8, "1"), (["--device=gpu"], 1, "")],
+    [([], 8, "1"), (["--set=model.threads=2"], 8, "2"), (["--device=gpu"], 1, "")],
 )
-def test_the_networks_instances_do_not_crowd_the_cores(flags, count, threads, here):
+def test_the_networks_instances_have_no_idle_threads_to_spin(flags, count, threads, here):
     model = networks.colour_detector(here / "a.onnx")
     cli("generate", "--model", model, "--set=serving.instances=8", *flags)
     config = read_configs(here / "model_repository")["letterbox_model"]

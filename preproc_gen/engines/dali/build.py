@@ -20,6 +20,8 @@ from preproc_gen.tensors import Signature
 
 
 def build_model(spec: Spec) -> bytes:
+    if spec.normalizes_later:
+        spec = spec.as_uint8_canvas()
     outputs = signatures.preprocess_outputs(spec)
     model = serialize(
         lambda inputs: _nodes(spec, inputs, outputs),

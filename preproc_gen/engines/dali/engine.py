@@ -71,7 +71,9 @@ class DaliEngine:
             instances=1 if gpu else 2, dynamic_batching=gpu, guard=True
         )
         # DALI crashes on some files and misreads others, and only the guard keeps those from it.
-        return values | ({"guard": True} if spec.input == "encoded" else {})
+        # It also hands a fused network its threshold, since DALI can have no optional input.
+        needs_guard = spec.input == "encoded" or (spec.model and spec.model.fuse)
+        return values | ({"guard": True} if needs_guard else {})
 
     def lacks(self, spec: Spec) -> str | None:
         if spec.resize.filter in _INEXACT and spec.resize.mode != "none":
@@ -84,7 +86,7 @@ class DaliEngine:
             f"{spec.source_channels} raw channels": spec.source_channels != 3,
             f"{spec.input_dtype} input": spec.input_dtype != "uint8",
             "decode.reduced": spec.decode.reduced,
-            "model.normalize_beside": spec.normalizes_later,
+            "model.normalize_beside": bool(spec.model and spec.model.normalize_beside),
         }
         return next(
             (f"The DALI engine does not offer {what}" for what in missing if missing[what]), None
@@ -114,7 +116,7 @@ class DaliEngine:
             (tensors.dali_model if serving.guard else tensors.preprocess_model)(spec.stem),
             1 if single else serving.max_batch_size,
             graph_inputs(spec),
-            signatures.preprocess_outputs(spec),
+            signatures.engine_outputs(spec),
         )
         config.backend = "dali"
         config.input[0].allow_ragged_batch = True

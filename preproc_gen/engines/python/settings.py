@@ -39,9 +39,10 @@ def settings_of(spec: Spec) -> Settings:
         channels=spec.tensor_channels,
         layout=tensor.layout,
         dtype=tensor.dtype,
-        divide_by=tensor.divide_by,
-        mean=spec.mean,
-        std=spec.std,
+        # A default is an int, and the same value from a manifest a float.
+        divide_by=float(tensor.divide_by),
+        mean=[*map(float, spec.mean)],
+        std=[*map(float, spec.std)],
         outputs={
             each.name: Output(each.dtype, each.dims) for each in signatures.preprocess_outputs(spec)
         },

@@ -19,7 +19,8 @@ Config = dict[str, Any]
 def _open(config: Config) -> tuple[Any, dict[str, list[Port]]]:
     path = Path(pb_utils.get_model_dir()) / (config.get("default_model_filename") or "model.onnx")
     threads = config.get("parameters", {}).get("intra_op_thread_count", {}).get("string_value", 0)
-    session = open_session(path / "model.onnx" if path.is_dir() else path, int(threads))
+    # NVIDIA's backend has no option against idle threads that spin.
+    session = open_session(path / "model.onnx" if path.is_dir() else path, int(threads), spins=True)
     optional = {entry["name"] for entry in config["input"] if entry.get("optional")}
     defaulted = [each for each in session.get_overridable_initializers() if each.name in optional]
     tensors = {"input": [*session.get_inputs(), *defaulted], "output": session.get_outputs()}

@@ -1,0 +1,185 @@
+"""Normalising and the candidate cut in ONNX, as steps of their own or to fuse into a network.
+
+They are written in opset 11, from which ONNX's converter takes them to any later one.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from preproc_gen import tensors
+from preproc_gen.answers.kind import reader_of
+from preproc_gen.answers.registry import decoded_outputs
+from preproc_gen.runtime.postprocess import NETWORK
+from preproc_gen.runtime.readers.boxes import BoxReader
+from preproc_gen.runtime.readers.table import Table
+from preproc_gen.spec import signatures
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.network import Network
+from preproc_gen.tensors import Signature
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+OPSET = 11
+TABLE, ROWS = f"{NETWORK}predictions", f"{NETWORK}rows"
+_END = np.iinfo(np.int64).max
+
+# Every row that passes is kept, in its order, and the rest of the batch's longest list is made up
+# of rows that do not. So the decoder, which applies the threshold again, finds just what it would
+# have found. A row with NaN is kept too, for the decoder to refuse. No two rows have one rank,
+# since CUDA's TopK does not keep ties in order.
+_CANDIDATES = """
+    {scores}
+    lowest = Mul(score_threshold, slack)
+    high = Greater(scores, lowest)
+    sums = ReduceSum <axes = [{across}], keepdims = 0> ({values})
+    broken = IsNaN(sums)
+    wanted = Or(high, broken)
+    passing = Cast <to = 1> (wanted)
+    counts = ReduceSum <axes = [1], keepdims = 0> (passing)
+    most = ReduceMax <keepdims = 1> (counts)
+    some = Max(most, one)
+    count = Cast <to = 7> (some)
+    both = Shape(passing)
+    length = Gather(both, index_1)
+    total = Cast <to = 1> (length)
+    order = Range(zero, total, one)
+    lead = Mul(passing, total)
+    ranks = Sub(lead, order)
+    best_ranks, {rows} = TopK <axis = 1> (ranks, count)
+    places = Unsqueeze <axes = [{across}]> ({rows})
+    whole = Shape(predictions)
+    width = Mul(whole, only_across)
+    spread = Add(width, not_across)
+    everywhere = Expand(places, spread)
+    {table} = GatherElements <axis = {along}> (predictions, everywhere)
+"""
+
+
+@dataclass(frozen=True)
+class Fragment:
+    # With the batch axis.
+    inputs: list[Signature]
+    outputs: list[Signature]
+    nodes: str
+    constants: Mapping[str, object]
+
+    def model(self) -> "ModelProto":
+        from onnx import helper, numpy_helper, parser
+
+        header = f'<ir_version: 7, opset_import: ["" : {OPSET}]>'
+        nodes = parser.parse_graph(f"step () => () {{ {self.nodes} }}").node
+        model = parser.parse_model(f"{header} step () => () {{}}")
+        # Nodes, since the oldest files may have no initializer that is not an input.
+        for name, value in self.constants.items():
+            tensor = numpy_helper.from_array(np.asarray(value))
+            model.graph.node.append(helper.make_node("Constant", [], [name], value=tensor))
+        model.graph.node.extend(nodes)
+        for side, declared in (
+            (self.inputs, model.graph.input),
+            (self.outputs, model.graph.output),
+        ):
+            for each in side:
+                kind = helper.np_dtype_to_tensor_dtype(np.dtype(each.dtype))
+                shape = [None if length == -1 else length for length in each.dims]
+                declared.append(helper.make_tensor_value_info(each.name, kind, shape))
+        return model
+
+
+def normalizing(spec: Spec, batch: tuple[int, ...]) -> Fragment:
+    """`batch` is the length of that axis, or empty where there is none."""
+    tensor, channels_first = spec.tensor, spec.tensor.layout == "chw"
+    shape = (-1, 1, 1) if channels_first else (-1,)
+    shift, scale = (
+        np.multiply(each, tensor.divide_by, dtype="f4") for each in (spec.mean, spec.std)
+    )
+    # Each is a pass over megabytes, so one that changes nothing is left out.
+    operators, constants = [], {}
+    if channels_first:
+        operators.append(f"Transpose <perm = {[0, 3, 1, 2] if batch else [2, 0, 1]}> ({{}})")
+    operators.append("Cast <to = 1> ({})")
+    for operator, name, values, neutral in (("Sub", "shift", shift, 0), ("Div", "scale", scale, 1)):
+        if (values != neutral).any():
+            operators.append(f"{operator}({{}}, {name})")
+            constants[name] = values.reshape(shape)
+    if tensor.dtype == "float16":
+        operators.append("Cast <to = 10> ({})")
+    between = [f"normalizing{index}" for index in range(1, len(operators))]
+    names = [tensors.UINT8_CANVAS, *between, tensors.PIXELS]
+    nodes = [f"{names[at + 1]} = {each.format(names[at])}" for at, each in enumerate(operators)]
+    canvas, pixels = (
+        replace(each, dims=(*batch, *each.dims))
+        for each in (signatures.uint8_canvas(spec), signatures.preprocess_outputs(spec)[0])
+    )
+    return Fragment([canvas], [pixels], "\n".join(nodes), constants)
+
+
+def candidate_cut(network: Network) -> Fragment | None:
+    """For a table of every anchor, which still needs NMS."""
+    reader, outputs = reader_of(network), decoded_outputs(network)
+    table, port = reader.layout if isinstance(reader, BoxReader) else None, outputs.get(TABLE)
+    if not isinstance(table, Table) or not port or len(port.shape) != 3:
+        return None
+    masks = outputs.get(f"{NETWORK}prototypes")
+    coefficients = masks.shape[1] if masks else 0
+    is_plain = table.nms and table.activation == "none" and coefficients != -1
+    is_whole = network.keep_outputs or not network.batch_axis
+    if is_whole or not is_plain or set(table.columns) - {"predictions", "prototypes"}:
+        return None
+
+    along, across = (2, 1) if table.transposed else (1, 2)
+    values = "predictions" if port.dtype == "float32" else "values"
+    scores, constants = _scores(table, values, coefficients, across)
+    nodes = _CANDIDATES.format(
+        scores=scores, values=values, rows=ROWS, table=TABLE, along=along, across=across
+    )
+    if port.dtype != "float32":
+        nodes = f"values = Cast <to = 1> (predictions) {nodes}"
+    constants |= {
+        # Under the threshold by far more than any rounding.
+        "slack": np.float32(0.999),
+        "zero": np.float32(0),
+        "one": np.float32(1),
+        "index_1": np.int64(1),
+        "across": [across],
+        "only_across": (np.arange(3) == across).astype(np.int64),
+        "not_across": (np.arange(3) != across).astype(np.int64),
+    }
+    batch = port.shape[0]
+    kept = tuple(-1 if axis == along else length for axis, length in enumerate(port.shape))
+    return Fragment(
+        [
+            Signature("predictions", port.dtype, port.shape),
+            Signature(tensors.SCORE_THRESHOLD, "float32", (batch, 1)),
+        ],
+        [Signature(TABLE, port.dtype, kept), Signature(ROWS, "int64", (batch, -1))],
+        nodes,
+        constants,
+    )
+
+
+def _scores(
+    table: Table, values: str, coefficients: int, axis: int
+) -> tuple[str, dict[str, object]]:
+    """Nodes for each row's best score: the product of its `score` columns and its best class."""
+    words = table.columns["predictions"]
+    sizes = {"keypoints": table.keypoints[0] * table.keypoints[1], "coefficients": coefficients}
+    widths = [sizes.get(word, 1) for word in words]
+    # The number of classes may be open, so what follows them is counted from the end.
+    opening = words.index("classes") if "classes" in words else len(words)
+    lines, constants, product = [], dict[str, object](), "one"
+    for index, word in enumerate(words):
+        if word in ("score", "classes"):
+            start = sum(widths[:index]) if index <= opening else -sum(widths[index:])
+            end = start + 1 if index < opening else -sum(widths[index + 1 :]) or _END
+            constants |= {f"start{index}": [start], f"end{index}": [end]}
+            lines += [
+                f"part{index} = Slice({values}, start{index}, end{index}, across)",
+                f"best{index} = ReduceMax <axes = [{axis}], keepdims = 0> (part{index})",
+                f"product{index} = Mul({product}, best{index})",
+            ]
+            product = f"product{index}"
+    return "\n".join([*lines, f"scores = Identity({product})"]), constants
