@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from preproc_gen.bench.workloads import Workload
 from preproc_gen.repository.container import ALLOCATOR
 
 GENERATED = "generated"
@@ -21,6 +22,10 @@ GENERATED = "generated"
 class Round:
     images_per_second: float
     latencies: list[float]
+
+
+# One round on these files, for so many seconds, with so many requests in flight.
+Way = Callable[[Sequence[bytes], float, int], Round]
 
 
 def timed_round(step: Callable[[int], int], seconds: float, callers: int = 1) -> Round:
@@ -42,6 +47,29 @@ def timed_round(step: Callable[[int], int], seconds: float, callers: int = 1) ->
         return Round(
             sum(counts) / (time.perf_counter() - start), [x for part in latencies for x in part]
         )
+
+
+def by_callers(send: Callable[[bytes], object]) -> Way:
+    """Each caller sends one file after another."""
+
+    def way(files: Sequence[bytes], seconds: float, callers: int) -> Round:
+        def step(number: int) -> int:
+            send(files[number % len(files)])
+            return 1
+
+        return timed_round(step, seconds, callers)
+
+    return way
+
+
+@dataclass(frozen=True)
+class Schedule:
+    workloads: Sequence[Workload]
+    cores: Sequence[int]
+    concurrencies: Sequence[int]
+    batch_size: int
+    rounds: int
+    seconds: float
 
 
 @dataclass

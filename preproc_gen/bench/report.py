@@ -96,14 +96,13 @@ class Benchmark:
                 "\n".join(lines + ([f"Geometric mean: {'; '.join(means)}."] if means else []))
             )
         if self.steps:
-            keys = ("workload", "parallelism", "step", "queue_ms", "compute_ms", "network_bytes")
+            keys = ("workload", "parallelism", "step", "queue_ms", "compute_ms")
             header = [
                 "images",
                 "in flight",
                 "step",
                 "ms queued",
                 "ms running",
-                "bytes from the network",
             ]
             cells = [
                 ["" if row[key] is None else str(row[key]) for key in keys] for row in self.steps

@@ -4,8 +4,8 @@ import os
 import platform
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,13 @@ import cv2
 
 from preproc_gen.bench import served
 from preproc_gen.bench.in_process import measure_in_process
-from preproc_gen.bench.measurement import Measurement
+from preproc_gen.bench.measurement import Measurement, Schedule
 from preproc_gen.bench.report import Benchmark
 from preproc_gen.bench.rivals import is_plain_letterbox, write_rivals
-from preproc_gen.bench.whole_model import measure_model
-from preproc_gen.bench.workloads import Workload
+from preproc_gen.bench.whole_model import measure_endpoint, measure_model
 from preproc_gen.client import Client
 from preproc_gen.client.client import pipeline_of
+from preproc_gen.client.core import ServedPipeline
 from preproc_gen.errors import InputError, SetupError
 from preproc_gen.repository.writing import write_pipeline
 from preproc_gen.resolve.resolution import Resolved
@@ -29,16 +29,6 @@ from preproc_gen.spec.model import Spec
 from preproc_gen.spec.signatures import preprocess_outputs
 from preproc_gen.spec.stored import stored_spec
 from preproc_gen.spec.targets import installed_dali
-
-
-@dataclass(frozen=True)
-class Schedule:
-    workloads: Sequence[Workload]
-    cores: Sequence[int]
-    concurrencies: Sequence[int]
-    batch_size: int
-    rounds: int
-    seconds: float
 
 
 def _setting(schedule: Schedule) -> dict[str, Any]:
@@ -110,11 +100,9 @@ def _described(spec: Spec) -> str:
     )
 
 
-def bench_model(resolved: Resolved, schedule: Schedule) -> Benchmark:
+def bench_model(resolved: Resolved, schedule: Schedule, is_free: bool) -> Benchmark:
     spec = resolved.spec
-    results, steps = measure_model(
-        resolved, schedule.workloads, schedule.concurrencies, schedule.rounds, schedule.seconds
-    )
+    results, steps = measure_model(resolved, schedule, is_free)
     ran = {
         "device": spec.serving.device,
         "pipeline": _described(spec),
@@ -125,6 +113,15 @@ def bench_model(resolved: Resolved, schedule: Schedule) -> Benchmark:
 
 def bench_url(url: str, name: str, options: Mapping[str, Any], schedule: Schedule) -> Benchmark:
     setting = _setting(schedule)
+    with closing(ServedPipeline(url, name, **options)) as endpoint:
+        spec = stored_spec(endpoint.spec, f"'{name}' at {url}")
+        if spec.model:
+            setting |= {
+                "device": spec.serving.device,
+                "pipeline": f"all of '{name}', with {spec.model.path}",
+                "server": f"Triton {endpoint.connection.server_version}",
+            }
+            return Benchmark(setting, *measure_endpoint(endpoint, {}, schedule))
     return Benchmark(setting, _through(url, name, options, schedule, setting, None))
 
 

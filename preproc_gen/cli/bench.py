@@ -1,5 +1,6 @@
 import json
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,12 @@ def _counts(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--engine", metavar="dali|python", help="What preprocesses.  [default: dali]")
 @click.option("--dtype", metavar="float32|float16|uint8", help="The tensor's type.")
 @click.option("--model", metavar="FILE", help="Measure a whole ONNX model, step by step.")
+@click.option(
+    "--free",
+    type=click.Choice(["detector", "classifier", "segmenter"]),
+    help="Measure a network that costs almost nothing, against a hand-written ensemble.",
+)
+@click.option("--fuse", is_flag=True, help="As for `generate`.")
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any spec key.")
 @click.option("--device", metavar="cpu|gpu", default="cpu", show_default=True)
 @click.option("--cores", metavar="N,N", callback=_counts, help="In process.  [default: 1 and all]")
@@ -70,6 +77,7 @@ def command(
     rounds: int,
     seconds: float,
     no_server: bool,
+    free: str | None,
     url: str | None,
     name: str,
     write_rivals: Path | None,
@@ -83,16 +91,25 @@ def command(
             "--images contradicts --photo" if images and photo else "--url contradicts --no-server"
         )
         raise InputError(f"{pair}. Give one or the other.")
-    if flags["model"] and (url or no_server or write_rivals):
-        raise InputError("--model starts a server of its own. Leave out --url and --no-server.")
+    if (flags["model"] or free) and (url or no_server or write_rivals):
+        raise InputError("--model and --free start a server. Leave out --url and --no-server.")
+    if free and any(flags[key] for key in ("model", "preset", "size", "dtype")):
+        raise InputError(
+            "--free has its own network. Leave out --model, --preset, --size, --dtype."
+        )
 
     from preproc_gen.bench import rivals, run
-    from preproc_gen.bench.measurement import keep_freed_memory
+    from preproc_gen.bench.free_networks import FREE_NETWORKS, save_free_network
+    from preproc_gen.bench.measurement import Schedule, keep_freed_memory
     from preproc_gen.bench.workloads import workloads
     from preproc_gen.client.folders import find_images
     from preproc_gen.resolve.resolution import resolve
 
     connection = take_connection(flags)
+    if free:
+        scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+        flags["model"] = save_free_network(free, Path(scratch) / f"{free}.onnx")
+        flags["decoder"] = FREE_NETWORKS[free][2]
     resolved = resolve(typed_layers(None, flags | {"height": None, "width": None}))
     spec = resolved.spec
     if (
@@ -109,13 +126,13 @@ def command(
         click.echo(f"Added the rivals to {write_rivals}. {rivals.OPENCV_MODEL} needs OpenCV there.")
         return
     cores = cores or sorted({1, len(os.sched_getaffinity(0))})
-    schedule = run.Schedule(
+    schedule = Schedule(
         workloads(find_images(images), photo), cores, concurrency, batch_size, rounds, seconds
     )
     if url:
         report = run.bench_url(url, name, connection, schedule)
     elif spec.model:
-        report = run.bench_model(resolved, schedule)
+        report = run.bench_model(resolved, schedule, bool(free))
     else:
         report = run.bench_here(
             spec, schedule, not no_server, lambda text: click.echo(text, err=True)

@@ -38,23 +38,39 @@ def test_a_whole_model_is_timed_step_by_step_on_the_python_engine(here):
     report = cli_json("bench", *QUICK, *model, "--images=a.jpg")
     assert {row["contender"] for row in report["results"]} == {
         "generated",
+        "generated, no server",
         "OpenCV and onnxruntime",
     }
     steps = {row["step"].removeprefix("letterbox_"): row for row in report["steps"]}
-    assert list(steps) == ["preprocess", "model", "candidates", "postprocess"]
+    assert list(steps) == ["preprocess", "model", "postprocess"]
     assert all(row["compute_ms"] > 0 for row in steps.values())
-    assert 0 < steps["postprocess"]["network_bytes"] < 7 * 21 * 4
 
     flags = ["--preset=clip", "--engine=python", "--no-server", "--cores=1", "--images=a.jpg"]
     rows = {row["contender"]: row for row in cli_json("bench", *QUICK, *flags)["results"]}
     assert rows["Pillow and NumPy"]["error_levels"] == 0 and rows["generated"]["error_levels"] <= 2
 
 
+@pytest.mark.parametrize(
+    "flags",
+    ["detector --engine=dali --fuse", "classifier --engine=python", "segmenter --engine=python"],
+)
+def test_a_free_network_is_held_against_an_ensemble_by_hand(flags, here):
+    (here / "a.jpg").write_bytes(photo())
+    report = cli_json(
+        "bench", *QUICK, "--images=a.jpg", "--set=serving.instances=1", "--free", *flags.split()
+    )
+    rates = {row["contender"]: row["images_per_second"] for row in report["results"]}
+    assert list(rates) == ["generated", "ensemble by hand"] and all(rates.values())
+
+
 def test_any_server_with_your_own_images(here):
     generate("models", "letterbox", "--size=96")
+    generate("models", "whole", "--model", networks.colour_classifier("c.onnx"), "--engine=python")
     (here / "a.jpg").write_bytes(photo())
     with LocalServer(here / "models") as server:
         text = cli("bench", *QUICK, "--images=a.jpg", "--url", server.url).stdout
+        whole = cli_json("bench", *QUICK, "--images=a.jpg", "--url", server.url, "--name=whole")
+    assert {row["step"]: row["requests"] for row in whole["steps"]}["whole_model"] >= 4
     assert all(words in text for words in ("your images", "bare tritonclient", "--write-rivals"))
     (here / "a.jpg").write_text("text")
     assert "a.jpg" in refusal("bench", "--images=a.jpg")

@@ -1,0 +1,1 @@
+"""Decoding a network's output, as a Python-backend model that is written by hand."""
