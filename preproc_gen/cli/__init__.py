@@ -25,6 +25,7 @@ from preproc_gen.cli import (
     remove,
     serve,
     status,
+    tune,
     verify,
 )
 from preproc_gen.cli.idle_flags import warn_of_idle_flags
@@ -114,5 +115,6 @@ for module in (
     presets,
     preview,
     bench,
+    tune,
 ):
     main.add_command(_verbose(module.command))

@@ -73,6 +73,8 @@ def command(
     for hint in engine_for(spec).hints(spec):
         click.echo(hint)
     folder = shlex.quote(str(output))
+    if spec.model and spec.serving.device == "cpu" and not spec.model.threads:
+        click.echo(f"It uses {spec.serving.instances} cores. For more, run `preproc-gen tune`.")
     in_container = spec.serving.device == "gpu" or (spec.model and is_plan(spec.model.path))
     serve = f"cd {folder} && docker compose up" if in_container else f"preproc-gen serve {folder}"
     serve = f"preproc-gen deploy {folder} --name {spec.name}" if spec.version else serve

@@ -9,12 +9,13 @@ from preproc_gen.errors import warn
 
 _CONNECTION = "--timeout --header --ssl --root-certificates --private-key --certificate-chain"
 _IN_PROCESS = "--cores --batch-size"
-_PIPELINE = "--size --preset --engine --dtype --set --device"
+_PIPELINE = "--size --preset --engine --dtype --fuse --set --device"
 # For each command: flags, and the others of which they need one.
 _NEEDS = {
     "infer": {"--font": "--draw", "--annotations --class-map": "--coco"},
     "eval": {"--sample": "--search"},
     "verify": {"--takes": "--against", "--start-timeout": "--serve", _CONNECTION: "--url"},
+    "tune": {_CONNECTION: "--url"},
     "status": {_CONNECTION: "--url --watch"},
     "bench": {f"--name {_CONNECTION}": "--url"},
 }
@@ -24,7 +25,7 @@ _YIELDS_TO = {
     "infer": {_CONNECTION.removeprefix("--timeout"): "--repository"},
     "deploy": {"--keep": "--rollback"},
     "bench": {
-        _IN_PROCESS: "--url --model",
+        _IN_PROCESS: "--url --model --free",
         _PIPELINE: "--url",
         "--concurrency": "--no-server",
         f"--images --photo --rounds --seconds --chart {_IN_PROCESS}": "--write-rivals",

@@ -1,0 +1,1 @@
+"""Finding the instances, threads and batch size with which an endpoint serves most."""

@@ -1,0 +1,78 @@
+"""A whole run of `tune`."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from preproc_gen import configs
+from preproc_gen.bench.workloads import workloads
+from preproc_gen.client.folders import find_images
+from preproc_gen.errors import InputError, SetupError
+from preproc_gen.local.transport import core_count
+from preproc_gen.repository.container import needs_gpu
+from preproc_gen.repository.manifest import Manifest
+from preproc_gen.repository.turns import turn
+from preproc_gen.repository.writing import stage, write_next_version, write_pipeline
+from preproc_gen.resolve.resolution import resolve_again
+from preproc_gen.server.local import LocalServer
+from preproc_gen.spec.model import Spec
+from preproc_gen.tensors import Signature
+from preproc_gen.tuning.candidates import Choice, candidates, with_choice
+from preproc_gen.tuning.report import Tuning
+from preproc_gen.tuning.trials import Trials
+
+
+def _empty_server(stack: ExitStack) -> tuple[Path, str]:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    # Triton is started on a repository that has some model.
+    nothing = [Signature("nothing", "uint8", (1,))]
+    config = configs.declare("nothing", 0, nothing, nothing)
+    config.backend = "python"
+    code = b"class TritonPythonModel:\n    def execute(self, requests): ...\n"
+    stage(
+        folder, {f"nothing/{configs.CONFIG}": configs.as_text(config), "nothing/1/model.py": code}
+    )
+    return folder, stack.enter_context(LocalServer(folder, model_control=True)).url
+
+
+def tune(
+    repository: Path,
+    manifest: Manifest,
+    images: Sequence[Path],
+    url: str | None,
+    connection: Mapping[str, Any],
+    cores: int | None,
+    budget: float,
+    p99_ms: float | None,
+) -> Tuning:
+    spec, cores = manifest.spec, cores or core_count()
+    if spec.input not in ("encoded", "raw") or not spec.takes_photos:
+        raise InputError(f"tune sends photos, and '{spec.name}' takes other input.")
+    if needs_gpu(spec) and not url:
+        raise SetupError(
+            f"'{spec.name}' needs a GPU. Serve it under model control, and give --url."
+        )
+    files = workloads(find_images(images), None)[0 if images else 1].files
+    choices = candidates(spec, cores)
+    levels = [1, 4, 16, 64] if needs_gpu(spec) else sorted({1, cores, 2 * cores, 4 * cores})
+    with ExitStack() as stack:
+        if url:
+            stack.enter_context(turn(repository, spec.name))
+        folder, url = (repository, url) if url else _empty_server(stack)
+        trials = Trials(resolve_again(spec, repository), folder, url, connection, files, levels)
+        points = trials.run(choices, budget)
+    tried = [each.settings for each in points]
+    return Tuning(points, [each for each in choices if each not in tried], p99_ms)
+
+
+def write_choice(repository: Path, spec: Spec, choice: Choice) -> tuple[Spec, list[str]]:
+    """A pipeline that has versions gets another, since servers may be running this one."""
+    resolved = resolve_again(with_choice(spec, choice), repository)
+    if spec.version:
+        unnumbered = resolved.spec.model_copy(update={"version": None})
+        written, notes = write_next_version(unnumbered, repository, resolved.network, force=False)
+        return written, [*notes, f"Wrote version {written.version}. `deploy` makes it live."]
+    notes = write_pipeline(resolved.spec, repository, resolved.network)
+    return resolved.spec, [*notes, f"Regenerated '{spec.name}'. Restart any server that runs it."]

@@ -1,0 +1,74 @@
+"""What `tune` tries, chooses and writes. Nothing here judges a speed."""
+
+import pytest
+from PIL import Image
+
+from preproc_gen.repository.manifest import find_manifest
+from preproc_gen.server.local import LocalServer
+from preproc_gen.tuning.report import Point, Tuning
+from preproc_gen.tuning.run import write_choice
+from tests.support import networks
+from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal, snapshot
+from tests.support.images import photo
+
+ONE, TWO = {"serving.instances": 1}, {"serving.instances": 2}
+
+
+def tuning(first, other, again, p99=None):
+    rows = [(ONE, first, 10), (TWO, other, 30), (ONE, again, 10)]
+    return Tuning([Point(choice, 4, rate, ms, 0.01, 500) for choice, rate, ms in rows], [], p99)
+
+
+def test_the_choice_heeds_the_latency_and_the_noise():
+    assert tuning(100, 130, 101).verdict.startswith("Choose --set serving.instances=2: 130.0")
+    assert tuning(100, 130, 101, p99=20).best.settings == ONE
+    assert "noise, which is 20%" in tuning(100, 130, 120).verdict
+    assert tuning(100, 130, 101, p99=5).exit_status == 1
+
+
+@pytest.fixture
+def models(here):
+    (here / "a.jpg").write_bytes(photo())
+    generate(
+        "models",
+        "a",
+        "--model",
+        networks.colour_classifier("c.onnx"),
+        "--engine=python",
+        FEWER_CASES,
+    )
+    return here / "models"
+
+
+@pytest.mark.slow
+def test_it_measures_here_within_its_budget_and_charts(models):
+    report = cli_json(
+        "tune", models, "--images=a.jpg", "--budget=1", "--cores=2", "--chart=c.png", "--write"
+    )
+    assert [each["in_flight"] for each in report["points"]] == [1, 2, 4, 8] * 2
+    assert "No time was left" in report["notes"][0] and Image.open("c.png").width > 500
+
+
+@pytest.mark.slow
+def test_it_leaves_a_server_and_its_repository_as_they_were(models):
+    before = snapshot(models)
+    (models / "a@tune4/1").mkdir(parents=True)
+    (models / "a@tune4/1/model.py").write_text("# left by a killed run")
+    with LocalServer(models, model_control=True) as server:
+        report = cli_json(
+            "tune", models, "--url", server.url, "--images=a.jpg", "--budget=25", "--cores=1", "--p99=0.001", status=1
+        )
+    assert len({str(each["settings"]) for each in report["points"]}) > 1
+    assert "Nothing has a p99" in report["verdict"] and snapshot(models) == before
+    with LocalServer(models) as server:
+        assert "needs model control" in refusal("tune", models, "--url", server.url, status=3)
+    assert snapshot(models) == before
+
+
+def test_writing_regenerates_or_adds_a_version(models):
+    write_choice(models, find_manifest(models, "a").spec, TWO | {"model.threads": 3})
+    spec = find_manifest(models, "a").spec
+    assert (spec.serving.instances, spec.model.threads) == (2, 3)
+    cli("generate", "-o", models, "--name=a", "--model=c.onnx", "--engine=python", "--new-version")
+    assert write_choice(models, find_manifest(models, "a").spec, ONE)[0].version == 3
+    assert find_manifest(models, "a").spec.version == 1
