@@ -97,8 +97,9 @@ class Verification:
     @property
     def verdict(self) -> str:
         count = len(self.results)
-        faults = [f"{len(self.mismatches)} of {count} cases differ from {self.reference}."]
-        faults = [*(faults if self.mismatches else []), *(each.message for each in self.problems)]
+        faults = [each.message for each in self.problems]
+        if self.mismatches:
+            faults.append(f"{len(self.mismatches)} of {count} cases differ from {self.reference}.")
         if faults:
             return f"FAIL: {faults[0]}"
         matching = (

@@ -56,7 +56,15 @@ def test_it_leaves_a_server_and_its_repository_as_they_were(models):
     (models / "a@tune4/1/model.py").write_text("# left by a killed run")
     with LocalServer(models, model_control=True) as server:
         report = cli_json(
-            "tune", models, "--url", server.url, "--images=a.jpg", "--budget=25", "--cores=1", "--p99=0.001", status=1
+            "tune",
+            models,
+            "--url",
+            server.url,
+            "--images=a.jpg",
+            "--budget=25",
+            "--cores=1",
+            "--p99=0.001",
+            status=1,
         )
     assert len({str(each["settings"]) for each in report["points"]}) > 1
     assert "Nothing has a p99" in report["verdict"] and snapshot(models) == before

@@ -14,7 +14,7 @@ from preproc_gen.reference.decode import Decoded
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.verify.comparison import TOLERANCES, compare
 from tests.support import ROOT
-from tests.support.graphs import PLAIN_PIXELS, bare_graph, pipeline
+from tests.support.graphs import PLAIN_PIXELS, bare_graph, merged, pipeline
 from tests.support.images import encoded, noise
 
 NUMPY_MODES = {
@@ -181,7 +181,8 @@ def test_margins_and_a_colour_equal_copy_make_border(engine):
 def test_a_result_does_not_depend_on_its_batch_neighbours(engine, content):
     run = bare_graph(content, engine)
     files = [encoded(noise(*size)) for size in ((427, 640), (1080, 1920), (90, 31), (1700, 2600))]
-    together = run(*files)
+    # Outputs of different shapes share a batch only when Triton merges requests, as here.
+    together = merged(spec_from(content | {"engine": engine}), files)
     for index, file in enumerate(files):
         for batch, alone in zip(together, run(file), strict=True):
             assert np.array_equal(batch[index], alone[0])

@@ -3,6 +3,8 @@
 import numpy as np
 
 from preproc_gen.client.uploads import stack
+from preproc_gen.engines.dali.build import build_model
+from preproc_gen.engines.dali.runner import Runner
 from preproc_gen.local.transport import of_spec
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.resolve.presets import preset_names
@@ -33,3 +35,13 @@ def bare_graph(settings, engine="dali"):
         return [list(rows) for rows in outputs.values()]
 
     return run
+
+
+def merged(spec, files):
+    """Each output's samples, from one batch of the engine's own."""
+    samples = [np.frombuffer(each, "u1") for each in files]
+    if spec.engine == "dali":
+        return Runner(build_model(spec), len(files), 2).run({"image": samples})
+    runner = of_spec(spec).runner
+    replies = [runner.run(spec.ensemble, {"image": each[None]}) for each in samples]
+    return [[reply[name][0] for reply in replies] for name in replies[0]]

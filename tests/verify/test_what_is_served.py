@@ -46,7 +46,7 @@ def setting(tmp_path_factory):
     shutil.copytree(local, served)
     raise_threshold(served, "threshold")
     networks.colour_detector(served / "bias_model" / "1" / "model.onnx", bias=(0, 0.01, 0))
-    shutil.copytree(served / "version_preprocess" / "1", served / "version_preprocess" / "2")
+    shutil.copytree(served / "version_dali" / "1", served / "version_dali" / "2")
     ignore_threshold(served, "code")
     generate(local, "old_spec", "--model", model, *QUICK, "--color=bgr")
     generate(local, "old_model", "--model", networks.colour_detector(model, gain=0.99), *QUICK)
@@ -61,7 +61,7 @@ def setting(tmp_path_factory):
         ("old_spec", "stale_server", "tensor.color is rgb, where the repository has bgr"),
         ("old_model", "stale_server", "Restart it"),
         ("bias", "served_model", "'out'[0, 5, "),
-        ("version", "version", "version 2 of 'version_preprocess'"),
+        ("version", "version", "version 2 of 'version_dali'"),
         ("code", "postprocessing", "'code_postprocess'"),
     ],
 )
