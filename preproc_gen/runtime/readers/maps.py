@@ -15,22 +15,25 @@ _ROWS_AT_ONCE = 32
 
 def _best_classes(logits: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The argmax of the logits after bilinear resizing, without ever holding them all."""
-    classes = np.zeros((len(rows), len(columns)), np.int16)
     above, below, weights = neighbours(rows, logits.shape[1])
-    for cell in np.unique(above):
-        own = np.flatnonzero(above == cell)
-        band = logits[:, [cell, below[own[0]]]]
+    before = columns.astype(np.intp)
+    # A class that wins at all four corners of a cell wins inside it. Most cells are such.
+    best = np.pad(logits.argmax(axis=0).astype(np.int16), (0, 1), "edge")
+    corner = best[:-1, :-1]
+    is_mixed = (corner != best[1:, :-1]) | (corner != best[:-1, 1:]) | (corner != best[1:, 1:])
+    classes = corner.take(before, axis=1).take(above, axis=0)
+    for cell in np.intersect1d(above, np.flatnonzero(is_mixed.any(axis=1))):
+        first, end = np.searchsorted(above, [cell, cell + 1])
+        mixed, band = np.flatnonzero(is_mixed[cell, before]), logits[:, [cell, below[first]]]
         # A class that never reaches another's lowest value around a cell cannot win there.
         shifted = np.concatenate([band, np.concatenate([band[..., 1:], band[..., -1:]], -1)], 1)
-        rivals = np.flatnonzero(
-            (shifted.max(axis=1) >= shifted.min(axis=1).max(axis=0)).any(axis=1)
-        )
-        top, bottom = sampled(band[rivals], columns, -1).transpose(1, 2, 0).copy()
-        for start in range(0, len(own), _ROWS_AT_ONCE):
-            some = own[start : start + _ROWS_AT_ONCE]
-            classes[some] = rivals[
-                (top + (bottom - top) * weights[some, None, None]).argmax(axis=-1)
-            ]
+        may_win = shifted.max(axis=1) >= shifted.min(axis=1).max(axis=0)
+        rivals = np.flatnonzero(may_win[:, is_mixed[cell]].any(axis=1))
+        top, bottom = sampled(band[rivals], columns[mixed], -1).transpose(1, 2, 0).copy()
+        for start in range(first, end, _ROWS_AT_ONCE):
+            some = slice(start, min(start + _ROWS_AT_ONCE, end))
+            values = top + (bottom - top) * weights[some, None, None]
+            classes[some, mixed] = rivals[values.argmax(axis=-1)]
     return classes
 
 
