@@ -25,19 +25,22 @@ if TYPE_CHECKING:
 
 OPSET = 11
 TABLE, ROWS = f"{NETWORK}predictions", f"{NETWORK}rows"
-_END = np.iinfo(np.int64).max
 
-# Every row that passes is kept, in its order, and the rest of the batch's longest list is made up
+# Every row that may pass is kept, in its order, and the rest of the batch's longest list is made up
 # of rows that do not. So the decoder, which applies the threshold again, finds just what it would
 # have found. A row with NaN is kept too, for the decoder to refuse. No two rows have one rank,
 # since CUDA's TopK does not keep ties in order.
 _CANDIDATES = """
-    {scores}
+    squares = Mul({values}, {values})
+    whole = Shape(predictions)
+    column_count = Gather(whole, across)
+    last = Cast <to = 1> (column_count)
+    columns = Range(zero, last, one)
+    {bounds}
     lowest = Mul(score_threshold, slack)
-    high = Greater(scores, lowest)
-    sums = ReduceSum <axes = [{across}], keepdims = 0> ({values})
-    broken = IsNaN(sums)
-    wanted = Or(high, broken)
+    lowest_square = Mul(lowest, lowest)
+    low = Less(bounds, lowest_square)
+    wanted = Not(low)
     passing = Cast <to = 1> (wanted)
     counts = ReduceSum <axes = [1], keepdims = 0> (passing)
     most = ReduceMax <keepdims = 1> (counts)
@@ -51,7 +54,6 @@ _CANDIDATES = """
     ranks = Sub(lead, order)
     best_ranks, {rows} = TopK <axis = 1> (ranks, count)
     places = Unsqueeze <axes = [{across}]> ({rows})
-    whole = Shape(predictions)
     width = Mul(whole, only_across)
     spread = Add(width, not_across)
     everywhere = Expand(places, spread)
@@ -89,7 +91,7 @@ class Fragment:
         return model
 
 
-def normalizing(spec: Spec, batch: tuple[int, ...]) -> Fragment:
+def normalizing(spec: Spec, batch: tuple[int, ...], may_dequantize: bool = False) -> Fragment:
     """`batch` is the length of that axis, or empty where there is none."""
     tensor, channels_first = spec.tensor, spec.tensor.layout == "chw"
     shape = (-1, 1, 1) if channels_first else (-1,)
@@ -97,14 +99,21 @@ def normalizing(spec: Spec, batch: tuple[int, ...]) -> Fragment:
         np.multiply(each, tensor.divide_by, dtype="f4") for each in (spec.mean, spec.std)
     )
     # Each is a pass over megabytes, so one that changes nothing is left out.
-    operators, constants = [], {}
+    operators, constants = [], dict[str, object]()
     if channels_first:
         operators.append(f"Transpose <perm = {[0, 3, 1, 2] if batch else [2, 0, 1]}> ({{}})")
-    operators.append("Cast <to = 1> ({})")
-    for operator, name, values, neutral in (("Sub", "shift", shift, 0), ("Div", "scale", scale, 1)):
-        if (values != neutral).any():
-            operators.append(f"{operator}({{}}, {name})")
-            constants[name] = values.reshape(shape)
+    if may_dequantize and not shift.any() and len(set(scale)) == 1:
+        operators.append("DequantizeLinear({}, step)")
+        constants["step"] = np.float32(1 / scale[0])
+    else:
+        operators.append("Cast <to = 1> ({})")
+        for operator, name, values, idle in (
+            ("Sub", "shift", shift, 0),
+            ("Div", "scale", scale, 1),
+        ):
+            if (values != idle).any():
+                operators.append(f"{operator}({{}}, {name})")
+                constants[name] = values.reshape(shape)
     if tensor.dtype == "float16":
         operators.append("Cast <to = 10> ({})")
     between = [f"normalizing{index}" for index in range(1, len(operators))]
@@ -132,19 +141,19 @@ def candidate_cut(network: Network) -> Fragment | None:
 
     along, across = (2, 1) if table.transposed else (1, 2)
     values = "predictions" if port.dtype == "float32" else "values"
-    scores, constants = _scores(table, values, coefficients, across)
+    bounds, constants = _bounds(table, coefficients)
     nodes = _CANDIDATES.format(
-        scores=scores, values=values, rows=ROWS, table=TABLE, along=along, across=across
+        bounds=bounds, values=values, rows=ROWS, table=TABLE, along=along, across=across
     )
     if port.dtype != "float32":
         nodes = f"values = Cast <to = 1> (predictions) {nodes}"
     constants |= {
         # Under the threshold by far more than any rounding.
-        "slack": np.float32(0.999),
+        "slack": np.float32(0.99),
         "zero": np.float32(0),
         "one": np.float32(1),
         "index_1": np.int64(1),
-        "across": [across],
+        "across": np.int64(across),
         "only_across": (np.arange(3) == across).astype(np.int64),
         "not_across": (np.arange(3) != across).astype(np.int64),
     }
@@ -161,25 +170,36 @@ def candidate_cut(network: Network) -> Fragment | None:
     )
 
 
-def _scores(
-    table: Table, values: str, coefficients: int, axis: int
-) -> tuple[str, dict[str, object]]:
-    """Nodes for each row's best score: the product of its `score` columns and its best class."""
+def _bounds(table: Table, coefficients: int) -> tuple[str, dict[str, object]]:
+    """Nodes for a bound on the square of each row's best score.
+
+    That score is the product of its `score` columns and its best class. The sum of the classes'
+    squares stands in for the best one's: a matrix product is several times as fast as a maximum,
+    and passes on a NaN in any column.
+    """
     words = table.columns["predictions"]
     sizes = {"keypoints": table.keypoints[0] * table.keypoints[1], "coefficients": coefficients}
     widths = [sizes.get(word, 1) for word in words]
     # The number of classes may be open, so what follows them is counted from the end.
     opening = words.index("classes") if "classes" in words else len(words)
     lines, constants, product = [], dict[str, object](), "one"
-    for index, word in enumerate(words):
-        if word in ("score", "classes"):
-            start = sum(widths[:index]) if index <= opening else -sum(widths[index:])
-            end = start + 1 if index < opening else -sum(widths[index + 1 :]) or _END
-            constants |= {f"start{index}": [start], f"end{index}": [end]}
-            lines += [
-                f"part{index} = Slice({values}, start{index}, end{index}, across)",
-                f"best{index} = ReduceMax <axes = [{axis}], keepdims = 0> (part{index})",
-                f"product{index} = Mul({product}, best{index})",
-            ]
-            product = f"product{index}"
-    return "\n".join([*lines, f"scores = Identity({product})"]), constants
+
+    def edge(name: str, index: int) -> str:
+        is_from_end = index > opening
+        constants[f"{name}_by"] = np.float32(sum(widths[index:] if is_from_end else widths[:index]))
+        return f"{name} = {'Sub(last, ' if is_from_end else 'Add(zero, '}{name}_by)"
+
+    for at in (index for index, word in enumerate(words) if word in ("score", "classes")):
+        operands = f"weights{at}, squares" if table.transposed else f"squares, weights{at}"
+        lines += [
+            edge(f"start{at}", at),
+            edge(f"end{at}", at + 1),
+            f"before{at} = Less(columns, start{at})",
+            f"until{at} = Less(columns, end{at})",
+            f"within{at} = Xor(before{at}, until{at})",
+            f"weights{at} = Cast <to = 1> (within{at})",
+            f"sums{at} = MatMul({operands})",
+            f"product{at} = Mul({product}, sums{at})",
+        ]
+        product = f"product{at}"
+    return "\n".join([*lines, f"bounds = Identity({product})"]), constants

@@ -133,7 +133,10 @@ def _fused(spec: Spec, network: Network, model: "ModelProto") -> "ModelProto":
     if fusion.front:
         image = network.image_input.name
         names = {tensors.UINT8_CANVAS: tensors.UINT8_CANVAS, tensors.PIXELS: image}
-        (canvas,) = add(fusion.front, names).graph.input
+        # One pass in place of two. In a quantised model, ONNX Runtime would merge it with others.
+        is_plain = not any("Quantize" in node.op_type or "Integer" in node.op_type for node in own)
+        front = normalizing(spec, fusion.front.inputs[0].dims[:-3], may_dequantize=is_plain)
+        (canvas,) = add(front, names).graph.input
         next(each for each in graph.input if each.name == image).CopyFrom(canvas)
     graph.node.extend(own)
     if fusion.back:
@@ -154,7 +157,7 @@ def _check(spec: Spec, network: Network, file: NetworkFile, data: bytes) -> None
     served = served_network(spec, network)
     if spec.normalizes_later:
         inputs[tensors.PIXELS] = preprocess(spec.as_uint8_canvas(), picture).pixels
-    inputs[tensors.CUT_THRESHOLD] = np.array([-np.inf], np.float32)
+    inputs[tensors.CUT_THRESHOLD] = np.zeros(1, np.float32)
     actual = run_network(open_session(data, folder=file.path.parent), served, [inputs])
     table = decoded_outputs(network).get(TABLE) if spec.decoder else None
     for name, values in wanted.items():
