@@ -8,7 +8,8 @@ from preproc_gen.errors import Caution, InputError, warn
 from preproc_gen.graph.fusing import fusing_notes
 from preproc_gen.repository.writing import write_next_version, write_pipeline
 from preproc_gen.resolve.loading import file_layer, user_layer
-from preproc_gen.resolve.resolution import Resolved, resolve
+from preproc_gen.resolve.resolution import Resolved
+from preproc_gen.resolve.stages import resolve_pipeline
 from preproc_gen.spec.model import Spec
 
 
@@ -21,7 +22,11 @@ def write(
         raise InputError(
             f"version = {spec.version}: remove it. --new-version numbers the versions."
         )
-    fusing = fusing_notes(spec)
+    # Only one network alone is known to gain by it.
+    wanted = [
+        each for each in spec.stages if not spec.is_staged or (each.model and each.model.fuse)
+    ]
+    fusing = [note for stage in wanted for note in fusing_notes(stage)]
     if new_version:
         spec, notes = write_next_version(spec, output, resolved.network, force)
     else:
@@ -38,7 +43,7 @@ def generate(
         layer = file_layer(Path(spec))
     else:
         raise InputError(f"spec is a {type(spec).__name__}. Give a mapping, or a spec file's path.")
-    written, notes = write(resolve([layer]), output, new_version, force)
+    written, notes = write(resolve_pipeline([layer]), output, new_version, force)
     for note in notes:
         if isinstance(note, Caution):
             warn(note)

@@ -27,7 +27,7 @@ LATER_KEYS = {
     ),
     "Serving": "base64 model_control max_queue queue_seconds",
     "Kubernetes": "image storage_class sub_path queue_milliseconds",
-    "Spec": "version input_dtype channels engine clip",
+    "Spec": "version input_dtype channels engine clip tiles region then",
 }
 # The decoders that the first release chose by their shapes.
 _FIRST_DECODERS = "yolov5 yolov8 end2end yolox yolox_decoded detr rtdetr efficient_nms"
@@ -121,8 +121,8 @@ def was_passed_through(
     decoders: Mapping[str, "Decoder"],
 ) -> bool:
     """Whether the first release gave it no decoder, so that programs may read its outputs."""
-    if len(network.image_input.shape) == 3:
-        # It refused such a model.
+    if len(network.image_input.shape) == 3 or {"db", "yunet"} & set(evidence.family):
+        # It refused such a model, or had no such preset.
         return False
     if evidence.ultralytics:
         return evidence.ultralytics["task"] not in ("detect", "classify")

@@ -60,6 +60,8 @@ class NetworkFile:
     # The inputs that each output is computed from.
     inputs_behind: dict[str, set[str]] = field(default_factory=dict)
     session: Any = None
+    # Those of the pipeline's later stages.
+    later: tuple["NetworkFile", ...] = ()
 
     @property
     def ultralytics(self) -> dict[str, Any]:

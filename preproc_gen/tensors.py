@@ -28,6 +28,9 @@ CORNERS = "corners"
 MASK_LOGITS = "mask_logits"
 MASK_WINDOWS = "mask_windows"
 MASK_GRID = "mask_grid"
+MASK_VIEWS = "mask_views"
+TEXTS = "texts"
+PARENT = "parent"
 VECTOR = "vector"
 CLASS_MAP = "class_map"
 DEPTH_MAP = "depth_map"
@@ -43,7 +46,8 @@ CONTRACT_PARAMETER = "preproc_gen_contract"
 SETTINGS_PARAMETER = "settings"
 SPEC_PARAMETER = "preproc_gen_spec"
 DALI_PARAMETER = "preproc_gen_target_dali"
-SPEC_FORMAT = 1
+# Only a pipeline with tiles or later stages has the second.
+SPEC_FORMAT, STAGED_FORMAT = 1, 2
 # How a server started by `serve` introduces itself, and how its DALI backend hears of --no-driver.
 LOCAL_SERVER_NAME = "preproc-gen serve"
 NO_DRIVER_VARIABLE = "PREPROC_GEN_NO_DRIVER"
@@ -116,6 +120,10 @@ def candidates_model(name: str) -> str:
 
 def postprocess_model(name: str) -> str:
     return f"{name}_postprocess"
+
+
+def stages_model(name: str) -> str:
+    return f"{name}_stages"
 
 
 def guard_model(name: str) -> str:

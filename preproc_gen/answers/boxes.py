@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ from preproc_gen.errors import Caution, InputError
 from preproc_gen.files import coco_categories
 from preproc_gen.network import NetworkFile
 from preproc_gen.output.coco import rounded, run_lengths
+from preproc_gen.output.lines import caption
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.runtime.readers.boxes import BoxReader
 from preproc_gen.runtime.readers.layout import Layout
@@ -44,7 +46,7 @@ def layout_of(network: Network) -> Layout:
 
 class Boxes(AnswerKind[Detections]):
     name = "boxes"
-    locates = draws = names_classes = True
+    locates = draws = names_classes = in_regions = True
     keys = (
         *_THRESHOLDS,
         "class_agnostic",
@@ -151,13 +153,15 @@ class Boxes(AnswerKind[Detections]):
         return line
 
     def as_text(self, result: Detections) -> list[str]:
-        return [f"{label} x{count}" for label, count in Counter(result.labels).items()]
+        captions = Counter(map(partial(caption, result), range(len(result))))
+        return [f"{text} x{count}" for text, count in captions.items()]
 
     def above(self, result: Detections, threshold: float) -> Detections:
         count = int(np.sum(result.scores > np.float32(threshold)))
         columns = {name: getattr(result, name) for name in _COLUMNS}
+        kept = {name: rows[:count] for name, rows in columns.items() if rows is not None}
         return replace(
-            result, **{name: rows[:count] for name, rows in columns.items() if rows is not None}
+            result, **kept, stages={name: rows[:count] for name, rows in result.stages.items()}
         )
 
     def draw(self, rgb: np.ndarray, result: Detections, font: Path) -> "Image":

@@ -21,7 +21,7 @@ from preproc_gen.tensors import Signature
 class Classes(AnswerKind[Classification]):
     name = "classes"
     keys = ("top_k", "softmax", "multi_label", "labels")
-    names_classes = True
+    names_classes = in_regions = True
 
     def settled(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile

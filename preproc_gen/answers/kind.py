@@ -67,6 +67,8 @@ class AnswerKind(Generic[Result]):
     # Whether `infer` can filter it by score and save it for COCO, and whether it can draw it.
     locates = draws = False
     names_classes = False
+    # Whether a later stage may give it.
+    in_regions = False
     # Whether its results are so large that the SDK should ask for one at a time.
     bulky = False
     # What `infer --npy` saves: "rows" of one array, a file for "each" image, or nothing.

@@ -9,9 +9,13 @@ from preproc_gen.answers.boxes import Boxes
 from preproc_gen.answers.classes import Classes
 from preproc_gen.answers.kind import AnswerKind, decoder_module, decoder_of, reader_of
 from preproc_gen.answers.maps import Depths, Segments
+from preproc_gen.answers.points import Points
 from preproc_gen.answers.recognition.decoder import Decoder, Roles
+from preproc_gen.answers.text import Lines
 from preproc_gen.answers.undecoded import Outputs, Pixels
 from preproc_gen.answers.vectors import Vectors
+from preproc_gen.client import Detections
+from preproc_gen.client.contract import Contract
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.runtime.postprocess import NETWORK
 from preproc_gen.spec.model import Spec
@@ -19,7 +23,17 @@ from preproc_gen.spec.network import Network, decoder_names
 
 KINDS: dict[str, AnswerKind] = {
     kind.name: kind
-    for kind in (Boxes(), Classes(), Vectors(), Segments(), Depths(), Outputs(), Pixels())
+    for kind in (
+        Boxes(),
+        Classes(),
+        Vectors(),
+        Segments(),
+        Depths(),
+        Lines(),
+        Points(),
+        Outputs(),
+        Pixels(),
+    )
 }
 DECODERS: dict[str, Decoder] = {name: decoder_module(name).DECODER for name in decoder_names()}
 
@@ -28,6 +42,25 @@ def kind_of(spec: Spec) -> AnswerKind:
     if spec.decoder:
         return KINDS[DECODERS[spec.decoder].kind]
     return KINDS[Outputs.name if spec.model else Pixels.name]
+
+
+def result_of(spec: Spec) -> AnswerKind:
+    """The whole pipeline's kind of answer, where `kind_of` is that of its first network."""
+    return kind_of(spec.then[-1] if spec.reads_text else spec)
+
+
+def as_json(kind: AnswerKind, result: object, contract: Contract) -> dict[str, object]:
+    """With the answers of any later stages."""
+    line = kind.as_json(result)
+    if isinstance(result, Detections) and result.stages:
+        kinds = {stage.name: kind_named(stage.result) for stage in contract.stages}
+        line["stages"] = {
+            name: [
+                None if each is None else as_json(kinds[name], each, contract) for each in answers
+            ]
+            for name, answers in result.stages.items()
+        }
+    return line
 
 
 def kind_named(name: str) -> AnswerKind:

@@ -16,6 +16,7 @@ from preproc_gen.tensors import Signature
 class Vectors(AnswerKind[np.ndarray]):
     name = "vectors"
     saves = "rows"
+    in_regions = True
 
     def outputs(self, network: Network) -> list[Signature]:
         return [Signature(tensors.VECTOR, "float32", (-1,))]

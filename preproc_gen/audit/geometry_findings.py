@@ -50,6 +50,7 @@ def describe_resize(spec: Spec) -> str:
     text = {
         "not_larger": f"fits the image inside {target}",
         "not_smaller": f"scales the image to cover {target}",
+        "at_least": f"enlarges the image until it covers {target}, and never shrinks it to that",
         "least_change": f"scales the image as little as brings one side to {target}",
         "fit_height": f"scales the image to the height of {target}, and no wider",
         "stretch": f"stretches the image to {target}",

@@ -63,6 +63,8 @@ def _without_a_server(
     client = stack.enter_context(Client.local(models, resolved.spec.name))
     local = through_sdk(pipeline_of(client))
     yield NO_SERVER, lambda files, seconds, _: local(files, seconds, concurrency_of(client))
+    if resolved.spec.is_staged:
+        return
     yield (
         ONE_PROCESS,
         stack.enter_context(processes_on_each_core(resolved.spec, resolved.network.path)),
@@ -82,13 +84,16 @@ def measure_model(resolved: Resolved, schedule: Schedule, is_free: bool) -> Resu
         server = stack.enter_context(LocalServer(models))
         served = stack.enter_context(closing(ServedPipeline(server.url, spec.name)))
 
-        def by_hand(image: bytes) -> None:
-            inputs = {tensors.IMAGE: np.frombuffer(image, np.uint8)[None]}
-            served.connection.transport.infer(rivals.BY_HAND_MODEL, inputs, 60)
+        if not is_free:
+            others = dict(_without_a_server(stack, resolved, models))
+            return measure_endpoint(served, others, schedule)
+        # The same bare call to both, so that only the endpoints differ.
+        names = {GENERATED: spec.name, BY_HAND: rivals.BY_HAND_MODEL}
+        ways = {way: by_callers(partial(_send, served, model)) for way, model in names.items()}
+        return measure_endpoint(served, ways, schedule)
 
-        others = (
-            {BY_HAND: by_callers(by_hand)}
-            if is_free
-            else dict(_without_a_server(stack, resolved, models))
-        )
-        return measure_endpoint(served, others, schedule)
+
+def _send(served: ServedPipeline, model: str, file: bytes) -> None:
+    served.connection.transport.infer(
+        model, {tensors.IMAGE: np.frombuffer(file, np.uint8)[None]}, 60
+    )

@@ -12,6 +12,7 @@ from preproc_gen.cli.options import (
     chart_option,
     connection_options,
     json_option,
+    stage_options,
     take_connection,
     typed_layers,
 )
@@ -38,6 +39,7 @@ def _counts(context: click.Context, parameter: click.Parameter, text: str | None
     type=click.Choice(["detector", "classifier", "segmenter"]),
     help="Measure a network that costs almost nothing, against a hand-written ensemble.",
 )
+@stage_options
 @click.option("--fuse", is_flag=True, help="As for `generate`.")
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any spec key.")
 @click.option("--device", metavar="cpu|gpu", default="cpu", show_default=True)
@@ -103,14 +105,14 @@ def command(
     from preproc_gen.bench.measurement import Schedule, keep_freed_memory
     from preproc_gen.bench.workloads import workloads
     from preproc_gen.client.folders import find_images
-    from preproc_gen.resolve.resolution import resolve
+    from preproc_gen.resolve.stages import resolve_pipeline
 
     connection = take_connection(flags)
     if free:
         scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
         flags["model"] = save_free_network(free, Path(scratch) / f"{free}.onnx")
         flags["decoder"] = FREE_NETWORKS[free][2]
-    resolved = resolve(typed_layers(None, flags | {"height": None, "width": None}))
+    resolved = resolve_pipeline(typed_layers(None, flags | {"height": None, "width": None}))
     spec = resolved.spec
     if (
         spec.input != "encoded"

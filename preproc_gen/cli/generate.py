@@ -36,6 +36,7 @@ from preproc_gen.cli.options import (
 @click.option("--decoder", metavar="NAME", help="How to read the model's outputs.")
 @click.option("--labels", metavar="FILE|SET", help="Class names: a file, coco, coco91 or imagenet.")
 @click.option("--multi-label", is_flag=True, help="Score each class by itself, with a sigmoid.")
+@options.stage_options
 @click.option(
     "--fuse", is_flag=True, help="Put normalising and the candidate cut into the network."
 )

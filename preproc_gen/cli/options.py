@@ -124,6 +124,14 @@ spec_options = _together(
     click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any spec key."),
 )
 
+stage_options = _together(
+    click.option(
+        "--then", metavar="SPEC|MODEL", multiple=True, help="A later stage, for each box found."
+    ),
+    click.option("--tile", metavar="N", help="Detect in tiles of this size."),
+    click.option("--overlap", metavar="FRACTION", help="Of neighbouring tiles.  [default: 0.2]"),
+)
+
 input_options = _together(
     click.option(
         "--input", metavar="encoded|raw|clip|volume|signal", help="Image files, or a kind of array."
@@ -157,15 +165,17 @@ def typed_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]
             layers.append(user_layer({VALUE_FLAGS[flag]: value}, origin))
         elif flag in SWITCHES and value:
             layers.append(user_layer(SWITCHES[flag], origin))
+    if flags.get("then"):
+        layers.append(user_layer({"then": flags["then"]}, "--then"))
     return layers + [assignment_layer(assignment) for assignment in flags["assignments"]]
 
 
 def resolved(spec_file: Path | None, flags: dict[str, Any]) -> "Resolved":
-    from preproc_gen.resolve.resolution import resolve
+    from preproc_gen.resolve.stages import resolve_pipeline
     from preproc_gen.training.origins import imported_from
 
     layers = typed_layers(spec_file, flags)
-    return resolve(layers, imported_from(flags["from_file"], flags["takes"]))
+    return resolve_pipeline(layers, imported_from(flags["from_file"], flags["takes"]))
 
 
 def _headers(_context: object, _parameter: object, lines: tuple[str, ...]) -> dict[str, str]:

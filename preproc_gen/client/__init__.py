@@ -9,7 +9,9 @@ from preproc_gen.client.results import (
     ClassMap,
     DepthMap,
     Detections,
+    Pose,
     Preprocessed,
+    Text,
     collate,
 )
 from preproc_gen.errors import (
@@ -33,9 +35,11 @@ __all__ = [
     "InputError",
     "InputWarning",
     "Latest",
+    "Pose",
     "PreprocGenError",
     "Preprocessed",
     "ServerError",
     "SetupError",
+    "Text",
     "collate",
 ]

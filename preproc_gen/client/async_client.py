@@ -24,7 +24,15 @@ from preproc_gen.client.connection import Connect, closed_error
 from preproc_gen.client.core import ServedPipeline, as_rows, check_pace, good, open_local
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
-from preproc_gen.client.results import Classification, ClassMap, DepthMap, Detections, Preprocessed
+from preproc_gen.client.results import (
+    Classification,
+    ClassMap,
+    DepthMap,
+    Detections,
+    Pose,
+    Preprocessed,
+    Text,
+)
 from preproc_gen.client.uploads import ImageInput
 from preproc_gen.errors import ImageError, InputError
 
@@ -179,6 +187,14 @@ class AsyncClient:
         """A depth for each pixel of each image."""
         return await _all_good(self.iter_depth(images))
 
+    async def read(self, images: AsyncImages) -> list[Text]:
+        """Each image's lines of text."""
+        return await _all_good(self.iter_read(images))
+
+    async def pose(self, images: AsyncImages) -> list[Pose]:
+        """The keypoints of the one object that each image shows."""
+        return await _all_good(self.iter_pose(images))
+
     def iter_preprocess(
         self, images: AsyncImages, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> AsyncGenerator[Preprocessed | ImageError, None]:
@@ -218,6 +234,14 @@ class AsyncClient:
     def iter_depth(self, images: AsyncImages) -> AsyncGenerator[DepthMap | ImageError, None]:
         """As `depth`, one result at a time, with an ImageError for each bad image."""
         return self._run(ServedPipeline.measuring_depth, images)
+
+    def iter_read(self, images: AsyncImages) -> AsyncGenerator[Text | ImageError, None]:
+        """As `read`, one result at a time, with an ImageError for each bad image."""
+        return self._run(ServedPipeline.reading, images)
+
+    def iter_pose(self, images: AsyncImages) -> AsyncGenerator[Pose | ImageError, None]:
+        """As `pose`, one result at a time, with an ImageError for each bad image."""
+        return self._run(ServedPipeline.posing, images)
 
     def iter_outputs(
         self, images: AsyncImages

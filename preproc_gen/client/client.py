@@ -13,7 +13,15 @@ from preproc_gen.client.connection import Connect
 from preproc_gen.client.core import ServedPipeline, all_good, as_rows, check_pace, open_local
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
-from preproc_gen.client.results import Classification, ClassMap, DepthMap, Detections, Preprocessed
+from preproc_gen.client.results import (
+    Classification,
+    ClassMap,
+    DepthMap,
+    Detections,
+    Pose,
+    Preprocessed,
+    Text,
+)
 from preproc_gen.errors import ImageError
 
 T = TypeVar("T")
@@ -148,6 +156,14 @@ class Client:
         """A depth for each pixel of each image."""
         return all_good(self.iter_depth(images))
 
+    def read(self, images: Images) -> list[Text]:
+        """Each image's lines of text."""
+        return all_good(self.iter_read(images))
+
+    def pose(self, images: Images) -> list[Pose]:
+        """The keypoints of the one object that each image shows."""
+        return all_good(self.iter_pose(images))
+
     def iter_preprocess(
         self, images: Images, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> Iterator[Preprocessed | ImageError]:
@@ -187,6 +203,14 @@ class Client:
     def iter_depth(self, images: Images) -> Iterator[DepthMap | ImageError]:
         """As `depth`, one result at a time, with an ImageError for each bad image."""
         yield from self._run(ServedPipeline.measuring_depth, images)
+
+    def iter_read(self, images: Images) -> Iterator[Text | ImageError]:
+        """As `read`, one result at a time, with an ImageError for each bad image."""
+        yield from self._run(ServedPipeline.reading, images)
+
+    def iter_pose(self, images: Images) -> Iterator[Pose | ImageError]:
+        """As `pose`, one result at a time, with an ImageError for each bad image."""
+        yield from self._run(ServedPipeline.posing, images)
 
     def iter_outputs(self, images: Images) -> Iterator[dict[str, np.ndarray] | ImageError]:
         """Each image's output tensors by name, for a model without a decoder."""

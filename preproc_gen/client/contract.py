@@ -13,7 +13,8 @@ from preproc_gen import compat, tensors
 from preproc_gen.errors import InputError
 from preproc_gen.runtime.headers import UploadLimits
 
-VERSION = 1
+# Only a pipeline with tiles or later stages has the second.
+VERSION, STAGED_VERSION = 1, 2
 _LARGEST_FLOAT16 = 65504
 
 T = TypeVar("T")
@@ -54,6 +55,15 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class LaterStage:
+    name: str
+    result: str
+    labels: Sequence[str] | None
+    # The stage whose boxes it answers for. None is the first network.
+    detector: str | None
+
+
+@dataclass(frozen=True)
 class Contract:
     name: str
     # Changes with any file of the pipeline's steps. Empty for the first release's.
@@ -69,7 +79,7 @@ class Contract:
     merges_requests: bool
     layout: str
     fit: Fit | None
-    # "pixels", "outputs", "classes", "boxes", "vectors", "segments" or "depth".
+    # "pixels", "outputs", "classes", "boxes", "vectors", "segments", "depth", "text" or "points".
     result: str
     # The class names of boxes or segments, by number.
     labels: Sequence[str] | None
@@ -82,6 +92,9 @@ class Contract:
     frames: int | None = None
     # The pipeline's own version, once it has several.
     release: int | None = None
+    stages: Sequence[LaterStage] = ()
+    # The models that its steps call, which its ensemble does not list.
+    calls: Sequence[str] = ()
     version: int = VERSION
 
     def as_json(self) -> str:
@@ -95,7 +108,8 @@ def _from_known_keys(kind: type[T], content: Mapping[str, Any]) -> T:
 
 def steps_of(ensemble: Any) -> list[str]:
     """The models that an ensemble runs."""
-    return [step.model_name for step in ensemble.ensemble_scheduling.step]
+    listed = [step.model_name for step in ensemble.ensemble_scheduling.step]
+    return [*listed, *read_contract(ensemble).calls]
 
 
 def read_contract(ensemble: Any) -> Contract:
@@ -121,7 +135,7 @@ def read_contract(ensemble: Any) -> Contract:
 
 
 def _parsed(name: str, content: Mapping[str, Any]) -> Contract:
-    if content["version"] > VERSION or content["input"] not in tensors.INPUT_KINDS:
+    if content["version"] > STAGED_VERSION or content["input"] not in tensors.INPUT_KINDS:
         raise InputError(f"'{name}' was written by a later release. Upgrade preproc-gen.")
     options = {
         key: each
@@ -131,6 +145,8 @@ def _parsed(name: str, content: Mapping[str, Any]) -> Contract:
     parts = {
         "limits": _from_known_keys(UploadLimits, content["limits"]),
         "options": {key: _from_known_keys(Option, each) for key, each in options.items()},
+        "stages": [_from_known_keys(LaterStage, each) for each in content.get("stages", ())],
+        "calls": content.get("calls", []),
         "fit": content["fit"] and _from_known_keys(Fit, content["fit"]),
     }
     return _from_known_keys(Contract, {**content, **parts})

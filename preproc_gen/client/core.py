@@ -23,7 +23,15 @@ from preproc_gen.client.connection import Changed, Connect, Connection, RequestF
 from preproc_gen.client.contract import Contract, read_contract
 from preproc_gen.client.job import Job
 from preproc_gen.client.options import Options
-from preproc_gen.client.results import Classification, ClassMap, DepthMap, Detections, Preprocessed
+from preproc_gen.client.results import (
+    Classification,
+    ClassMap,
+    DepthMap,
+    Detections,
+    Pose,
+    Preprocessed,
+    Text,
+)
 from preproc_gen.client.transport import Tensors, TransportError
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.errors import ImageError, InputError, ServerError, SetupError
@@ -187,6 +195,14 @@ class ServedPipeline:
     def measuring_depth(self) -> Job[DepthMap]:
         self._require("depth", "depth model")
         return self._job(self.name, self.contract, {}, results.depth_map, self.contract.answer)
+
+    def reading(self) -> Job[Text]:
+        self._require("text", "text recogniser")
+        return self._job(self.name, self.contract, {}, results.text, self.contract.answer)
+
+    def posing(self) -> Job[Pose]:
+        self._require("points", "top-down pose model")
+        return self._job(self.name, self.contract, {}, results.pose, self.contract.answer)
 
     def outputs(self, given: Given) -> Job[Tensors]:
         return self._job(self.name, self.contract, given, lambda _, outputs, __: outputs)

@@ -1,11 +1,11 @@
 """An instance mask as it travels: logits at the model's resolution, around its box."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from preproc_gen import tensors
-from preproc_gen.client.geometry import Geometry
+from preproc_gen.client.geometry import Geometry, from_output
 from preproc_gen.client.transport import Tensors
 
 
@@ -17,31 +17,19 @@ class PackedMask:
     grid: tuple[int, int]
     box_xyxy: np.ndarray
     geometry: Geometry
+    # For the mask of a tile or a region: that part's own geometry, and its left and top.
+    view: Geometry | None = None
+    shift: tuple[int, int] = (0, 0)
 
     def in_box(self) -> tuple[tuple[slice, slice], np.ndarray]:
         """The rows and columns of the source image that the box covers, and the mask there."""
         left, top, right, bottom = np.ceil(self.box_xyxy).astype(int).tolist()
-        where, values = self.geometry, self.logits.astype(np.float32)
-        axes = (
-            (
-                1,
-                left,
-                right,
-                where.resized_width / where.source_width,
-                where.left,
-                where.canvas_width,
-            ),
-            (
-                0,
-                top,
-                bottom,
-                where.resized_height / where.source_height,
-                where.top,
-                where.canvas_height,
-            ),
-        )
-        for axis, start, end, scale, offset, canvas in axes:
-            on_canvas = (np.arange(start, end) + 0.5) * scale + offset
+        where, values = self.view or self.geometry, self.logits.astype(np.float32)
+        across = where.resized_width / where.source_width, where.left, where.canvas_width
+        down = where.resized_height / where.source_height, where.top, where.canvas_height
+        axes = ((1, np.arange(left, right), *across), (0, np.arange(top, bottom), *down))
+        for axis, pixels, scale, offset, canvas in axes:
+            on_canvas = (pixels - self.shift[1 - axis] + 0.5) * scale + offset
             last = values.shape[axis] - 1
             cells = (on_canvas * self.grid[axis] / canvas - 0.5 - self.origin[axis]).clip(0, last)
             before = cells.astype(np.intp)
@@ -67,4 +55,8 @@ def unpack(outputs: Tensors, boxes_xyxy: np.ndarray, geometry: Geometry) -> list
         logits = outputs[tensors.MASK_LOGITS][start : start + height * width].reshape(height, width)
         masks.append(PackedMask(logits.copy(), (top, left), (rows, columns), box.copy(), geometry))
         start += height * width
+    for index, view in enumerate(outputs.get(tensors.MASK_VIEWS, np.zeros(0))[: len(masks)]):
+        rows, columns, left, top = view[8:].tolist()
+        own = from_output(view[:8], None)
+        masks[index] = replace(masks[index], view=own, grid=(rows, columns), shift=(left, top))
     return masks

@@ -1,6 +1,6 @@
 """What the SDK returns for each image."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,8 @@ class Detections:
     #: [N, 4, 2], of a rotated box. `boxes` then holds the upright box around it.
     corners: np.ndarray | None = None
     packed_masks: list[PackedMask] | None = field(default=None, repr=False)
+    #: By a later stage's name, for each box: that stage's own result, or None.
+    stages: dict[str, list[Any]] = field(default_factory=dict)
 
     @cached_property
     def masks(self) -> np.ndarray | None:
@@ -86,6 +88,25 @@ class Classification:
     scores: np.ndarray
     classes: np.ndarray
     labels: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    """Lines in reading order. `corners` is [N, 4, 2], clockwise from each line's top left."""
+
+    texts: list[str]
+    scores: np.ndarray
+    corners: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """`keypoints` is [P, 3]: x and y in the source image's pixels, and a score."""
+
+    keypoints: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,10 +172,54 @@ def detections(contract: Contract, outputs: Tensors, options: Tensors) -> Detect
     _finite(found.boxes, found.scores)
     if tensors.LABELS in outputs and _texts(outputs[tensors.LABELS][: len(found)]) != found.labels:
         raise OffContract
+    _attach_stages(found, contract, outputs)
     return found
 
 
-def vector(contract: Contract, outputs: Tensors, options: Tensors, normalize: bool) -> np.ndarray:
+def stage_answers(name: str, outputs: Mapping[str, np.ndarray]) -> dict[tuple[int, int], Tensors]:
+    """Each region's tensors, by its parent: which of the detector's answers, and which box."""
+    own = {
+        key.rpartition(".")[2]: rows
+        for key, rows in outputs.items()
+        if key.rpartition(".")[0] == name and not key.endswith(f".{tensors.PIXELS}")
+    }
+    return {
+        (row, box): {key: rows[index] for key, rows in own.items()}
+        for index, (row, box) in enumerate(own[tensors.PARENT].tolist())
+        if row >= 0
+    }
+
+
+def _attach_stages(first: Detections, contract: Contract, outputs: Tensors) -> None:
+    results: dict[str | None, list[Any]] = {None: [first]}
+    for stage in contract.stages:
+        parents, results[stage.name] = results[stage.detector], []
+        for each in parents:
+            each.stages[stage.name] = [None] * len(each)
+        for (row, box), own in stage_answers(stage.name, outputs).items():
+            if stage.result == "boxes":
+                result: Any = detections_in(own, stage.labels, first.geometry)
+            else:
+                result = _IN_REGIONS[stage.result](contract, own, {})
+            parents[row].stages[stage.name][box] = result
+            results[stage.name].append(result)
+
+
+def text(contract: Contract, outputs: Tensors, options: Tensors) -> Text:
+    texts, scores, corners = (
+        outputs[name][: outputs[tensors.COUNT][0]].copy()
+        for name in (tensors.TEXTS, tensors.SCORES, tensors.CORNERS)
+    )
+    return Text(_texts(texts), scores, corners)
+
+
+def pose(contract: Contract, outputs: Tensors, options: Tensors) -> Pose:
+    return Pose(outputs[tensors.KEYPOINTS].copy())
+
+
+def vector(
+    contract: Contract, outputs: Tensors, options: Tensors, normalize: bool = False
+) -> np.ndarray:
     values = outputs[tensors.VECTOR].copy()
     if normalize and not values.any():
         raise Refused("its vector is all zeros, and so has no direction to normalise")
@@ -187,6 +252,14 @@ def classification(contract: Contract, outputs: Tensors, options: Tensors) -> Cl
 
 def _texts(values: np.ndarray) -> list[str]:
     return [value.decode() for value in values]
+
+
+_IN_REGIONS: dict[str, Callable[[Contract, Tensors, Tensors], object]] = {
+    "classes": classification,
+    "vectors": vector,
+    "text": text,
+    "points": pose,
+}
 
 
 def collate(results: Iterable[Preprocessed]) -> tuple[np.ndarray, np.ndarray]:

@@ -20,6 +20,7 @@ class Photo:
     size: tuple[int, int] | None = None
     # For a classifier.
     number: int | None = None
+    text: str = ""
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.errors import MISMATCH_STATUS
+from preproc_gen.errors import MISMATCH_STATUS, warn
 from preproc_gen.evaluate.scoring import Scores
 from preproc_gen.output.table import table
 
@@ -39,7 +39,7 @@ class Evaluation:
 
     @property
     def exit_status(self) -> int:
-        return MISMATCH_STATUS * (self.scores.headline[1] < (self.least or 0))
+        return MISMATCH_STATUS if self.scores.headline[1] < (self.least or 0) else 0
 
     @property
     def verdict(self) -> str:
@@ -73,6 +73,7 @@ class Evaluation:
         kinds, ranked = self.scores.kinds, self._worst_first()
         by_class = [[name, str(count), f"{score:.4f}"] for name, (score, count) in ranked]
         parts = [table(["class", "labels", self.scores.headline[0]], by_class[:_MOST_CLASSES])]
+        parts = parts if by_class else []
         if by_class[_MOST_CLASSES:]:
             parts[0] += f"\nThese are the weakest of {len(by_class)} classes. --json has them all."
         rows = [
@@ -83,6 +84,9 @@ class Evaluation:
         return "\n\n".join([*parts, *self.scores.notes, self.verdict])
 
     def save_chart(self, path: Path) -> None:
+        if not self.scores.by_class:
+            warn("--chart has no effect: it shows classes, and text has none.")
+            return
         ranked, (name, value) = self._worst_first()[:_MOST_CLASSES][::-1], self.scores.headline
         weakest = f"; the weakest {len(ranked)}" if len(ranked) < len(self.scores.by_class) else ""
         axes = _bars(

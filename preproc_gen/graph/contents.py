@@ -9,7 +9,7 @@ from tritonclient.grpc import model_config_pb2 as pb
 from preproc_gen import configs, tensors
 from preproc_gen.graph.contract import contract_of
 from preproc_gen.graph.ensemble import ensemble
-from preproc_gen.graph.steps import ensembles_of
+from preproc_gen.graph.steps import all_steps, ensembles_of
 from preproc_gen.network import NetworkFile
 from preproc_gen.spec.model import Spec
 from preproc_gen.step import Content, Step
@@ -20,16 +20,14 @@ KEEP = b"Triton needs this folder, which git and S3 drop when empty.\n"
 def pipeline_configs(spec: Spec) -> dict[str, pb.ModelConfig]:
     """Each model's config by its name. The ensembles lack their parameters."""
     ensembles = ensembles_of(spec)
-    found = {step.config.name: step.config for steps in ensembles.values() for step in steps}
+    found = {name: step.config for name, step in all_steps(spec).items()}
     return found | {name: ensemble(name, steps) for name, steps in ensembles.items()}
 
 
 def pipeline_files(spec: Spec, network: NetworkFile | None) -> dict[str, Content]:
     ensembles = ensembles_of(spec, network)
     contents: dict[str, Content] = {}
-    for name, step in {
-        step.config.name: step for each in ensembles.values() for step in each
-    }.items():
+    for name, step in all_steps(spec, network).items():
         contents |= {f"{name}/{path}": content for path, content in step.files().items()}
         contents[f"{name}/{configs.CONFIG}"] = configs.as_text(step.config)
     for name, config in ensemble_configs(spec, ensembles, _fingerprint(contents)).items():

@@ -1,12 +1,15 @@
 """The contract that a spec's ensemble offers its clients."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from preproc_gen import tensors
 from preproc_gen.answers.kind import decoder_of
-from preproc_gen.answers.registry import kind_of
-from preproc_gen.client.contract import Contract, Fit, Option
+from preproc_gen.answers.registry import kind_of, result_of
+from preproc_gen.client.contract import STAGED_VERSION, Contract, Fit, LaterStage, Option
 from preproc_gen.graph.ensemble import batch_size_of
+from preproc_gen.graph.stages import called_steps
+from preproc_gen.resolve.regions import sources_of
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 from preproc_gen.step import Step
@@ -25,7 +28,7 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
         options |= kind.options(network, decoder_of(network))
     exact = bool(network and network.batching.exact)
     answer = kind.outputs(network) if network and spec.decoder else []
-    return Contract(
+    contract = Contract(
         name=spec.name,
         fingerprint=fingerprint,
         input=spec.input,
@@ -45,6 +48,31 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
         tensor_channels=spec.tensor_channels,
         frames=spec.clip.frames,
         release=spec.version,
-        labels=network.labels if network and kind.draws else None,
+        labels=network.labels if network and kind.draws and kind.names_classes else None,
         answer=[*(tensor.name for tensor in answer), tensors.GEOMETRY] if answer else None,
+    )
+    return _with_stages(contract, spec, steps[-1]) if spec.is_staged else contract
+
+
+def _with_stages(contract: Contract, spec: Spec, step: Step) -> Contract:
+    later = [
+        LaterStage(
+            stage.name,
+            kind_of(stage).name,
+            stage.model.labels if stage.model and kind_of(stage).locates else None,
+            sources_of(spec, stage)[0],
+        )
+        for stage in spec.then
+    ]
+    return replace(
+        contract,
+        # The step takes a request's images one after another, and fills a static batch itself.
+        batch_size=1,
+        exact_batch=False,
+        merges_requests=False,
+        result=result_of(spec).name,
+        answer=[name for name in step.offers if name != tensors.MASK],
+        stages=[] if spec.reads_text else later,
+        calls=[each.config.name for each in called_steps(spec)],
+        version=STAGED_VERSION,
     )

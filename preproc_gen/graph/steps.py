@@ -12,6 +12,7 @@ from preproc_gen.engines.registry import engine_for
 from preproc_gen.graph.fusing import fusion_of
 from preproc_gen.graph.network import CUT_THRESHOLD, network_step, placement, read_outputs
 from preproc_gen.graph.onnx_steps import candidates_step, normalize_step
+from preproc_gen.graph.stages import called_steps, stages_step
 from preproc_gen.network import NetworkFile
 from preproc_gen.runtime.guard import Guard
 from preproc_gen.runtime.postprocess import FORWARDED, Postprocess
@@ -23,13 +24,36 @@ from preproc_gen.spec.network import Network
 from preproc_gen.step import Step, by_name, python_step
 from preproc_gen.tensors import Signature
 
+_TEXT = Signature(tensors.IMAGE, "object", (1,))
+
 
 def ensembles_of(spec: Spec, file: NetworkFile | None = None) -> dict[str, list[Step]]:
     """The steps of each ensemble, by its name. They share all but the first."""
+    ensembles = _of_stages(spec) if spec.is_staged else _of_one_network(spec, file)
+    for step in chain(*ensembles.values()):
+        configs.bound_queue(step.config, spec.serving.queue_length, spec.serving.queue_seconds)
+    return ensembles
+
+
+def all_steps(spec: Spec, file: NetworkFile | None = None) -> dict[str, Step]:
+    """Every model that is no ensemble, by its name."""
+    listed = chain(*reversed(ensembles_of(spec, file).values()))
+    return {step.config.name: step for step in (*listed, *called_steps(spec, file))}
+
+
+def _of_stages(spec: Spec) -> dict[str, list[Step]]:
+    whole, alone = stages_step(spec)
+    ensembles = {spec.ensemble: [whole], tensors.preprocess_model(spec.stem): [alone]}
+    if spec.serving.base64:
+        guard = _guard(spec, tensors.base64_ensemble(spec.stem), _TEXT, whole)
+        ensembles[tensors.base64_ensemble(spec.ensemble)] = [guard, whole]
+    return ensembles
+
+
+def _of_one_network(spec: Spec, file: NetworkFile | None) -> dict[str, list[Step]]:
     engine, image = _preprocess(spec), signatures.preprocess_inputs(spec)[0]
     guards = [_guard(spec, spec.stem, image, engine)] if spec.serving.guard else []
-    text = Signature(image.name, "object", (1,))
-    from_text = _guard(spec, tensors.base64_ensemble(spec.stem), text, engine)
+    from_text = _guard(spec, tensors.base64_ensemble(spec.stem), _TEXT, engine)
     later, alone = [], [engine]
     if spec.model:
         network = network_step(spec, spec.model, file)
@@ -57,8 +81,6 @@ def ensembles_of(spec: Spec, file: NetworkFile | None = None) -> dict[str, list[
             own = {tensor.name for tensor in steps[-1].gives.values()}
             last = replace(last, offers=[each for each in last.offers if each not in own])
         ensembles[tensors.base64_ensemble(spec.ensemble)] = [*steps, last]
-    for step in chain(*ensembles.values()):
-        configs.bound_queue(step.config, spec.serving.queue_length, spec.serving.queue_seconds)
     return ensembles
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.answers.kind import AnswerKind
-from preproc_gen.answers.registry import kind_named
+from preproc_gen.answers.registry import as_json, kind_named
 from preproc_gen.client import Client, ImageError
 from preproc_gen.client.client import pipeline_of, results_of
 from preproc_gen.client.contract import Contract
@@ -56,7 +56,10 @@ def infer(
                 yield lines.failure(file, str(reason), asked.as_json), f"{file}: {reason}"
             else:
                 if asked.as_json:
-                    yield lines.as_json(file, kind.as_json(shown)), None
+                    yield (
+                        lines.as_json(file, as_json(kind, shown, pipeline_of(client).contract)),
+                        None,
+                    )
                 else:
                     yield lines.as_text(file, kind.as_text(shown)), None
 

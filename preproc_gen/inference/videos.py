@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen.answers.registry import kind_named
+from preproc_gen.answers.registry import as_json, kind_named
 from preproc_gen.client import Client, ImageError, Latest
 from preproc_gen.client.client import pipeline_of, results_of
 from preproc_gen.errors import InputError
@@ -130,7 +130,7 @@ def infer_video(
                 continue
             if writer:
                 writer.add(np.asarray(kind.draw(rgb, result, font)), frame.seconds)
-            answer = kind.as_json(result) if asked.as_json else {}
+            answer = as_json(kind, result, pipeline_of(client).contract) if asked.as_json else {}
             yield lines.of_frame(name, place | answer, kind.as_text(result), asked.as_json), None
     for problem in breaks:
         yield _failure(name, {}, problem, asked)

@@ -13,7 +13,7 @@ from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.transport import Rejected, Tensors
 from preproc_gen.errors import PreprocGenError, warn
 from preproc_gen.graph.contents import ensemble_configs
-from preproc_gen.graph.steps import ensembles_of
+from preproc_gen.graph.steps import all_steps, ensembles_of
 from preproc_gen.local.runner import Runner
 from preproc_gen.local.stored import StoredModels
 from preproc_gen.network import NetworkFile
@@ -102,8 +102,7 @@ def for_answers(
 
 def of_spec(spec: Spec, file: NetworkFile | None = None) -> LocalTransport:
     """What `generate` would write, with no file written."""
-    ensembles = ensembles_of(spec, file)
-    steps = {step.config.name: step for each in ensembles.values() for step in each}
+    ensembles, steps = ensembles_of(spec), all_steps(spec, file)
     configs = {name: step.config for name, step in steps.items()}
     runner = Runner(
         configs | ensemble_configs(spec, ensembles, ""), lambda name, host: steps[name].open(host)

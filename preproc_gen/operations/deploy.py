@@ -17,6 +17,7 @@ from preproc_gen.client.contract import read_contract
 from preproc_gen.client.transport import TransportError
 from preproc_gen.errors import MISMATCH_STATUS, Caution, InputError, PreprocGenError, ServerError
 from preproc_gen.files import real_path
+from preproc_gen.graph.stages import called_steps
 from preproc_gen.repository.manifest import (
     Manifest,
     Versions,
@@ -95,7 +96,9 @@ class _Server:
         self.unload(list(dict.fromkeys([*ensembles(manifest.spec).values(), *manifest.models])))
 
     def load_version(self, spec: Spec) -> None:
-        for model in (*ensembles(spec).values(), tensors.preprocess_model(spec.stem)):
+        # Triton loads an ensemble's steps, but does not know which models those call.
+        called = [step.config.name for step in called_steps(spec)]
+        for model in (*called, *ensembles(spec).values(), tensors.preprocess_model(spec.stem)):
             self.load(model)
 
     def live_version(self, name: str) -> int:

@@ -122,7 +122,9 @@ def _of_shared_memory(repository: Path, specs: Sequence[Spec]) -> Finding:
 
 
 def _shared_memory_needed(specs: Sequence[Spec]) -> int:
-    in_python = [spec for spec in specs if spec.decoder or spec.engine == "python"]
+    in_python = [
+        spec for each in specs for spec in each.stages if spec.decoder or spec.engine == "python"
+    ]
     return _DOCKER_DEFAULT_SHM + sum(2 * batch_bytes(spec) for spec in in_python)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from model_repo_templates.triton_watchdog import Sample
 from preproc_gen import configs, tensors
 from preproc_gen.client.connection import Connection
-from preproc_gen.client.contract import read_contract
+from preproc_gen.client.contract import read_contract, steps_of
 from preproc_gen.client.core import spec_in
 from preproc_gen.errors import InputError, ServerError, suggest
 from preproc_gen.operations.traffic import COUNTS, read_metrics, traffic
@@ -84,7 +84,7 @@ def _of_server(connection: Connection, metrics_url: str | None) -> list[Row]:
     for (name, version), ensembles in sorted(versions.items()):
         first = ensembles[0]
         spec = stored_spec(spec_in(first), f"'{first.name}' at {connection.url}")
-        steps = {step.model_name for each in ensembles for step in each.ensemble_scheduling.step}
+        steps = {step for each in ensembles for step in steps_of(each)}
         entries = {each.name for each in ensembles}
         # For DALI, the preprocessing alone is an ensemble too.
         entries |= {tensors.preprocess_model(spec.stem)} - steps

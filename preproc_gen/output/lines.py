@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from preproc_gen.client import Classification, Detections, Text
+
 
 def _printable(text: str) -> str:
     """A file's name may hold bytes that are not UTF-8."""
@@ -35,3 +37,14 @@ def of_frame(video: str, content: Mapping[str, Any], parts: Sequence[str], in_js
         )
         line = f"{video}{place}: {'; '.join(parts) or 'nothing found'}"
     return _printable(line)
+
+
+def caption(found: Detections, index: int) -> str:
+    """A box's class, with what later stages have called it or read in it."""
+    words = []
+    for answers in found.stages.values():
+        if isinstance(answer := answers[index], Classification):
+            words.append(answer.labels[0])
+        elif isinstance(answer, Text):
+            words += answer.texts
+    return f"{found.labels[index]}: {', '.join(words)}" if words else found.labels[index]

@@ -106,6 +106,10 @@ def exact_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
         if rule.height * width >= rule.width * height:
             return rule.height, rule.height * width / height
         return rule.width * height / width, rule.width
+    if rule.mode == "at_least":
+        grown = rule.height / min(height, width) if min(height, width) < rule.height else 1.0
+        grown = min(grown, (rule.max_size or math.inf) / max(height, width))
+        return math.floor(height * grown), math.floor(width * grown)
     if rule.mode == "least_change":
         scale = min(rule.height / height, rule.width / width, key=lambda each: abs(1 - each))
         return scale * height, scale * width
@@ -119,8 +123,9 @@ def exact_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
 def resized_size(rule: Resize, height: int, width: int) -> tuple[int, int]:
     exact = exact_size(rule, height, width)
     multiple = rule.multiple or 1
-    if rule.mode == "least_change":
-        rows, columns = (max(ROUNDINGS[rule.rounding](side / multiple), 1) for side in exact)
+    if rule.mode in ("least_change", "at_least"):
+        rounded = round if rule.mode == "at_least" else ROUNDINGS[rule.rounding]
+        rows, columns = (max(rounded(side / multiple), 1) for side in exact)
         return rows * multiple, columns * multiple
     sides = [ROUNDINGS[rule.rounding](side) for side in exact]
     if rule.mode == "not_larger":

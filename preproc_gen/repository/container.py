@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from preproc_gen.engines.registry import engine_for
+from preproc_gen.answers.registry import DECODERS
+from preproc_gen.engines.registry import ENGINES, engine_for
 from preproc_gen.network import is_plan
 from preproc_gen.spec import signatures, targets
 from preproc_gen.spec.model import Spec
@@ -42,7 +43,7 @@ ENTRYPOINT = "/opt/nvidia/nvidia_entrypoint.sh"
 
 
 def needs_gpu(spec: Spec) -> bool:
-    if spec.model and is_plan(spec.model.path):
+    if any(stage.model and is_plan(stage.model.path) for stage in spec.stages):
         return True
     return spec.preprocesses_on_gpu or (spec.serving.device == "gpu" and spec.model is not None)
 
@@ -62,7 +63,9 @@ class Container:
     def for_pipelines(cls, specs: Sequence[Spec]) -> "Container":
         """The first spec chooses the image."""
         on_gpu = list(filter(needs_gpu, specs))
-        needed = _BATCHES_IN_FLIGHT * sum(map(batch_bytes, on_gpu))
+        needed = _BATCHES_IN_FLIGHT * sum(
+            batch_bytes(stage) for spec in on_gpu for stage in spec.stages
+        )
         pool = max(math.ceil(needed / _MEBIBYTE) * _MEBIBYTE, _TRITON_DEFAULT_POOL)
         return cls(
             specs[0].serving.triton,
@@ -70,7 +73,7 @@ class Container:
             min(pool, _LARGEST_POOL),
             min(max(map(_request_bytes, specs)), _LARGEST_HTTP_REQUEST),
             any(spec.serving.model_control for spec in specs),
-            sorted({each for spec in specs for each in engine_for(spec).requirements()}),
+            sorted({each for spec in specs for each in _requirements(spec)}),
             sorted({spec.name for spec in specs}),
         )
 
@@ -109,6 +112,12 @@ class Container:
         return command
 
 
+def _requirements(spec: Spec) -> list[str]:
+    """Decoding a photo or cutting it on the host takes the Python engine's packages."""
+    on_host = spec.is_staged or (spec.decoder and DECODERS[spec.decoder].needs_opencv)
+    return (ENGINES["python"] if on_host else engine_for(spec)).requirements()
+
+
 def _request_bytes(spec: Spec) -> int:
     """The largest image that is allowed, or a batch of the largest that the SDK sends together."""
     if spec.input == "encoded":
@@ -124,7 +133,7 @@ def batch_bytes(spec: Spec) -> int:
     longest = max(spec.resize.height, spec.resize.width)
     if "size" in spec.per_request:
         longest = spec.limits.request_size
-    elif spec.resize.mode in ("not_smaller", "least_change", "none"):
+    elif spec.resize.mode in ("not_smaller", "at_least", "least_change", "none"):
         # Without a cap there is no largest image, so allow for a panorama.
         longest = spec.resize.max_size or 3 * longest
     if margins := spec.pad.margins:

@@ -33,7 +33,7 @@ class Manifest:
 
     def as_bytes(self) -> bytes:
         content = {
-            "format": SPEC_FORMAT,
+            "format": self.spec.format,
             "generator": _TOOL,
             "versions": {_TOOL: __version__, **engine_for(self.spec).versions(self.spec)},
             "spec": self.spec.model_dump(mode="json"),
@@ -48,8 +48,8 @@ class Manifest:
     @property
     def weights(self) -> dict[str, str]:
         """The files of its networks, with their hashes."""
-        folder = f"{network_model(self.spec.stem)}/1/"
-        return {path: digest for path, digest in self.files.items() if path.startswith(folder)}
+        folders = tuple(f"{network_model(stage.stem)}/1/" for stage in self.spec.stages)
+        return {path: digest for path, digest in self.files.items() if path.startswith(folders)}
 
     def edited(self, repository: Path) -> list[str]:
         """The owned files that differ from what was written, or are gone."""
@@ -65,6 +65,8 @@ def engine_folder(repository: Path, spec: Spec) -> Path:
 
 def known_faults(spec: Spec, repository: Path | None) -> list[str]:
     """What an earlier release got wrong in this pipeline, each with the cure."""
+    if spec.is_staged:
+        return []
     folder = engine_folder(repository, spec) if repository else None
     read = (lambda path: read_bytes(folder / path)) if folder else None
     command = f"preproc-gen regenerate {shlex.quote(str(repository)) if repository else 'DIR'}"

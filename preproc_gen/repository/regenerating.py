@@ -7,7 +7,7 @@ from preproc_gen.errors import InputError
 from preproc_gen.repository.deployment import in_container_order
 from preproc_gen.repository.manifest import all_manifests, find_manifest
 from preproc_gen.repository.writing import write_pipeline
-from preproc_gen.resolve.resolution import resolve_again
+from preproc_gen.resolve.stages import resolve_pipeline_again
 
 
 def regenerate(repository: Path, name: str | None, force: bool) -> Iterator[str]:
@@ -26,7 +26,7 @@ def regenerate(repository: Path, name: str | None, force: bool) -> Iterator[str]
                 f"{changed[0]} is not the model that '{spec.name}' was generated with. Restore it, "
                 "run `generate --model` on the right file, or pass --force to keep it."
             )
-        resolved = resolve_again(spec, repository)
+        resolved = resolve_pipeline_again(spec, repository)
         yield from resolved.notes
         yield from write_pipeline(resolved.spec, repository, resolved.network, force)
         yield f"Regenerated '{spec.ensemble}'."

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from preproc_gen.answers.registry import kind_of
+from preproc_gen.answers.registry import result_of
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.errors import Caution, InputError, SetupError
 from preproc_gen.files import real_path
@@ -81,7 +81,7 @@ def write_next_version(
             },
         )
         notes = _write(spec, pipeline_files(spec, network), folder, staged, force, removed)
-    was, now = (f"{each.input} to {kind_of(each).name}" for each in (live.spec, spec))
+    was, now = (f"{each.input} to {result_of(each).name}" for each in (live.spec, spec))
     warning = Caution(f"this version goes from {now}, and its clients expect {was}.")
     return spec, notes + ([warning] if was != now else [])
 

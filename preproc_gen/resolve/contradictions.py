@@ -44,8 +44,10 @@ def _contradictions(spec: Spec) -> Iterator[Clash]:
 
 def _of_bounds(spec: Spec) -> Iterator[Clash]:
     resize = spec.resize
-    if resize.max_size and resize.mode != "not_smaller":
-        yield "resize.max_size", "resize.mode", "only not_smaller takes a cap on the long side"
+    if resize.max_size and resize.mode not in ("not_smaller", "at_least"):
+        yield "resize.max_size", "resize.mode", "only not_smaller and at_least cap the long side"
+    if resize.mode == "at_least" and not resize.max_size:
+        yield "resize.mode", "resize.max_size", "at_least needs a cap on the long side"
     if resize.max_width and resize.mode != "fit_height":
         yield "resize.max_width", "resize.mode", "only fit_height widens with the image"
     if resize.max_width and ("size" in spec.per_request or resize.max_width < resize.width):
@@ -53,7 +55,7 @@ def _of_bounds(spec: Spec) -> Iterator[Clash]:
         yield "resize.max_width", other, "it needs one least width, no greater than itself"
     if resize.multiple and resize.mode != "least_change" and not resize.max_size:
         yield "resize.multiple", "resize.mode", "only least_change and a capped not_smaller take it"
-    if resize.mode in ("least_change", "fit_height") and (
+    if resize.mode in ("least_change", "at_least", "fit_height") and (
         resize.rounding == "dali" or not resize.upscale
     ):
         key = "resize.rounding" if resize.upscale else "resize.upscale"
@@ -67,7 +69,7 @@ def _of_modes(spec: Spec) -> Iterator[Clash]:
     if spec.crop and resize.mode not in ("not_smaller", "stretch"):
         yield "crop", "resize.mode", "a crop needs not_smaller or stretch, to have pixels to take"
     if (
-        resize.mode in ("not_smaller", "least_change", "none")
+        resize.mode in ("not_smaller", "at_least", "least_change", "none")
         and pad.sides != "none"
         and not pad.margins
     ):
@@ -78,7 +80,7 @@ def _of_modes(spec: Spec) -> Iterator[Clash]:
         yield "resize.rounding", "resize.mode", "DALI's rounding is offered for not_larger only"
     if resize.max_size and (resize.height != resize.width or resize.max_size < resize.height):
         yield "resize.height", "resize.max_size", "a cap needs one short side, no longer than it"
-    unbounded = resize.mode in ("not_smaller", "least_change") and not spec.crop
+    unbounded = resize.mode in ("not_smaller", "at_least", "least_change") and not spec.crop
     if unbounded and resize.filter == "opencv_cubic":
         yield "resize.filter", "resize.mode", "opencv_cubic needs a bounded size; add a crop"
 

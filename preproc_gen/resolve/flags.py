@@ -31,6 +31,8 @@ VALUE_FLAGS = {
     "model": "model.path",
     "decoder": "model.decoder",
     "labels": "model.labels",
+    "tile": "tiles.size",
+    "overlap": "tiles.overlap",
 }
 SWITCHES: dict[str, dict[str, Any]] = {
     "stretch": {"resize.mode": "stretch"},

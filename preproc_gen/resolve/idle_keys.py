@@ -16,6 +16,7 @@ from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
+from preproc_gen.spec.stages import Region
 
 # Whether it applies, the keys that are idle if so, and why.
 Rule = tuple[object, str, str]
@@ -54,6 +55,7 @@ def _of_geometry(spec: Spec) -> Iterator[Rule]:
     sizes = "resize.height resize.width resize.depth resize.filter resize.rounding resize.upscale"
     yield mode == "none", f"{sizes} decode.reduced", "nothing is resized"
     yield mode == "stretch", "resize.rounding resize.upscale", "a stretch gives exactly the target"
+    yield mode == "at_least", "resize.rounding", "at_least has its own rounding"
     is_padded_only = spec.input == "signal" and mode == "not_larger"
     yield (
         is_padded_only,
@@ -117,6 +119,11 @@ def _of_serving(spec: Spec) -> Iterator[Rule]:
         yield cluster.repository, "kubernetes.claim", "the repository is in a bucket"
 
 
+def _of_region(region: Region) -> Iterator[Rule]:
+    yield region.cut == "aligned", "region.margin", "the template places the face"
+    yield region.cut != "aligned", "region.template", "only cut: aligned has one"
+
+
 def _field(spec: Spec, key: str) -> tuple[Any, FieldInfo]:
     """Its value in the end, and its declaration."""
     *parents, last = key.split(".")
@@ -136,6 +143,7 @@ def idle_key_warnings(spec: Spec, typed: Settings) -> list[str]:
     """A default that a file spells out is passed over, as `presets NAME` prints them all."""
     rules = [*_of_input(spec), *_of_geometry(spec), *_of_serving(spec)]
     rules += _of_network(spec, spec.model) if spec.model else []
+    rules += _of_region(spec.region) if spec.region else []
     reasons = {
         key: why for applies, keys, why in reversed(rules) if applies for key in keys.split()
     }

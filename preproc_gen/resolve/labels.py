@@ -28,6 +28,9 @@ def read_labels(reference: str, folder: Path) -> list[str]:
     if path.suffix.lower() == ".json":
         return names_in_order(read_any_json(path), str(path))
     text = read_text(path)
+    if all(len(line) == 1 for line in re.split(r"\r?\n", text.strip("\r\n"))):
+        # A recogniser's dictionary, in which a space is a character too.
+        return re.split(r"\r?\n", text.strip("\r\n"))
     names = [line.strip() for line in text.strip().splitlines()]
     if not names:
         raise InputError(f"{path} is empty. Give one class name a line.")

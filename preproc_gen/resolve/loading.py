@@ -10,6 +10,7 @@ import yaml
 
 from preproc_gen.errors import InputError
 from preproc_gen.files import parse_yaml, read_bytes
+from preproc_gen.network import is_plan
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.labels import names_in_order, read_labels
 from preproc_gen.resolve.presets import load_preset
@@ -29,17 +30,39 @@ def user_layer(content: Mapping[str, Any], origin: str, folder: Path = Path()) -
         values["model.labels"] = read_labels(str(labels), folder)
     elif isinstance(labels, dict):
         values["model.labels"] = names_in_order(labels, origin)
+    if (stages := values.get("then")) is not None:
+        entries = stages if isinstance(stages, list | tuple) else [stages]
+        values["then"] = [_stage_layer(each, origin, folder) for each in entries]
     return Layer(origin, values)
 
 
+def _stage_layer(entry: object, origin: str, folder: Path) -> Layer:
+    if isinstance(entry, Mapping):
+        return user_layer(entry, f"a stage of {origin}", folder)
+    if not isinstance(entry, str | PathLike):
+        raise InputError(f"then (from {origin}) must list spec files, models or specs.")
+    path = folder / Path(entry).expanduser()
+    if path.suffix.lower() == ".onnx" or is_plan(path):
+        return user_layer({"model.path": str(path)}, str(entry))
+    content = _content(path)
+    if "then" in content:
+        # That is refused later, and must not be followed in a circle first.
+        content["then"] = []
+    return user_layer(content, str(path), path.parent)
+
+
 def file_layer(path: Path) -> Layer:
+    return user_layer(_content(path), str(path), path.parent)
+
+
+def _content(path: Path) -> dict[str, Any]:
     content = parse_yaml(read_bytes(path), str(path))
     if not isinstance(content, dict):
         raise InputError(
             f"{path} holds no settings. A spec has lines such as 'resize: {{height: 640}}'; "
             "`preproc-gen presets ultralytics` prints one to start from."
         )
-    return user_layer(content, str(path), path.parent)
+    return content
 
 
 def assignment_layer(assignment: str) -> Layer:

@@ -126,7 +126,7 @@ def _size_facts(image: Port, form: _Form, below: Spec, with_typed: Settings) -> 
             # What DETR's own batches look like, at the one size that this export takes.
             values |= {"resize.mode": "not_larger", "resize.max_size": None}
             values |= {"pad.sides": "one-sided", "pad.after_normalize": image.dtype != "uint8"}
-        elif below.resize.mode == "least_change":
+        elif below.resize.mode in ("least_change", "at_least"):
             values["resize.mode"] = "stretch"
     return values
 

@@ -20,6 +20,7 @@ from preproc_gen.resolve.probing import Probes, probe
 from preproc_gen.runtime.readers.table import Table
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import NO_DECODER, Network
+from preproc_gen.tensors import SPEC_FORMAT
 
 
 def with_decoder(
@@ -41,7 +42,9 @@ def with_decoder(
     if name:
         reading = _asked_for(name, network, file, evidence, probes)
     else:
-        passed = compat.was_passed_through(network, evidence, spec.canvas, DECODERS)
+        passed = spec.format == SPEC_FORMAT and compat.was_passed_through(
+            network, evidence, spec.canvas, DECODERS
+        )
         chosen, notes = _chosen(network, file, evidence, probes, passed)
         if chosen is None:
             return _passed_through(network, [*probes.notes, *notes])
@@ -49,7 +52,10 @@ def with_decoder(
         if passed:
             network = network.model_copy(update={"keep_outputs": True})
     kind = KINDS[reading.decoder.kind]
-    network = network.model_copy(update={"decoder": reading.name, **reading.measured})
+    usual = {
+        key: value for key, value in reading.decoder.defaults.items() if key not in evidence.told
+    }
+    network = network.model_copy(update={"decoder": reading.name, **usual, **reading.measured})
     if not reading.decoder.batch_axis:
         network = network.model_copy(update={"batch_axis": False})
     if network.keep_outputs and (clash := _clashing_output(network)):
@@ -87,7 +93,7 @@ def _with_labels(
         network = network.model_copy(update={"labels": _labels(network, file, reading)})
         if network.labels is None:
             notes.append("The model names no classes. Add --labels FILE, coco or imagenet.")
-    elif network.labels and not network.keep_outputs:
+    elif network.labels and not network.keep_outputs and "labels" not in kind.keys:
         raise InputError(
             f"model.labels has no use: {file.path.name} is read as '{reading.name}', which has no "
             "classes. Remove them, or choose another --decoder."

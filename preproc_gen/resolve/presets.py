@@ -1,5 +1,6 @@
 """Presets: a model family's preprocessing, as data with its source."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -19,6 +20,8 @@ class Preset:
     source: str
     decoders: list[str]
     spec: dict[str, Any]
+    # Settings for a later stage that is given as a bare model, by the rank of its output.
+    then: Sequence[dict[str, Any]] = ()
 
     def layer(self) -> Layer:
         origin = f"preset {self.name}"

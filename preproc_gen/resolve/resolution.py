@@ -98,6 +98,7 @@ def _cautions(spec: Spec, typed: Sequence[Layer]) -> list[str]:
         spec.preset == "paddleocr"
         and spec.resize.mode == "fit_height"
         and not spec.resize.max_width
+        and spec.decoder != "classifier"
     ):
         notes.append(
             Caution(

@@ -10,7 +10,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from preproc_gen.errors import InputError, suggest
 from preproc_gen.spec.fields import Side
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import SPEC_FORMAT
+from preproc_gen.tensors import STAGED_FORMAT
 
 # Stand for the size that the network receives, whichever stage decides it.
 NETWORK_HEIGHT = "network height"
@@ -37,7 +37,7 @@ def _section_in(annotation: Any) -> type[BaseModel] | None:
 def _keys(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
         yield prefix + name
-        if inner := _section_in(field.annotation):
+        if name != "then" and (inner := _section_in(field.annotation)):
             yield from _keys(inner, f"{prefix}{name}.")
 
 
@@ -77,7 +77,7 @@ def flatten(content: Mapping[str, Any], origin: str, prefix: str = "") -> dict[s
 
 # The value of each key, and the layer that set it, in the order of setting.
 _Entries = dict[str, tuple[Any, Layer]]
-_OPTIONAL_SECTIONS = ("crop", "pad.margins", "model", "kubernetes")
+_OPTIONAL_SECTIONS = ("crop", "pad.margins", "model", "tiles", "region", "kubernetes")
 _SIDE: TypeAdapter[int] = TypeAdapter(Side)
 
 
@@ -190,7 +190,7 @@ class Settings:
             inner = [known[len(key) + 1 :] for known in KEYS if known.rpartition(".")[0] == key]
             advice = f"it is a section; set its keys ({', '.join(inner)})"
         if key == "format":
-            advice = f"this release reads format {SPEC_FORMAT}; upgrade preproc-gen"
+            advice = f"this release reads up to format {STAGED_FORMAT}; upgrade preproc-gen"
         return InputError(f"{key} = {show(problem['input'])} (from {origin}): {advice}.")
 
 

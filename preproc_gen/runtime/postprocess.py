@@ -11,7 +11,7 @@ from .readers.reader import Reader
 # What the names of the network's outputs, and of inputs that are passed on, begin with.
 NETWORK, FORWARDED = "network_", "forwarded_"
 _OPTIONS = ("score_threshold", "iou_threshold")
-_PADDING = {"classes": -1, "class_map": -1, "labels": b"", "texts": b""}
+_PADDING = {"classes": -1, "class_map": -1, "labels": b"", "texts": b"", "parent": -1}
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ def _call(model: str, inputs: Mapping[str, np.ndarray], wanted: Collection[str])
     ).exec()
     if reply.has_error():
         raise RuntimeError(f"'{model}': {reply.error().message()}")
-    return {tensor.name(): tensor.as_numpy() for tensor in reply.output_tensors()}
+    # Copies, since the shared memory behind them goes with the reply.
+    return {tensor.name(): tensor.as_numpy().copy() for tensor in reply.output_tensors()}
 
 
 class TritonPythonModel:

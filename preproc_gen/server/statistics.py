@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from preproc_gen.client.connection import Connection
+from preproc_gen.client.contract import steps_of
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,8 @@ class Counters:
 
 def step_counters(connection: Connection, ensemble: Any) -> dict[str, Counters]:
     found = {}
-    for step in ensemble.ensemble_scheduling.step:
-        each = connection.statistics(step.model_name).inference_stats
+    for step in steps_of(ensemble):
+        each = connection.statistics(step).inference_stats
         compute = each.compute_input.ns + each.compute_infer.ns + each.compute_output.ns
-        found[step.model_name] = Counters(
-            each.success.count, each.fail.count, each.queue.ns, compute
-        )
+        found[step] = Counters(each.success.count, each.fail.count, each.queue.ns, compute)
     return found

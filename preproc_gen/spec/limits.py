@@ -55,5 +55,5 @@ def upload_limits(spec: Spec) -> UploadLimits:
         covered_side=covered_side,
         spread_side=spread_side,
         deep=spec.input_dtype != "uint8",
-        gpu_decoder=spec.preprocesses_on_gpu and spec.input == "encoded",
+        gpu_decoder=spec.preprocesses_on_gpu and spec.input == "encoded" and not spec.is_staged,
     )

@@ -1,4 +1,4 @@
-"""The spec: one network's preprocessing and answer, and how they are served."""
+"""The spec: a stage's preprocessing and network, any later stages, and how they are served."""
 
 from typing import Annotated, Literal
 
@@ -8,11 +8,12 @@ from preproc_gen.spec.deployment import Kubernetes, Serving
 from preproc_gen.spec.fields import ModelName, Section, Several, Word
 from preproc_gen.spec.network import NO_DECODER, Network
 from preproc_gen.spec.preprocess import Clip, Crop, Decode, Limits, Margins, Pad, Resize, Tensor
-from preproc_gen.tensors import INPUT_KINDS, SPEC_FORMAT, versioned
+from preproc_gen.spec.stages import Region, Tiles
+from preproc_gen.tensors import INPUT_KINDS, SPEC_FORMAT, STAGED_FORMAT, versioned
 
 
 class Spec(Section):
-    format: Annotated[int, Field(ge=1, le=SPEC_FORMAT)] = SPEC_FORMAT
+    format: Annotated[int, Field(ge=1, le=STAGED_FORMAT)] = SPEC_FORMAT
     name: ModelName = "letterbox"
     # Set by `generate --new-version`.
     version: Annotated[int, Field(ge=1)] | None = None
@@ -31,6 +32,10 @@ class Spec(Section):
     pad: Pad = Pad()
     tensor: Tensor = Tensor()
     model: Network | None = None
+    tiles: Tiles | None = None
+    # Of a later stage: which of the earlier boxes it is shown, and how.
+    region: Region | None = None
+    then: tuple["Spec", ...] = ()
     serving: Serving = Serving()
     kubernetes: Kubernetes | None = None
 
@@ -43,6 +48,22 @@ class Spec(Section):
     def stem(self) -> str:
         """What the names of its steps begin with. The first version's never change."""
         return self.name if self.version == 1 else self.ensemble
+
+    @property
+    def is_staged(self) -> bool:
+        """Whether its networks are shown parts of the image."""
+        return bool(self.tiles or self.then)
+
+    @property
+    def stages(self) -> list["Spec"]:
+        """Itself and each later stage, the latter under the name that its models begin with."""
+        later = (each.model_copy(update={"name": f"{self.stem}_{each.name}"}) for each in self.then)
+        return [self, *later]
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether the lines that it finds and reads are the whole answer."""
+        return self.decoder == "db" and bool(self.then) and self.then[-1].decoder == "ctc"
 
     @property
     def axes(self) -> int:

@@ -30,7 +30,9 @@ Filter = Literal[
     "torchvision_bilinear",
     "torchvision_antialias",
 ]
-Mode = Literal["not_larger", "not_smaller", "least_change", "fit_height", "stretch", "none"]
+Mode = Literal[
+    "not_larger", "not_smaller", "at_least", "least_change", "fit_height", "stretch", "none"
+]
 Border = Literal["constant", "reflect", "symmetric", "replicate", "circular"]
 
 

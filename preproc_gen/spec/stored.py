@@ -6,14 +6,14 @@ from pydantic import ValidationError
 
 from preproc_gen.errors import InputError
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import SPEC_FORMAT
+from preproc_gen.tensors import SPEC_FORMAT, STAGED_FORMAT
 
 
 def check_format(content: Mapping[str, object], origin: str) -> None:
     found = str(content.get("format", SPEC_FORMAT))
-    if found.isdecimal() and int(found) > SPEC_FORMAT:
+    if found.isdecimal() and int(found) > STAGED_FORMAT:
         raise InputError(
-            f"{origin} has format {found}, and this release reads up to format {SPEC_FORMAT}. "
+            f"{origin} has format {found}, and this release reads up to format {STAGED_FORMAT}. "
             "Upgrade preproc-gen."
         )
 

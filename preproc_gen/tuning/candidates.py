@@ -51,4 +51,4 @@ def with_choice(spec: Spec, choice: Choice) -> Spec:
     for key, value in choice.items():
         section, _, name = key.partition(".")
         spec = spec.changed(section, **{name: value})
-    return spec
+    return spec.model_copy(update={"then": tuple(with_choice(each, choice) for each in spec.then)})

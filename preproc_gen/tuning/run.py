@@ -15,7 +15,7 @@ from preproc_gen.repository.container import needs_gpu
 from preproc_gen.repository.manifest import Manifest
 from preproc_gen.repository.turns import turn
 from preproc_gen.repository.writing import stage, write_next_version, write_pipeline
-from preproc_gen.resolve.resolution import resolve_again
+from preproc_gen.resolve.stages import resolve_pipeline_again
 from preproc_gen.server.local import LocalServer
 from preproc_gen.spec.model import Spec
 from preproc_gen.tensors import Signature
@@ -61,7 +61,9 @@ def tune(
         if url:
             stack.enter_context(turn(repository, spec.name))
         folder, url = (repository, url) if url else _empty_server(stack)
-        trials = Trials(resolve_again(spec, repository), folder, url, connection, files, levels)
+        trials = Trials(
+            resolve_pipeline_again(spec, repository), folder, url, connection, files, levels
+        )
         points = trials.run(choices, budget)
     tried = [each.settings for each in points]
     return Tuning(points, [each for each in choices if each not in tried], p99_ms)
@@ -69,7 +71,7 @@ def tune(
 
 def write_choice(repository: Path, spec: Spec, choice: Choice) -> tuple[Spec, list[str]]:
     """A pipeline that has versions gets another, since servers may be running this one."""
-    resolved = resolve_again(with_choice(spec, choice), repository)
+    resolved = resolve_pipeline_again(with_choice(spec, choice), repository)
     if spec.version:
         unnumbered = resolved.spec.model_copy(update={"version": None})
         written, notes = write_next_version(unnumbered, repository, resolved.network, force=False)

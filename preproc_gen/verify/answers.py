@@ -12,7 +12,8 @@ from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import ImageInput
 from preproc_gen.feeding import network_batch, run_network
 from preproc_gen.network import open_session
-from preproc_gen.reference.pixels import Expected, reference_inputs
+from preproc_gen.reference.decode import Decoded
+from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.runtime.headers import Refused
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
@@ -20,12 +21,21 @@ from preproc_gen.verify.executors import answered
 from preproc_gen.verify.integrity import Problem
 
 # How far a grey level of difference may move a score.
-_PIXEL_LEEWAY = 0.1
+PIXEL_LEEWAY = 0.1
 # At which a fused detector is checked, beside its own.
 _OTHER_THRESHOLDS = (0.001, 0.7)
 # How far two runs on the same pixels may differ, as a share of the values. The second figure is for
 # a GPU or half precision, and has not been measured.
 _SAME_RUN, _SAME_RUN_ROUGHLY = 1e-3, 5e-2
+
+
+def same_run_leeway(spec: Spec, served: ServedPipeline) -> float:
+    assert spec.model
+    connection, ports = served.connection, (*spec.model.inputs, *spec.model.outputs)
+    config = connection.config(tensors.network_model(spec.stem))
+    on_gpu = configs.runs_on_gpu(config) and not connection.is_local
+    is_rough = on_gpu or any(port.dtype == "float16" for port in ports)
+    return _SAME_RUN_ROUGHLY if is_rough else _SAME_RUN
 
 
 class Answers:
@@ -37,24 +47,22 @@ class Answers:
         self._file = file
         self._session = open_session(file) if file else None
         self._model = tensors.network_model(spec.stem)
-        rough = any(port.dtype == "float16" for port in (*network.inputs, *network.outputs))
-        connection = served.connection
-        rough |= not connection.is_local and configs.runs_on_gpu(connection.config(self._model))
-        self._leeway = _SAME_RUN_ROUGHLY if rough else _SAME_RUN
+        self._leeway = same_run_leeway(spec, served)
         self.problems: dict[str, Problem] = {}
+        self.unchecked: set[str] = set()
 
-    def check(self, image: ImageInput, prepared: Tensors, expected: Expected) -> Agreement | None:
+    def check(self, image: ImageInput, source: Decoded, prepared: Tensors) -> Agreement | None:
         """`prepared` is what the preprocessing made of the image. None without a local answer."""
         local = self._run_locally(prepared) if self._session else None
         differing = self._check_server(image, prepared, local)
         if local is None or not self._spec.decoder:
             return Agreement(0, differing) if differing else None
-        lenient = self._kind.lenient_request(self._network, _PIXEL_LEEWAY)
-        on_reference = reference_inputs(self._spec, expected)
+        lenient = self._kind.lenient_request(self._network, PIXEL_LEEWAY)
+        on_reference = reference_inputs(self._spec, preprocess(self._spec, source.rgb, source.size))
         wanted = self._decoded(self._run_locally(on_reference), on_reference, lenient)
         actual = self._ask(image, lenient)
         floor = lenient.get(tensors.SCORE_THRESHOLD, 0)
-        found = self._kind.agreement(wanted, actual, floor, _PIXEL_LEEWAY)
+        found = self._kind.agreement(wanted, actual, floor, PIXEL_LEEWAY)
         return Agreement(found.matched, max(found.unmatched, differing))
 
     def _check_server(self, image: ImageInput, prepared: Tensors, local: Tensors | None) -> int:

@@ -143,6 +143,21 @@ def _stack_cases(spec: Spec) -> Iterator[Case]:
             yield Case(name, _noise(spec, rows, columns, count))
 
 
+def _staged_cases(spec: Spec) -> Iterator[Case]:
+    if spec.tiles:
+        size = (spec.tiles.size * 5 // 4 + 1, spec.tiles.size * 2 + 3)
+        if _is_allowed(spec, size):
+            yield Case("JPEG, in tiles", _jpeg(6, size[::-1]), is_scene=True)
+    if spec.decoder in ("db", "ctc") and _is_allowed(spec, _JPEG_SIZE):
+        page = np.full((*_JPEG_SIZE, 3), 245, np.uint8)
+        for row, words in enumerate(["Right, or refused", "0123456789"]):
+            cv2.putText(
+                page, words, (40, 90 + 90 * row), cv2.FONT_HERSHEY_SIMPLEX, 1.5, (0,) * 3, 3
+            )
+        both_ways = np.minimum(page, page[::-1, ::-1])
+        yield Case("text", both_ways if spec.decoder == "db" else page[40:110, :500], is_scene=True)
+
+
 def _image_cases(spec: Spec) -> Iterator[Case]:
     height, width = min(spec.resize.height, 2048), min(spec.resize.width, 2048)
     # Covering the target with a sliver would make the reference itself enormous.
@@ -170,6 +185,7 @@ def _image_cases(spec: Spec) -> Iterator[Case]:
     if _is_allowed(spec, _JPEG_SIZE):
         yield Case("JPEG", _jpeg(1), is_scene=True)
         yield Case("JPEG, EXIF rotated", _jpeg(6), is_scene=True)
+    yield from _staged_cases(spec)
     if (spec.serving.device, spec.input) == ("gpu", "encoded") and _is_allowed(spec, _SMALL_SIZE):
         yield from _kinds_of_file()
     if spec.decode.reduced and _is_allowed(spec, _CAMERA_SIZE):

@@ -73,9 +73,11 @@ def in_process(spec: Spec) -> Executor:
 def _on_server(served: ServedPipeline, spec: Spec) -> Executed:
     connection = served.connection
     config = connection.config(tensors.preprocess_model(spec.stem))
-    if steps := config.ensemble_scheduling.step:
+    if spec.is_staged:
+        config = connection.config(served.contract.calls[0])
+    elif steps := config.ensemble_scheduling.step:
         config = connection.config(steps[1].model_name)
-    on_gpu = configs.runs_on_gpu(config)
+    on_gpu = configs.runs_on_gpu(config) and spec.preprocesses_on_gpu
     target = engine_for(spec).versions(spec).get("target_dali")
     backend, dali_version = connection.backend() if target else ("the Python engine", None)
     return Executed(

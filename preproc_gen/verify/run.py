@@ -42,6 +42,7 @@ from preproc_gen.verify.executors import Executor
 from preproc_gen.verify.integrity import Problem
 from preproc_gen.verify.judge import Judge
 from preproc_gen.verify.report import Result, Verification
+from preproc_gen.verify.stages import StagedAnswers
 
 _log = logging.getLogger(__name__)
 
@@ -117,11 +118,11 @@ def _check_files(report: Verification, repository: Path, manifest: Manifest, ser
 
 def _answers(
     report: Verification, spec: Spec, repository: Path | None, served: ServedPipeline
-) -> Answers | None:
+) -> Answers | StagedAnswers | None:
     if spec.model is None:
         return None
     file = stored_network(repository, spec) if repository else None
-    if is_plan(spec.model.path):
+    if any(stage.model and is_plan(stage.model.path) for stage in spec.stages):
         file, reason = None, "ONNX Runtime cannot run a TensorRT plan"
     elif not file or not file.is_file():
         file, reason = None, "its file is not here; name the repository, as in `verify DIR --url`"
@@ -133,8 +134,10 @@ def _answers(
         )
     if reason:
         report.caveat = f"the model's answers were not compared: {reason}"
-    if served.connection.is_local and reason:
+    if reason and (served.connection.is_local or spec.is_staged):
         return None
+    if spec.is_staged and repository:
+        return StagedAnswers(spec, repository, served)
     return Answers(spec, spec.model, file, served)
 
 
@@ -143,10 +146,10 @@ def _run_cases(
     spec: Spec,
     executor: Executor,
     images: Sequence[Path],
-    answers: Answers | None,
+    answers: Answers | StagedAnswers | None,
     against: Transform | None,
 ) -> None:
-    judge = Judge(spec, executor.executed.device == "gpu", against)
+    judge = Judge(spec, executor.executed.device == "gpu" and not spec.is_staged, against)
     report.reference = against.name if against else report.reference
     # First, since buffers that a large image has grown hide faults in their reuse.
     _add_long_run(report, spec, executor, judge)
@@ -169,8 +172,7 @@ def _run_cases(
                 whole = decode(executor.uploader.read(case.file), spec.decode.exif_orientation)
                 reductions.append(_errors(case.spec(spec), whole.rgb, prepared[tensors.PIXELS]))
             if answers and comparison.shape_ok and case.is_scene:
-                expected = preprocess(spec, image.rgb, image.size)
-                agreement = answers.check(case.file, prepared, expected)
+                agreement = answers.check(case.file, image, prepared)
                 report.results[-1] = Result(case.name, comparison, agreement)
                 photos += 1
         except (Refused, OSError) as problem:
@@ -185,7 +187,7 @@ def _run_cases(
         report.problems.append(Problem("no_cases", message))
     if answers:
         report.problems += answers.problems.values()
-        report.caveat = report.caveat or _caveat(report, spec, photos)
+        report.caveat = report.caveat or _caveat(report, spec, photos, answers.unchecked)
     if reductions:
         _add_reduction(report, reductions)
     if not all(result.comparison.ok for result in report.results):
@@ -220,9 +222,11 @@ def _errors(spec: Spec, rgb: np.ndarray, pixels: np.ndarray) -> tuple[float, flo
     return float(errors.max()), float(errors.mean())
 
 
-def _caveat(report: Verification, spec: Spec, photos: int) -> str | None:
+def _caveat(report: Verification, spec: Spec, photos: int, unchecked: set[str]) -> str | None:
     if not photos:
         return "the model's answers were not compared: no photo ran. Add some with --images"
+    if unchecked:
+        return f"no region reached '{min(unchecked)}'. Add photos that have one with --images"
     if spec.decoder and not any(
         each.detections and each.detections.matched for each in report.results
     ):

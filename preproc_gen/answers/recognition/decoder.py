@@ -47,8 +47,13 @@ class Decoder:
     model_selects = False
     # False where the outputs' first axis counts detections.
     batch_axis = True
+    # Whether its reader needs more than the numpy of NVIDIA's image.
+    needs_opencv = False
     # Spec keys that follow from the network being of this kind, unless something says otherwise.
     implies: ClassVar[Mapping[str, object]] = {}
+
+    # Keys under `model` whose usual values are others for this family.
+    defaults: ClassVar[Mapping[str, object]] = {}
 
     def configured(self, network: Network) -> "Decoder":
         """For a decoder whose reading depends on keys under `model`."""

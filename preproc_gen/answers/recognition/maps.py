@@ -38,13 +38,13 @@ class MapDecoder(Decoder):
         if "channels_last" in evidence.told or len(port.shape) != 4:
             return self.channels_last
         first, last = (
-            _in_proportion(each, evidence.canvas) for each in (port.shape[2:], port.shape[1:3])
+            in_proportion(each, evidence.canvas) for each in (port.shape[2:], port.shape[1:3])
         )
         return last and (evidence.channels_last or not first)
 
     def _fits(self, port: Port, evidence: Evidence) -> bool:
         sides = port.shape[1:3] if self._is_last(port, evidence) else port.shape[-2:]
-        return _in_proportion(sides, evidence.canvas)
+        return in_proportion(sides, evidence.canvas)
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
         others = [port for port in evidence.outputs if port != roles["map"] and port.name != "aux"]
@@ -69,6 +69,6 @@ class MapDecoder(Decoder):
         return "it may be a map of something else"
 
 
-def _in_proportion(sides: Sequence[int], canvas: tuple[int, int]) -> bool:
+def in_proportion(sides: Sequence[int], canvas: tuple[int, int]) -> bool:
     height, width = sides
     return -1 in (height, width, *canvas) or abs(width * canvas[0] / canvas[1] - height) <= 1

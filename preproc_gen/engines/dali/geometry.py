@@ -52,6 +52,10 @@ def resized_size(resize: Resize, source: Node, target: Node) -> Node:
         by_ratio = _rounded(target[:1] * (source / source[:1]), resize.rounding)
         return math.max(math.min(by_ratio, target), 1)
     multiple = resize.multiple or 1
+    if resize.mode == "at_least":
+        short, long = math.min(source, source[::-1]), math.max(source, source[::-1])
+        scale = math.min(math.max(target / short, 1), constant([resize.max_size or 0] * 2) / long)
+        return math.max(_rounded(math.floor(source * scale) / multiple, "half_even"), 1) * multiple
     if resize.max_size:
         capped = _capped(resize, source, resize.max_size)
         return math.max(math.floor(capped / multiple), 1) * multiple
@@ -64,6 +68,10 @@ def resized_size(resize: Resize, source: Node, target: Node) -> Node:
     if resize.mode == "not_smaller":
         # Multiplying first, as torchvision does, keeps exact quotients exact.
         return math.max(_rounded(target[::-1] * source / source[::-1], resize.rounding), target)
+    return _fitted(resize, source, target)
+
+
+def _fitted(resize: Resize, source: Node, target: Node) -> Node:
     if resize.rounding == "dali":
         source, target = cast(source, "float32"), cast(target, "float32")
     ratios = target / source

@@ -88,6 +88,10 @@ def resized_plane(rule: Resize, source: Sequence[int], target: Sequence[int] | N
         down, across, step = goal_height / height, goal_width / width, rule.multiple or 1
         scale = across if abs(1 - across) < abs(1 - down) else down
         sides = [max(_whole(scale * side / step, rule.rounding), 1) * step for side in source]
+    elif rule.mode == "at_least":
+        scale, step = max(goal_height / min(source), 1), rule.multiple or 1
+        scale = min(scale, (rule.max_size or math.inf) / max(source))
+        sides = [max(round(int(side * scale) / step), 1) * step for side in source]
     elif rule.max_size:
         sides = _capped(rule, rule.max_size, height, width)
     else:

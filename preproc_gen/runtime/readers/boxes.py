@@ -69,8 +69,9 @@ class BoxReader(Reader):
         found = found._replace(boxes_xyxy=geometry.clipped(points_xy).reshape(-1, 4).astype("f4"))
         if found.extras is not None and self.layout.extra == "keypoints":
             extras["keypoints"] = found.extras.astype(np.float32)
-            extras["keypoints"][..., :2] = geometry.clipped(
-                geometry.to_source(found.extras[..., :2], units)
+            placed = geometry.to_source(found.extras[..., :2], units)
+            extras["keypoints"][..., :2] = (
+                geometry.clipped(placed) if self.layout.clips_points else placed
             )
         elif found.extras is not None and self.layout.extra == "masks":
             refuse_unless(np.isfinite(peaks["prototypes"]))

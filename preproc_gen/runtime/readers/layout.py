@@ -28,6 +28,7 @@ class Candidates(NamedTuple):
 class Layout:
     # Whether the boxes still hold duplicates.
     nms: bool
+    clips_points = True
 
     @property
     def extra(self) -> str | None:

@@ -1,0 +1,1 @@
+"""Several networks, or several tiles, for one decoded photo."""
