@@ -51,7 +51,10 @@ def _config(spec: Spec, network: Network, outputs: Iterable[Port]) -> pb.ModelCo
         entry = config.input[network.inputs.index(network.image_input)]
         entry.reshape.shape.extend(network.image_input.shape)
         entry.dims.insert(0, 1)
-    if batching.merges:
+    # On a CPU, a merged batch costs a copy and leaves the other instances idle.
+    if batching.merges and (
+        serving.device == "gpu" or serving.dynamic_batching or is_plan(network.path)
+    ):
         configs.merge_requests(config, serving.queue_delay_microseconds)
     config.backend = "tensorrt" if is_plan(network.path) else "onnxruntime"
     if is_plan(network.path) or serving.device == "gpu":

@@ -113,7 +113,9 @@ def _of_serving(spec: Spec) -> Iterator[Rule]:
     yield in_python and not network, "serving.warmup", "the Python engine needs no warming up"
     is_moved = network or serving.guard or serving.base64
     yield in_python and not is_moved, "serving.device", "the Python engine runs on the CPU"
-    merges = serving.dynamic_batching or (network and network.batching.merges)
+    merges = serving.dynamic_batching or (
+        serving.device == "gpu" and network and network.batching.merges
+    )
     yield not merges, "serving.queue_delay_microseconds", "no step merges requests"
     if cluster := spec.kubernetes:
         yield cluster.repository, "kubernetes.claim", "the repository is in a bucket"

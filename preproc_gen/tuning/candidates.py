@@ -15,7 +15,8 @@ def current(spec: Spec) -> dict[str, int]:
         values["serving.threads"] = spec.serving.threads
     if spec.model and spec.serving.device == "cpu":
         values["model.threads"] = spec.model.threads or 1
-    if spec.serving.dynamic_batching or (spec.model and spec.model.batching.merges):
+    has_batches = spec.model and spec.model.batching.merges and spec.serving.device == "gpu"
+    if spec.serving.dynamic_batching or has_batches or spec.is_staged:
         values["serving.max_batch_size"] = spec.serving.max_batch_size
     return values
 

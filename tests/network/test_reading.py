@@ -58,10 +58,10 @@ def test_two_fitting_decoders_ask_for_a_choice(here):
     ("batch", "size", "dims"), [("1", 0, [1, 3, 32, 32]), ("N", 8, [3, 32, 32])]
 )
 def test_only_a_dynamic_batch_axis_goes_to_triton(batch, size, dims, here):
-    cli("generate", "--model", networks.colour_classifier("m.onnx", batch))
+    cli("generate", "--model", networks.colour_classifier("m.onnx", batch), "--device=gpu")
     config = read_configs(here / "model_repository")["letterbox_model"]
     assert (config.max_batch_size, list(config.input[0].dims)) == (size, dims)
-    assert config.dynamic_batching.max_queue_delay_microseconds > 0 == bool(size)
+    assert bool(config.dynamic_batching.max_queue_delay_microseconds) == bool(size)
 
 
 def test_bad_models_are_explained(here):
