@@ -112,6 +112,7 @@ def test_every_decoder_is_tested():
         f"{kind}_{task}" for kind in ("yolov8", "end2end") for task in ("seg", "pose", "obb")
     }
     in_other_files |= {"yolov5_face", "table", "embedding", "semantic", "depth"}
+    in_other_files |= {"yunet", "db", "ctc", "heatmap", "simcc"}
     assert {*OUTPUTS, "classifier", *in_other_files} == DECODERS.keys()
 
 

@@ -1,0 +1,293 @@
+"""Detect, then classify or embed each box."""
+
+import asyncio
+import base64
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tritonclient.grpc
+import yaml
+
+import preproc_gen
+from preproc_gen.client import AsyncClient, Client, ImageError, InputError, InputWarning
+from preproc_gen.repository.manifest import find_manifest
+from preproc_gen.server.local import LocalServer
+from preproc_gen.server.twin import write_cpu_twin
+from tests.support.commands import cli, cli_json, refusal, snapshot
+from tests.support.environments import SECOND_RELEASE, run_released
+from tests.support.images import encoded
+from tests.support.servers import stock_infer
+
+ENGINES = ["dali", "python"]
+SMALL = {"limits": {"megapixels": 0.02}, "serving": {"instances": 1}}
+
+
+def spotted(count, seed=0):
+    """Dim noise, with so many bright cells."""
+    chance = np.random.default_rng([count, seed])
+    rgb = chance.integers(0, 90, (64, 64, 3), np.uint8)
+    for cell in chance.permutation(1024)[:count]:
+        top, left = np.multiply(divmod(cell, 32), 2)
+        rgb[top : top + 2, left : left + 2, chance.integers(3)] = chance.integers(160, 256)
+    return rgb
+
+
+def cascade(made, name, engine, **more):
+    later = [
+        made["look"] | {"region": {"margin": 1.25}},
+        made["fixed"],
+        made["colour"] | {"region": {"classes": ["red"], "max_regions": 5}},
+    ]
+    return made["spots"] | SMALL | {"name": name, "engine": engine, "then": later} | more
+
+
+@pytest.fixture(scope="module")
+def models(made, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cascades")
+    for engine in ENGINES:
+        preproc_gen.generate(
+            cascade(made, engine, engine, serving={"instances": 1, "base64": True}), folder
+        )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def alone(made, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    names = [
+        preproc_gen.generate(made["look"] | {"name": each, "engine": each}, folder)
+        for each in ENGINES
+    ]
+    return {name: Client.local(folder, name) for name in names}
+
+
+@pytest.fixture(scope="module")
+def server(models):
+    with LocalServer(models) as running:
+        yield running
+
+
+def check(found, rgb, count, alone):
+    assert len(found) == count and [len(each) for each in found.stages.values()] == [count] * 3
+    for name, margin in (("look", 1.25), ("fixed", 0)):
+        for index in range(0, count, 1 + count // 6):
+            start, end = found.boxes[index].reshape(2, 2)
+            left, top = np.floor(start - margin * (end - start)).clip(0).astype(int)
+            right, bottom = np.ceil(end + margin * (end - start)).astype(int)
+            assert np.array_equal(
+                found.stages[name][index], alone.embed(rgb[top:bottom, left:right])[0]
+            )
+    answered = [index for index, each in enumerate(found.stages["colour"]) if each]
+    assert answered == [index for index, label in enumerate(found.labels) if label == "red"][:5]
+    assert all(found.stages["colour"][index].labels[0] == "red" for index in answered)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("count", [0, 1, 4, 300])
+def test_each_answer_is_that_of_its_crop_sent_alone(models, alone, engine, count):
+    rgb = spotted(count)
+    check(Client.local(models, engine).detect(encoded(rgb))[0], rgb, count, alone[engine])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_box_of_one_pixel(models, engine):
+    (found,) = Client.local(models, engine).detect(np.full((1, 1, 3), (255, 0, 0), np.uint8))
+    assert np.array_equal(found.stages["fixed"][0], np.repeat([1, 0, 0], 16))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_long_run_of_varying_counts_and_bad_files_through_one_server(server, alone, engine):
+    counts = np.random.default_rng(0).choice([0, 0, 1, 2, 3, 7, 8, 9, 17], 50).tolist()
+    counts[30] = 300
+    images = [spotted(count, seed) for seed, count in enumerate(counts)]
+    files = [each for rgb in images for each in (encoded(rgb), encoded(rgb)[:-40])]
+    results = list(Client(server.url, engine, concurrency=6).iter_detect(files))
+    assert all(isinstance(each, ImageError) for each in results[1::2])
+    for found, rgb, count in zip(results[::2], images, counts, strict=True):
+        check(found, rgb, count, alone[engine])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ENGINES)
+def test_stock_and_async_clients_verify_status_and_bench(server, models, engine, here):
+    stock, file = tritonclient.grpc.InferenceServerClient(server.url), encoded(spotted(4))
+    text = np.array([[base64.b64encode(each)] for each in (file, encoded(spotted(0)))], object)
+    reply = stock_infer(stock, f"{engine}_base64", image=text)
+    assert reply.as_numpy("look.parent")[..., 1].tolist() == [[0, 1, 2, 3], [-1] * 4]
+    assert stock_infer(stock, engine, ["look.vector"], image=file).as_numpy(
+        "look.vector"
+    ).shape == (1, 4, 48)
+
+    def refused():
+        with pytest.raises(Exception, match="image refused"):
+            stock_infer(stock, engine, image=b"junk")
+
+    with ThreadPoolExecutor(2) as pool:
+        bad, good = pool.submit(refused), pool.submit(stock_infer, stock, engine, image=file)
+        assert not bad.result() and good.result().as_numpy("count") == 4
+
+    async def detected():
+        async with AsyncClient(f"http://127.0.0.1:{server.ports.http}", engine) as client:
+            return (await client.detect(file))[0]
+
+    assert np.array_equal(asyncio.run(detected()).stages["look"], reply.as_numpy("look.vector")[0])
+    there = ["--url", server.url, "--name", engine]
+    (here / "a.png").write_bytes(encoded(spotted(20)))
+    assert cli("verify", models, *there, "--images=a.png").stdout.endswith("the reference.\n")
+    timed = cli_json(
+        "bench", *there, "--images=a.png", "--rounds=1", "--seconds=0", "--concurrency=1"
+    )
+    (row,) = cli_json("status", *there)["pipelines"]
+    for steps, key in ((timed["steps"], "step"), (row["steps"], "model")):
+        assert {each[key]: each["requests"] for each in steps}[f"{engine}_look_model"] > 0
+
+
+@pytest.mark.slow
+def test_the_second_releases_sdk_is_told_to_upgrade(server):
+    program = """
+import sys
+from preproc_gen.client import Client, InputError
+try:
+    Client(sys.argv[1], "python")
+except InputError as error:
+    print(error)
+"""
+    assert "Upgrade" in run_released(program, server.url, release=SECOND_RELEASE)
+
+
+FAULTS = {
+    "shifted crop": (
+        "cut",
+        "windows.py",
+        "left, top = self.origin",
+        "left, top = np.abs(np.subtract(self.origin, (1, 0)) * (self.width < 60))",
+    ),
+    "swapped channels": (
+        "cut",
+        "stage.py",
+        '{"image": window.cut(photo)}',
+        '{"image": window.cut(photo)[..., :: -1 if self.stage.regions else 1].copy()}',
+    ),
+    "wrong box": (
+        "cut",
+        "cascade.py",
+        "Answered([*chosen], answers)",
+        "Answered([*chosen][::-1], answers)",
+    ),
+    "wrong answer": ("stage", "stage.py", "reader.read(outputs, index,", "reader.read(outputs, 0,"),
+    "wrong class": ("regions", "cascade.py", "in regions.classes", "not in regions.classes"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAULTS)
+def test_verify_fails_a_planted_fault(models, fault, here):
+    cause, file, old, new = FAULTS[fault]
+    path = shutil.copytree(models, here / "models") / "python_stages/1/runtime/stages" / file
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    (here / "a.png").write_bytes(encoded(spotted(6)))
+    report = cli_json("verify", "models", "--name=python", "--images=a.png", status=1)
+    assert cause in [each["cause"] for each in report["problems"]]
+    assert not report["cases"][-1]["ok"]
+
+
+@pytest.mark.slow
+def test_a_gpus_twin_and_a_deploy_with_its_rollback(made, alone, here):
+    preproc_gen.generate(
+        cascade(made, "gpu", "dali", serving={"device": "gpu", "threads": 1}), "gpu"
+    )
+    preproc_gen.generate(made["spots"] | SMALL | {"name": "a", "engine": "python"}, "models")
+    write_cpu_twin(here / "gpu", find_manifest(here / "gpu", None), here / "models")
+    assert "opencv" in (here / "gpu/Dockerfile").read_text()
+    with LocalServer(here / "models", model_control=True) as server:
+        check(Client(server.url, "gpu").detect(spotted(20))[0], spotted(20), 20, alone["dali"])
+        preproc_gen.generate(cascade(made, "a", "python"), "models", new_version=True)
+        cli("deploy", "models", "--name=a", "--url", server.url)
+        check(Client(server.url, "a").detect(spotted(3))[0], spotted(3), 3, alone["python"])
+        cli("deploy", "models", "--name=a", "--url", server.url, "--rollback")
+        assert Client(server.url, "a").detect(spotted(3))[0].stages == {}
+
+
+def test_files_flags_regenerating_and_infer(made, models, here):
+    for name in ("spots", "colour", "look"):
+        (here / f"{name}.yaml").write_text(
+            yaml.dump(json.loads(json.dumps(made[name], default=str)))
+        )
+    cli(
+        "generate",
+        "spots.yaml",
+        "--then",
+        "colour.yaml",
+        "--then",
+        "look.yaml",
+        "--engine=python",
+        "--fuse",
+    )
+    before = snapshot("model_repository")
+    cli("regenerate")
+    assert snapshot("model_repository") == before
+    (here / "a.png").write_bytes(encoded(spotted(2)))
+    line = cli_json("infer", "a.png", "--repository=model_repository", "--draw=out")
+    assert [each["labels"][0] for each in line["stages"]["colour"]] == line["labels"]
+    assert len(line["stages"]["look"][1]["vector"]) == 48
+    text = cli("infer", "a.png", "--repository=model_repository").stdout
+    assert f"{line['labels'][0]}: {line['labels'][0]} x" in text
+    assert "how it was trained" in refusal(
+        "generate", "spots.yaml", "--then", made["look"]["model"]["path"]
+    )
+    (here / "loop.yaml").write_text((here / "look.yaml").read_text() + "then: [loop.yaml]")
+    assert "stages of its own" in refusal("generate", "spots.yaml", "--then=loop.yaml")
+
+
+def test_a_stage_goes_on_from_a_classifier_or_a_later_detector(made, here):
+    inner = made["spots"] | {
+        "name": "inner",
+        "model": made["spots"]["model"] | {"max_detections": 2},
+    }
+    later = [
+        made["colour"],
+        made["look"] | {"region": {"after": "colour", "classes": ["blue"]}},
+        inner,
+        made["fixed"] | {"region": {"after": "inner"}},
+    ]
+    preproc_gen.generate(cascade(made, "a", "python", then=later), "models")
+    (found,) = Client.local("models").detect(spotted(9))
+    assert [each is not None for each in found.stages["look"]] == [
+        each == "blue" for each in found.labels
+    ]
+    for box, label, parts in zip(found.boxes, found.labels, found.stages["inner"], strict=True):
+        assert (parts.boxes[:, :2] >= box[:2]).all() and (parts.boxes[:, 2:] <= box[2:]).all()
+        assert parts.labels == [label] * 2
+        assert [each.argmax() // 16 for each in parts.stages["fixed"]] == parts.classes.tolist()
+
+
+@pytest.mark.parametrize(
+    ("region", "words"),
+    [
+        ({"classes": ["rad"]}, "Did you mean 'red'"),
+        ({"after": "nobody"}, "no earlier stage"),
+        ({"cut": "aligned"}, "five points"),
+        ({"upside_down": 0.9}, "classifier of directions"),
+    ],
+)
+def test_a_region_that_cannot_be_is_refused(made, region, words, here):
+    with pytest.raises(InputError, match=words):
+        preproc_gen.generate(cascade(made, "a", "python", then=[made["look"] | {"region": region}]))
+
+
+def test_what_has_no_effect_or_cannot_be_combined_is_said(made, here):
+    with pytest.warns(InputWarning, match="the first spec settles"):
+        preproc_gen.generate(cascade(made, "a", "python", then=[made["look"] | SMALL]))
+    with pytest.warns(InputWarning, match="for a later stage"):
+        preproc_gen.generate(made["look"] | {"region": {"margin": 1}})
+    with pytest.raises(InputError, match="need a detector first"):
+        preproc_gen.generate(made["look"] | {"then": [made["colour"]]})
+    with pytest.raises(InputError, match="per_request"):
+        preproc_gen.generate(cascade(made, "a", "python", per_request="fill"))
+    with pytest.raises(InputError, match="is taken"):
+        preproc_gen.generate(cascade(made, "a", "python", then=[made["look"]] * 2))
