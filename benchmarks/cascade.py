@@ -7,6 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -57,6 +58,10 @@ def by_hand(file: bytes) -> int:
     return len(crops)
 
 
+def served(client: Client) -> int:
+    return sum(map(len, client.detect(files)))
+
+
 def used(server: LocalServer) -> float:
     family = psutil.Process(server.process.pid).children(recursive=True)
     return time.process_time() + sum(sum(each.cpu_times()[:2]) for each in family)
@@ -78,10 +83,7 @@ with tempfile.TemporaryDirectory() as scratch:
     )
     with LocalServer(models) as running:
         ways = {"by hand": lambda: sum(map(by_hand, files))}
-        for engine in engines:
-            ways[engine] = lambda client=Client(running.url, engine): sum(
-                map(len, client.detect(files))
-            )
+        ways |= {each: partial(served, Client(running.url, each)) for each in engines}
         seconds = {name: [] for name in ways}
         for _ in range(6):
             for name, way in ways.items():

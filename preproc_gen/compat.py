@@ -23,7 +23,8 @@ LATER_KEYS = {
     "Tensor": "gray_formula",
     "Network": (
         "boxes_in table keypoints multi_label channels_last "
-        "batch_axis max_images keep_outputs input_axes prefilter normalize_beside threads fuse"
+        "batch_axis max_images keep_outputs input_axes prefilter normalize_beside threads fuse "
+        "source"
     ),
     "Serving": "base64 model_control max_queue queue_seconds",
     "Kubernetes": "image storage_class sub_path queue_milliseconds",

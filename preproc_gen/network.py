@@ -108,10 +108,9 @@ def _read_onnx(path: Path) -> NetworkFile:
             f"({', '.join(PLAN_SUFFIXES)})."
         )
     files = {"model.onnx": FileTail(path)}
-    for tensor in onnx.external_data_helper._get_all_tensors(model):
-        for entry in tensor.external_data:
-            if entry.key == "location":
-                files[Path(entry.value).as_posix()] = _external_file(path, entry.value)
+    files |= {
+        Path(each).as_posix(): _external_file(path, each) for each in sorted(_locations(model))
+    }
     # Triton compares a config with the shapes that ONNX Runtime infers, not those in the file.
     session = open_session(path)
     return NetworkFile(
@@ -125,6 +124,20 @@ def _read_onnx(path: Path) -> NetworkFile:
         _inputs_behind(model.graph),
         session,
     )
+
+
+def _locations(model: Any) -> set[str]:
+    from onnx.external_data_helper import _get_all_tensors
+
+    entries = (entry for tensor in _get_all_tensors(model) for entry in tensor.external_data)
+    return {entry.value for entry in entries if entry.key == "location"}
+
+
+def external_locations(path: Path) -> set[str]:
+    """The files that a model keeps its weights in."""
+    import onnx
+
+    return _locations(onnx.load(path, format="protobuf", load_external_data=False))
 
 
 def onnx_versions(path: Path) -> tuple[int, int]:

@@ -32,7 +32,9 @@ from preproc_gen.cli.options import (
 @click.option("--std", metavar="V|A,B,C", help="Divides what is left.")
 @click.option("--layout", metavar="chw|hwc|tchw", help="Channels first, last, or after time.")
 @click.option("--dtype", metavar="float32|float16|uint8", help="The tensor's type.")
-@click.option("--model", metavar="FILE", help="An ONNX file or a TensorRT plan to serve.")
+@click.option(
+    "--model", metavar="FILE|hf:ID", help="An ONNX file, a TensorRT plan, or a hub model."
+)
 @click.option("--decoder", metavar="NAME", help="How to read the model's outputs.")
 @click.option("--labels", metavar="FILE|SET", help="Class names: a file, coco, coco91 or imagenet.")
 @click.option("--multi-label", is_flag=True, help="Score each class by itself, with a sigmoid.")

@@ -12,6 +12,7 @@ from preproc_gen.errors import InputError
 from preproc_gen.files import parse_yaml, read_bytes
 from preproc_gen.network import is_plan
 from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.hub.files import PREFIX as HUB_PREFIX
 from preproc_gen.resolve.labels import names_in_order, read_labels
 from preproc_gen.resolve.presets import load_preset
 from preproc_gen.resolve.settings import Layer, Settings, flatten
@@ -23,7 +24,8 @@ def user_layer(content: Mapping[str, Any], origin: str, folder: Path = Path()) -
     """Typed settings, with the files that they name found from `folder`."""
     check_format(content, origin)
     values = flatten(content, origin)
-    if isinstance(path := values.get("model.path"), str | PathLike):
+    path = values.get("model.path")
+    if isinstance(path, str | PathLike) and not str(path).startswith(HUB_PREFIX):
         values["model.path"] = str(folder / Path(path).expanduser())
     labels = values.get("model.labels")
     if isinstance(labels, str | PathLike):
@@ -42,8 +44,8 @@ def _stage_layer(entry: object, origin: str, folder: Path) -> Layer:
     if not isinstance(entry, str | PathLike):
         raise InputError(f"then (from {origin}) must list spec files, models or specs.")
     path = folder / Path(entry).expanduser()
-    if path.suffix.lower() == ".onnx" or is_plan(path):
-        return user_layer({"model.path": str(path)}, str(entry))
+    if str(entry).startswith(HUB_PREFIX) or path.suffix.lower() == ".onnx" or is_plan(path):
+        return user_layer({"model.path": entry}, str(entry), folder)
     content = _content(path)
     if "then" in content:
         # That is refused later, and must not be followed in a circle first.

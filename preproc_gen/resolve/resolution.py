@@ -13,6 +13,8 @@ from preproc_gen.network import NetworkFile, for_container, is_plan, read_networ
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.flags import preprocessing_of
+from preproc_gen.resolve.hub.fetching import from_hub
+from preproc_gen.resolve.hub.files import PREFIX as HUB_PREFIX
 from preproc_gen.resolve.idle_keys import idle_key_warnings
 from preproc_gen.resolve.importers import import_json
 from preproc_gen.resolve.importers.record import Imported
@@ -44,9 +46,18 @@ class Resolved:
 
 
 def resolve(typed: Sequence[Layer], origin: Path | Imported | None = None) -> Resolved:
+    imported = _imported(origin) if isinstance(origin, Path) else origin
+    if not str(last_value(typed, "model.path")).startswith(HUB_PREFIX):
+        return _resolved(typed, imported)
+    layers, imported, notes = from_hub(typed, imported)
+    resolved = _resolved(layers, imported)
+    return replace(resolved, notes=[*notes, *resolved.notes])
+
+
+def _resolved(typed: Sequence[Layer], origin: Imported | None) -> Resolved:
     model_path, preset = last_value(typed, "model.path"), last_value(typed, "preset")
     file = read_network(Path(str(model_path))) if model_path else None
-    imported = _imported(origin) if isinstance(origin, Path) else origin
+    imported = origin
     if file and not imported and not preset and file.ultralytics:
         imported = from_ultralytics(file)
     notes = list(imported.notes) if imported else []

@@ -8,6 +8,7 @@ from pathlib import Path
 from preproc_gen.answers.registry import kind_of
 from preproc_gen.errors import Caution, InputError
 from preproc_gen.network import read_network
+from preproc_gen.resolve.hub.files import PREFIX as HUB_PREFIX
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.loading import last_value
 from preproc_gen.resolve.presets import load_preset
@@ -78,9 +79,8 @@ def _resolved_stage(first: Spec, layer: Layer) -> Resolved:
     given: dict[str, object] = {"name": name, "input": "raw", "engine": first.engine, "region": {}}
     given |= {"serving.device": first.serving.device, "serving.triton": first.serving.triton}
     given |= {"limits.megapixels": first.limits.megapixels}
-    from_preset = (
-        _from_preset(first, Path(str(path))) if own.values.keys() == {"model.path"} else []
-    )
+    is_bare = own.values.keys() == {"model.path"} and not str(path).startswith(HUB_PREFIX)
+    from_preset = _from_preset(first, Path(str(path))) if is_bare else []
     resolved = resolve([Layer("the first spec", given, typed=False), *from_preset, own, _STAGED])
     notes = [type(note)(f"{resolved.spec.name}: {note}") for note in resolved.notes]
     if idle := sorted(layer.values.keys() - own.values.keys()):

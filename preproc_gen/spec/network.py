@@ -77,6 +77,8 @@ class Batching:
 
 class Network(Section):
     path: str
+    # The hub's name and commit, for a model that came from there.
+    source: str | None = None
     decoder: Word[DecoderName] | None = None
     labels: tuple[str, ...] | None = None
     score_threshold: Fraction = 0.25

@@ -1,12 +1,10 @@
 """What `--from` names: a file, a callable or a model on the Hugging Face hub."""
 
-import logging
 import re
-from dataclasses import replace
 from pathlib import Path
 
-from preproc_gen.errors import Caution, InputError, SetupError
-from preproc_gen.resolve.importers import import_json
+from preproc_gen.errors import Caution, InputError
+from preproc_gen.resolve.hub.files import HubModel
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.settings import Layer
 
@@ -15,7 +13,7 @@ _FILE_SUFFIXES = (".json", ".onnx", ".engine", ".plan", ".trt", ".yaml", ".yml",
 
 
 def imported_from(origin: str | None, takes: str | None) -> Path | Imported | None:
-    hub_id = re.fullmatch(r"(?:hf[-_]hub:)?(\w[\w.-]*/\w[\w.-]*|\w+\.\w+)", origin or "")
+    hub_id = re.fullmatch(r"(?:hf(?:[-_]hub)?:)?(\w[\w.-]*/\w[\w.-]*|\w+\.\w+)", origin or "")
     if origin and not Path(origin).exists() and ":" in origin and not hub_id:
         return _from_callable(origin, takes)
     if takes:
@@ -31,7 +29,7 @@ def imported_from(origin: str | None, takes: str | None) -> Path | Imported | No
         raise InputError(f"--from {origin}: name the transform in it too, as {origin}:NAME.")
     if hub_id and not path.exists() and path.suffix.lower() not in _FILE_SUFFIXES:
         # timm's own names leave their owner out.
-        return _from_hub(hub_id[1] if "/" in hub_id[1] else f"timm/{hub_id[1]}")
+        return HubModel(hub_id[1] if "/" in hub_id[1] else f"timm/{hub_id[1]}").preprocessing()
     return path
 
 
@@ -63,35 +61,3 @@ def _from_callable(target: str, takes: str | None) -> Imported:
             )
         )
     return Imported(Layer(target, preprocessing_of(spec), typed=False), notes, proved=True)
-
-
-def _from_hub(model: str) -> Imported:
-    """Only JSON is fetched, and no code of the model's is run."""
-    from huggingface_hub import errors, hf_hub_download
-
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    found = []
-    for name in _CONFIGS:
-        try:
-            found.append(Path(hf_hub_download(model, name)))
-        except (
-            errors.HfHubHTTPError,
-            errors.EntryNotFoundError,
-            errors.HFValidationError,
-        ) as error:
-            problem: Exception = error
-        except Exception as error:  # Each version of the library has another HTTP client's errors.
-            raise SetupError(f"Cannot reach the Hugging Face hub for {model}: {error}") from error
-    if not found:
-        raise InputError(
-            f"--from {model} is not a file, and the Hugging Face hub gives no config "
-            f"for it ({type(problem).__name__}). Check the name and the network, and for a private "
-            "model set HF_TOKEN."
-        )
-    folder = str(found[0].parent)
-    try:
-        imported = import_json(found[0])
-    except InputError as error:
-        raise InputError(str(error).replace(folder, model)) from error
-    notes = [type(note)(note.replace(folder, model)) for note in imported.notes]
-    return replace(imported, layer=replace(imported.layer, origin=model), notes=notes)

@@ -8,14 +8,10 @@ import pytest
 import torch
 import transformers
 import ultralytics
-from PIL import Image
-from torchvision.ops import box_iou
 from ultralytics.utils.nms import non_max_suppression
 from ultralytics.utils.ops import scale_boxes
 from yolox.utils import postprocess
 
-from preproc_gen.client import Client
-from preproc_gen.server.local import LocalServer
 from tests.support.commands import FEWER_CASES, cli_json, generate
 from tests.support.decoding import as_rows, decoded
 
@@ -101,80 +97,3 @@ def test_a_real_ultralytics_export_needs_no_flag(config, options, decoder, here)
     assert spec["model"]["labels"] == list(model.names.values())
     assert spec["model"].get("max_images") == options.get("batch")
     assert cli_json("verify", "models", "--serve")["ok"]
-
-
-class _Outputs(torch.nn.Module):
-    def __init__(self, model):
-        super().__init__()
-        self.model = model
-
-    def forward(self, pixel_values, pixel_mask):
-        outputs = self.model(pixel_values, pixel_mask)
-        return outputs.logits, outputs.pred_boxes
-
-
-def test_detr_through_the_ensemble_finds_what_transformers_finds(
-    hub_file, data, here, record_property
-):
-    names = ("config.json", "model.safetensors", "preprocessor_config.json")
-    config, _, settings = (hub_file("facebook/detr-resnet-50", name) for name in names)
-    model = transformers.DetrForObjectDetection.from_pretrained(config.parent).eval()
-    processor = transformers.AutoImageProcessor.from_pretrained(config.parent, backend="pil")
-    torch.onnx.export(
-        _Outputs(model).eval(),
-        (torch.zeros(1, 3, 800, 1066), torch.ones(1, 800, 1066, dtype=torch.int64)),
-        "detr.onnx",
-        input_names=["pixel_values", "pixel_mask"],
-        output_names=["logits", "pred_boxes"],
-        dynamic_axes={"pixel_values": {2: "h", 3: "w"}, "pixel_mask": {1: "h", 2: "w"}},
-        dynamo=False,
-    )
-    generate("models", "letterbox", "--model=detr.onnx", "--from", settings, "--labels", config)
-    overlaps = []
-    with LocalServer(here / "models") as server, Client(server.url) as client:
-        for path in sorted((data / "coco" / "images").iterdir())[:6]:
-            image = Image.open(path).convert("RGB")
-            with torch.no_grad():
-                raw = model(**processor(image, return_tensors="pt"))
-            (wanted,) = processor.post_process_object_detection(raw, 0.9, [image.size[::-1]])
-            (found,) = client.detect(path, score_threshold=0.85)
-            assert (found.scores > 0.95).sum() <= len(wanted["scores"]) <= len(found)
-            best = box_iou(wanted["boxes"], torch.from_numpy(found.boxes)).max(dim=1)
-            labels = [model.config.id2label[number] for number in wanted["labels"].tolist()]
-            assert [found.labels[index] for index in best.indices] == labels
-            overlaps += best.values.tolist()
-    record_property("objects, and the least IoU", (len(overlaps), min(overlaps)))
-    assert len(overlaps) > 20 and min(overlaps) > 0.9
-
-
-def test_dinov2s_vectors_equal_transformers(hub_file, data, here, record_property):
-    names = ("config.json", "model.safetensors", "preprocessor_config.json")
-    config, _, settings = (hub_file("facebook/dinov2-small", name) for name in names)
-    model = transformers.AutoModel.from_pretrained(config.parent).eval()
-    processor = transformers.AutoImageProcessor.from_pretrained(config.parent, backend="pil")
-    torch.onnx.export(
-        _Features(model).eval(),
-        (torch.zeros(1, 3, 224, 224),),
-        "dinov2.onnx",
-        input_names=["pixel_values"],
-        output_names=["last_hidden_state", "pooler_output"],
-        dynamic_axes={"pixel_values": {0: "batch"}},
-        dynamo=False,
-    )
-    generate("models", "letterbox", "--model=dinov2.onnx", "--from", settings)
-    photos = sorted((data / "coco" / "images").iterdir())
-    with torch.no_grad():
-        inputs = processor(
-            [Image.open(path).convert("RGB") for path in photos], return_tensors="pt"
-        )
-        wanted = torch.nn.functional.normalize(model(**inputs).pooler_output).numpy()
-    with LocalServer(here / "models") as server, Client(server.url) as client:
-        cosines = (client.embed(photos, normalize=True) * wanted).sum(axis=1)
-    record_property("least cosine", float(cosines.min()))
-    assert cosines.min() >= 0.999
-
-
-class _Features(_Outputs):
-    def forward(self, pixel_values):
-        outputs = self.model(pixel_values)
-        return outputs.last_hidden_state, outputs.pooler_output

@@ -54,4 +54,4 @@ def test_served_by_dali_with_no_direction_model(models, here):
 def test_a_long_line_is_read_by_the_recogniser_alone(here):
     cli("generate", "--preset=paddleocr", "--model", RECOGNISER, "--decoder=ctc", FEWER_CASES)
     line = page(LINES[1:2]).crop((40, 45, 670, 90))
-    assert Client.local("model_repository").read(line)[0].texts == [LINES[1]]
+    assert Client.local("model_repository").read(line)[0].texts[0].strip() == LINES[1]

@@ -1,0 +1,60 @@
+"""Files of one model on the hub, through the hub's own cache."""
+
+import logging
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from preproc_gen.errors import InputError, SetupError
+from preproc_gen.resolve.importers import import_json
+from preproc_gen.resolve.importers.record import Imported
+
+PREFIX = "hf:"
+
+
+@dataclass(frozen=True)
+class HubModel:
+    name: str
+    revision: str | None = None
+
+    @classmethod
+    def named(cls, reference: str) -> "HubModel":
+        found = re.fullmatch(
+            r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\S+))?", reference.removeprefix(PREFIX)
+        )
+        if not found:
+            raise InputError(f"{reference}: write it as hf:OWNER/NAME, or hf:OWNER/NAME@REVISION.")
+        return cls(found[1], found[2])
+
+    def file(self, name: str) -> Path | None:
+        """None where the hub does not give it."""
+        from huggingface_hub import errors, hf_hub_download
+
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        try:
+            return Path(hf_hub_download(self.name, name, revision=self.revision))
+        except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.HFValidationError):
+            return None
+        except Exception as error:  # Each version of the library has another HTTP client's errors.
+            raise SetupError(
+                f"Cannot reach the Hugging Face hub for {self.name}: {error}"
+            ) from error
+
+    def missing(self, what: str) -> InputError:
+        return InputError(
+            f"The Hugging Face hub gives no {what} for {self.name}. Check the name, any revision "
+            "and the network, and for a private model set HF_TOKEN."
+        )
+
+    def preprocessing(self) -> Imported:
+        """Only JSON is fetched."""
+        own, general = self.file("preprocessor_config.json"), self.file("config.json")
+        if not (path := own or general):
+            raise self.missing("config")
+        folder = str(path.parent)
+        try:
+            imported = import_json(path)
+        except InputError as error:
+            raise InputError(str(error).replace(folder, self.name)) from error
+        notes = [type(note)(note.replace(folder, self.name)) for note in imported.notes]
+        return replace(imported, layer=replace(imported.layer, origin=self.name), notes=notes)
