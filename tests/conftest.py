@@ -25,7 +25,7 @@ def data():
         os.environ.get("PREPROC_GEN_TEST_DATA", ROOT.parent / "shared" / "data")
     ).resolve()
     if not folder.is_dir():
-        pytest.skip(f"the public test data is not in {folder}; see docs/development.md")
+        pytest.skip(f"the public test data is not in {folder}; see CONTRIBUTING.md")
     return folder
 
 

@@ -207,8 +207,8 @@ def _add_reduction(report: Verification, errors: Sequence[tuple[float, float]]) 
     report.caveat = f"{inexact}; and {report.caveat}" if report.caveat else inexact
     report.notes.append(
         f"JPEGs were compared with OpenCV's own reduced decoding. From a whole one they are "
-        f"{mean:.1f} grey levels off on average. docs/performance.md gives what that cost "
-        "YOLOX-nano in mAP, and `preproc-gen eval` measures it for your model."
+        f"{mean:.1f} grey levels off on average. docs/reference/performance.md gives what that "
+        "cost YOLOX-nano in mAP, and `preproc-gen eval` measures it for your model."
     )
 
 

@@ -149,5 +149,5 @@ def test_each_preset_is_recognised_in_its_own_graph(name):
 
 
 def test_every_cause_is_documented():
-    page = (ROOT / "docs" / "audit.md").read_text()
+    page = (ROOT / "docs/guides/audit.md").read_text()
     assert [cause for cause in CAUSES if f"`{cause}`" not in page] == []

@@ -202,7 +202,7 @@ def test_each_tolerance_is_the_measured_error_and_is_documented(name):
             measured[engine] = int(max(each.content_error for each in found))
     assert max(measured.values()) == TOLERANCES[name], measured
     cells = f"| {measured.get('dali', 'refused')} | {measured['python']} |"
-    rows = (ROOT / "docs" / "presets.md").read_text().splitlines()
+    rows = (ROOT / "docs/reference/presets.md").read_text().splitlines()
     assert any(row.startswith(f"| `{name}`") and cells in row for row in rows), cells
 
 

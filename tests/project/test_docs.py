@@ -15,7 +15,7 @@ from tests.support.commands import cli
 from tests.support.images import photo
 from tests.support.servers import serving
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 README = PAGES[0].read_text()
 
 
@@ -78,7 +78,7 @@ def test_the_sdk_pages_tiling_finds_what_one_pass_misses(data, here):
     skier = Image.open(data / "coco" / "images" / "000000000785.jpg")
     large.paste(skier.resize((160, 106)), (2200, 1200))
     large.save("large.jpg")
-    page, names = (ROOT / "docs" / "sdk.md").read_text(), {}
+    page, names = (ROOT / "docs/guides/sdk.md").read_text(), {}
     (tiling,) = [block for block in blocks(page, "python") if "InferenceSlicer" in block]
     with serving("model_repository") as server:
         exec(tiling.replace("localhost:8001", server.url), names)

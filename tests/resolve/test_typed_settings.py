@@ -172,7 +172,7 @@ def test_a_printed_preset_is_a_spec_for_the_same_graph(name, here):
 
 
 def test_every_key_is_documented():
-    page = (ROOT / "docs" / "spec.md").read_text()
+    page = (ROOT / "docs/reference/spec.md").read_text()
     sections = {key.rpartition(".")[0] for key in KEYS}
     leaves = [key for key in KEYS if key not in sections and key.count(".") < 2]
     assert [key for key in leaves if f"`{key}`" not in page] == []
