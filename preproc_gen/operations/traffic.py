@@ -16,7 +16,7 @@ COUNTS = ("answered", "refused", "shed", "failed")
 
 def _metrics_url(connection: Connection) -> str:
     """`serve` tells its port. Otherwise only Triton's usual ports say where the metrics are."""
-    address = urllib3.util.parse_url(connection.url.strip())
+    address = urllib3.util.parse_url("//" + connection.url.strip().rpartition("//")[2])
     told = re.search(r", metrics (\d+)$", connection.server_name)
     if not told and address.port not in (8000, 8001):
         raise ServerError(f"{connection.url} does not say where its metrics are")
