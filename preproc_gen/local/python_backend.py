@@ -33,6 +33,7 @@ class PythonModel:
             {
                 "model_config": config,
                 "model_name": name,
+                "shares_process": "true",
                 "model_instance_name": f"{name}_{host.instance}",
             }
         )

@@ -22,6 +22,8 @@ class Host:
     instance: int
     # Runs another model of the repository.
     call: Callable[[str, Mapping[str, np.ndarray], Collection[str]], Tensors]
+    # False in a user's own program, whose libraries must keep their settings.
+    owns_process: bool = False
 
 
 class Operation(Protocol):
@@ -31,6 +33,10 @@ class Operation(Protocol):
 
 class ModelFault(ValueError):
     """The request was good, and the network's answer is not."""
+
+
+class CallFailed(RuntimeError):
+    """Another model gave an error, and has counted it."""
 
 
 def as_json(settings: object) -> str:

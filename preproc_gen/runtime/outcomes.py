@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import triton_python_backend_utils as pb_utils
 
-from .operation import ModelFault
+from .operation import CallFailed, ModelFault
 
 _LOG_EVERY_SECONDS = 10
 
@@ -36,10 +36,10 @@ class Outcomes:
         if isinstance(problem, ValueError):
             outcome = "failed" if isinstance(problem, ModelFault) else "refused"
             return self._error(outcome, problem, pb_utils.TritonError.INVALID_ARG)
-        if re.search("maximum queue size|timeout expired", str(problem)):
-            # A model that this step called has shed the request, and has counted it.
-            shed = pb_utils.TritonError(str(problem), pb_utils.TritonError.UNAVAILABLE)
-            return pb_utils.InferenceResponse(error=shed)
+        if isinstance(problem, CallFailed):
+            was_shed = re.search("maximum queue size|timeout expired", str(problem))
+            code = pb_utils.TritonError.UNAVAILABLE if was_shed else pb_utils.TritonError.INTERNAL
+            return pb_utils.InferenceResponse(error=pb_utils.TritonError(str(problem), code))
         return self.failure(problem, pb_utils.TritonError.INTERNAL)
 
     def failure(self, problem: object, code: object) -> "pb_utils.InferenceResponse":

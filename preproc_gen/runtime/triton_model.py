@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from .operation import Host, Tensors, from_json
+from .operation import CallFailed, Host, Tensors, from_json
 from .outcomes import Outcomes
 
 
@@ -18,7 +18,7 @@ def _call(model: str, inputs: Mapping[str, np.ndarray], wanted: Collection[str])
         preferred_memory=pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU, 0),
     ).exec()
     if reply.has_error():
-        raise RuntimeError(f"'{model}': {reply.error().message()}")
+        raise CallFailed(f"'{model}': {reply.error().message()}")
     # Copies, since the shared memory behind them goes with the reply.
     return {tensor.name(): tensor.as_numpy().copy() for tensor in reply.output_tensors()}
 
@@ -27,7 +27,7 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         settings = json.loads(args["model_config"])["parameters"]["settings"]["string_value"]
         instance = int(args["model_instance_name"].rpartition("_")[2])
-        self._run = from_json(settings).open(Host(instance, _call))
+        self._run = from_json(settings).open(Host(instance, _call, "shares_process" not in args))
         self._outcomes = Outcomes(args["model_name"])
 
     def execute(

@@ -7,8 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 import preproc_gen
 from preproc_gen.client import AsyncClient, Client, ImageError, InputError, InputWarning
@@ -64,6 +66,13 @@ def test_a_bad_image_fails_alone_and_nothing_is_written(repository, engine):
         good, bad, _ = client.iter_classify([MAGENTA, photo()[:900], photo()])
     assert good.classes.tolist() == [0, 2, 1] and isinstance(bad, ImageError)
     assert snapshot(repository) == before
+
+
+def test_it_leaves_the_callers_libraries_as_they_were(repository, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10**9)
+    cv2.setNumThreads(3)
+    Client.local(repository, "classes_python").classify(MAGENTA)
+    assert cv2.getNumThreads() == 3 and Image.MAX_IMAGE_PIXELS == 10**9
 
 
 def test_the_async_form(repository):

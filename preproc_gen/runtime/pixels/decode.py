@@ -27,14 +27,15 @@ _TURNS = {
     7: (True, -1),
     8: (True, 0),
 }
-# The spec's limit has been applied to the header.
-Image.MAX_IMAGE_PIXELS = None
 
 
 class Decoder:
     def __init__(self, settings: Settings, only_rgb: bool = False) -> None:
         self._settings = settings
         self._buffer = np.empty(0, np.uint8)
+        if Image.MAX_IMAGE_PIXELS:
+            # The spec's own limit is applied to each header.
+            Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, settings.limits.max_pixels)
         # The resizer reads four bytes a pixel where they lie, but would copy three.
         stays_in_colour = settings.color != "gray" and not settings.gray
         self._colorspace = (

@@ -24,8 +24,9 @@ class Preprocess:
     settings: Settings
 
     def open(self, host: Host) -> Run:
-        # The instances already fill the cores.
-        cv2.setNumThreads(1)
+        if host.owns_process:
+            # The instances already fill the cores.
+            cv2.setNumThreads(1)
         return Preprocessor(self.settings).run
 
 

@@ -42,8 +42,9 @@ class Cascade:
     reads_text: bool
 
     def open(self, host: Host) -> Run:
-        # The instances already fill the cores.
-        cv2.setNumThreads(1)
+        if host.owns_process:
+            # The instances already fill the cores.
+            cv2.setNumThreads(1)
         return _Job(self, host).run
 
 
