@@ -52,15 +52,25 @@ with tempfile.TemporaryDirectory() as scratch:
             ).images_per_second
             for callers in (4, 16)
         )
-        rows = [["none: the peak", f"{peak:.1f}", "1.00", f"{megabytes(server):.0f}"]]
+        rows = [["none: the peak", f"{peak:.1f}", "1.00", f"{megabytes(server):.0f}", ""]]
         clients = {
             "a stock client that waits 10 s": (10, {}),
             "a stock client that waits 2 s": (2, {}),
             "2 s, and says so as the SDK does": (2, {"timeout": queue_microseconds(2)}),
         }
         for name, (deadline, options) in clients.items():
+            before = time.process_time()
             useful = offered(client, 5 * peak, deadline, **options)
-            rows.append([name, f"{useful:.1f}", f"{useful / peak:.2f}", f"{megabytes(server):.0f}"])
+            taken = (time.process_time() - before) / SECONDS / psutil.cpu_count()
+            rows.append(
+                [
+                    name,
+                    f"{useful:.1f}",
+                    f"{useful / peak:.2f}",
+                    f"{megabytes(server):.0f}",
+                    f"{taken:.0%}",
+                ]
+            )
             time.sleep(8)
         for _ in range(round(40 * peak)):
             client.async_infer("letterbox", inputs, lambda result, error: None, client_timeout=2)
@@ -68,5 +78,10 @@ with tempfile.TemporaryDirectory() as scratch:
         start = time.monotonic()
         client.infer("letterbox", inputs)
         recovery = time.monotonic() - start
-print(table(["at five times the peak", "answers/s", "of the peak", "MB"], rows))
+print(
+    table(
+        ["at five times the peak", "answers/s", "of the peak", "MB", "cores that the client takes"],
+        rows,
+    )
+)
 print(f"After a flood of 40 s of work, the next answer took {recovery:.1f} s.")

@@ -23,6 +23,9 @@ OUTCOME_METRIC = "preproc_gen_requests_total"
 # The steps that NVIDIA's own backends run. Triton counts their failures, but not Python's.
 NATIVE_STEPS = ".*_(dali|model|candidates|normalize)"
 
+# With the cores full, requests that are under way go before new ones. Overload is then shed from
+# the first queue, before any work was spent on it.
+_FIRST_STEPS_NICENESS = 10
 _LARGEST_STACK = 4 << 30
 _LONGEST_PAUSE_SECONDS, _REPORT_SECONDS = 30, 10
 
@@ -119,6 +122,8 @@ class Watchdog:
                 program, script, *_ = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
                 if program.endswith(b"triton_python_backend_stub"):
                     self._workers[pid] = Path(os.fsdecode(script)).parts[-3]
+                    if self._workers[pid].endswith("_preprocess"):
+                        os.setpriority(os.PRIO_PROCESS, pid, _FIRST_STEPS_NICENESS)
 
     def _wait_out(self, pid: int, model: str, is_stopping: Callable[[], bool]) -> bool:
         """After a second Triton would give up on the worker, and then mix up its late replies."""

@@ -36,7 +36,7 @@ class Serving(Section):
 
     @property
     def queue_length(self) -> int:
-        by_device = 256 if self.device == "gpu" else 64
+        by_device = 256 if self.device == "gpu" else 32
         return by_device if self.max_queue is None else self.max_queue
 
 
