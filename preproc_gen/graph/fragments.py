@@ -102,7 +102,7 @@ def normalizing(spec: Spec, batch: tuple[int, ...], may_dequantize: bool = False
     operators, constants = [], dict[str, object]()
     if channels_first:
         operators.append(f"Transpose <perm = {[0, 3, 1, 2] if batch else [2, 0, 1]}> ({{}})")
-    if may_dequantize and not shift.any() and len(set(scale)) == 1:
+    if may_dequantize and not shift.any() and len(set(scale)) == 1 and scale[0] != 1:
         operators.append("DequantizeLinear({}, step)")
         constants["step"] = np.float32(1 / scale[0])
     else:
@@ -184,13 +184,16 @@ def _bounds(table: Table, coefficients: int) -> tuple[str, dict[str, object]]:
     opening = words.index("classes") if "classes" in words else len(words)
     lines, constants, product = [], dict[str, object](), "one"
 
+    if not table.transposed:
+        # ONNX Runtime folds this into the product, which is far faster with a row on the left.
+        lines.append("by_column = Transpose <perm = [0, 2, 1]> (squares)")
+
     def edge(name: str, index: int) -> str:
         is_from_end = index > opening
         constants[f"{name}_by"] = np.float32(sum(widths[index:] if is_from_end else widths[:index]))
         return f"{name} = {'Sub(last, ' if is_from_end else 'Add(zero, '}{name}_by)"
 
     for at in (index for index, word in enumerate(words) if word in ("score", "classes")):
-        operands = f"weights{at}, squares" if table.transposed else f"squares, weights{at}"
         lines += [
             edge(f"start{at}", at),
             edge(f"end{at}", at + 1),
@@ -198,7 +201,9 @@ def _bounds(table: Table, coefficients: int) -> tuple[str, dict[str, object]]:
             f"until{at} = Less(columns, end{at})",
             f"within{at} = Xor(before{at}, until{at})",
             f"weights{at} = Cast <to = 1> (within{at})",
-            f"sums{at} = MatMul({operands})",
+            f"row{at} = Unsqueeze <axes = [0]> (weights{at})",
+            f"summed{at} = MatMul(row{at}, {'squares' if table.transposed else 'by_column'})",
+            f"sums{at} = Squeeze <axes = [1]> (summed{at})",
             f"product{at} = Mul({product}, sums{at})",
         ]
         product = f"product{at}"

@@ -1,5 +1,6 @@
 """The network's served copy, with normalising in front and the candidate cut behind."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -54,7 +55,9 @@ def fusing_notes(spec: Spec) -> list[str]:
     parts = {"normalising": fusion.front, "the candidate cut": fusion.back}
     done = " and ".join(name for name, fragment in parts.items() if fragment)
     if not spec.model.fuse:
-        is_faster = fusion.front and not spec.model.normalize_beside
+        # For a canvas as small as a classifier's, the gain is within the noise.
+        is_large = fusion.back or -1 in spec.extent or math.prod(spec.extent) > 256**2
+        is_faster = is_large and fusion.front and not spec.model.normalize_beside
         return [f"--fuse is faster: it puts {done} into the network."] if is_faster else []
     if is_plan(spec.model.path):
         raise InputError("--fuse rewrites an ONNX file, and this is a TensorRT plan. Leave it out.")
