@@ -26,13 +26,21 @@ _STAGED = Layer("the stages", {"format": STAGED_FORMAT}, typed=False)
 def resolve_pipeline(typed: Sequence[Layer], origin: Path | Imported | None = None) -> Resolved:
     later: list[Layer] = [stage for layer in typed for stage in layer.values.get("then") or ()]
     own = [replace(layer, values=_without(layer, "then")) for layer in typed]
-    if not later and not any(key.startswith("tiles") for layer in own for key in layer.values):
+    tiling = [
+        value for layer in own for key, value in layer.values.items() if key.startswith("tiles")
+    ]
+    if not later and (not tiling or tiling[-1] is None):
         single = resolve([*own, Layer("the stages", {"format": SPEC_FORMAT}, typed=False)], origin)
         if not single.spec.region:
             return single
         note = Caution("region has no effect: it is for a later stage. Give this spec to --then.")
         spec = single.spec.model_copy(update={"region": None})
         return replace(single, spec=spec, notes=[*single.notes, note])
+    preset, labels = last_value(own, "preset"), last_value(own, "model.labels")
+    if later and labels and preset and load_preset(str(preset)).then:
+        # A text detector has no classes to name, so these are the recogniser's dictionary.
+        own = [replace(layer, values=_without(layer, "model.labels")) for layer in own]
+        later[-1] = replace(later[-1], values={**later[-1].values, "model.labels": labels})
     whole = resolve([*own, _STAGED], origin)
     _check_first(whole.spec)
     for layer in later:
@@ -79,7 +87,9 @@ def _resolved_stage(first: Spec, layer: Layer) -> Resolved:
     given: dict[str, object] = {"name": name, "input": "raw", "engine": first.engine, "region": {}}
     given |= {"serving.device": first.serving.device, "serving.triton": first.serving.triton}
     given |= {"limits.megapixels": first.limits.megapixels}
-    is_bare = own.values.keys() == {"model.path"} and not str(path).startswith(HUB_PREFIX)
+    is_bare = own.values.keys() <= {"model.path", "model.labels"} and not str(path).startswith(
+        HUB_PREFIX
+    )
     from_preset = _from_preset(first, Path(str(path))) if is_bare else []
     resolved = resolve([Layer("the first spec", given, typed=False), *from_preset, own, _STAGED])
     notes = [type(note)(f"{resolved.spec.name}: {note}") for note in resolved.notes]

@@ -55,3 +55,10 @@ def test_a_long_line_is_read_by_the_recogniser_alone(here):
     cli("generate", "--preset=paddleocr", "--model", RECOGNISER, "--decoder=ctc", FEWER_CASES)
     line = page(LINES[1:2]).crop((40, 45, 670, 90))
     assert Client.local("model_repository").read(line)[0].texts[0].strip() == LINES[1]
+
+
+def test_labels_are_the_recognisers_dictionary(models, here):
+    own = Client.local(models, "python").spec["then"][-1]["model"]["labels"]
+    (here / "keys.txt").write_text("\n".join(each.upper()[0] for each in own))
+    cli("generate", *FLAGS, "--then", RECOGNISER, "--labels=keys.txt", "--engine=python")
+    assert Client.local("model_repository").read(page(LINES))[0].texts[1] == LINES[1].upper()
