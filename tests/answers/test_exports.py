@@ -37,6 +37,8 @@ DETECTORS = {
     "yolov8_obb_bare": ("yolov8_obb", [0, 2, 1], []),
 }
 OTHERS = {name: ["--preset=imagenet"] for name in ("one_logit", "softmax_identity", "embedding")}
+# One for each kind of input and batch. The others start much sooner under the Python engine.
+UNDER_DALI = ("ultralytics_nms_dynamic", "tf_ssd", "paddle", "torchvision_unbatched", "embedding")
 # Twice the canvas, but for padding above and below.
 PHOTO, GREY = noise(448, 640), np.full((448, 640, 3), 114, np.uint8)
 IN_PHOTO = (BOXES - [0, 16, 0, 16]) * 2
@@ -57,6 +59,7 @@ def served(exports, tmp_path_factory):
             "--model",
             exports / f"{name}.onnx",
             FEWER_CASES,
+            f"--engine={'dali' if name in UNDER_DALI else 'python'}",
             *flags,
         )
     generate(repository, "rows", "--model", exports / "yolov7_end2end.onnx", "--decoder=none")
