@@ -34,3 +34,10 @@ def here(tmp_path, monkeypatch):
     """An empty working directory."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    count = sum("public test data" in str(each.longrepr) for each in skipped)
+    advice = ' "Test data" in CONTRIBUTING.md says how to get it.' if count else ""
+    terminalreporter.write_line(f"{count} tests were skipped for want of data.{advice}")

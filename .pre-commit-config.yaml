@@ -1,0 +1,8 @@
+# The project's own locked tools, so that a hook agrees with .ci/run. `scripts/setup dev` installs them.
+repos:
+  - repo: local
+    hooks:
+      - {id: ruff, name: ruff, entry: .venv/bin/ruff check --fix --force-exclude, language: system, types: [python]}
+      - {id: format, name: format, entry: .venv/bin/ruff format --force-exclude, language: system, types: [python]}
+      - {id: mypy, name: mypy, entry: .venv/bin/mypy, language: system, types: [python], pass_filenames: false}
+      - {id: imports, name: imports, entry: .venv/bin/lint-imports, language: system, types: [python], pass_filenames: false}

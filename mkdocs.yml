@@ -1,0 +1,40 @@
+site_name: preproc-gen
+site_dir: build/site
+strict: true
+theme: readthedocs
+exclude_docs: "*.py"
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Overview: index.md
+  - tutorial.md
+  - Guides:
+      - guides/models.md
+      - guides/training.md
+      - guides/stages.md
+      - guides/infer.md
+      - guides/sdk.md
+      - guides/inputs.md
+      - guides/serving.md
+      - guides/tuning.md
+      - guides/deploying.md
+      - guides/on-call.md
+      - guides/audit.md
+      - guides/upgrading.md
+      - guides/troubleshooting.md
+  - Reference:
+      - reference/commands.md
+      - reference/python.md
+      - reference/spec.md
+      - reference/tensors.md
+      - reference/presets.md
+      - reference/decoders.md
+      - reference/verify.md
+      - reference/performance.md
+      - reference/limits.md
+  - Background:
+      - glossary.md
+      - architecture.md
