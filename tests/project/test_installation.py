@@ -3,9 +3,11 @@ import subprocess
 import sys
 
 import cv2
+import numpy as np
 import pytest
 
 from preproc_gen.server.local import LocalServer
+from preproc_gen.video.writing import VideoWriter
 from tests.support import ROOT, networks
 from tests.support.commands import FEWER_CASES, generate
 from tests.support.environments import uv
@@ -117,16 +119,14 @@ def test_the_clients_requirements_have_wheels_everywhere(platform, python, tmp_p
 
 def test_a_tracker_follows_the_clients_detections(checkout, tmp_path, url):
     """supervision's trackers are a package of their own, which needs numpy 2."""
-    program = """
-import sys, numpy, trackers
-from preproc_gen.client import Client
-tracker, frames = trackers.ByteTrackTracker(), numpy.full((5, 32, 32, 3), (255, 0, 0), "uint8")
-for found in Client(sys.argv[1].split()[0]).detect(frames):
-    print(*tracker.update(found.to_supervision()).tracker_id)
-"""
+    red = np.full((32, 32, 3), (255, 0, 0), np.uint8)
+    with VideoWriter(tmp_path / "clip.mp4", 10) as video:
+        for frame in range(5):
+            video.add(red, frame / 10)
     run = installed(tmp_path, checkout / "client", "trackers>=2.6,<3")
-    *_, before, last = map(int, run("-c", program, url, program="python").split())
-    assert before == last >= 0
+    example = checkout / "examples/tracking/run.py"
+    *_, before, last = run(example, "clip.mp4", url.split()[0], program="python").splitlines()
+    assert last.startswith("frame 4") and int(before.split()[-1]) == int(last.split()[-1]) >= 0
 
 
 def test_either_package_can_leave_a_shared_environment(checkout, tmp_path, url):

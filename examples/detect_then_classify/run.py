@@ -1,0 +1,13 @@
+"""Usage: run.py PHOTO"""
+
+import sys
+from pathlib import Path
+
+import preproc_gen
+from preproc_gen.client import Client
+
+name = preproc_gen.generate(Path(__file__).with_name("pipeline.yaml"))
+with Client.local("model_repository", name) as client:
+    (found,) = client.detect(sys.argv[1])
+for box, label, finer in zip(found.boxes, found.labels, found.stages["finer"], strict=True):
+    print(f"{label} at {box.round().tolist()}: {finer.labels[0]}")
