@@ -77,7 +77,9 @@ def flood(server, count=40):
 
 
 def traffic_of(server, name):
-    return cli_json("status", "--url", server.url.replace("127.0.0.1", "localhost"), "--name", name)["pipelines"][0]["traffic"]
+    return cli_json(
+        "status", "--url", server.url.replace("127.0.0.1", "localhost"), "--name", name
+    )["pipelines"][0]["traffic"]
 
 
 def misbehave(server):

@@ -1,31 +1,24 @@
-import json
 import os
 import re
-import shlex
-import shutil
+import runpy
 import subprocess
 import sys
 
 import pytest
-from PIL import Image
 
 from preproc_gen.cli import main
 from tests.support import ROOT
 from tests.support.commands import cli
 from tests.support.images import photo
-from tests.support.servers import serving
+from tests.support.manual import blocks, commands
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
+    *sorted(ROOT.glob("examples/**/*.md")),
+]
 README = PAGES[0].read_text()
-
-
-def blocks(text, language):
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-
-
-def commands(text, program):
-    lines = "".join(blocks(text, "sh")).replace("\\\n", "").splitlines()
-    return [shlex.split(line, comments=True) for line in lines if line.startswith(program)]
 
 
 @pytest.mark.slow
@@ -46,49 +39,15 @@ def test_ci_runs_the_readmes_test_command():
 
 
 @pytest.mark.slow
-def test_the_readmes_session(data, here, capsys):
-    shutil.copy(data / "yolox_nano" / "yolox_nano.onnx", here)
-    shutil.copy(data / "coco" / "images" / "000000000285.jpg", "photo.jpg")
-    generate, serve, *others = (each[1:] for each in commands(README, "preproc-gen"))
-    cli(*generate)
-    assert serve == ["serve"]
-    with serving("model_repository") as server:
-        for arguments in others:
-            cli(*arguments, "--url", server.url)
-        exec(blocks(README, "python")[0].replace("localhost:8001", server.url), {})
-        (script,) = [block for block in blocks(README, "sh") if "curl" in block]
-        address = re.search(r"HTTP ([\d.:]+)", server.banner)[1]
-        reply = subprocess.check_output(["sh", "-c", script.replace("localhost:8000", address)])
-    outputs = {each["name"]: each["data"] for each in json.loads(reply)["outputs"]}
-    assert outputs["labels"] == ["bear"] and len(outputs["boxes"]) == 4
-    assert (here / "out" / "photo.jpg").exists()
-    assert "bear" in capsys.readouterr().out
-
-
-@pytest.mark.slow
-def test_the_sdk_pages_tiling_finds_what_one_pass_misses(data, here):
-    cli(
-        "generate",
-        "--model",
-        data / "yolox_nano" / "yolox_nano.onnx",
-        "--preset=yolox",
-        "--labels=coco",
+def test_the_letterbox_example(here):
+    (here / "a.jpg").write_bytes(photo(427, 640))
+    output = subprocess.check_output(
+        [sys.executable, ROOT / "examples/letterbox/run.py", "a.jpg"], text=True
     )
-    large = Image.new("RGB", (3000, 2000), "grey")
-    skier = Image.open(data / "coco" / "images" / "000000000785.jpg")
-    large.paste(skier.resize((160, 106)), (2200, 1200))
-    large.save("large.jpg")
-    page, names = (ROOT / "docs/guides/sdk.md").read_text(), {}
-    (tiling,) = [block for block in blocks(page, "python") if "InferenceSlicer" in block]
-    with serving("model_repository") as server:
-        exec(tiling.replace("localhost:8001", server.url), names)
-        assert "person" not in names["Client"](server.url).detect("large.jpg")[0].labels
-    (box,) = names["found"][names["found"]["class_name"] == "person"].xyxy
-    assert box == pytest.approx([2270, 1211, 2325, 1298], abs=12)
-    assert (here / "tiled.jpg").exists()
+    assert "(1, 3, 640, 640)" in output and "640x427 there, at left 0 and top 106" in output
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_links_commands_and_specs_are_real(page, here):
     text = page.read_text()
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
@@ -101,8 +60,12 @@ def test_a_pages_links_commands_and_specs_are_real(page, here):
             cli("generate", "spec.yaml")
 
 
-def test_every_flag_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    options = [each for command in main.commands.values() for each in command.params]
-    flags = {each.opts[-1] for each in options if each.opts[-1].startswith("--")}
-    assert sorted(flag for flag in flags if not re.search(rf"{flag}(?![\w-])", text)) == []
+def test_the_generated_references_are_up_to_date():
+    for path, text in runpy.run_path(ROOT / "docs/reference/pages.py")["PAGES"].items():
+        assert path.read_text() == text, "run scripts/reference"
+
+
+def test_every_page_that_a_message_names_exists():
+    sources = "".join(path.read_text() for path in ROOT.glob("preproc_gen/**/*.py"))
+    named = set(re.findall(r"docs/[\w/-]+\.md", sources))
+    assert named and all((ROOT / each).is_file() for each in named)

@@ -1,0 +1,101 @@
+"""The README, the tutorial and the examples, as a reader runs them."""
+
+import json
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import rapidocr_onnxruntime
+from PIL import Image
+
+from tests.support import ROOT
+from tests.support.commands import cli
+from tests.support.manual import blocks, commands
+from tests.support.pages import LINES, page
+from tests.support.servers import serving
+
+# Leaves out the made-up cases that take DETR longest.
+FEWER = "--set=limits.megapixels=0.3"
+
+
+@pytest.fixture(autouse=True)
+def skier(data, here, hub_file):
+    hub_file("facebook/detr-resnet-50", "config.json")
+    return shutil.copy(data / "coco/images/000000000785.jpg", here / "photo.jpg")
+
+
+def test_the_readme_and_the_guides_curl(capsys):
+    readme = (ROOT / "README.md").read_text()
+    generate, verify = (each[1:] for each in commands(readme, "preproc-gen"))
+    cli(*generate, FEWER)
+    shown = next(line for line in blocks(readme, "text")[0].splitlines() if "photo.jpg" in line)
+    assert shown.split() in [line.split() for line in cli(*verify).stdout.splitlines()]
+    (script,) = [
+        each
+        for each in blocks((ROOT / "docs/guides/models.md").read_text(), "sh")
+        if "curl" in each
+    ]
+    with serving("model_repository") as server:
+        exec(blocks(readme, "python")[0].replace("localhost:8001", server.url), {})
+        address = re.search(r"HTTP ([\d.:]+)", server.banner)[1]
+        reply = subprocess.check_output(["sh", "-c", script.replace("localhost:8000", address)])
+    assert (
+        "person" in {each["name"]: each["data"] for each in json.loads(reply)["outputs"]}["labels"]
+    )
+    assert "['person', 'skis']" in capsys.readouterr().out
+
+
+def test_the_tutorial(here):
+    text = (ROOT / "docs/tutorial.md").read_text()
+    (here / "train.py").write_text(blocks(text, "python")[0])
+    steps = [each[1:] for each in commands(text, "preproc-gen")]
+    serve = next(each for each in steps if each[0] == "serve")
+    before, after = steps[: steps.index(serve)], steps[steps.index(serve) + 1 :]
+
+    def run(arguments, more):
+        status = 1 if "--against" in arguments and not more else 0
+        return cli(
+            *arguments, *([FEWER] if arguments[0] == "generate" else more), status=status
+        ).stdout
+
+    output = "".join(run(each, []) for each in before)
+    with serving("model_repository", *serve[1:]) as server:
+        output += "".join(run(each, ["--url", server.url]) for each in after)
+    for words in (
+        "person x1; skis x1",
+        "resize.height is 800, for 480",
+        "Version 2 of 'detr' is live",
+    ):
+        assert words in text and words in output
+
+
+def example(name, capsys, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["run.py", *map(str, arguments)])
+    runpy.run_path(ROOT / "examples" / name / "run.py")
+    return capsys.readouterr().out
+
+
+def test_the_classifying_examples(data, capsys, monkeypatch):
+    bear = data / "coco/images/000000000285.jpg"
+    assert example("hub_classifier", capsys, monkeypatch, bear).startswith("brown bear")
+    assert re.match(
+        r"bear at .*: brown bear", example("detect_then_classify", capsys, monkeypatch, bear)
+    )
+
+
+def test_the_text_example(capsys, monkeypatch):
+    models = Path(rapidocr_onnxruntime.__file__).with_name("models")
+    page(LINES).save("page.png")
+    files = [next(models.glob(f"*_{each}_*")) for each in ("det", "cls", "rec")]
+    assert LINES[1] in example("text", capsys, monkeypatch, "page.png", *files)
+
+
+def test_the_tiles_example(skier, capsys, monkeypatch):
+    large = Image.new("RGB", (1150, 640), "grey")
+    large.paste(Image.open(skier).resize((320, 212)), (760, 300))
+    large.save("large.jpg")
+    assert "'person': 1" in example("tiles", capsys, monkeypatch, "large.jpg").splitlines()[1]
