@@ -13,6 +13,8 @@ import yaml
 
 import preproc_gen
 from preproc_gen.client import AsyncClient, Client, ImageError, InputError, InputWarning
+from preproc_gen.operations.doctor import checkup
+from preproc_gen.operations.host import Host
 from preproc_gen.repository.manifest import find_manifest
 from preproc_gen.server.local import LocalServer
 from preproc_gen.server.twin import write_cpu_twin
@@ -231,6 +233,10 @@ def test_files_flags_regenerating_and_infer(made, models, here):
     before = snapshot("model_repository")
     cli("regenerate")
     assert snapshot("model_repository") == before
+    fit = Host(False, [], None, True, 1 << 40, 1 << 40, [])
+    assert {each.level for each in checkup(here / "model_repository", None, fit).repository} == {
+        "ok"
+    }
     (here / "a.png").write_bytes(encoded(spotted(2)))
     line = cli_json("infer", "a.png", "--repository=model_repository", "--draw=out")
     assert [each["labels"][0] for each in line["stages"]["colour"]] == line["labels"]
