@@ -91,7 +91,8 @@ def draw_text(rgb: np.ndarray, found: Text, font_file: Path) -> Image.Image:
     draw, font, colour = ImageDraw.Draw(picture), font_for(picture, font_file), colour_of(0)
     for text, corners in zip(found.texts, found.corners.tolist(), strict=True):
         draw.polygon([*map(tuple, corners)], outline=colour, width=max(picture.size) // 600 + 1)
-        tag(picture, text, corners[0], colour, font)
+        # Above the whole outline, so that the tag hides none of a tilted line.
+        tag(picture, text, np.min(corners, axis=0).tolist(), colour, font)
     return picture
 
 
