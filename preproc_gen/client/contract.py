@@ -98,7 +98,7 @@ class Contract:
     version: int = VERSION
 
     def as_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(asdict(self), separators=(",", ":"))
 
 
 def _from_known_keys(kind: type[T], content: Mapping[str, Any]) -> T:
