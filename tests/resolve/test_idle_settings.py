@@ -13,8 +13,8 @@ from preproc_gen.reference.samples import sample
 from preproc_gen.repository.deployment import plan_files
 from preproc_gen.resolve.loading import assignment_layer
 from preproc_gen.resolve.presets import preset_names
-from preproc_gen.resolve.resolution import resolve
 from preproc_gen.resolve.settings import KEYS
+from preproc_gen.resolve.stages import resolve_pipeline
 from tests.support import networks
 from tests.support.commands import cli
 from tests.support.images import noise
@@ -37,7 +37,10 @@ VALUES = dict(
     model.class_agnostic=true model.max_detections=2 model.top_k=2 model.softmax=false
     model.boxes_in=source model.keypoints=3,3 model.multi_label=true model.channels_last=true
     model.batch_axis=false model.max_images=2 model.keep_outputs=true model.input_axes=3
-    model.prefilter=false model.normalize_beside=true model.threads=1 serving.device=gpu
+    model.prefilter=true model.normalize_beside=true model.threads=3 model.fuse=true
+    tiles.size=48 tiles.overlap=0.5 tiles.larger=false tiles.max_tiles=9 region.after=other
+    region.classes=[1] region.cut=centered region.margin=0.3 region.max_regions=9
+    region.template=[1,1,9,1,5,5,2,8,8,8] region.upside_down=0.5 serving.device=gpu
     serving.triton=26.03 serving.max_batch_size=3 serving.threads=3 serving.instances=3
     serving.dynamic_batching=true serving.queue_delay_microseconds=9 serving.guard=false
     serving.warmup=true serving.base64=true serving.model_control=true serving.max_queue=9
@@ -48,7 +51,8 @@ VALUES = dict(
 )
 # These choose the kind itself, or only record something.
 OF_THE_KIND = ("format", "version", "preset", "input", "resize.mode", "model.path", "model.decoder")
-OF_THE_FILE = ("model.inputs", "model.outputs", "model.table")
+OF_THE_KIND += ("then",)
+OF_THE_FILE = ("model.inputs", "model.outputs", "model.table", "model.source")
 SIZED = "resize.height=32 resize.width=32"
 KINDS = {
     "letterbox": SIZED,
@@ -64,6 +68,7 @@ KINDS = {
     "signal": "input=signal resize.width=64",
     "bucket": f"{SIZED} kubernetes.repository=s3://a/c",
     "detector": "model.path=detector.onnx model.decoder=yolov8",
+    "tiled": "model.path=detector.onnx model.decoder=yolov8 tiles.size=64",
     "classifier": "model.path=classifier.onnx model.decoder=classifier",
     "embedder": "model.path=classifier.onnx model.decoder=embedding",
     "segmenter": "model.path=map.onnx model.decoder=semantic",
@@ -107,15 +112,17 @@ def test_no_key_is_taken_in_silence_and_none_that_acts_is_warned_of(kind, here):
         "map.onnx", "(float[N,3,32,32] x) => (float[N,3,32,32] logits) { logits = Neg(x) }"
     )
     layers = list(map(assignment_layer, KINDS[kind].split()))
-    base = resolve(layers)
+    base = resolve_pipeline(layers)
     plain, silent, unfair = behaviour(base.spec, here), [], []
     assert not [note for note in base.notes if "no effect" in note]
     for key, value in VALUES.items():
         try:
-            changed = resolve([*layers, assignment_layer(f"{key}={value}")])
+            changed = resolve_pipeline([*layers, assignment_layer(f"{key}={value}")])
         except InputError:
             continue
-        is_warned = any(key in note and "no effect" in note for note in changed.notes)
+        # A first spec's region is warned of as a whole.
+        named = "region" if key.startswith("region.") else key
+        is_warned = any(named in note and "no effect" in note for note in changed.notes)
         theirs, section, last = behaviour(changed.spec, here), *key.rpartition(".")[::2]
         is_as_before = key != "serving.guard" and changed.spec == base.spec and not is_warned
         was_so = (
