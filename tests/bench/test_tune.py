@@ -2,11 +2,14 @@
 
 import pytest
 from PIL import Image
+from tritonclient.grpc import InferenceServerClient
 
 from preproc_gen.repository.manifest import find_manifest
+from preproc_gen.resolve.stages import resolve_pipeline_again
 from preproc_gen.server.local import LocalServer
 from preproc_gen.tuning.report import Point, Tuning
 from preproc_gen.tuning.run import write_choice
+from preproc_gen.tuning.trials import Trials
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal, snapshot
 from tests.support.images import photo
@@ -61,12 +64,16 @@ def test_it_leaves_a_server_and_its_repository_as_they_were(models):
             "--url",
             server.url,
             "--images=a.jpg",
-            "--budget=25",
+            "--budget=1",
             "--cores=1",
             "--p99=0.001",
             status=1,
         )
-    assert len({str(each["settings"]) for each in report["points"]}) > 1
+        # How many other settings fit into a budget depends on the machine, so one is loaded here.
+        resolved = resolve_pipeline_again(find_manifest(models, "a").spec, models)
+        with Trials(resolved, models, server.url, {}, [], [])._loaded({"serving.instances": 3}, 0):
+            loaded = InferenceServerClient(server.url).get_model_config("a@tune0_preprocess")
+            assert loaded.config.instance_group[0].count == 3
     assert "Nothing has a p99" in report["verdict"] and snapshot(models) == before
     with LocalServer(models) as server:
         assert "needs model control" in refusal("tune", models, "--url", server.url, status=3)
