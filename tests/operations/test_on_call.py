@@ -49,7 +49,8 @@ def repository(tmp_path_factory):
     generate(folder, "letterbox", *SMALL, "--base64", "--kubernetes", "--set=limits.megabytes=20")
     queue = "--set=serving={max_queue: 4, queue_seconds: 0.3}"
     generate(folder, "slow", *SMALL, queue)
-    code = folder / "slow_preprocess/1/model.py"
+    (code,) = (folder / "slow_preprocess").rglob("triton_model.py")
+    assert "        inputs = " in code.read_text()
     pause = "        __import__('time').sleep(0.1)\n        inputs = "
     code.write_text(code.read_text().replace("        inputs = ", pause))
     faulty = networks.constant(folder.with_name("m.onnx"), {"logits": np.float32([[np.nan, 1]])})
