@@ -33,7 +33,7 @@ def test_unknown_keys_are_ignored_at_every_level_and_the_spec_is_not_needed(ense
 
 def test_a_later_version_says_to_upgrade_and_a_damaged_one_to_regenerate(ensemble):
     with pytest.raises(InputError, match="Upgrade"):
-        read_contract(rewritten(ensemble, lambda content: content | {"version": 2}))
+        read_contract(rewritten(ensemble, lambda content: content | {"version": 3}))
     with pytest.raises(InputError, match="regenerate"):
         read_contract(rewritten(ensemble, lambda content: {}))
 

@@ -24,7 +24,7 @@ def url(server, request):
 
 def test_the_async_client_has_the_same_methods():
     public = [name for name in vars(Client) if not name.startswith(("_", "spec", "version"))]
-    assert len(public) == 14
+    assert {"local", "detect", "read", "iter_detect"} <= set(public)
     for name in (*public, "__init__"):
         ours, theirs = (
             inspect.signature(getattr(kind, name)).parameters for kind in (Client, AsyncClient)

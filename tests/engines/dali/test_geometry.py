@@ -57,8 +57,8 @@ def test_each_presets_sizes_equal_the_reference(preset):
     spec = spec_from({"preset": preset})
     sizes = np.random.default_rng(1).integers(1, 4097, (2, 8192))
     run = size_graph(spec, with_placement=False)
-    # This mode singles the height out, so it takes one pair at a time.
-    parts = np.hsplit(sizes, 8192 if spec.resize.mode == "fit_height" else 1)
+    # These modes take one pair at a time.
+    parts = np.hsplit(sizes, 8192 if spec.resize.mode in ("fit_height", "at_least") else 1)
     resized = np.hstack([run(part)[0] for part in parts])
     assert resized.T.tolist() == [list(place(spec, *size)[2:4]) for size in sizes.T.tolist()]
 
