@@ -1,11 +1,13 @@
-"""Whether memory stays flat, in the server and in `infer`. Usage: memory.py YOLOX_ONNX"""
+"""Whether memory stays flat, in the server, `infer` and `eval`. Usage: memory.py YOLOX_ONNX"""
 
 import os
 import random
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -94,6 +96,32 @@ def infer_memory(server: LocalServer, folder: Path) -> None:
         print(f"infer over {count} images: peak {peaks[0]} MB", flush=True)
 
 
+def eval_peak(folder: Path, photo: Path, count: int, *flags: object) -> int:
+    """Megabytes at the peak of `eval` over so many labelled copies of a photo."""
+    photos = Path(tempfile.mkdtemp(dir=folder))
+    for index in range(count):
+        os.link(photo, photos / f"{index}.jpg")
+        (photos / f"{index}.txt").write_text("0 0.5 0.5 0.2 0.2\n")
+    arguments = ["eval", "--images", photos, "--annotations", photos, *flags]
+    process, peak = subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        with suppress(IndexError):  # It has just ended.
+            peak = peak_megabytes(process.pid)
+        time.sleep(0.1)
+    assert process.returncode == 0
+    return peak
+
+
+def eval_memory(server: LocalServer, folder: Path) -> None:
+    for count in (200, 2000):
+        peak = eval_peak(folder, folder / "photo.jpg", count, "--url", server.url)
+        print(f"eval over {count} photos: peak {peak} MB", flush=True)
+    cv2.imwrite(str(folder / "phone.jpg"), scene(3000, 4000))
+    for count in (4, 16):
+        peak = eval_peak(folder, folder / "phone.jpg", count, "--search", "--model", sys.argv[1])
+        print(f"eval --search over {count} photos of 12 megapixels: peak {peak} MB", flush=True)
+
+
 with tempfile.TemporaryDirectory() as scratch:
     worst_batches(Path(scratch))
     models = Path(scratch) / "models"
@@ -102,3 +130,4 @@ with tempfile.TemporaryDirectory() as scratch:
     with LocalServer(models) as running:
         server_memory(running)
         infer_memory(running, Path(scratch))
+        eval_memory(running, Path(scratch))
