@@ -69,8 +69,6 @@ def _of_files(repository: Path, specs: Sequence[Spec]) -> Iterator[Finding]:
             elif not path.endswith(".keep"):
                 yield Finding("files", "error", f"{path} is missing.", fix)
     for spec in specs:
-        if spec.is_staged:  # No earlier release wrote one.
-            continue
         if any((manifests.engine_folder(repository, spec) / "1").glob("model.*")):
             for fault in manifests.known_faults(spec, repository):
                 cause, _, cure = fault.rpartition(" Run ")

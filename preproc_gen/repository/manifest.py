@@ -57,10 +57,12 @@ class Manifest:
 
 
 def engine_folder(repository: Path, spec: Spec) -> Path:
-    """NAME_preprocess, or the step after the guard where that is an ensemble."""
+    """NAME_preprocess or, where that is an ensemble, its only step or the one after the guard."""
     alone = repository / preprocess_model(spec.stem)
     steps = read_config(alone).ensemble_scheduling.step
-    return repository / steps[1].model_name if steps else alone
+    if not steps:
+        return alone
+    return repository / steps[1 if len(steps) > 1 else 0].model_name
 
 
 def known_faults(spec: Spec, repository: Path | None) -> list[str]:
