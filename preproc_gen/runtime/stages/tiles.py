@@ -69,10 +69,11 @@ def merged(answers: Sequence[Tensors], windows: Sequence[Window], reader: BoxRea
     boxes, groups = found["boxes"], found["classes"] * (not reader.class_agnostic)
     sides = (frames[:, 2:] - frames[:, :2]).max(axis=1)
 
-    is_cut = _is_cut(boxes, frames[own], frames[:, 2:].max(axis=0))
+    photo_size, own_sides = frames[:, 2:].max(axis=0), sides[own]
+    is_cut = _is_cut(boxes, frames[own], photo_size)
     is_coarse = np.zeros(len(boxes), bool)
     for frame, side in zip(frames, sides, strict=True):
-        is_coarse |= (side < sides[own]) & ~_is_cut(boxes, frame[None], frames[:, 2:].max(axis=0))
+        is_coarse |= (side < own_sides) & ~_is_cut(boxes, frame[None], photo_size)
     scores = found["scores"] * np.select([is_cut, is_coarse], [_CUT_WEIGHT, _COARSE_WEIGHT], 1)
     found["scores"] = scores.astype(np.float32)
 
