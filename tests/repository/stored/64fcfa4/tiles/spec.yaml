@@ -1,0 +1,6 @@
+name: stored
+preset: ultralytics
+engine: python
+model: {path: ../../format1_detector/colours.onnx, labels: [red, green, blue], iou_threshold: 0.5}
+tiles: {size: 64}
+serving: {instances: 1}
