@@ -11,8 +11,8 @@ import psutil
 import tritonclient.grpc as triton
 
 from preproc_gen.bench.measurement import timed_round
-from preproc_gen.client.transport import queue_microseconds
 from preproc_gen.output.table import table
+from preproc_gen.protocol.transport import queue_microseconds
 from preproc_gen.server.local import LocalServer
 
 SECONDS = 15

@@ -9,11 +9,10 @@ _PARTS = (
     "__init__.py",
     "client",
     "compat.py",
-    "errors.py",
+    "protocol",
     "py.typed",
     "runtime/__init__.py",
     "runtime/headers.py",
-    "tensors.py",
 )
 
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
-from preproc_gen.errors import SetupError
+from preproc_gen.protocol.errors import SetupError
 
 __all__ = ["generate"]
 __version__ = "0.3.0"

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
-from preproc_gen.errors import Caution, InputError, warn
 from preproc_gen.graph.fusing import fusing_notes
+from preproc_gen.protocol.errors import Caution, InputError, warn
 from preproc_gen.repository.writing import write_next_version, write_pipeline
 from preproc_gen.resolve.loading import file_layer, user_layer
 from preproc_gen.resolve.resolution import Resolved

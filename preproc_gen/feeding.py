@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.network import session_run
+from preproc_gen.protocol import tensors
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.spec.network import Network
 

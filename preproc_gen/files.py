@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import rapidjson
 import yaml
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 
 _DEEPEST = 32
 _MOST_ALIASED_CHARACTERS = 1_000_000

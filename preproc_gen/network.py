@@ -9,8 +9,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from preproc_gen import tensors
-from preproc_gen.errors import InputError
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.runtime.operation import Run, Tensors
 from preproc_gen.spec import targets
 from preproc_gen.spec.model import Spec

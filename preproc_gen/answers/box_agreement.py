@@ -3,7 +3,7 @@
 import numpy as np
 
 from preproc_gen.answers.kind import Agreement
-from preproc_gen.client.results import Detections, detections_in
+from preproc_gen.protocol.results import Detections, detections_in
 from preproc_gen.runtime.operation import Tensors
 
 # When scores move a little, suppression may keep a box's near twin instead.

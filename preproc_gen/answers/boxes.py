@@ -9,26 +9,26 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.answers.box_agreement import detection_agreement
 from preproc_gen.answers.kind import Agreement, AnswerKind, ranked_json, reader_of
 from preproc_gen.answers.recognition.boxes import SCALING_INPUTS
 from preproc_gen.answers.recognition.decoder import Decoder
 from preproc_gen.client import Detections
-from preproc_gen.client.contract import Option
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
-from preproc_gen.errors import Caution, InputError
 from preproc_gen.files import coco_categories
 from preproc_gen.network import NetworkFile
 from preproc_gen.output.coco import rounded, run_lengths
 from preproc_gen.output.lines import caption
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.contract import Option
+from preproc_gen.protocol.errors import Caution, InputError
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.runtime.readers.boxes import BoxReader
 from preproc_gen.runtime.readers.layout import Layout
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
-from preproc_gen.tensors import Signature
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.answers.kind import Agreement, AnswerKind, ranked_json
 from preproc_gen.answers.recognition.decoder import Decoder
 from preproc_gen.client import Classification
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
-from preproc_gen.errors import Caution
 from preproc_gen.network import NetworkFile
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.errors import Caution
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
-from preproc_gen.tensors import Signature
 
 
 class Classes(AnswerKind[Classification]):

@@ -14,16 +14,16 @@ import numpy as np
 
 from preproc_gen.answers.recognition.decoder import Decoder
 from preproc_gen.client import Classification, Detections
-from preproc_gen.client.contract import Option
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
-from preproc_gen.errors import InputError
 from preproc_gen.network import NetworkFile
+from preproc_gen.protocol.contract import Option
+from preproc_gen.protocol.errors import InputError
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.runtime.readers.reader import Reader
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
-from preproc_gen.tensors import Signature
 
 if TYPE_CHECKING:
     from PIL.Image import Image

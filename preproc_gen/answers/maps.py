@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.answers.kind import Agreement, AnswerKind
 from preproc_gen.answers.recognition.decoder import Decoder
 from preproc_gen.client import ClassMap, DepthMap
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
 from preproc_gen.network import NetworkFile
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
-from preproc_gen.tensors import Signature
 
 if TYPE_CHECKING:
     from PIL.Image import Image

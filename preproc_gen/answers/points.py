@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.answers.kind import Agreement, AnswerKind
 from preproc_gen.client import Pose
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
 from preproc_gen.output.coco import rounded
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.spec.network import Network
-from preproc_gen.tensors import Signature
 
 if TYPE_CHECKING:
     from PIL.Image import Image

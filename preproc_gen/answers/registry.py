@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.answers.boxes import Boxes
 from preproc_gen.answers.classes import Classes
 from preproc_gen.answers.kind import AnswerKind, decoder_module, decoder_of, reader_of
@@ -15,7 +14,8 @@ from preproc_gen.answers.text import Lines
 from preproc_gen.answers.undecoded import Outputs, Pixels
 from preproc_gen.answers.vectors import Vectors
 from preproc_gen.client import Detections
-from preproc_gen.client.contract import Contract
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.contract import Contract
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.runtime.postprocess import NETWORK
 from preproc_gen.spec.model import Spec

@@ -9,7 +9,7 @@ from preproc_gen.answers.kind import AnswerKind
 from preproc_gen.client import Preprocessed
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
-from preproc_gen.client.results import NOT_FINITE
+from preproc_gen.protocol.results import NOT_FINITE
 from preproc_gen.runtime.headers import Refused
 from preproc_gen.runtime.operation import Tensors
 

@@ -10,7 +10,7 @@ from preproc_gen.audit.observation import Observation
 from preproc_gen.audit.pixel_findings import numbers, order_name
 from preproc_gen.audit.resampling import SPEC_FILTERS
 from preproc_gen.audit.values import TOLERANCE
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.loading import as_yaml, spec_from
 from preproc_gen.spec.model import Spec
 

@@ -12,8 +12,8 @@ from preproc_gen.audit.finding import CAUSES, Finding
 from preproc_gen.audit.geometry_findings import closest_rule, geometry_findings
 from preproc_gen.audit.observation import Observation
 from preproc_gen.audit.subject import size_text
-from preproc_gen.errors import InputError
 from preproc_gen.output.comparison import save_comparison
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.resolve.contradictions import settle

@@ -7,8 +7,8 @@ import numpy as np
 
 from preproc_gen.audit.subject import NotAPreprocessor, Subject
 from preproc_gen.client.connection import Connection
-from preproc_gen.configs import numpy_type
-from preproc_gen.errors import InputError, suggest
+from preproc_gen.protocol.configs import numpy_type
+from preproc_gen.protocol.errors import InputError, suggest
 
 
 def _describe(tensors: Sequence[Any]) -> str:

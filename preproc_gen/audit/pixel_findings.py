@@ -10,9 +10,9 @@ from preproc_gen.audit.finding import Finding
 from preproc_gen.audit.observation import EXIF_SIZE, Observation, exif_probe
 from preproc_gen.audit.resampling import SPEC_FILTERS, Resampling
 from preproc_gen.audit.values import TOLERANCE, Values
+from preproc_gen.protocol.tensors import DALI_BORDERS
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.preprocess import Tensor
-from preproc_gen.tensors import DALI_BORDERS
 
 
 def numbers(values: np.ndarray) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 
 Size = tuple[int, int]
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen import configs, tensors
-from preproc_gen.errors import InputError
+from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol.errors import InputError
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.repository.writing import stage
 from preproc_gen.resolve.flags import differences
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import Signature
 
 OPENCV_MODEL, SINK_MODEL, BY_HAND_MODEL = "bench_opencv", "bench_sink", "bench_by_hand"
 

@@ -20,7 +20,7 @@ from preproc_gen.bench.whole_model import measure_endpoint, measure_model
 from preproc_gen.client import Client
 from preproc_gen.client.client import pipeline_of
 from preproc_gen.client.core import ServedPipeline
-from preproc_gen.errors import InputError, SetupError
+from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.repository.writing import write_pipeline
 from preproc_gen.resolve.resolution import Resolved
 from preproc_gen.server.installation import Installation

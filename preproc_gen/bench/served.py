@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 import psutil
 
-from preproc_gen import tensors
 from preproc_gen.bench import measurement
 from preproc_gen.bench.measurement import GENERATED, Measurement
 from preproc_gen.bench.rival_models.opencv.opencv_letterbox import letterbox
@@ -17,8 +16,9 @@ from preproc_gen.bench.rivals import OPENCV_MODEL, SINK_MODEL
 from preproc_gen.bench.workloads import Workload
 from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
-from preproc_gen.client.transport import TransportError
-from preproc_gen.errors import ServerError
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.errors import ServerError
+from preproc_gen.protocol.transport import TransportError
 from preproc_gen.spec.model import Spec
 
 BARE, PYTHON_OPENCV, ON_CLIENT = (

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.errors import ImageError
+from preproc_gen.protocol.errors import ImageError
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.runtime.headers import Refused

@@ -29,7 +29,7 @@ from preproc_gen.cli import (
     verify,
 )
 from preproc_gen.cli.idle_flags import warn_of_idle_flags
-from preproc_gen.errors import InputError, InputWarning, PreprocGenError, SetupError
+from preproc_gen.protocol.errors import InputError, InputWarning, PreprocGenError, SetupError
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import click
 
 from preproc_gen.cli import options
 from preproc_gen.cli.options import PATH
-from preproc_gen.errors import MISMATCH_STATUS, InputError
+from preproc_gen.protocol.errors import MISMATCH_STATUS, InputError
 
 
 @click.command("audit")

@@ -16,7 +16,7 @@ from preproc_gen.cli.options import (
     take_connection,
     typed_layers,
 )
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 
 _COUNT = click.IntRange(1, 1024)
 

@@ -7,7 +7,7 @@ import click
 
 from preproc_gen.cli import options
 from preproc_gen.cli.options import PATH
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 
 _OF_THE_MODEL = ("model", "labels", "decoder", "size", "height", "width")
 

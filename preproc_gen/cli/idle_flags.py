@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from preproc_gen.errors import warn
+from preproc_gen.protocol.errors import warn
 
 _CONNECTION = "--timeout --header --ssl --root-certificates --private-key --certificate-chain"
 _IN_PROCESS = "--cores --batch-size"

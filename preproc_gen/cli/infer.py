@@ -15,7 +15,7 @@ from preproc_gen.cli.options import (
     stopped_like_ctrl_c,
     take_connection,
 )
-from preproc_gen.errors import InputError, warn
+from preproc_gen.protocol.errors import InputError, warn
 
 _FRACTION = click.FloatRange(0, 1)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from preproc_gen.errors import Caution, InputError
+from preproc_gen.protocol.errors import Caution, InputError
 
 if TYPE_CHECKING:
     from preproc_gen.client import Client

@@ -6,7 +6,7 @@ import click
 
 from preproc_gen.cli import options
 from preproc_gen.cli.options import PATH, say, spec_options
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 
 
 @click.command("preview")

@@ -14,7 +14,7 @@ from preproc_gen.cli.options import (
     repository_argument,
     start_timeout_option,
 )
-from preproc_gen.errors import InputError, PreprocGenError
+from preproc_gen.protocol.errors import InputError, PreprocGenError
 
 if TYPE_CHECKING:
     from preproc_gen.server.local import LocalServer

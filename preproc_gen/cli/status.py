@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from preproc_gen.cli import options
-from preproc_gen.errors import InputError, ServerError
+from preproc_gen.protocol.errors import InputError, ServerError
 
 _WATCH_SECONDS = 2
 

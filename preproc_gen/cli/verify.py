@@ -17,7 +17,7 @@ from preproc_gen.cli.options import (
     start_timeout_option,
     takes_option,
 )
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 
 
 @click.command("verify", cls=TakesImages)

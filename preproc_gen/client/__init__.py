@@ -2,9 +2,17 @@
 
 from preproc_gen.client.async_client import AsyncClient
 from preproc_gen.client.client import Client
-from preproc_gen.client.geometry import Geometry
 from preproc_gen.client.live import Latest
-from preproc_gen.client.results import (
+from preproc_gen.protocol.errors import (
+    ImageError,
+    InputError,
+    InputWarning,
+    PreprocGenError,
+    ServerError,
+    SetupError,
+)
+from preproc_gen.protocol.geometry import Geometry
+from preproc_gen.protocol.results import (
     Classification,
     ClassMap,
     DepthMap,
@@ -13,14 +21,6 @@ from preproc_gen.client.results import (
     Preprocessed,
     Text,
     collate,
-)
-from preproc_gen.errors import (
-    ImageError,
-    InputError,
-    InputWarning,
-    PreprocGenError,
-    ServerError,
-    SetupError,
 )
 
 __all__ = [

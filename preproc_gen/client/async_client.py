@@ -24,7 +24,9 @@ from preproc_gen.client.connection import Connect, closed_error
 from preproc_gen.client.core import ServedPipeline, as_rows, check_pace, good, open_local
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
-from preproc_gen.client.results import (
+from preproc_gen.client.uploads import ImageInput
+from preproc_gen.protocol.errors import ImageError, InputError
+from preproc_gen.protocol.results import (
     Classification,
     ClassMap,
     DepthMap,
@@ -33,8 +35,6 @@ from preproc_gen.client.results import (
     Preprocessed,
     Text,
 )
-from preproc_gen.client.uploads import ImageInput
-from preproc_gen.errors import ImageError, InputError
 
 T = TypeVar("T")
 AsyncImages = Images | AsyncIterable[ImageInput]

@@ -13,7 +13,8 @@ from preproc_gen.client.connection import Connect
 from preproc_gen.client.core import ServedPipeline, all_good, as_rows, check_pace, open_local
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
-from preproc_gen.client.results import (
+from preproc_gen.protocol.errors import ImageError
+from preproc_gen.protocol.results import (
     Classification,
     ClassMap,
     DepthMap,
@@ -22,7 +23,6 @@ from preproc_gen.client.results import (
     Preprocessed,
     Text,
 )
-from preproc_gen.errors import ImageError
 
 T = TypeVar("T")
 

@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 import tenacity
 
-from preproc_gen import tensors
 from preproc_gen.client.grpc_transport import GrpcTransport
 from preproc_gen.client.http_transport import HttpTransport
-from preproc_gen.client.transport import (
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.errors import REFUSED, InputError, ServerError, suggest
+from preproc_gen.protocol.transport import (
     Rejected,
     ServerTransport,
     Tensors,
@@ -24,7 +25,6 @@ from preproc_gen.client.transport import (
     TransportError,
     Unavailable,
 )
-from preproc_gen.errors import REFUSED, InputError, ServerError, suggest
 
 T = TypeVar("T")
 # Makes a transport. It is called once in each process.

@@ -17,13 +17,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preproc_gen import tensors
-from preproc_gen.client import results
 from preproc_gen.client.connection import Changed, Connect, Connection, RequestFailed
-from preproc_gen.client.contract import Contract, read_contract
 from preproc_gen.client.job import Job
 from preproc_gen.client.options import Options
-from preproc_gen.client.results import (
+from preproc_gen.client.uploads import Uploader
+from preproc_gen.protocol import results, tensors
+from preproc_gen.protocol.contract import Contract, read_contract
+from preproc_gen.protocol.errors import ImageError, InputError, ServerError, SetupError
+from preproc_gen.protocol.results import (
     Classification,
     ClassMap,
     DepthMap,
@@ -32,9 +33,7 @@ from preproc_gen.client.results import (
     Preprocessed,
     Text,
 )
-from preproc_gen.client.transport import Tensors, TransportError
-from preproc_gen.client.uploads import Uploader
-from preproc_gen.errors import ImageError, InputError, ServerError, SetupError
+from preproc_gen.protocol.transport import Tensors, TransportError
 
 T = TypeVar("T")
 Given = Mapping[str, ArrayLike | None]

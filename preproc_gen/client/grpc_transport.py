@@ -12,7 +12,8 @@ import numpy as np
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from preproc_gen.client.transport import (
+from preproc_gen.protocol.errors import InputError, ServerError
+from preproc_gen.protocol.transport import (
     Rejected,
     Tensors,
     TimedOut,
@@ -20,7 +21,6 @@ from preproc_gen.client.transport import (
     Unavailable,
     queue_microseconds,
 )
-from preproc_gen.errors import InputError, ServerError
 
 _ERRORS = {
     "StatusCode.UNAVAILABLE": Unavailable,

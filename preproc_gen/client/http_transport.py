@@ -25,7 +25,8 @@ from tritonclient.utils import (
 )
 
 from preproc_gen.client.http_deadline import POOLS
-from preproc_gen.client.transport import (
+from preproc_gen.protocol.errors import InputError
+from preproc_gen.protocol.transport import (
     Rejected,
     Tensors,
     TimedOut,
@@ -33,7 +34,6 @@ from preproc_gen.client.transport import (
     Unavailable,
     queue_microseconds,
 )
-from preproc_gen.errors import InputError
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _PASSING_STATUSES = (404, 429, 502, 503, 504)

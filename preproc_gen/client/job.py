@@ -8,14 +8,14 @@ from typing import Generic, TypeVar
 import numpy as np
 import tenacity
 
-from preproc_gen import tensors
 from preproc_gen.client import uploads
 from preproc_gen.client.connection import Changed, RequestFailed
-from preproc_gen.client.contract import Contract
 from preproc_gen.client.options import Options
-from preproc_gen.client.transport import Tensors
 from preproc_gen.client.uploads import ImageInput, Upload, Uploader
-from preproc_gen.errors import ImageError
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.contract import Contract
+from preproc_gen.protocol.errors import ImageError
+from preproc_gen.protocol.transport import Tensors
 from preproc_gen.runtime.headers import Refused
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preproc_gen import tensors
-from preproc_gen.client.contract import Contract, Option
-from preproc_gen.errors import InputError
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.contract import Contract, Option
+from preproc_gen.protocol.errors import InputError
 
 
 class Options:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 import numpy as np
 
 from preproc_gen.client.arrays import NPY_MAGIC, Form, deep_png, is_pillow, is_tensor
-from preproc_gen.client.contract import Contract
-from preproc_gen.errors import InputError, warn
+from preproc_gen.protocol.contract import Contract
+from preproc_gen.protocol.errors import InputError, warn
+from preproc_gen.protocol.tensors import INPUT_KINDS
 from preproc_gen.runtime.headers import ODD_SAMPLES, Header, Refused, Unsupported, UploadLimits
-from preproc_gen.tensors import INPUT_KINDS
 
 if TYPE_CHECKING:
     from PIL.Image import Image

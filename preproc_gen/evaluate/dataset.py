@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.errors import InputError, listing, suggest, warn
+from preproc_gen.protocol.errors import InputError, listing, suggest, warn
 
 
 @dataclass

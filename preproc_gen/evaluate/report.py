@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.errors import MISMATCH_STATUS, warn
 from preproc_gen.evaluate.scoring import Scores
 from preproc_gen.output.table import table
+from preproc_gen.protocol.errors import MISMATCH_STATUS, warn
 
 _GREEN, _GREY = "#76b900", "#bab0ac"
 _MOST_CLASSES, _MOST_TRIALS = 40, 12

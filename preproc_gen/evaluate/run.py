@@ -11,13 +11,13 @@ from preproc_gen.answers.kind import decoder_of
 from preproc_gen.answers.registry import kind_of, result_of
 from preproc_gen.client import Client, Detections, ImageError
 from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
-from preproc_gen.errors import InputError, listing
 from preproc_gen.evaluate.dataset import ModelClasses
 from preproc_gen.evaluate.readers import read_dataset
 from preproc_gen.evaluate.report import Evaluation
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.evaluate.text import TextScorer, read_transcripts
 from preproc_gen.output.coco import SCORE_THRESHOLD
+from preproc_gen.protocol.errors import InputError, listing
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stored import stored_spec
 

@@ -12,10 +12,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from preproc_gen.client import Classification, Detections
-from preproc_gen.errors import InputError
 from preproc_gen.evaluate.dataset import Dataset, Photo
 from preproc_gen.evaluate.resampling import Matches
 from preproc_gen.output.coco import coco_entries
+from preproc_gen.protocol.errors import InputError
 
 Entry = dict[str, Any]
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from preproc_gen import tensors
 from preproc_gen.answers.box_agreement import box_overlaps
 from preproc_gen.answers.registry import kind_of
 from preproc_gen.client import Classification, Detections, Geometry
@@ -23,7 +22,6 @@ from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.folders import find_images
 from preproc_gen.client.job import Job
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.errors import ImageError, InputError
 from preproc_gen.evaluate import conventions
 from preproc_gen.evaluate.dataset import Dataset, Photo
 from preproc_gen.evaluate.readers import read_dataset
@@ -33,6 +31,8 @@ from preproc_gen.evaluate.run import model_classes
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.local.transport import of_spec
 from preproc_gen.output.coco import SCORE_THRESHOLD
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.errors import ImageError, InputError
 from preproc_gen.resolve.flags import as_flags
 from preproc_gen.resolve.resolution import resolve, settled_for
 from preproc_gen.resolve.settings import Layer

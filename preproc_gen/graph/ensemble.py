@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen import configs
+from preproc_gen.protocol import configs
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.step import Step
-from preproc_gen.tensors import Signature
 
 
 def batch_size_of(steps: Sequence[Step]) -> int:

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.answers.kind import reader_of
 from preproc_gen.answers.registry import decoded_outputs
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.postprocess import NETWORK
 from preproc_gen.runtime.readers.boxes import BoxReader
 from preproc_gen.runtime.readers.table import Table
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
-from preproc_gen.tensors import Signature
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -5,18 +5,18 @@ from functools import cache
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen import configs, tensors
 from preproc_gen.answers.registry import decoded_outputs
 from preproc_gen.graph.fragments import ROWS, TABLE
 from preproc_gen.graph.fusing import FUSED_FILE, fused_file, served_network
 from preproc_gen.graph.warmup import add_network_warmup, meets_unwarmed_shapes
 from preproc_gen.network import NetworkFile, is_plan, open_session, session_run
+from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.operation import Host, Run
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network, Port
 from preproc_gen.step import Content, Step, by_name
-from preproc_gen.tensors import Signature
 
 CUT_THRESHOLD = Signature(tensors.CUT_THRESHOLD, "float32", (1,))
 

@@ -6,15 +6,15 @@ from functools import cache
 
 import numpy as np
 
-from preproc_gen import configs, tensors
 from preproc_gen.answers.registry import decoded_outputs
 from preproc_gen.graph.fragments import ROWS, TABLE, Fragment, candidate_cut, normalizing
 from preproc_gen.network import open_session, session_run
+from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 from preproc_gen.step import Step
-from preproc_gen.tensors import Signature
 
 
 def _onnx_step(

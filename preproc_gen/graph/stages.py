@@ -6,13 +6,14 @@ An ensemble cannot do this, since it fails with no region, or with more than a b
 from collections.abc import Iterator
 from dataclasses import replace
 
-from preproc_gen import configs, tensors
 from preproc_gen.answers.kind import reader_of
 from preproc_gen.answers.registry import kind_of, result_of
 from preproc_gen.engines.python.settings import settings_of
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.graph.network import network_step, read_outputs
 from preproc_gen.network import NetworkFile
+from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.resolve.regions import class_numbers, sources_of
 from preproc_gen.runtime.pixels.settings import Output
 from preproc_gen.runtime.postprocess import NETWORK
@@ -23,7 +24,6 @@ from preproc_gen.runtime.stages.tiles import Tiling
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.step import Step, by_name, python_step
-from preproc_gen.tensors import Signature
 
 
 def _on_raw_images(spec: Spec) -> list[Spec]:

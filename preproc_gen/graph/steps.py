@@ -5,7 +5,6 @@ from copy import deepcopy
 from dataclasses import replace
 from itertools import chain
 
-from preproc_gen import configs, tensors
 from preproc_gen.answers.kind import reader_of
 from preproc_gen.answers.registry import kind_of
 from preproc_gen.engines.registry import engine_for
@@ -14,6 +13,8 @@ from preproc_gen.graph.network import CUT_THRESHOLD, network_step, placement, re
 from preproc_gen.graph.onnx_steps import candidates_step, normalize_step
 from preproc_gen.graph.stages import called_steps, stages_step
 from preproc_gen.network import NetworkFile
+from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.guard import Guard
 from preproc_gen.runtime.postprocess import FORWARDED, Postprocess
 from preproc_gen.runtime.threshold import WithThreshold
@@ -22,7 +23,6 @@ from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 from preproc_gen.step import Step, by_name, python_step
-from preproc_gen.tensors import Signature
 
 _TEXT = Signature(tensors.IMAGE, "object", (1,))
 

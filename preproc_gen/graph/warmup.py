@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen import tensors
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.samples import sample, usual_depth
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
-from preproc_gen.tensors import Signature
 
 _MOST_WARMED_SIZES = 16
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.answers.kind import AnswerKind
-from preproc_gen.client.contract import Contract
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.contract import Contract
+from preproc_gen.protocol.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,19 @@ from typing import Any
 
 from google.protobuf import json_format
 
-from preproc_gen import tensors
 from preproc_gen.client.connection import Connection
-from preproc_gen.client.contract import read_contract
-from preproc_gen.client.transport import TransportError
-from preproc_gen.errors import MISMATCH_STATUS, Caution, InputError, PreprocGenError, ServerError
 from preproc_gen.files import real_path
 from preproc_gen.graph.stages import called_steps
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.contract import read_contract
+from preproc_gen.protocol.errors import (
+    MISMATCH_STATUS,
+    Caution,
+    InputError,
+    PreprocGenError,
+    ServerError,
+)
+from preproc_gen.protocol.transport import TransportError
 from preproc_gen.repository.manifest import (
     Manifest,
     Versions,

@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from preproc_gen import configs
 from preproc_gen.engines.registry import ENGINES, engine_for
-from preproc_gen.errors import InputError
 from preproc_gen.files import parse_yaml, read_bytes
 from preproc_gen.network import too_new
 from preproc_gen.operations.findings import Checkup, Finding, judged
 from preproc_gen.operations.host import PORTS, Host
+from preproc_gen.protocol import configs
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.repository import manifest as manifests
 from preproc_gen.repository.container import batch_bytes
 from preproc_gen.repository.deployment import COMPOSE, in_container_order

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from preproc_gen.errors import MISMATCH_STATUS, SetupError
+from preproc_gen.protocol.errors import MISMATCH_STATUS, SetupError
 from preproc_gen.spec import targets
 
 

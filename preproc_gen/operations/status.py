@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from model_repo_templates.triton_watchdog import Sample
-from preproc_gen import configs, tensors
 from preproc_gen.client.connection import Connection
-from preproc_gen.client.contract import read_contract, steps_of
 from preproc_gen.client.core import spec_in
-from preproc_gen.errors import InputError, ServerError, suggest
 from preproc_gen.operations.traffic import COUNTS, read_metrics, traffic
 from preproc_gen.output.table import table
+from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol.contract import read_contract, steps_of
+from preproc_gen.protocol.errors import InputError, ServerError, suggest
 from preproc_gen.repository.manifest import all_manifests, find_manifest, read_versions
 from preproc_gen.server.statistics import step_counters
 from preproc_gen.spec import signatures

@@ -9,7 +9,7 @@ import urllib3
 
 from model_repo_templates.triton_watchdog import Sample, samples_in, unanswered
 from preproc_gen.client.connection import Connection
-from preproc_gen.errors import ServerError
+from preproc_gen.protocol.errors import ServerError
 
 COUNTS = ("answered", "refused", "shed", "failed")
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from preproc_gen.errors import InputError
 from preproc_gen.output.mirror import Mirror
 from preproc_gen.output.whole_file import finish, side_path
+from preproc_gen.protocol.errors import InputError
 
 
 class Rows:

@@ -9,8 +9,8 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from preproc_gen.client.results import Detections, Pose, Text
 from preproc_gen.output.lines import caption
+from preproc_gen.protocol.results import Detections, Pose, Text
 
 # Latin, Greek, Cyrillic, Arabic and more, but no Chinese, Japanese or Korean.
 DEFAULT_FONT = Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf"

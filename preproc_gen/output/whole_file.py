@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from preproc_gen.errors import warn
+from preproc_gen.protocol.errors import warn
 
 
 def side_path(path: Path) -> Path:

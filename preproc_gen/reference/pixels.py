@@ -6,13 +6,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from preproc_gen import tensors
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.tensors import channel_axis
 from preproc_gen.reference import filters, stacks
 from preproc_gen.reference.geometry import Placement, place
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.preprocess import Tensor
-from preproc_gen.tensors import channel_axis
 
 _BORDERS = {
     "constant": cv2.BORDER_CONSTANT,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from preproc_gen.engines.registry import engine_for
-from preproc_gen.errors import Caution
+from preproc_gen.protocol.errors import Caution
 from preproc_gen.repository.compose import compose_file
 from preproc_gen.repository.container import WATCHDOG, Container, template_bytes
 from preproc_gen.repository.kubernetes import adapter_values, cluster_notes, kubernetes_file

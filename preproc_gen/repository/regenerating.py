@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.repository.deployment import in_container_order
 from preproc_gen.repository.manifest import all_manifests, find_manifest
 from preproc_gen.repository.writing import write_pipeline

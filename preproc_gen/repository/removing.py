@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from preproc_gen import configs, tensors
-from preproc_gen.errors import Caution, InputError, suggest
+from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol.errors import Caution, InputError, suggest
 from preproc_gen.repository import deployment
 from preproc_gen.repository.manifest import (
     MANIFEST,

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen import configs, tensors
-from preproc_gen.client.contract import read_contract
 from preproc_gen.graph.contents import KEEP
+from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol.contract import read_contract
 from preproc_gen.repository.manifest import MANIFEST, VERSIONS, Manifest, Versions
 from preproc_gen.spec.model import Spec
 

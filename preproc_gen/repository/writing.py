@@ -10,10 +10,10 @@ from pathlib import Path
 
 from preproc_gen.answers.registry import result_of
 from preproc_gen.engines.registry import engine_for
-from preproc_gen.errors import Caution, InputError, SetupError
 from preproc_gen.files import real_path
 from preproc_gen.graph.contents import KEEP, pipeline_files
 from preproc_gen.network import NetworkFile
+from preproc_gen.protocol.errors import Caution, InputError, SetupError
 from preproc_gen.repository import deployment, versions
 from preproc_gen.repository.manifest import (
     MANIFEST,

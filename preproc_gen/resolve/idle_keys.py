@@ -10,8 +10,8 @@ from pydantic.fields import FieldInfo
 from preproc_gen.answers.boxes import layout_of
 from preproc_gen.answers.kind import decoder_of
 from preproc_gen.answers.registry import decoded_outputs, kind_of
-from preproc_gen.errors import Caution
 from preproc_gen.network import is_plan
+from preproc_gen.protocol.errors import Caution
 from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec.fields import LONGEST_SIDE
 from preproc_gen.spec.model import Spec

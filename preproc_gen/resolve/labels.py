@@ -5,8 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.errors import InputError, warn
 from preproc_gen.files import coco_categories, parse_yaml, read_any_json, read_bytes, read_text
+from preproc_gen.protocol.errors import InputError, warn
 
 _MOST_CLASSES = 100_000
 _WORDNET_ID = r"n\d{8}"

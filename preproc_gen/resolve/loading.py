@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
-from preproc_gen.errors import InputError
 from preproc_gen.files import parse_yaml, read_bytes
 from preproc_gen.network import is_plan
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.hub.files import PREFIX as HUB_PREFIX
 from preproc_gen.resolve.labels import names_in_order, read_labels

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from preproc_gen import tensors
-from preproc_gen.errors import InputError
 from preproc_gen.network import describe
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings
 from preproc_gen.spec.fields import LONGEST_SIDE
 from preproc_gen.spec.model import Spec

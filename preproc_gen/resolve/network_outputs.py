@@ -7,8 +7,9 @@ from preproc_gen.answers.kind import decoder_of
 from preproc_gen.answers.recognition.decoder import Evidence
 from preproc_gen.answers.recognition.tables import problem_with
 from preproc_gen.answers.registry import DECODERS, KINDS
-from preproc_gen.errors import InputError
 from preproc_gen.network import NetworkFile, describe
+from preproc_gen.protocol.errors import InputError
+from preproc_gen.protocol.tensors import SPEC_FORMAT
 from preproc_gen.resolve.decoder_choice import (
     Reading,
     all_readings,
@@ -20,7 +21,6 @@ from preproc_gen.resolve.probing import Probes, probe
 from preproc_gen.runtime.readers.table import Table
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import NO_DECODER, Network
-from preproc_gen.tensors import SPEC_FORMAT
 
 
 def with_decoder(

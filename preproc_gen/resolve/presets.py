@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from preproc_gen.errors import InputError, suggest
+from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.resolve.settings import Layer, flatten
 
 _FOLDER = files("model_repo_templates") / "presets"

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen.errors import Caution
 from preproc_gen.feeding import alike, run_network
 from preproc_gen.network import NetworkFile
+from preproc_gen.protocol.errors import Caution
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.samples import sample, usual_depth
 from preproc_gen.scene import scene

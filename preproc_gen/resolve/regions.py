@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.answers.boxes import layout_of
 from preproc_gen.answers.kind import decoder_of
 from preproc_gen.answers.registry import kind_of
-from preproc_gen.errors import InputError, suggest
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stages import Region
 

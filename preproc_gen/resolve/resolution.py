@@ -8,8 +8,8 @@ from pathlib import Path
 from preproc_gen import compat
 from preproc_gen.answers.kind import decoder_of
 from preproc_gen.engines.registry import ENGINES
-from preproc_gen.errors import Caution, InputError
 from preproc_gen.network import NetworkFile, for_container, is_plan, read_network, stored_network
+from preproc_gen.protocol.errors import Caution, InputError
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.flags import preprocessing_of

@@ -7,10 +7,10 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from preproc_gen.errors import InputError, suggest
+from preproc_gen.protocol.errors import InputError, suggest
+from preproc_gen.protocol.tensors import STAGED_FORMAT
 from preproc_gen.spec.fields import Side
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import STAGED_FORMAT
 
 # Stand for the size that the network receives, whichever stage decides it.
 NETWORK_HEIGHT = "network height"

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from preproc_gen.answers.registry import kind_of
-from preproc_gen.errors import Caution, InputError
 from preproc_gen.network import read_network
+from preproc_gen.protocol.errors import Caution, InputError
+from preproc_gen.protocol.tensors import SPEC_FORMAT, STAGED_FORMAT
 from preproc_gen.resolve.hub.files import PREFIX as HUB_PREFIX
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.loading import last_value
@@ -16,7 +17,6 @@ from preproc_gen.resolve.regions import fitted
 from preproc_gen.resolve.resolution import Resolved, resolve, resolve_again
 from preproc_gen.resolve.settings import Layer, flatten
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import SPEC_FORMAT, STAGED_FORMAT
 
 # The first spec settles these for the whole pipeline.
 _SHARED = ("serving", "kubernetes", "input", "decode.exif_orientation", "limits", "version")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from preproc_gen.errors import SetupError
+from preproc_gen.protocol.errors import SetupError
 
 STAND_IN_BACKENDS = ("dali", "onnxruntime")
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from preproc_gen.client.connection import Connection
-from preproc_gen.client.contract import steps_of
+from preproc_gen.protocol.contract import steps_of
 
 
 @dataclass(frozen=True)

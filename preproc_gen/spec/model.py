@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from preproc_gen.protocol.tensors import INPUT_KINDS, SPEC_FORMAT, STAGED_FORMAT, versioned
 from preproc_gen.spec.deployment import Kubernetes, Serving
 from preproc_gen.spec.fields import ModelName, Section, Several, Word
 from preproc_gen.spec.network import NO_DECODER, Network
 from preproc_gen.spec.preprocess import Clip, Crop, Decode, Limits, Margins, Pad, Resize, Tensor
 from preproc_gen.spec.stages import Region, Tiles
-from preproc_gen.tensors import INPUT_KINDS, SPEC_FORMAT, STAGED_FORMAT, versioned
 
 
 class Spec(Section):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from preproc_gen import tensors
+from preproc_gen.protocol import tensors
 from preproc_gen.spec.fields import (
     Fraction,
     Pair,

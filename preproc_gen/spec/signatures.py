@@ -1,8 +1,8 @@
 """The tensors of the preprocessing: the one source of their types and shapes."""
 
-from preproc_gen import tensors
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import Signature
 
 
 def preprocess_inputs(spec: Spec) -> list[Signature]:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from pydantic import ValidationError
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
+from preproc_gen.protocol.tensors import SPEC_FORMAT, STAGED_FORMAT
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import SPEC_FORMAT, STAGED_FORMAT
 
 
 def check_format(content: Mapping[str, object], origin: str) -> None:

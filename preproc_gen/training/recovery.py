@@ -15,7 +15,7 @@ from preproc_gen.audit import description, size_rules
 from preproc_gen.audit.diagnosis import against_presets
 from preproc_gen.audit.observation import Observation, observe
 from preproc_gen.audit.subject import NotAPreprocessor, Size, Subject, size_text
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.geometry import place
 from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.resolve.flags import as_flags, differences

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from preproc_gen.errors import InputError, suggest
+from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.scene import scene
 
 _GIVEN = {

@@ -6,11 +6,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from preproc_gen import configs
 from preproc_gen.bench.workloads import workloads
 from preproc_gen.client.folders import find_images
-from preproc_gen.errors import InputError, SetupError
 from preproc_gen.local.transport import core_count
+from preproc_gen.protocol import configs
+from preproc_gen.protocol.errors import InputError, SetupError
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.repository.container import needs_gpu
 from preproc_gen.repository.manifest import Manifest
 from preproc_gen.repository.turns import turn
@@ -18,7 +19,6 @@ from preproc_gen.repository.writing import stage, write_next_version, write_pipe
 from preproc_gen.resolve.stages import resolve_pipeline_again
 from preproc_gen.server.local import LocalServer
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import Signature
 from preproc_gen.tuning.candidates import Choice, candidates, with_choice
 from preproc_gen.tuning.report import Tuning
 from preproc_gen.tuning.trials import Trials

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from preproc_gen import tensors
+from preproc_gen.protocol import tensors
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.reference.geometry import Placement
 from preproc_gen.reference.pixels import preprocess, to_levels, with_border

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.resolve.flags import as_flags, differences, show_differences
 from preproc_gen.runtime.headers import Refused

@@ -7,8 +7,8 @@ from preproc_gen.answers.kind import Agreement
 from preproc_gen.audit.finding import Finding
 from preproc_gen.audit.subject import size_text
 from preproc_gen.engines.engine import Executed
-from preproc_gen.errors import MISMATCH_STATUS, InputError
 from preproc_gen.output.table import table
+from preproc_gen.protocol.errors import MISMATCH_STATUS, InputError
 from preproc_gen.verify.comparison import Comparison
 from preproc_gen.verify.integrity import Problem
 

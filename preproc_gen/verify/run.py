@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.audit.diagnosis import add_pictures, diagnose
 from preproc_gen.audit.observation import observe
 from preproc_gen.audit.subject import NotAPreprocessor, Subject
@@ -21,6 +20,7 @@ from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.folders import find_images
 from preproc_gen.local.transport import of_repository
 from preproc_gen.network import is_plan, stored_network
+from preproc_gen.protocol import tensors
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.repository.manifest import (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from preproc_gen.client.folders import BARE_VIDEO_SUFFIXES, VIDEO_SUFFIXES
-from preproc_gen.errors import warn
+from preproc_gen.protocol.errors import warn
 
 _CAMERA = re.compile(r"/dev/(video\d+|v4l/.+)")
 _STREAM = re.compile(r"(rtsps?|rtmps?|https?|srt|udp|rtp|tcp)://", re.IGNORECASE)

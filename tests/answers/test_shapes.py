@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preproc_gen.answers.box_agreement import detection_agreement
-from preproc_gen.client.results import detections_in
 from preproc_gen.output.coco import run_lengths
+from preproc_gen.protocol.results import detections_in
 from tests.support.decoding import decoded
 
 # A 256x128 photo on 64x64, from row 16 to row 48.

@@ -10,8 +10,8 @@ from onnxruntime.quantization import (
 )
 
 from preproc_gen.answers.registry import decode_outputs
-from preproc_gen.errors import InputError
 from preproc_gen.feeding import run_network
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.resolve.loading import assignment_layer
 from preproc_gen.resolve.resolution import resolve

@@ -4,9 +4,9 @@ import pytest
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen.client import InputError
-from preproc_gen.client.contract import read_contract
-from preproc_gen.configs import read_config
-from preproc_gen.tensors import CONTRACT_PARAMETER, SPEC_PARAMETER
+from preproc_gen.protocol.configs import read_config
+from preproc_gen.protocol.contract import read_contract
+from preproc_gen.protocol.tensors import CONTRACT_PARAMETER, SPEC_PARAMETER
 from tests.support import networks
 from tests.support.commands import cli
 

@@ -13,7 +13,7 @@ import pytest
 import preproc_gen.client
 from preproc_gen.client import AsyncClient, Client, InputError, ServerError
 from preproc_gen.client.http_transport import HttpTransport
-from preproc_gen.client.transport import TimedOut
+from preproc_gen.protocol.transport import TimedOut
 from tests.support.images import photo
 
 FORKING = """
@@ -84,5 +84,5 @@ def test_the_timeout_bounds_a_reply_that_never_stops_trickling(start):
 
 def test_every_error_of_the_sdk_is_exported():
     for kind in (*preproc_gen.client.PreprocGenError.__subclasses__(), ServerError):
-        if kind.__module__ == "preproc_gen.errors":
+        if kind.__module__ == "preproc_gen.protocol.errors":
             assert getattr(preproc_gen.client, kind.__name__) is kind

@@ -7,7 +7,7 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.decode import Decoded, decode_for
 from preproc_gen.reference.samples import sample
 from preproc_gen.resolve.loading import spec_from

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from preproc_gen.errors import InputWarning
+from preproc_gen.protocol.errors import InputWarning
 from preproc_gen.reference.decode import decode
 from preproc_gen.resolve.loading import assignment_layer
 from preproc_gen.resolve.resolution import resolve

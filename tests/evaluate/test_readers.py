@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from preproc_gen.errors import InputError
 from preproc_gen.evaluate.dataset import ModelClasses
 from preproc_gen.evaluate.readers import read_dataset
+from preproc_gen.protocol.errors import InputError
 from tests.support.images import photo
 
 CLASSES = ModelClasses(["cat", "hot dog", "no"], 3)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.loading import user_layer
 from preproc_gen.resolve.resolution import resolve
 from tests.support import networks

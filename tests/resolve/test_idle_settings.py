@@ -2,12 +2,12 @@
 
 import pytest
 
-from preproc_gen import configs
 from preproc_gen.engines.registry import engine_for
-from preproc_gen.errors import InputError
 from preproc_gen.graph.contents import pipeline_configs
 from preproc_gen.graph.contract import contract_of
 from preproc_gen.graph.steps import ensembles_of
+from preproc_gen.protocol import configs
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.pixels import preprocess
 from preproc_gen.reference.samples import sample
 from preproc_gen.repository.deployment import plan_files

@@ -1,6 +1,6 @@
 import pytest
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.labels import read_labels
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.loading import assignment_layer, over_preset
 from preproc_gen.resolve.presets import load_preset, preset_names

@@ -8,7 +8,7 @@ import tritonclient.grpc
 from nvidia.dali import fn, pipeline_def, types
 from tritonclient.utils import InferenceServerException
 
-from preproc_gen.errors import ServerError
+from preproc_gen.protocol.errors import ServerError
 from preproc_gen.server.local import LocalServer
 from tests.support.handwritten import add_dali
 from tests.support.servers import stock_infer

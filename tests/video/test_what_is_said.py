@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from preproc_gen.client.folders import find_images
-from preproc_gen.errors import InputWarning
+from preproc_gen.protocol.errors import InputWarning
 from preproc_gen.video.reading import Video, is_video
 from tests.support.images import photo
 

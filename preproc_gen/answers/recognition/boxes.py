@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from preproc_gen import tensors
 from preproc_gen.answers.recognition.decoder import Decoder, Evidence, Roles, with_rank
+from preproc_gen.protocol import tensors
 from preproc_gen.runtime.readers.boxes import BoxReader
 from preproc_gen.runtime.readers.layout import Layout
 from preproc_gen.runtime.readers.reader import Outputs

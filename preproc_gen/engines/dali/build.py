@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from nvidia.dali import Pipeline, fn
 from nvidia.dali._utils import dali_trace
 
-from preproc_gen import tensors
 from preproc_gen.engines.dali import canvas, geometry, intake, serialized
 from preproc_gen.engines.dali.inputs import graph_inputs
 from preproc_gen.engines.dali.nodes import DALI_TYPES, Node, cast, constant
 from preproc_gen.engines.dali.resize import resize
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.spec import signatures, targets
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import Signature
 
 
 def build_model(spec: Spec) -> bytes:

@@ -6,8 +6,8 @@ from nvidia.dali import fn, types
 
 from preproc_gen.engines.dali.geometry import Sizes
 from preproc_gen.engines.dali.nodes import DALI_TYPES, Node, cast, constant
+from preproc_gen.protocol.tensors import DALI_BORDERS
 from preproc_gen.spec.model import Spec
-from preproc_gen.tensors import DALI_BORDERS
 
 
 def to_tensor(spec: Spec, image: Node, sizes: Sizes, requested_fill: Node | None) -> Node:

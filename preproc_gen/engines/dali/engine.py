@@ -6,14 +6,14 @@ from functools import cache, partial
 import numpy as np
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen import configs, tensors
 from preproc_gen.compat import first_graph_reads_stale
 from preproc_gen.engines.dali import serialized
 from preproc_gen.engines.dali.inputs import graph_inputs
 from preproc_gen.engines.dali.stale_reads import stale_reads
 from preproc_gen.engines.dali.warmup import add_warmup, warmup_files
 from preproc_gen.engines.engine import Executed, Reader
-from preproc_gen.errors import InputError
+from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.runtime.operation import Run, Tensors
 from preproc_gen.spec import signatures, targets
 from preproc_gen.spec.model import Spec

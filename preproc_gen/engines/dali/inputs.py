@@ -1,9 +1,9 @@
 """The inputs of a DALI graph."""
 
-from preproc_gen import tensors
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.signatures import preprocess_inputs
-from preproc_gen.tensors import Signature
 
 
 def lanes(spec: Spec) -> list[Signature]:

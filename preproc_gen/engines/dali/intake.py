@@ -8,7 +8,7 @@ from typing import Any
 from nvidia.dali import fn, math, types
 
 from preproc_gen.engines.dali.nodes import Node, cast
-from preproc_gen.errors import REFUSED
+from preproc_gen.protocol.errors import REFUSED
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 

@@ -2,12 +2,12 @@
 
 from nvidia.dali import fn
 
-from preproc_gen import tensors
 from preproc_gen.engines.dali.build import serialize
 from preproc_gen.engines.dali.nodes import Node
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.signatures import preprocess_inputs
-from preproc_gen.tensors import Signature
 
 
 def _decoded(spec: Spec, inputs: dict[str, Node]) -> Node:

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 
 # DALI ships no Python binding of its schema. These are the fields in use here, by number;
 # protobuf carries the others through unchanged. A list marks a repeated field.

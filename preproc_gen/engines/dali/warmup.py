@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen import tensors
 from preproc_gen.engines.dali.inputs import graph_inputs
+from preproc_gen.protocol import tensors
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 

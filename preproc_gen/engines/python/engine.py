@@ -5,9 +5,9 @@ from importlib.resources import files
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen import configs, tensors
 from preproc_gen.engines.engine import Executed, Reader
 from preproc_gen.engines.python.settings import settings_of
+from preproc_gen.protocol import configs, tensors
 from preproc_gen.runtime.pixels.preprocess import Preprocess
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from preproc_gen.errors import InputError
 from preproc_gen.evaluate.dataset import Dataset, ModelClasses, Photo, refuse_missing
 from preproc_gen.evaluate.readers.paths import Listed, found_in
 from preproc_gen.files import read_json
+from preproc_gen.protocol.errors import InputError
 
 Id = int | str
 Extent = Annotated[float, Field(ge=0)]

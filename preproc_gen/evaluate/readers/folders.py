@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from preproc_gen.client.folders import find_images
-from preproc_gen.errors import InputError, listing
 from preproc_gen.evaluate.dataset import Dataset, ModelClasses, Photo
+from preproc_gen.protocol.errors import InputError, listing
 
 
 def read_folders(root: Path, classes: ModelClasses) -> Dataset:

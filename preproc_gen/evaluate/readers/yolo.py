@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from preproc_gen.client.folders import find_images
-from preproc_gen.errors import InputError, listing
 from preproc_gen.evaluate.dataset import Dataset, ModelClasses, Photo, refuse_missing
 from preproc_gen.evaluate.readers.yolo_layout import (
     Description,
@@ -15,6 +14,7 @@ from preproc_gen.evaluate.readers.yolo_layout import (
     validation_photos,
 )
 from preproc_gen.files import read_text
+from preproc_gen.protocol.errors import InputError, listing
 
 _NOT_LABELS = ("classes.txt", "train.txt", "val.txt", "valid.txt", "test.txt")
 

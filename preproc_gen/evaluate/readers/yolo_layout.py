@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.client.folders import find_images
-from preproc_gen.errors import InputError, listing
 from preproc_gen.evaluate.readers.paths import found_in
 from preproc_gen.files import parse_yaml, read_bytes, read_text
+from preproc_gen.protocol.errors import InputError, listing
 from preproc_gen.resolve.labels import names_in_order, read_labels
 
 _SETTINGS = ("data.yaml", "data.yml", "dataset.yaml", "names.yaml")

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.errors import InputError, SetupError
 from preproc_gen.files import read_json
 from preproc_gen.network import external_locations
+from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.hub.files import PREFIX, HubModel
 from preproc_gen.resolve.hub.tasks import Task, task_of

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from preproc_gen.errors import InputError, SetupError
+from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.resolve.importers import import_json
 from preproc_gen.resolve.importers.record import Imported
 

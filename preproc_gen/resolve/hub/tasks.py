@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.errors import InputError
 
 
 @dataclass(frozen=True)

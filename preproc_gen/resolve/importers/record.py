@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from preproc_gen.errors import InputError, suggest
+from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.resolve.settings import Layer
 
 

@@ -3,8 +3,8 @@
 from pydantic import PositiveInt
 
 from preproc_gen.answers.recognition.ultralytics import is_rtdetr
-from preproc_gen.errors import InputError
 from preproc_gen.network import NetworkFile
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.importers.record import PLAIN, Imported, Record
 from preproc_gen.resolve.presets import load_preset
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH

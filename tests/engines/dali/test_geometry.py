@@ -5,9 +5,9 @@ from nvidia.dali import fn
 from preproc_gen.engines.dali import geometry
 from preproc_gen.engines.dali.build import serialize
 from preproc_gen.engines.dali.runner import Runner
+from preproc_gen.protocol.tensors import Signature
 from preproc_gen.reference.geometry import place
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.tensors import Signature
 from tests.support.graphs import DALI_PRESETS, PLAIN_PIXELS, pipeline
 from tests.support.images import noise
 

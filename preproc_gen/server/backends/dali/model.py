@@ -10,9 +10,9 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 from preproc_gen.engines.dali import serialized
+from preproc_gen.protocol.tensors import DALI_PARAMETER, NO_DRIVER_VARIABLE
 from preproc_gen.runtime.outcomes import Outcomes
 from preproc_gen.server.backends.dali import config_rules
-from preproc_gen.tensors import DALI_PARAMETER, NO_DRIVER_VARIABLE
 
 
 def _read_model(config: config_rules.Config) -> bytes:

@@ -9,8 +9,8 @@ from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as pb
 from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
 
-from preproc_gen.errors import InputError
-from preproc_gen.tensors import Signature
+from preproc_gen.protocol.errors import InputError
+from preproc_gen.protocol.tensors import Signature
 
 CONFIG = "config.pbtxt"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preproc_gen.client.contract import Fit
-from preproc_gen.errors import InputError
+from preproc_gen.protocol.contract import Fit
+from preproc_gen.protocol.errors import InputError
 
 
 @dataclass(frozen=True)

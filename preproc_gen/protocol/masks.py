@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from preproc_gen import tensors
-from preproc_gen.client.geometry import Geometry, from_output
-from preproc_gen.client.transport import Tensors
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.geometry import Geometry, from_output
+from preproc_gen.protocol.transport import Tensors
 
 
 @dataclass(frozen=True, eq=False)

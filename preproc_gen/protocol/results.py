@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen import tensors
-from preproc_gen.client.contract import Contract
-from preproc_gen.client.geometry import Geometry, from_output
-from preproc_gen.client.masks import PackedMask, unpack
-from preproc_gen.client.transport import Tensors
-from preproc_gen.errors import InputError, SetupError
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.contract import Contract
+from preproc_gen.protocol.errors import InputError, SetupError
+from preproc_gen.protocol.geometry import Geometry, from_output
+from preproc_gen.protocol.masks import PackedMask, unpack
+from preproc_gen.protocol.transport import Tensors
 from preproc_gen.runtime.headers import Refused
 
 NOT_FINITE = "the model answered with NaN or infinity; check its weights and its precision"

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeVar
 
-from preproc_gen import compat, tensors
-from preproc_gen.errors import InputError
+from preproc_gen import compat
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.runtime.headers import UploadLimits
 
 # Only a pipeline with tiles or later stages has the second.

@@ -1,0 +1,1 @@
+"""This package holds what a client and a server agree on: names, the contract and results."""
