@@ -16,7 +16,7 @@ import psutil
 
 from preproc_gen.bench.measurement import peak_megabytes
 from preproc_gen.client.connection import Connection, RequestFailed
-from preproc_gen.scene import scene
+from preproc_gen.reference.scene import scene
 from preproc_gen.server.local import LocalServer
 
 COMMAND = [sys.executable, "-m", "preproc_gen"]

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from preproc_gen.answers.kind import reader_of
-from preproc_gen.answers.registry import DECODERS
+from preproc_gen.models.result_kinds.kind import reader_of
+from preproc_gen.models.result_kinds.registry import DECODERS
 from preproc_gen.spec.network import Network
 
 GEOMETRY = np.array([640, 640, 640, 640, 0, 0, 640, 640])

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from preproc_gen.scene import scene
+from preproc_gen.reference.scene import scene
 from preproc_gen.server.local import LocalServer
 from preproc_gen.video.writing import VideoWriter
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from preproc_gen.answers.recognition.decoder import Decoder, Evidence
+    from preproc_gen.models.recognition.decoder import Decoder, Evidence
     from preproc_gen.spec.model import Spec
     from preproc_gen.spec.network import Network
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen.network import FileTail
+from preproc_gen.models.network_file import FileTail
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.operation import CLASS_KEY, Host, Operation, Run, as_json

@@ -16,11 +16,11 @@ from preproc_gen.output.comparison import save_comparison
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
+from preproc_gen.reference.scene import scene
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.loading import over_preset, spec_from
 from preproc_gen.resolve.presets import preset_names
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer
-from preproc_gen.scene import scene
 from preproc_gen.spec.model import Spec
 
 

@@ -16,9 +16,9 @@ from preproc_gen.engines.dali import build, recipes, serialized
 from preproc_gen.engines.dali.inputs import lanes
 from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
 from preproc_gen.protocol import tensors
+from preproc_gen.reference.scene import scene
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.runtime.screening import screen_request
-from preproc_gen.scene import scene
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 

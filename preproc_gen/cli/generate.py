@@ -59,7 +59,7 @@ def command(
 
     from preproc_gen.api import write
     from preproc_gen.engines.registry import engine_for
-    from preproc_gen.network import is_plan
+    from preproc_gen.models.network_file import is_plan
     from preproc_gen.spec import signatures
 
     spec, notes = write(resolved, output, new_version, force)

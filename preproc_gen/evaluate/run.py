@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen.answers.kind import decoder_of
-from preproc_gen.answers.registry import kind_of, result_of
 from preproc_gen.client import Client, Detections, ImageError
 from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
 from preproc_gen.evaluate.dataset import ModelClasses
@@ -16,6 +14,8 @@ from preproc_gen.evaluate.readers import read_dataset
 from preproc_gen.evaluate.report import Evaluation
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.evaluate.text import TextScorer, read_transcripts
+from preproc_gen.models.result_kinds.kind import decoder_of
+from preproc_gen.models.result_kinds.registry import kind_of, result_of
 from preproc_gen.output.coco import SCORE_THRESHOLD
 from preproc_gen.protocol.errors import InputError, listing
 from preproc_gen.spec.model import Spec

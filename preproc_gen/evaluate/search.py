@@ -14,8 +14,6 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from preproc_gen.answers.box_agreement import box_overlaps
-from preproc_gen.answers.registry import kind_of
 from preproc_gen.client import Classification, Detections, Geometry
 from preproc_gen.client.client import run_job
 from preproc_gen.client.connection import RequestFailed
@@ -30,6 +28,8 @@ from preproc_gen.evaluate.resampling import resamples
 from preproc_gen.evaluate.run import model_classes
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.local.transport import of_spec
+from preproc_gen.models.result_kinds.box_agreement import box_overlaps
+from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.output.coco import SCORE_THRESHOLD
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import ImageError, InputError

@@ -10,8 +10,8 @@ from preproc_gen.client import Text
 from preproc_gen.client.folders import find_images
 from preproc_gen.evaluate.dataset import Dataset, Photo, refuse_missing
 from preproc_gen.evaluate.scoring import Scores
-from preproc_gen.files import read_text
 from preproc_gen.protocol.errors import InputError, listing
+from preproc_gen.spec.files import read_text
 
 # PaddleOCR's marks for a line that cannot be read.
 _ILLEGIBLE = ("###", "*")

@@ -9,7 +9,7 @@ from tritonclient.grpc import model_config_pb2 as pb
 from preproc_gen.graph.contract import contract_of
 from preproc_gen.graph.ensemble import ensemble
 from preproc_gen.graph.steps import all_steps, ensembles_of
-from preproc_gen.network import NetworkFile
+from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.spec.model import Spec
 from preproc_gen.step import Content, Step

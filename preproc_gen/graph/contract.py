@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from preproc_gen.answers.kind import decoder_of
-from preproc_gen.answers.registry import kind_of, result_of
 from preproc_gen.graph.ensemble import batch_size_of
 from preproc_gen.graph.stages import called_steps
+from preproc_gen.models.result_kinds.kind import decoder_of
+from preproc_gen.models.result_kinds.registry import kind_of, result_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import STAGED_VERSION, Contract, Fit, LaterStage, Option
 from preproc_gen.resolve.regions import sources_of

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from preproc_gen.answers.kind import reader_of
-from preproc_gen.answers.registry import decoded_outputs
+from preproc_gen.models.result_kinds.kind import reader_of
+from preproc_gen.models.result_kinds.registry import decoded_outputs
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.postprocess import NETWORK

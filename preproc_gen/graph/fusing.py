@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from preproc_gen.answers.registry import decoded_outputs
-from preproc_gen.feeding import alike, run_network
 from preproc_gen.graph.fragments import OPSET, ROWS, TABLE, Fragment, candidate_cut, normalizing
-from preproc_gen.network import NetworkFile, is_plan, open_session
+from preproc_gen.models.feeding import alike, run_network
+from preproc_gen.models.network_file import NetworkFile, is_plan, open_session
+from preproc_gen.models.result_kinds.registry import decoded_outputs
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.samples import sample, usual_depth
-from preproc_gen.scene import scene
+from preproc_gen.reference.scene import scene
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network, Port
 from preproc_gen.spec.targets import onnx_runtime

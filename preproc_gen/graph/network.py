@@ -5,11 +5,11 @@ from functools import cache
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen.answers.registry import decoded_outputs
 from preproc_gen.graph.fragments import ROWS, TABLE
 from preproc_gen.graph.fusing import FUSED_FILE, fused_file, served_network
 from preproc_gen.graph.warmup import add_network_warmup, meets_unwarmed_shapes
-from preproc_gen.network import NetworkFile, is_plan, open_session, session_run
+from preproc_gen.models.network_file import NetworkFile, is_plan, open_session, session_run
+from preproc_gen.models.result_kinds.registry import decoded_outputs
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.operation import Host, Run

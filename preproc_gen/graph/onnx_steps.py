@@ -6,9 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from preproc_gen.answers.registry import decoded_outputs
 from preproc_gen.graph.fragments import ROWS, TABLE, Fragment, candidate_cut, normalizing
-from preproc_gen.network import open_session, session_run
+from preproc_gen.models.network_file import open_session, session_run
+from preproc_gen.models.result_kinds.registry import decoded_outputs
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.spec import signatures

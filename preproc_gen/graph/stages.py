@@ -6,12 +6,12 @@ An ensemble cannot do this, since it fails with no region, or with more than a b
 from collections.abc import Iterator
 from dataclasses import replace
 
-from preproc_gen.answers.kind import reader_of
-from preproc_gen.answers.registry import kind_of, result_of
 from preproc_gen.engines.python.settings import settings_of
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.graph.network import network_step, read_outputs
-from preproc_gen.network import NetworkFile
+from preproc_gen.models.network_file import NetworkFile
+from preproc_gen.models.result_kinds.kind import reader_of
+from preproc_gen.models.result_kinds.registry import kind_of, result_of
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.resolve.regions import class_numbers, sources_of

@@ -5,14 +5,14 @@ from copy import deepcopy
 from dataclasses import replace
 from itertools import chain
 
-from preproc_gen.answers.kind import reader_of
-from preproc_gen.answers.registry import kind_of
 from preproc_gen.engines.registry import engine_for
 from preproc_gen.graph.fusing import fusion_of
 from preproc_gen.graph.network import CUT_THRESHOLD, network_step, placement, read_outputs
 from preproc_gen.graph.onnx_steps import candidates_step, normalize_step
 from preproc_gen.graph.stages import called_steps, stages_step
-from preproc_gen.network import NetworkFile
+from preproc_gen.models.network_file import NetworkFile
+from preproc_gen.models.result_kinds.kind import reader_of
+from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.guard import Guard

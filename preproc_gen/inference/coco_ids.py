@@ -9,9 +9,9 @@ from preproc_gen.evaluate.dataset import ModelClasses
 from preproc_gen.evaluate.readers.coco import read_truth
 from preproc_gen.evaluate.readers.paths import Listed
 from preproc_gen.evaluate.readers.yolo_layout import describe_set
-from preproc_gen.files import coco_categories
 from preproc_gen.output.coco import CocoIds
 from preproc_gen.protocol.errors import InputError, listing, warn
+from preproc_gen.spec.files import coco_categories
 
 
 def coco_ids(files: Sequence[Path], classes: ModelClasses, annotations: Path | None) -> CocoIds:

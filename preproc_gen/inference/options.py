@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.answers.kind import AnswerKind
+from preproc_gen.models.result_kinds.kind import AnswerKind
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import InputError
 

@@ -6,19 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.answers.kind import AnswerKind
-from preproc_gen.answers.registry import as_json, kind_named
 from preproc_gen.client import Client, ImageError
 from preproc_gen.client.client import pipeline_of, results_of
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.evaluate.dataset import ModelClasses
-from preproc_gen.files import real_path
 from preproc_gen.inference.coco_ids import coco_ids
 from preproc_gen.inference.options import InferOptions
+from preproc_gen.models.result_kinds.kind import AnswerKind
+from preproc_gen.models.result_kinds.registry import as_json, kind_named
 from preproc_gen.output import arrays, coco, lines
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import InputError, ServerError
 from preproc_gen.runtime.headers import Refused
+from preproc_gen.spec.files import real_path
 
 Writer = Callable[[Path, Any], None]
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from preproc_gen.client.core import ServedPipeline
-from preproc_gen.files import real_path
 from preproc_gen.protocol.errors import InputError, ServerError, warn
+from preproc_gen.spec.files import real_path
 
 _KEY = "pipeline"
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen.answers.registry import as_json, kind_named
 from preproc_gen.client import Client, ImageError, Latest
 from preproc_gen.client.client import pipeline_of, results_of
-from preproc_gen.files import real_path
 from preproc_gen.inference.options import InferOptions
+from preproc_gen.models.result_kinds.registry import as_json, kind_named
 from preproc_gen.output import lines
 from preproc_gen.output.pictures import checked_font
 from preproc_gen.protocol.errors import InputError
+from preproc_gen.spec.files import real_path
 from preproc_gen.video.reading import BrokenVideo, Frame, Video
 
 _USUAL_CLIP, _FRAME = 16, "frame"

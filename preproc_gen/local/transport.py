@@ -14,7 +14,7 @@ from preproc_gen.graph.contents import ensemble_configs
 from preproc_gen.graph.steps import all_steps, ensembles_of
 from preproc_gen.local.runner import Runner
 from preproc_gen.local.stored import StoredModels
-from preproc_gen.network import NetworkFile
+from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.protocol.errors import PreprocGenError, warn
 from preproc_gen.protocol.tensors import versioned
 from preproc_gen.protocol.transport import Rejected, Tensors

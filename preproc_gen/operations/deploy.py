@@ -12,7 +12,6 @@ from typing import Any
 from google.protobuf import json_format
 
 from preproc_gen.client.connection import Connection
-from preproc_gen.files import real_path
 from preproc_gen.graph.stages import called_steps
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import read_contract
@@ -41,6 +40,7 @@ from preproc_gen.repository.versions import (
     write_live_configs,
     write_record,
 )
+from preproc_gen.spec.files import real_path
 from preproc_gen.spec.model import Spec
 from preproc_gen.verify.run import verify_url
 

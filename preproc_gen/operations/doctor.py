@@ -9,8 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from preproc_gen.engines.registry import ENGINES, engine_for
-from preproc_gen.files import parse_yaml, read_bytes
-from preproc_gen.network import too_new
+from preproc_gen.models.network_file import too_new
 from preproc_gen.operations.findings import Checkup, Finding, judged
 from preproc_gen.operations.host import PORTS, Host
 from preproc_gen.protocol import configs
@@ -20,6 +19,7 @@ from preproc_gen.repository.container import batch_bytes
 from preproc_gen.repository.deployment import COMPOSE, in_container_order
 from preproc_gen.server.preflight import read_configs
 from preproc_gen.spec import targets
+from preproc_gen.spec.files import parse_yaml, read_bytes
 from preproc_gen.spec.model import Spec
 
 _GIGABYTE = 1 << 30

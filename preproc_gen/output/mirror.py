@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from preproc_gen.files import real_path
+from preproc_gen.spec.files import real_path
 
 
 class Mirror:

@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image, ImageFont
 
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.files import real_path
 from preproc_gen.output.boxes import DEFAULT_FONT
 from preproc_gen.output.mirror import Mirror
 from preproc_gen.protocol.errors import InputError
+from preproc_gen.spec.files import real_path
 
 Painter = Callable[[np.ndarray, Any, Path], Image.Image]
 

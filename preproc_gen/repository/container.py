@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from preproc_gen.answers.registry import DECODERS
 from preproc_gen.engines.registry import ENGINES, engine_for
-from preproc_gen.network import is_plan
+from preproc_gen.models.network_file import is_plan
+from preproc_gen.models.result_kinds.registry import DECODERS
 from preproc_gen.spec import signatures, targets
 from preproc_gen.spec.model import Spec
 

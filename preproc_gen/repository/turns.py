@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from preproc_gen.files import read_json, real_path
 from preproc_gen.repository.manifest import check_inside
 from preproc_gen.repository.swap import clear_scratch, delete, locked
+from preproc_gen.spec.files import read_json, real_path
 
 
 def removal_journal(name: str, paths: list[str]) -> dict[str, bytes]:

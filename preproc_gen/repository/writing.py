@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from preproc_gen.answers.registry import result_of
 from preproc_gen.engines.registry import engine_for
-from preproc_gen.files import real_path
 from preproc_gen.graph.contents import KEEP, pipeline_files
-from preproc_gen.network import NetworkFile
+from preproc_gen.models.network_file import NetworkFile
+from preproc_gen.models.result_kinds.registry import result_of
 from preproc_gen.protocol.errors import Caution, InputError, SetupError
 from preproc_gen.repository import deployment, versions
 from preproc_gen.repository.manifest import (
@@ -30,6 +29,7 @@ from preproc_gen.repository.manifest import (
 )
 from preproc_gen.repository.swap import swap_in, workspace
 from preproc_gen.repository.turns import finish_removals
+from preproc_gen.spec.files import real_path
 from preproc_gen.spec.model import Spec
 from preproc_gen.step import Content
 

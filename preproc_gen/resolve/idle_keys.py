@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from preproc_gen.answers.boxes import layout_of
-from preproc_gen.answers.kind import decoder_of
-from preproc_gen.answers.registry import decoded_outputs, kind_of
-from preproc_gen.network import is_plan
+from preproc_gen.models.network_file import is_plan
+from preproc_gen.models.result_kinds.boxes import layout_of
+from preproc_gen.models.result_kinds.kind import decoder_of
+from preproc_gen.models.result_kinds.registry import decoded_outputs, kind_of
 from preproc_gen.protocol.errors import Caution
 from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec.limits import upload_limits

@@ -8,14 +8,14 @@ from typing import Any
 
 import yaml
 
-from preproc_gen.files import parse_yaml, read_bytes
-from preproc_gen.network import is_plan
+from preproc_gen.models.hub.files import PREFIX as HUB_PREFIX
+from preproc_gen.models.labels import names_in_order, read_labels
+from preproc_gen.models.network_file import is_plan
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.contradictions import settle
-from preproc_gen.resolve.hub.files import PREFIX as HUB_PREFIX
-from preproc_gen.resolve.labels import names_in_order, read_labels
 from preproc_gen.resolve.presets import load_preset
 from preproc_gen.resolve.settings import Layer, Settings, flatten
+from preproc_gen.spec.files import parse_yaml, read_bytes
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stored import check_format
 

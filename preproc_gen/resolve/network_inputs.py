@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from preproc_gen.network import describe
+from preproc_gen.models.network_file import describe
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 
 from preproc_gen import compat
-from preproc_gen.answers.kind import decoder_of
-from preproc_gen.answers.recognition.decoder import Evidence
-from preproc_gen.answers.recognition.tables import problem_with
-from preproc_gen.answers.registry import DECODERS, KINDS
-from preproc_gen.network import NetworkFile, describe
-from preproc_gen.protocol.errors import InputError
-from preproc_gen.protocol.tensors import SPEC_FORMAT
-from preproc_gen.resolve.decoder_choice import (
+from preproc_gen.models.decoder_choice import (
     Reading,
     all_readings,
     best_readings,
     read_as,
 )
-from preproc_gen.resolve.labels import names_in_order
-from preproc_gen.resolve.probing import Probes, probe
+from preproc_gen.models.labels import names_in_order
+from preproc_gen.models.network_file import NetworkFile, describe
+from preproc_gen.models.probing import Probes, probe
+from preproc_gen.models.recognition.decoder import Evidence
+from preproc_gen.models.recognition.tables import problem_with
+from preproc_gen.models.result_kinds.kind import decoder_of
+from preproc_gen.models.result_kinds.registry import DECODERS, KINDS
+from preproc_gen.protocol.errors import InputError
+from preproc_gen.protocol.tensors import SPEC_FORMAT
 from preproc_gen.runtime.readers.table import Table
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import NO_DECODER, Network

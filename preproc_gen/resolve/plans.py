@@ -1,6 +1,6 @@
 """What a TensorRT plan needs, none of which can be read from it without a GPU."""
 
-from preproc_gen.network import NetworkFile
+from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.protocol.errors import Caution, InputError
 from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec.model import Spec

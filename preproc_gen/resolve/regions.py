@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from preproc_gen.answers.boxes import layout_of
-from preproc_gen.answers.kind import decoder_of
-from preproc_gen.answers.registry import kind_of
+from preproc_gen.models.result_kinds.boxes import layout_of
+from preproc_gen.models.result_kinds.kind import decoder_of
+from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.spec.model import Spec

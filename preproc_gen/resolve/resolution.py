@@ -6,15 +6,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from preproc_gen import compat
-from preproc_gen.answers.kind import decoder_of
 from preproc_gen.engines.registry import ENGINES
-from preproc_gen.network import NetworkFile, for_container, is_plan, read_network, stored_network
+from preproc_gen.models.hub.files import PREFIX as HUB_PREFIX
+from preproc_gen.models.network_file import (
+    NetworkFile,
+    for_container,
+    is_plan,
+    read_network,
+    stored_network,
+)
+from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.protocol.errors import Caution, InputError
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.flags import preprocessing_of
-from preproc_gen.resolve.hub.fetching import from_hub
-from preproc_gen.resolve.hub.files import PREFIX as HUB_PREFIX
+from preproc_gen.resolve.hub_models import from_hub
 from preproc_gen.resolve.idle_keys import idle_key_warnings
 from preproc_gen.resolve.importers import import_json
 from preproc_gen.resolve.importers.record import Imported

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from preproc_gen.answers.registry import kind_of
-from preproc_gen.network import read_network
+from preproc_gen.models.hub.files import PREFIX as HUB_PREFIX
+from preproc_gen.models.network_file import read_network
+from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.protocol.errors import Caution, InputError
 from preproc_gen.protocol.tensors import SPEC_FORMAT, STAGED_FORMAT
-from preproc_gen.resolve.hub.files import PREFIX as HUB_PREFIX
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.loading import last_value
 from preproc_gen.resolve.presets import load_preset

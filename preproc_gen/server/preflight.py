@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen.engines.registry import ENGINES
-from preproc_gen.network import too_new
+from preproc_gen.models.network_file import too_new
 from preproc_gen.protocol.configs import read_config, runs_on_gpu
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.repository.deployment import in_container_order

@@ -24,8 +24,8 @@ NO_DECODER = "none"
 
 
 def decoder_names() -> list[str]:
-    """Each file in answers/decoders is one decoder, under its own name."""
-    names = (file.name for file in (files("preproc_gen") / "answers" / "decoders").iterdir())
+    """Each file in models/decoders is one decoder, under its own name."""
+    names = (file.name for file in (files("preproc_gen") / "models" / "decoders").iterdir())
     return sorted(name[:-3] for name in names if name.endswith(".py") and name[0] != "_")
 
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from preproc_gen.models.hub.files import HubModel
 from preproc_gen.protocol.errors import Caution, InputError
-from preproc_gen.resolve.hub.files import HubModel
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.settings import Layer
 

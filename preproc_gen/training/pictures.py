@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from preproc_gen.scene import scene
+from preproc_gen.reference.scene import scene
 
 
 def _framed(level: int) -> np.ndarray:

@@ -18,9 +18,9 @@ from preproc_gen.audit.subject import NotAPreprocessor, Size, Subject, size_text
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.geometry import place
 from preproc_gen.reference.pixels import preprocess, to_levels
+from preproc_gen.reference.scene import scene
 from preproc_gen.resolve.flags import as_flags, differences
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.scene import scene
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.preprocess import Filter
 from preproc_gen.training.pictures import half_transparent, telling_pictures

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from preproc_gen.protocol.errors import InputError, suggest
-from preproc_gen.scene import scene
+from preproc_gen.reference.scene import scene
 
 _GIVEN = {
     "pillow": "a Pillow image",

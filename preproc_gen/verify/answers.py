@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from preproc_gen.answers.kind import Agreement, decoder_of
-from preproc_gen.answers.registry import decode_outputs, kind_of
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.uploads import ImageInput
-from preproc_gen.feeding import network_batch, run_network
-from preproc_gen.network import open_session
+from preproc_gen.models.feeding import network_batch, run_network
+from preproc_gen.models.network_file import open_session
+from preproc_gen.models.result_kinds.kind import Agreement, decoder_of
+from preproc_gen.models.result_kinds.registry import decode_outputs, kind_of
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.transport import Tensors
 from preproc_gen.reference.decode import Decoded

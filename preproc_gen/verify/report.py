@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from preproc_gen.answers.kind import Agreement
 from preproc_gen.audit.finding import Finding
 from preproc_gen.audit.subject import size_text
 from preproc_gen.engines.engine import Executed
+from preproc_gen.models.result_kinds.kind import Agreement
 from preproc_gen.output.table import table
 from preproc_gen.protocol.errors import MISMATCH_STATUS, InputError
 from preproc_gen.verify.comparison import Comparison

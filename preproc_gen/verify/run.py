@@ -19,7 +19,7 @@ from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.folders import find_images
 from preproc_gen.local.transport import of_repository
-from preproc_gen.network import is_plan, stored_network
+from preproc_gen.models.network_file import is_plan, stored_network
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels

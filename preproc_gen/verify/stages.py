@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from preproc_gen.answers.kind import Agreement, reader_of
-from preproc_gen.answers.registry import decode_outputs, kind_of
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.uploads import ImageInput
-from preproc_gen.feeding import run_network
-from preproc_gen.network import open_session, stored_network
+from preproc_gen.models.feeding import run_network
+from preproc_gen.models.network_file import open_session, stored_network
+from preproc_gen.models.result_kinds.kind import Agreement, reader_of
+from preproc_gen.models.result_kinds.registry import decode_outputs, kind_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.results import stage_answers
 from preproc_gen.reference.decode import Decoded

@@ -11,8 +11,8 @@ import pytest
 import tritonclient.grpc
 from tritonclient.utils import InferenceServerException
 
-from preproc_gen.answers.registry import DECODERS
 from preproc_gen.client import Client, ImageError, InputError
+from preproc_gen.models.result_kinds.registry import DECODERS
 from preproc_gen.server.local import LocalServer
 from tests.support import ROOT, networks
 from tests.support.commands import cli, generate, refusal
@@ -240,8 +240,8 @@ def test_nan_reaches_neither_json_nor_a_picture(url, here):
 def test_a_new_layout_is_one_file(here):
     for package in ("preproc_gen", "model_repo_templates"):
         shutil.copytree(ROOT / package, package)
-    (here / "preproc_gen/answers/decoders/score_first.py").write_text(
-        "from preproc_gen.answers.recognition.tables import TableDecoder\n"
+    (here / "preproc_gen/models/decoders/score_first.py").write_text(
+        "from preproc_gen.models.recognition.tables import TableDecoder\n"
         "from preproc_gen.runtime.readers.table import CORNERS, Table\n"
         "class ScoreFirst(TableDecoder):\n"
         "    def roles(self, outputs):\n"

@@ -145,7 +145,7 @@ def test_what_the_release_passed_through_keeps_its_names_and_shapes(served, expo
 import json, sys
 from pathlib import Path
 from preproc_gen.client import Client
-from preproc_gen.network.resolution import resolve
+from preproc_gen.models.network_file.resolution import resolve
 from preproc_gen.repository.ensemble import ensemble
 from preproc_gen.spec.loading import user_layer
 before = {{}}

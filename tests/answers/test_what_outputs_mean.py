@@ -9,8 +9,8 @@ from onnxruntime.quantization import (
     quantize_static,
 )
 
-from preproc_gen.answers.registry import decode_outputs
-from preproc_gen.feeding import run_network
+from preproc_gen.models.feeding import run_network
+from preproc_gen.models.result_kinds.registry import decode_outputs
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.resolve.loading import assignment_layer

@@ -8,8 +8,8 @@ import pytest
 from preproc_gen.evaluate.dataset import ModelClasses
 from preproc_gen.evaluate.readers import read_dataset
 from preproc_gen.inference.coco_ids import coco_ids
+from preproc_gen.models.labels import read_labels
 from preproc_gen.protocol.errors import InputError, InputWarning
-from preproc_gen.resolve.labels import read_labels
 from tests.evaluate.test_readers import CLASSES, write
 from tests.support.images import photo
 

@@ -5,7 +5,7 @@ import json
 import onnx
 import pytest
 
-from preproc_gen.network import onnx_versions
+from preproc_gen.models.network_file import onnx_versions
 from preproc_gen.server.preflight import read_configs
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, generate, refusal

@@ -1,7 +1,7 @@
 import pytest
 
+from preproc_gen.models.labels import read_labels
 from preproc_gen.protocol.errors import InputError
-from preproc_gen.resolve.labels import read_labels
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import preproc_gen
 from preproc_gen.client import Client
 from preproc_gen.reference.regions import region_of
+from preproc_gen.reference.scene import scene
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.runtime.stages.regions import Regions
-from preproc_gen.scene import scene
 from tests.support import networks
 from tests.support.commands import cli_json
 from tests.support.decoding import decoded

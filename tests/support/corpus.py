@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from preproc_gen.scene import scene
+from preproc_gen.reference.scene import scene
 from tests.support.images import encoded, noise
 
 UPRIGHT = scene(216, 162)

@@ -4,7 +4,7 @@ from copy import copy
 
 import numpy as np
 
-from preproc_gen.answers.kind import decoder_of
+from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.spec.network import Network, Port
 
 

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 from PIL import Image
 
-from preproc_gen.scene import scene
+from preproc_gen.reference.scene import scene
 
 
 def noise(height, width, seed=0):

@@ -12,8 +12,8 @@ from PIL import Image
 from torchvision.ops import box_iou
 
 from preproc_gen.client import Client
-from preproc_gen.resolve.hub import exporting
-from preproc_gen.resolve.hub.files import HubModel
+from preproc_gen.models.hub import exporting
+from preproc_gen.models.hub.files import HubModel
 from preproc_gen.server.local import LocalServer
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 

@@ -6,8 +6,8 @@ from preproc_gen.evaluate.dataset import Dataset, ModelClasses
 from preproc_gen.evaluate.readers.coco import read_coco
 from preproc_gen.evaluate.readers.folders import read_folders
 from preproc_gen.evaluate.readers.yolo import read_yolo
-from preproc_gen.files import real_path
 from preproc_gen.protocol.errors import InputError
+from preproc_gen.spec.files import real_path
 
 
 def read_dataset(

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from preproc_gen.evaluate.dataset import Dataset, ModelClasses, Photo, refuse_missing
 from preproc_gen.evaluate.readers.paths import Listed, found_in
-from preproc_gen.files import read_json
 from preproc_gen.protocol.errors import InputError
+from preproc_gen.spec.files import read_json
 
 Id = int | str
 Extent = Annotated[float, Field(ge=0)]

@@ -13,8 +13,8 @@ from preproc_gen.evaluate.readers.yolo_layout import (
     describe_set,
     validation_photos,
 )
-from preproc_gen.files import read_text
 from preproc_gen.protocol.errors import InputError, listing
+from preproc_gen.spec.files import read_text
 
 _NOT_LABELS = ("classes.txt", "train.txt", "val.txt", "valid.txt", "test.txt")
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from preproc_gen.client.folders import find_images
 from preproc_gen.evaluate.readers.paths import found_in
-from preproc_gen.files import parse_yaml, read_bytes, read_text
+from preproc_gen.models.labels import names_in_order, read_labels
 from preproc_gen.protocol.errors import InputError, listing
-from preproc_gen.resolve.labels import names_in_order, read_labels
+from preproc_gen.spec.files import parse_yaml, read_bytes, read_text
 
 _SETTINGS = ("data.yaml", "data.yml", "dataset.yaml", "names.yaml")
 # Of Label Studio and LabelImg; CVAT and Darknet; and Roboflow.

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from preproc_gen.files import read_json
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.importers.huggingface import from_huggingface
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.importers.timm import from_timm
+from preproc_gen.spec.files import read_json
 
 
 def import_json(path: Path) -> Imported:

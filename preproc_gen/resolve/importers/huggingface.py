@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import PositiveFloat, PositiveInt
 
-from preproc_gen.files import read_json
 from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.resolve.importers.record import PLAIN, Imported, Record
+from preproc_gen.spec.files import read_json
 
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _CLIP = {

@@ -2,8 +2,8 @@
 
 from pydantic import PositiveInt
 
-from preproc_gen.answers.recognition.ultralytics import is_rtdetr
-from preproc_gen.network import NetworkFile
+from preproc_gen.models.network_file import NetworkFile
+from preproc_gen.models.recognition.ultralytics import is_rtdetr
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.importers.record import PLAIN, Imported, Record
 from preproc_gen.resolve.presets import load_preset

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from preproc_gen.network import open_session, read_port
+from preproc_gen.models.network_file import open_session, read_port
 from preproc_gen.protocol.configs import config_type
 from preproc_gen.runtime.outcomes import Outcomes
 from preproc_gen.spec.network import Port

@@ -1,0 +1,1 @@
+"""This package reads a network: its file, its outputs and what those outputs mean."""

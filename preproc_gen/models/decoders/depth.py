@@ -1,0 +1,28 @@
+"""One value for each pixel, such as depth."""
+
+from preproc_gen.models.recognition.maps import MapDecoder
+from preproc_gen.runtime.readers.maps import DepthReader, planes
+from preproc_gen.runtime.readers.reader import Outputs
+from preproc_gen.spec.network import Network, Port
+
+
+class Depth(MapDecoder):
+    kind = name = "depth"
+    output_names = "depth|disp"
+
+    def is_map(self, port: Port) -> bool:
+        one_channel = port.shape[1:-2] in ((), (1,), (-1,)) or port.shape[3:] == (1,)
+        return port.dtype.startswith("float") and one_channel
+
+    def contradiction(self, outputs: Outputs) -> str | None:
+        return (
+            None
+            if len(planes(outputs["map"], self.channels_last)) == 1
+            else "it has several values for each pixel"
+        )
+
+    def reader(self, network: Network) -> DepthReader:
+        return DepthReader(network.channels_last)
+
+
+DECODER = Depth()

@@ -1,1 +1,0 @@
-"""`--model hf:ID`: a network, its preprocessing and its labels from the Hugging Face hub."""
