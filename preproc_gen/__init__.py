@@ -28,7 +28,9 @@ def generate(
     """
     try:
         # Only now, so that importing the package stays light and the SDK installs alone.
-        return import_module("preproc_gen.api").generate(spec, Path(output), new_version, force)
+        return import_module("preproc_gen.operations.generate").generate(
+            spec, Path(output), new_version, force
+        )
     except ModuleNotFoundError as error:
         raise SetupError(
             f"{error.name} is not installed. Install all of preproc-gen; DALI needs Linux."

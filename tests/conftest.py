@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from preproc_gen.engines.dali.runner import gpu_available
+from preproc_gen.build.engines.dali.runner import gpu_available
 from tests.support import ROOT
 
 settings.register_profile(

@@ -12,9 +12,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from preproc_gen.engines.dali import build, recipes, serialized
-from preproc_gen.engines.dali.inputs import lanes
-from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
+from preproc_gen.build.engines.dali import build, recipes, serialized
+from preproc_gen.build.engines.dali.inputs import lanes
+from preproc_gen.build.engines.dali.runner import DALI_VERSION, Runner
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.scene import scene
 from preproc_gen.resolve.loading import spec_from

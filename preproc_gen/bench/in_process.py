@@ -15,11 +15,11 @@ from preproc_gen.bench import measurement, rivals_in_process
 from preproc_gen.bench.measurement import GENERATED, Measurement, Round
 from preproc_gen.bench.rivals import is_plain_letterbox
 from preproc_gen.bench.workloads import Workload
-from preproc_gen.engines.dali.inputs import lanes
+from preproc_gen.build.engines.dali.inputs import lanes
+from preproc_gen.build.repository.container import ALLOCATOR
 from preproc_gen.local.transport import of_spec
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.filters import PILLOW_FILTERS
-from preproc_gen.repository.container import ALLOCATOR
 from preproc_gen.runtime.screening import screen_request
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
@@ -48,8 +48,8 @@ def _contender(
         run = partial(of_spec(spec).runner.run, spec.ensemble, wanted=[tensors.PIXELS])
         return lambda files: [run({tensors.IMAGE: file[None]})[tensors.PIXELS][0] for file in files]
 
-    from preproc_gen.engines.dali import build, recipes, serialized
-    from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
+    from preproc_gen.build.engines.dali import build, recipes, serialized
+    from preproc_gen.build.engines.dali.runner import DALI_VERSION, Runner
 
     graph = (
         build.build_model(spec)

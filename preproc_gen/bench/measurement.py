@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from preproc_gen.bench.workloads import Workload
-from preproc_gen.repository.container import ALLOCATOR
+from preproc_gen.build.repository.container import ALLOCATOR
 
 GENERATED = "generated"
 

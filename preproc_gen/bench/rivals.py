@@ -7,10 +7,10 @@ from pathlib import Path
 
 from tritonclient.grpc import model_config_pb2 as pb
 
+from preproc_gen.build.repository.writing import stage
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.protocol.tensors import Signature
-from preproc_gen.repository.writing import stage
 from preproc_gen.resolve.flags import differences
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.spec import signatures
@@ -59,7 +59,7 @@ def write_ensemble_by_hand(spec: Spec, network: Path, repository: Path) -> None:
     answer = Signature("answer", "int16" if is_map else "float32", (-1, -1))
     first = "python", _code("opencv")
     if spec.engine == "dali":
-        from preproc_gen.engines.dali.recipes import usual_recipe
+        from preproc_gen.build.engines.dali.recipes import usual_recipe
 
         first = "dali", {"1/model.dali": usual_recipe(spec, antialias=True)}
     models = [

@@ -17,11 +17,11 @@ from preproc_gen.bench.measurement import Measurement, Schedule
 from preproc_gen.bench.report import Benchmark
 from preproc_gen.bench.rivals import is_plain_letterbox, write_rivals
 from preproc_gen.bench.whole_model import measure_endpoint, measure_model
+from preproc_gen.build.repository.writing import write_pipeline
 from preproc_gen.client import Client
 from preproc_gen.client.client import pipeline_of
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.protocol.errors import InputError, SetupError
-from preproc_gen.repository.writing import write_pipeline
 from preproc_gen.resolve.resolution import Resolved
 from preproc_gen.server.installation import Installation
 from preproc_gen.server.local import LocalServer
@@ -48,7 +48,7 @@ def bench_here(
             f"--cores {max(schedule.cores)}: only {len(os.sched_getaffinity(0))} are here."
         )
     if spec.serving.device == "gpu":
-        from preproc_gen.engines.dali.runner import gpu_available
+        from preproc_gen.build.engines.dali.runner import gpu_available
 
         if not gpu_available():
             raise SetupError("--device gpu needs an NVIDIA GPU and its driver. Use --device cpu.")

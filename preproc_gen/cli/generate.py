@@ -57,9 +57,9 @@ def command(
     """Write a pipeline into a Triton model repository."""
     resolved = options.resolved(spec_file, flags)
 
-    from preproc_gen.api import write
-    from preproc_gen.engines.registry import engine_for
+    from preproc_gen.build.engines.registry import engine_for
     from preproc_gen.models.network_file import is_plan
+    from preproc_gen.operations.generate import write
     from preproc_gen.spec import signatures
 
     spec, notes = write(resolved, output, new_version, force)

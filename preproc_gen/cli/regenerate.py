@@ -11,7 +11,7 @@ from preproc_gen.cli.options import repository_argument, say
 @click.option("--force", is_flag=True, help="Replace generated files that you have edited.")
 def command(repository: Path, name: str | None, force: bool) -> None:
     """Write a repository's pipelines again from their manifests, with this release's fixes."""
-    from preproc_gen.repository.regenerating import regenerate
+    from preproc_gen.operations.regenerate import regenerate
 
     for note in regenerate(repository, name, force):
         say(note)

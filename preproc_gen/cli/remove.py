@@ -13,7 +13,7 @@ from preproc_gen.cli.options import say
 @click.option("--force", is_flag=True, help="Delete generated files that you have edited too.")
 def command(repository: Path, name: str, numbers: tuple[int, ...], force: bool) -> None:
     """Delete a pipeline's own files from a repository."""
-    from preproc_gen.repository.removing import remove
+    from preproc_gen.build.repository.removing import remove
 
     for note in remove(repository, name, numbers, force):
         say(note)

@@ -134,8 +134,8 @@ def _look_after(server: "LocalServer") -> None:
 
 
 def _announce(server: "LocalServer", repository: Path) -> None:
+    from preproc_gen.build.repository.manifest import find_manifest, pipeline_names
     from preproc_gen.models.result_kinds.registry import kind_of
-    from preproc_gen.repository.manifest import find_manifest, pipeline_names
     from preproc_gen.server.preflight import HOST, warnings
 
     for warning in warnings(repository):

@@ -36,9 +36,9 @@ def command(
     **connection: Any,
 ) -> None:
     """Find the instances, threads and batch size with which the whole endpoint serves most."""
+    from preproc_gen.build.repository.manifest import find_manifest
+    from preproc_gen.build.repository.writing import refuse_edited
     from preproc_gen.protocol.errors import warn
-    from preproc_gen.repository.manifest import find_manifest
-    from preproc_gen.repository.writing import refuse_edited
     from preproc_gen.tuning.run import tune, write_choice
     from preproc_gen.verify.run import verify_files
 

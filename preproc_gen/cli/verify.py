@@ -70,8 +70,8 @@ def command(
 
 def _only_pipeline(repository: Path, url: str, options: dict[str, Any]) -> str | None:
     """The repository's, unless that folder was not named and the server has no such pipeline."""
+    from preproc_gen.build.repository.manifest import pipeline_names
     from preproc_gen.client.connection import Connection
-    from preproc_gen.repository.manifest import pipeline_names
 
     names = pipeline_names(repository)
     if len(names) != 1:

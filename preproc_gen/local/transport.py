@@ -9,16 +9,16 @@ import numpy as np
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen import __version__
+from preproc_gen.build.graph.contents import ensemble_configs
+from preproc_gen.build.graph.steps import all_steps, ensembles_of
+from preproc_gen.build.repository.manifest import find_manifest, known_faults
 from preproc_gen.client.core import ServedPipeline
-from preproc_gen.graph.contents import ensemble_configs
-from preproc_gen.graph.steps import all_steps, ensembles_of
 from preproc_gen.local.runner import Runner
 from preproc_gen.local.stored import StoredModels
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.protocol.errors import PreprocGenError, warn
 from preproc_gen.protocol.tensors import versioned
 from preproc_gen.protocol.transport import Rejected, Tensors
-from preproc_gen.repository.manifest import find_manifest, known_faults
 from preproc_gen.spec.model import Spec
 
 

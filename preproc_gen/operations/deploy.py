@@ -11,8 +11,25 @@ from typing import Any
 
 from google.protobuf import json_format
 
+from preproc_gen.build.graph.stages import called_steps
+from preproc_gen.build.repository.manifest import (
+    Manifest,
+    Versions,
+    all_manifests,
+    find_manifest,
+    pipeline_names,
+    read_versions,
+)
+from preproc_gen.build.repository.removing import remove_in_turn
+from preproc_gen.build.repository.swap import locked
+from preproc_gen.build.repository.turns import turn
+from preproc_gen.build.repository.versions import (
+    ensembles,
+    live_configs,
+    write_live_configs,
+    write_record,
+)
 from preproc_gen.client.connection import Connection
-from preproc_gen.graph.stages import called_steps
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import read_contract
 from preproc_gen.protocol.errors import (
@@ -23,23 +40,6 @@ from preproc_gen.protocol.errors import (
     ServerError,
 )
 from preproc_gen.protocol.transport import TransportError
-from preproc_gen.repository.manifest import (
-    Manifest,
-    Versions,
-    all_manifests,
-    find_manifest,
-    pipeline_names,
-    read_versions,
-)
-from preproc_gen.repository.removing import remove_in_turn
-from preproc_gen.repository.swap import locked
-from preproc_gen.repository.turns import turn
-from preproc_gen.repository.versions import (
-    ensembles,
-    live_configs,
-    write_live_configs,
-    write_record,
-)
 from preproc_gen.spec.files import real_path
 from preproc_gen.spec.model import Spec
 from preproc_gen.verify.run import verify_url

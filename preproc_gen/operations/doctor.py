@@ -8,15 +8,15 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from preproc_gen.engines.registry import ENGINES, engine_for
+from preproc_gen.build.engines.registry import ENGINES, engine_for
+from preproc_gen.build.repository import manifest as manifests
+from preproc_gen.build.repository.container import batch_bytes
+from preproc_gen.build.repository.deployment import COMPOSE, in_container_order
 from preproc_gen.models.network_file import too_new
 from preproc_gen.operations.findings import Checkup, Finding, judged
 from preproc_gen.operations.host import PORTS, Host
 from preproc_gen.protocol import configs
 from preproc_gen.protocol.errors import InputError
-from preproc_gen.repository import manifest as manifests
-from preproc_gen.repository.container import batch_bytes
-from preproc_gen.repository.deployment import COMPOSE, in_container_order
 from preproc_gen.server.preflight import read_configs
 from preproc_gen.spec import targets
 from preproc_gen.spec.files import parse_yaml, read_bytes

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from model_repo_templates.triton_watchdog import Sample
+from preproc_gen.build.repository.manifest import all_manifests, find_manifest, read_versions
 from preproc_gen.client.connection import Connection
 from preproc_gen.client.core import spec_in
 from preproc_gen.operations.traffic import COUNTS, read_metrics, traffic
@@ -14,7 +15,6 @@ from preproc_gen.output.table import table
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.contract import read_contract, steps_of
 from preproc_gen.protocol.errors import InputError, ServerError, suggest
-from preproc_gen.repository.manifest import all_manifests, find_manifest, read_versions
 from preproc_gen.server.statistics import step_counters
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen.engines.registry import ENGINES, engine_for
+from preproc_gen.build.engines.registry import ENGINES, engine_for
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.input_kinds import (
     Clash,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from preproc_gen import compat
-from preproc_gen.engines.registry import ENGINES
+from preproc_gen.build.engines.registry import ENGINES
 from preproc_gen.models.hub.files import PREFIX as HUB_PREFIX
 from preproc_gen.models.network_file import (
     NetworkFile,

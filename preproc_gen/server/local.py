@@ -12,10 +12,10 @@ from contextlib import closing
 from pathlib import Path
 
 from model_repo_templates.triton_watchdog import PREFIX
+from preproc_gen.build.repository.container import ALLOCATOR, MODEL_CONTROL, QUANTILES
+from preproc_gen.build.repository.manifest import pipeline_names
 from preproc_gen.protocol.errors import ServerError
 from preproc_gen.protocol.tensors import LOCAL_SERVER_NAME, NO_DRIVER_VARIABLE
-from preproc_gen.repository.container import ALLOCATOR, MODEL_CONTROL, QUANTILES
-from preproc_gen.repository.manifest import pipeline_names
 from preproc_gen.server import preflight, supervisor
 from preproc_gen.server.installation import STAND_IN_BACKENDS, Installation
 from preproc_gen.server.preflight import HOST, Ports

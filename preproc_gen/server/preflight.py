@@ -8,12 +8,17 @@ from typing import NamedTuple
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen.engines.registry import ENGINES
+from preproc_gen.build.engines.registry import ENGINES
+from preproc_gen.build.repository.deployment import in_container_order
+from preproc_gen.build.repository.manifest import (
+    all_manifests,
+    known_faults,
+    stray_advice,
+    stray_folders,
+)
 from preproc_gen.models.network_file import too_new
 from preproc_gen.protocol.configs import read_config, runs_on_gpu
 from preproc_gen.protocol.errors import InputError, SetupError
-from preproc_gen.repository.deployment import in_container_order
-from preproc_gen.repository.manifest import all_manifests, known_faults, stray_advice, stray_folders
 from preproc_gen.server.installation import STAND_IN_BACKENDS
 from preproc_gen.spec.targets import is_known
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen.engines.registry import engine_for
+from preproc_gen.build.engines.registry import engine_for
+from preproc_gen.build.repository.manifest import Manifest
 from preproc_gen.protocol.configs import CONFIG, as_text, read_config
-from preproc_gen.repository.manifest import Manifest
 
 
 def write_cpu_twin(repository: Path, manifest: Manifest, twin: Path) -> None:

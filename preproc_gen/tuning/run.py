@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.bench.workloads import workloads
+from preproc_gen.build.repository.container import needs_gpu
+from preproc_gen.build.repository.manifest import Manifest
+from preproc_gen.build.repository.turns import turn
+from preproc_gen.build.repository.writing import stage, write_next_version, write_pipeline
 from preproc_gen.client.folders import find_images
 from preproc_gen.local.transport import core_count
 from preproc_gen.protocol import configs
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.protocol.tensors import Signature
-from preproc_gen.repository.container import needs_gpu
-from preproc_gen.repository.manifest import Manifest
-from preproc_gen.repository.turns import turn
-from preproc_gen.repository.writing import stage, write_next_version, write_pipeline
 from preproc_gen.resolve.stages import resolve_pipeline_again
 from preproc_gen.server.local import LocalServer
 from preproc_gen.spec.model import Spec

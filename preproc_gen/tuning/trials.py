@@ -13,12 +13,12 @@ import numpy as np
 from tqdm import tqdm
 
 from preproc_gen.bench.whole_model import through_sdk
+from preproc_gen.build.graph.contents import pipeline_files
+from preproc_gen.build.repository.writing import stage
 from preproc_gen.client.connection import Connection
 from preproc_gen.client.core import ServedPipeline
-from preproc_gen.graph.contents import pipeline_files
 from preproc_gen.protocol.errors import ServerError
 from preproc_gen.protocol.transport import TransportError
-from preproc_gen.repository.writing import stage
 from preproc_gen.resolve.resolution import Resolved
 from preproc_gen.tuning.candidates import Choice, with_choice
 from preproc_gen.tuning.report import Point

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from preproc_gen.build.engines.engine import Executed
+from preproc_gen.build.engines.registry import engine_for
 from preproc_gen.client import ImageError
 from preproc_gen.client.arrays import NPY_MAGIC
 from preproc_gen.client.client import run_job
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
 from preproc_gen.client.uploads import ImageInput, Uploader
-from preproc_gen.engines.engine import Executed
-from preproc_gen.engines.registry import engine_for
 from preproc_gen.local.transport import of_spec
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.transport import Tensors

@@ -10,12 +10,12 @@ from typing import Any
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen import compat
+from preproc_gen.build.graph.contents import pipeline_configs
+from preproc_gen.build.repository.manifest import Manifest, known_faults, read_versions
+from preproc_gen.build.repository.versions import live_configs
 from preproc_gen.client.core import ServedPipeline
-from preproc_gen.graph.contents import pipeline_configs
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.contract import read_contract, steps_of
-from preproc_gen.repository.manifest import Manifest, known_faults, read_versions
-from preproc_gen.repository.versions import live_configs
 from preproc_gen.resolve.settings import flatten, show
 from preproc_gen.runtime.operation import CLASS_KEY
 from preproc_gen.spec.limits import upload_limits

@@ -5,7 +5,7 @@ from typing import Any
 
 from preproc_gen.audit.finding import Finding
 from preproc_gen.audit.subject import size_text
-from preproc_gen.engines.engine import Executed
+from preproc_gen.build.engines.engine import Executed
 from preproc_gen.models.result_kinds.kind import Agreement
 from preproc_gen.output.table import table
 from preproc_gen.protocol.errors import MISMATCH_STATUS, InputError

@@ -15,6 +15,11 @@ import numpy as np
 from preproc_gen.audit.diagnosis import add_pictures, diagnose
 from preproc_gen.audit.observation import observe
 from preproc_gen.audit.subject import NotAPreprocessor, Subject
+from preproc_gen.build.repository.manifest import (
+    Manifest,
+    find_manifest,
+    manifest_names,
+)
 from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.folders import find_images
@@ -23,11 +28,6 @@ from preproc_gen.models.network_file import is_plan, stored_network
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
-from preproc_gen.repository.manifest import (
-    Manifest,
-    find_manifest,
-    manifest_names,
-)
 from preproc_gen.runtime.headers import Refused
 from preproc_gen.server.local import LocalServer
 from preproc_gen.server.twin import write_cpu_twin

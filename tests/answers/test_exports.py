@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client import Client
-from preproc_gen.repository.manifest import find_manifest
 from preproc_gen.server.local import LocalServer
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.environments import run_released
@@ -146,7 +146,7 @@ import json, sys
 from pathlib import Path
 from preproc_gen.client import Client
 from preproc_gen.models.network_file.resolution import resolve
-from preproc_gen.repository.ensemble import ensemble
+from preproc_gen.build.repository.ensemble import ensemble
 from preproc_gen.spec.loading import user_layer
 before = {{}}
 for name in {names}:

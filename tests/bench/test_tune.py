@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 from tritonclient.grpc import InferenceServerClient
 
-from preproc_gen.repository.manifest import find_manifest
+from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.resolve.stages import resolve_pipeline_again
 from preproc_gen.server.local import LocalServer
 from preproc_gen.tuning.report import Point, Tuning

@@ -1,6 +1,6 @@
 import pytest
 
-from preproc_gen.engines.registry import ENGINES
+from preproc_gen.build.engines.registry import ENGINES
 
 
 @pytest.fixture(scope="module", params=ENGINES, ids="{}_engine".format)

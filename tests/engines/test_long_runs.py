@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 import pytest
 
+from preproc_gen.build.engines.dali.runner import DALI_VERSION
+from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client import Client
-from preproc_gen.engines.dali.runner import DALI_VERSION
 from preproc_gen.local.transport import of_repository
 from preproc_gen.reference.decode import decode
-from preproc_gen.repository.manifest import find_manifest
 from preproc_gen.server.local import LocalServer
 from preproc_gen.server.twin import write_cpu_twin
 from preproc_gen.spec.model import Spec

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
-from preproc_gen.engines.dali.build import build_model
-from preproc_gen.engines.dali.serialized import parse
+from preproc_gen.build.engines.dali.build import build_model
+from preproc_gen.build.engines.dali.serialized import parse
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.resolve.loading import spec_from

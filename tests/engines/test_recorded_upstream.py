@@ -6,8 +6,8 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from preproc_gen.graph.contract import contract_of
-from preproc_gen.graph.steps import ensembles_of
+from preproc_gen.build.graph.contract import contract_of
+from preproc_gen.build.graph.steps import ensembles_of
 from preproc_gen.protocol.geometry import from_output
 from preproc_gen.verify.comparison import TOLERANCES
 from tests.support.graphs import pipeline

@@ -8,8 +8,8 @@ import pytest
 import tritonclient.grpc
 from onnxruntime.quantization import quantize_dynamic
 
+from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client import Client
-from preproc_gen.repository.manifest import find_manifest
 from preproc_gen.server.local import LocalServer
 from preproc_gen.server.twin import write_cpu_twin
 from tests.support import networks

@@ -12,9 +12,9 @@ from contextlib import closing
 import pytest
 import urllib3
 
+from preproc_gen.build.repository.manifest import read_versions
 from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
-from preproc_gen.repository.manifest import read_versions
 from preproc_gen.server.local import LocalServer
 from tests.support import ROOT
 from tests.support.commands import PROGRAM, cli, cli_json, generate, snapshot

@@ -21,8 +21,8 @@ import urllib3
 import yaml
 from tritonclient.utils import InferenceServerException
 
+from preproc_gen.build.repository.container import ENTRYPOINT
 from preproc_gen.client import Client, ServerError
-from preproc_gen.repository.container import ENTRYPOINT
 from preproc_gen.server.local import LocalServer
 from preproc_gen.server.preflight import Ports, claim
 from tests.support import networks

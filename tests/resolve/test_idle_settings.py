@@ -2,15 +2,15 @@
 
 import pytest
 
-from preproc_gen.engines.registry import engine_for
-from preproc_gen.graph.contents import pipeline_configs
-from preproc_gen.graph.contract import contract_of
-from preproc_gen.graph.steps import ensembles_of
+from preproc_gen.build.engines.registry import engine_for
+from preproc_gen.build.graph.contents import pipeline_configs
+from preproc_gen.build.graph.contract import contract_of
+from preproc_gen.build.graph.steps import ensembles_of
+from preproc_gen.build.repository.deployment import plan_files
 from preproc_gen.protocol import configs
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.pixels import preprocess
 from preproc_gen.reference.samples import sample
-from preproc_gen.repository.deployment import plan_files
 from preproc_gen.resolve.loading import assignment_layer
 from preproc_gen.resolve.presets import preset_names
 from preproc_gen.resolve.settings import KEYS

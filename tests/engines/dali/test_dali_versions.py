@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from preproc_gen.engines.dali.runner import DALI_VERSION
+from preproc_gen.build.engines.dali.runner import DALI_VERSION
 from tests.support import ROOT, corpus
 from tests.support.commands import PROGRAM, cli, generate, refusal
 from tests.support.environments import with_dali

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from nvidia.dali import fn
 
-from preproc_gen.engines.dali import geometry
-from preproc_gen.engines.dali.build import serialize
-from preproc_gen.engines.dali.runner import Runner
+from preproc_gen.build.engines.dali import geometry
+from preproc_gen.build.engines.dali.build import serialize
+from preproc_gen.build.engines.dali.runner import Runner
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.reference.geometry import place
 from preproc_gen.resolve.loading import spec_from

@@ -1,8 +1,8 @@
 import pytest
 from nvidia.dali import backend
 
-from preproc_gen.engines.dali import serialized
-from preproc_gen.engines.dali.build import build_model
+from preproc_gen.build.engines.dali import serialized
+from preproc_gen.build.engines.dali.build import build_model
 from preproc_gen.protocol.configs import parameter, read_config
 from preproc_gen.resolve.loading import spec_from
 from tests.support import networks

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from tritonclient.utils import InferenceServerException
 
-from preproc_gen.engines.dali.build import build_model
-from preproc_gen.engines.dali.runner import DALI_VERSION
-from preproc_gen.engines.dali.serialized import parse
+from preproc_gen.build.engines.dali.build import build_model
+from preproc_gen.build.engines.dali.runner import DALI_VERSION
+from preproc_gen.build.engines.dali.serialized import parse
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.runtime.headers import Refused
 from preproc_gen.runtime.screening import screen_request

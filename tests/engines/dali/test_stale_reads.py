@@ -5,13 +5,13 @@ from typing import get_args
 import pytest
 from nvidia.dali import fn, types
 
+from preproc_gen.build.engines.dali import serialized
+from preproc_gen.build.engines.dali.build import build_model, serialize
+from preproc_gen.build.engines.dali.stale_reads import stale_reads
+from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.compat import first_graph_reads_stale
-from preproc_gen.engines.dali import serialized
-from preproc_gen.engines.dali.build import build_model, serialize
-from preproc_gen.engines.dali.stale_reads import stale_reads
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.protocol.tensors import SECOND_INPUTS, Signature
-from preproc_gen.repository.manifest import find_manifest
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.spec.network import Port
 from preproc_gen.spec.preprocess import Filter

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from preproc_gen.engines.dali.serialized import Declared, declared_tensors, parse
+from preproc_gen.build.engines.dali.serialized import Declared, declared_tensors, parse
 from preproc_gen.protocol.configs import config_type
 
 Config = dict[str, Any]

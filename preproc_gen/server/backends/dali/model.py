@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from preproc_gen.engines.dali import serialized
+from preproc_gen.build.engines.dali import serialized
 from preproc_gen.protocol.tensors import DALI_PARAMETER, NO_DRIVER_VARIABLE
 from preproc_gen.runtime.outcomes import Outcomes
 from preproc_gen.server.backends.dali import config_rules
@@ -22,7 +22,7 @@ def _read_model(config: config_rules.Config) -> bytes:
         path = folder / "dali.py"
     if path.suffix != ".py":
         return path.read_bytes()
-    from preproc_gen.engines.dali.runner import serialize_script
+    from preproc_gen.build.engines.dali.runner import serialize_script
 
     return serialize_script(path)
 
@@ -38,7 +38,7 @@ class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
         self._outcomes = Outcomes(args["model_name"])
         # Imported here, because auto-completion runs in a process of its own and needs no DALI.
-        from preproc_gen.engines.dali.runner import DALI_VERSION, Runner
+        from preproc_gen.build.engines.dali.runner import DALI_VERSION, Runner
 
         config = json.loads(args["model_config"])
         model = _read_model(config)

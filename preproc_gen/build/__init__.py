@@ -1,0 +1,1 @@
+"""This package turns a resolved spec into a Triton model repository."""

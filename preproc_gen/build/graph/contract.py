@@ -1,0 +1,78 @@
+"""The contract that a spec's ensemble offers its clients."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from preproc_gen.build.graph.ensemble import batch_size_of
+from preproc_gen.build.graph.stages import called_steps
+from preproc_gen.build.step import Step
+from preproc_gen.models.result_kinds.kind import decoder_of
+from preproc_gen.models.result_kinds.registry import kind_of, result_of
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.contract import STAGED_VERSION, Contract, Fit, LaterStage, Option
+from preproc_gen.resolve.regions import sources_of
+from preproc_gen.spec.limits import upload_limits
+from preproc_gen.spec.model import Spec
+
+
+def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Contract:
+    kind, network, resize = kind_of(spec), spec.model, spec.resize
+    options = {}
+    if "fill" in spec.per_request:
+        options[tensors.FILL] = Option.fill(
+            spec.fill, "float32" if spec.pad.after_normalize else spec.input_dtype
+        )
+    if "size" in spec.per_request:
+        options[tensors.SIZE] = Option.size(resize.height, resize.width, spec.limits.request_size)
+    if network and spec.decoder:
+        options |= kind.options(network, decoder_of(network))
+    exact = bool(network and network.batching.exact)
+    answer = kind.outputs(network) if network and spec.decoder else []
+    contract = Contract(
+        name=spec.name,
+        fingerprint=fingerprint,
+        input=spec.input,
+        limits=upload_limits(spec),
+        options=options,
+        batch_size=1 if kind.bulky and not exact else batch_size_of(steps),
+        exact_batch=exact,
+        batched_outputs=steps[-1].batched,
+        merges_requests=bool(spec.serving.dynamic_batching),
+        layout=spec.tensor.layout,
+        fit=Fit(resize.height, resize.width, resize.upscale)
+        if resize.mode == "not_larger" and spec.has_pictures
+        else None,
+        result=kind.name,
+        input_dtype=spec.input_dtype,
+        channels=spec.source_channels,
+        tensor_channels=spec.tensor_channels,
+        frames=spec.clip.frames,
+        release=spec.version,
+        labels=network.labels if network and kind.draws and kind.names_classes else None,
+        answer=[*(tensor.name for tensor in answer), tensors.GEOMETRY] if answer else None,
+    )
+    return _with_stages(contract, spec, steps[-1]) if spec.is_staged else contract
+
+
+def _with_stages(contract: Contract, spec: Spec, step: Step) -> Contract:
+    later = [
+        LaterStage(
+            stage.name,
+            kind_of(stage).name,
+            stage.model.labels if stage.model and kind_of(stage).locates else None,
+            sources_of(spec, stage)[0],
+        )
+        for stage in spec.then
+    ]
+    return replace(
+        contract,
+        # The step takes a request's images one after another, and fills a static batch itself.
+        batch_size=1,
+        exact_batch=False,
+        merges_requests=False,
+        result=result_of(spec).name,
+        answer=[name for name in step.offers if name != tensors.MASK],
+        stages=[] if spec.reads_text else later,
+        calls=[each.config.name for each in called_steps(spec)],
+        version=STAGED_VERSION,
+    )

@@ -1,0 +1,201 @@
+"""The record of a pipeline: its resolved spec, and the files that it owns."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePosixPath
+
+from pydantic import TypeAdapter, ValidationError
+
+from preproc_gen import __version__
+from preproc_gen.build.engines.registry import engine_for
+from preproc_gen.protocol.configs import read_config
+from preproc_gen.protocol.errors import InputError, suggest
+from preproc_gen.protocol.tensors import SPEC_FORMAT, network_model, preprocess_model, versioned
+from preproc_gen.spec.files import read_bytes, read_json
+from preproc_gen.spec.model import Spec
+from preproc_gen.spec.stored import check_format, stored_spec
+
+MANIFEST = "manifest.json"
+VERSIONS = "versions.json"
+_TOOL = "preproc-gen"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    spec: Spec
+    # SHA-256 by path in the repository.
+    files: dict[str, str]
+
+    def as_bytes(self) -> bytes:
+        content = {
+            "format": self.spec.format,
+            "generator": _TOOL,
+            "versions": {_TOOL: __version__, **engine_for(self.spec).versions(self.spec)},
+            "spec": self.spec.model_dump(mode="json"),
+            "files": dict(sorted(self.files.items())),
+        }
+        return json.dumps(content, indent=2).encode() + b"\n"
+
+    @property
+    def models(self) -> list[str]:
+        return sorted({path.partition("/")[0] for path in self.files})
+
+    @property
+    def weights(self) -> dict[str, str]:
+        """The files of its networks, with their hashes."""
+        folders = tuple(f"{network_model(stage.stem)}/1/" for stage in self.spec.stages)
+        return {path: digest for path, digest in self.files.items() if path.startswith(folders)}
+
+    def edited(self, repository: Path) -> list[str]:
+        """The owned files that differ from what was written, or are gone."""
+        return [name for name, digest in self.files.items() if sha256(repository / name) != digest]
+
+
+def engine_folder(repository: Path, spec: Spec) -> Path:
+    """NAME_preprocess or, where that is an ensemble, its only step or the one after the guard."""
+    alone = repository / preprocess_model(spec.stem)
+    steps = read_config(alone).ensemble_scheduling.step
+    if not steps:
+        return alone
+    return repository / steps[1 if len(steps) > 1 else 0].model_name
+
+
+def known_faults(spec: Spec, repository: Path | None) -> list[str]:
+    """What an earlier release got wrong in this pipeline, each with the cure."""
+    if spec.is_staged:
+        return []
+    folder = engine_folder(repository, spec) if repository else None
+    read = (lambda path: read_bytes(folder / path)) if folder else None
+    command = f"preproc-gen regenerate {shlex.quote(str(repository)) if repository else 'DIR'}"
+    return [
+        f"'{spec.name}' must be regenerated: {fault}. Run `{command}`, and restart the server."
+        for fault in engine_for(spec).known_faults(spec, read)
+    ]
+
+
+def sha256(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def check_inside(names: Iterable[str], listing: Path) -> None:
+    for name in map(PurePosixPath, names):
+        if name.is_absolute() or ".." in name.parts:
+            raise InputError(f"{listing} lists {name}, outside the repository. Remove that entry.")
+
+
+def read_manifest(path: Path) -> Manifest:
+    content = read_json(path)
+    check_format(content, str(path))
+    spec, files = content.get("spec"), content.get("files")
+    if not isinstance(spec, dict) or not isinstance(files, dict):
+        raise InputError(f"{path} is not a whole manifest. Restore it, or delete the pipeline.")
+    check_inside(files, path)
+    return Manifest(stored_spec(spec, str(path)), files)
+
+
+def manifest_names(repository: Path) -> list[str]:
+    """One for each version of each pipeline.
+
+    The user's own models may have a file of the same name, so look inside.
+    """
+    return sorted(
+        path.parent.name
+        for path in repository.glob(f"*/{MANIFEST}")
+        if _TOOL.encode() in path.read_bytes()
+    )
+
+
+def all_manifests(repository: Path) -> list[Manifest]:
+    found = [read_manifest(repository / name / MANIFEST) for name in manifest_names(repository)]
+    return sorted(found, key=lambda each: (each.spec.name, each.spec.version or 1))
+
+
+def pipeline_names(repository: Path) -> list[str]:
+    several = {
+        path.parent.name
+        for path in repository.glob(f"*/{VERSIONS}")
+        if _TOOL.encode() in path.read_bytes()
+    }
+    plain = [
+        name for name in manifest_names(repository) if re.sub(r"_v\d+$", "", name) not in several
+    ]
+    return sorted({*several, *plain})
+
+
+@dataclass(frozen=True)
+class Versions:
+    """NAME/versions.json, once a pipeline has several."""
+
+    live: int
+    # Those that were live before, the latest last.
+    earlier: Sequence[int]
+    # A number is never used twice, since a server may still hold the version that had it.
+    newest: int
+
+    def as_bytes(self) -> bytes:
+        content = {"format": SPEC_FORMAT, "generator": _TOOL, **asdict(self)}
+        return json.dumps(content, indent=2).encode() + b"\n"
+
+
+def read_versions(repository: Path, name: str) -> Versions | None:
+    path = repository / name / VERSIONS
+    if not path.is_file():
+        return None
+    content = read_json(path)
+    check_format(content, str(path))
+    try:
+        return TypeAdapter(Versions).validate_python(content)
+    except ValidationError as error:
+        raise InputError(f"{path} is not a whole record of versions. Restore it.") from error
+
+
+def find_manifest(repository: Path, name: str | None) -> Manifest:
+    """The named pipeline; otherwise the only one, or the one with the default name.
+
+    NAME is its live version, and NAME_v2 that version.
+    """
+    names = pipeline_names(repository)
+    if not names:
+        raise InputError(
+            f"{repository} holds no generated pipeline. Run `preproc-gen generate` first, "
+            "or name the folder that it wrote."
+        )
+    chosen = name or (names[0] if len(names) == 1 else Spec().name)
+    if chosen not in (*names, *manifest_names(repository)):
+        problem = f"has no pipeline '{name}'" if name else "holds several pipelines"
+        raise InputError(f"{repository} {problem}. Choose with --name. {suggest(chosen, names)}")
+    if versions := read_versions(repository, chosen):
+        chosen = versioned(chosen, versions.live)
+    return read_manifest(repository / chosen / MANIFEST)
+
+
+def stray_folders(repository: Path) -> list[str]:
+    """Triton takes every folder for a model, and does not start if one is none."""
+    return [
+        folder.name
+        for folder in sorted(repository.iterdir() if repository.is_dir() else ())
+        # It is no model either if it cannot be read, as lost+found cannot.
+        if folder.is_dir()
+        and not (
+            os.access(folder, os.R_OK | os.X_OK)
+            and any(each.name.isdecimal() for each in folder.iterdir())
+        )
+    ]
+
+
+def stray_advice(repository: Path, names: Sequence[str]) -> str:
+    return (
+        f"{repository} holds {', '.join(names)}, which Triton would take for a model and fail to "
+        "start on. Move that out, or keep the repository in a folder of its own below this one."
+    )
