@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from preproc_gen.client.connection import Connection, RequestFailed
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 
 PROGRAM = Path(sys.executable).with_name("preproc-gen")
 

@@ -14,7 +14,7 @@ from preproc_gen.client.connection import Connection
 from preproc_gen.output.table import table
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.resolve.presets import preset_names
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.verify.cases import long_run
 
 VARIANTS = {name: {"preset": name} for name in preset_names()} | {

@@ -17,7 +17,7 @@ import psutil
 from preproc_gen.bench.measurement import peak_megabytes
 from preproc_gen.client.connection import Connection, RequestFailed
 from preproc_gen.reference.scene import scene
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 
 COMMAND = [sys.executable, "-m", "preproc_gen"]
 chance = random.Random(0)

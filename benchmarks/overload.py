@@ -13,7 +13,7 @@ import tritonclient.grpc as triton
 from preproc_gen.bench.measurement import timed_round
 from preproc_gen.output.table import table
 from preproc_gen.protocol.transport import queue_microseconds
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 
 SECONDS = 15
 file = np.fromfile(sys.argv[2], np.uint8)[None]

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from preproc_gen.client import Client
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 
 COMMAND = [sys.executable, "-m", "preproc_gen"]
 data = Path(sys.argv[1])

@@ -13,10 +13,10 @@ import numpy as np
 from preproc_gen.bench import rivals_in_process
 from preproc_gen.bench.measurement import keep_freed_memory
 from preproc_gen.bench.workloads import Workload, workloads
-from preproc_gen.local.transport import of_spec
 from preproc_gen.output.table import table
 from preproc_gen.reference.geometry import resized_size
 from preproc_gen.resolve.loading import spec_from
+from preproc_gen.serving.in_process.transport import of_spec
 
 
 def engine(tensor: dict[str, str]):

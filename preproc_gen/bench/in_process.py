@@ -17,10 +17,10 @@ from preproc_gen.bench.rivals import is_plain_letterbox
 from preproc_gen.bench.workloads import Workload
 from preproc_gen.build.engines.dali.inputs import lanes
 from preproc_gen.build.repository.container import ALLOCATOR
-from preproc_gen.local.transport import of_spec
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.filters import PILLOW_FILTERS
 from preproc_gen.runtime.screening import screen_request
+from preproc_gen.serving.in_process.transport import of_spec
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 

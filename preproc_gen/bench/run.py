@@ -23,8 +23,8 @@ from preproc_gen.client.client import pipeline_of
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.resolve.resolution import Resolved
-from preproc_gen.server.installation import Installation
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.installation import Installation
+from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.signatures import preprocess_outputs
 from preproc_gen.spec.stored import stored_spec

@@ -20,8 +20,8 @@ from preproc_gen.client.core import ServedPipeline, all_good
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.resolution import Resolved
-from preproc_gen.server.local import LocalServer
-from preproc_gen.server.statistics import step_counters
+from preproc_gen.serving.server.local import LocalServer
+from preproc_gen.serving.server.statistics import step_counters
 
 ONE_PROCESS, NO_SERVER, BY_HAND = (
     "OpenCV and onnxruntime",

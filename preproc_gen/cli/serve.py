@@ -17,8 +17,8 @@ from preproc_gen.cli.options import (
 from preproc_gen.protocol.errors import InputError, PreprocGenError
 
 if TYPE_CHECKING:
-    from preproc_gen.server.local import LocalServer
-    from preproc_gen.server.watching import Watcher
+    from preproc_gen.serving.server.local import LocalServer
+    from preproc_gen.serving.server.watching import Watcher
 
 _PORT = click.IntRange(0, 65535)
 # Each restart waits twice as long as the last, unless the server had run for a while.
@@ -62,9 +62,9 @@ def command(
     if watch and model_control:
         raise InputError("--watch contradicts --model-control: a deploy would restart the server.")
 
-    from preproc_gen.server.local import LocalServer
-    from preproc_gen.server.preflight import Ports
-    from preproc_gen.server.watching import Watcher
+    from preproc_gen.serving.server.local import LocalServer
+    from preproc_gen.serving.server.preflight import Ports
+    from preproc_gen.serving.server.watching import Watcher
 
     watcher, ports = (
         Watcher(repository) if watch else None,
@@ -107,7 +107,7 @@ def _wait_for_change(
     seconds: float = math.inf,
 ) -> bool:
     """False once the parent has gone."""
-    from preproc_gen.server.preflight import check_servable
+    from preproc_gen.serving.server.preflight import check_servable
 
     deadline = time.monotonic() + seconds
     while parent in (None, os.getppid()):
@@ -136,7 +136,7 @@ def _look_after(server: "LocalServer") -> None:
 def _announce(server: "LocalServer", repository: Path) -> None:
     from preproc_gen.build.repository.manifest import find_manifest, pipeline_names
     from preproc_gen.models.result_kinds.registry import kind_of
-    from preproc_gen.server.preflight import HOST, warnings
+    from preproc_gen.serving.server.preflight import HOST, warnings
 
     for warning in warnings(repository):
         click.echo(f"Warning: {warning}", err=True)

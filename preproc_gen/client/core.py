@@ -49,7 +49,7 @@ def open_local(
 ) -> tuple[Connect, str, int]:
     """How to reach the local runner, the pipeline's name there, and the concurrency."""
     try:
-        from preproc_gen.local.transport import core_count, for_answers
+        from preproc_gen.serving.in_process.transport import core_count, for_answers
     except ModuleNotFoundError as error:
         raise SetupError(
             f"Running with no server needs all of preproc-gen, and {error.name} is not installed."

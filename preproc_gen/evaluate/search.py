@@ -27,7 +27,6 @@ from preproc_gen.evaluate.report import Ranked, Ranking
 from preproc_gen.evaluate.resampling import resamples
 from preproc_gen.evaluate.run import model_classes
 from preproc_gen.evaluate.scoring import BoxScorer, ClassScorer
-from preproc_gen.local.transport import of_spec
 from preproc_gen.models.result_kinds.box_agreement import box_overlaps
 from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.output.coco import SCORE_THRESHOLD
@@ -37,6 +36,7 @@ from preproc_gen.resolve.flags import as_flags
 from preproc_gen.resolve.resolution import resolve, settled_for
 from preproc_gen.resolve.settings import Layer
 from preproc_gen.runtime.headers import Refused
+from preproc_gen.serving.in_process.transport import of_spec
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 

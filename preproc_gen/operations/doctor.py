@@ -17,7 +17,7 @@ from preproc_gen.operations.findings import Checkup, Finding, judged
 from preproc_gen.operations.host import PORTS, Host
 from preproc_gen.protocol import configs
 from preproc_gen.protocol.errors import InputError
-from preproc_gen.server.preflight import read_configs
+from preproc_gen.serving.server.preflight import read_configs
 from preproc_gen.spec import targets
 from preproc_gen.spec.files import parse_yaml, read_bytes
 from preproc_gen.spec.model import Spec

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from preproc_gen.protocol.errors import SetupError
-from preproc_gen.server.preflight import Ports, claim
+from preproc_gen.serving.server.preflight import Ports, claim
 
 PORTS = Ports(8000, 8001, 8002)
 

@@ -15,7 +15,7 @@ from preproc_gen.output.table import table
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.contract import read_contract, steps_of
 from preproc_gen.protocol.errors import InputError, ServerError, suggest
-from preproc_gen.server.statistics import step_counters
+from preproc_gen.serving.server.statistics import step_counters
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stored import stored_spec

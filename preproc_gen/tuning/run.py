@@ -12,12 +12,12 @@ from preproc_gen.build.repository.manifest import Manifest
 from preproc_gen.build.repository.turns import turn
 from preproc_gen.build.repository.writing import stage, write_next_version, write_pipeline
 from preproc_gen.client.folders import find_images
-from preproc_gen.local.transport import core_count
 from preproc_gen.protocol import configs
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.resolve.stages import resolve_pipeline_again
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.in_process.transport import core_count
+from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.spec.model import Spec
 from preproc_gen.tuning.candidates import Choice, candidates, with_choice
 from preproc_gen.tuning.report import Tuning

@@ -15,12 +15,12 @@ from preproc_gen.client.client import run_job
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
 from preproc_gen.client.uploads import ImageInput, Uploader
-from preproc_gen.local.transport import of_spec
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.transport import Tensors
 from preproc_gen.reference.decode import Decoded, decode_for
 from preproc_gen.reference.pixels import to_levels
 from preproc_gen.runtime.headers import Refused
+from preproc_gen.serving.in_process.transport import of_spec
 from preproc_gen.spec.model import Spec
 from preproc_gen.verify.comparison import Output
 

@@ -23,14 +23,14 @@ from preproc_gen.build.repository.manifest import (
 from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.folders import find_images
-from preproc_gen.local.transport import of_repository
 from preproc_gen.models.network_file import is_plan, stored_network
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.runtime.headers import Refused
-from preproc_gen.server.local import LocalServer
-from preproc_gen.server.twin import write_cpu_twin
+from preproc_gen.serving.in_process.transport import of_repository
+from preproc_gen.serving.server.local import LocalServer
+from preproc_gen.serving.server.twin import write_cpu_twin
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stored import stored_spec
 from preproc_gen.training.transform import Transform

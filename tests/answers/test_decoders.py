@@ -13,7 +13,7 @@ from tritonclient.utils import InferenceServerException
 
 from preproc_gen.client import Client, ImageError, InputError
 from preproc_gen.models.result_kinds.registry import DECODERS
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import ROOT, networks
 from tests.support.commands import cli, generate, refusal
 from tests.support.decoding import as_rows, decoded

@@ -8,7 +8,7 @@ import pytest
 
 from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client import Client
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.environments import run_released
 from tests.support.images import encoded, noise

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from preproc_gen.client import Client, InputError
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.decoding import decoded

@@ -10,7 +10,7 @@ from preproc_gen.audit.observation import observe
 from preproc_gen.audit.subject import Subject
 from preproc_gen.client.connection import Connection
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.verify.executors import in_process
 from tests.support import ROOT, handwritten
 from tests.support.commands import cli_json, generate, refusal

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import handwritten
 from tests.support.commands import cli, cli_json
 from tests.support.handwritten import FAULTS

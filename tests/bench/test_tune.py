@@ -6,7 +6,7 @@ from tritonclient.grpc import InferenceServerClient
 
 from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.resolve.stages import resolve_pipeline_again
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.tuning.report import Point, Tuning
 from preproc_gen.tuning.run import write_choice
 from preproc_gen.tuning.trials import Trials

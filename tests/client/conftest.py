@@ -1,6 +1,6 @@
 import pytest
 
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import cli, generate
 

@@ -13,7 +13,7 @@ import trustme
 import urllib3
 
 from preproc_gen.client import Client, PreprocGenError, ServerError
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import cli, eventually, generate, refusal
 from tests.support.expectations import is_right

@@ -10,7 +10,7 @@ from PIL import Image
 
 from preproc_gen.client import Client
 from preproc_gen.evaluate.resampling import Matches, resamples
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import local_yolox, networks
 from tests.support.commands import cli, cli_json, generate, refusal
 

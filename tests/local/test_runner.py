@@ -14,7 +14,7 @@ from PIL import Image
 
 import preproc_gen
 from preproc_gen.client import AsyncClient, Client, ImageError, InputError, InputWarning
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import cli, cli_json, generate, refusal, snapshot
 from tests.support.images import encoded, noise, photo

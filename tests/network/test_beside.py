@@ -7,7 +7,7 @@ import pytest
 
 from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
-from preproc_gen.local.transport import of_repository
+from preproc_gen.serving.in_process.transport import of_repository
 from tests.support.commands import generate
 
 pytestmark = pytest.mark.slow

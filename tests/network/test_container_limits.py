@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from preproc_gen.models.network_file import onnx_versions
-from preproc_gen.server.preflight import read_configs
+from preproc_gen.serving.server.preflight import read_configs
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, generate, refusal
 

@@ -10,8 +10,8 @@ from onnxruntime.quantization import quantize_dynamic
 
 from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client import Client
-from preproc_gen.server.local import LocalServer
-from preproc_gen.server.twin import write_cpu_twin
+from preproc_gen.serving.server.local import LocalServer
+from preproc_gen.serving.server.twin import write_cpu_twin
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal, snapshot
 from tests.support.images import photo

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from preproc_gen.server.preflight import read_configs
+from preproc_gen.serving.server.preflight import read_configs
 from tests.support import networks
 from tests.support.commands import cli, refusal
 

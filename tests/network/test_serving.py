@@ -7,7 +7,7 @@ import tritonclient.grpc
 
 from preproc_gen.client import Client
 from preproc_gen.protocol.errors import ServerError
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate
 from tests.support.images import encoded, photo

@@ -12,7 +12,7 @@ import tritonclient.grpc
 
 from preproc_gen.client import Client, PreprocGenError, ServerError
 from preproc_gen.client.connection import Connection
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import ROOT, networks
 from tests.support.commands import cli, cli_json, eventually, generate, refusal, snapshot
 from tests.support.images import encoded

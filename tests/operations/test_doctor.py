@@ -7,7 +7,7 @@ import pytest
 from preproc_gen.operations import host
 from preproc_gen.operations.doctor import checkup
 from preproc_gen.operations.host import Gpu, Host
-from preproc_gen.server.preflight import Ports
+from preproc_gen.serving.server.preflight import Ports
 from tests.support import networks
 from tests.support.commands import cli, refusal
 

@@ -15,7 +15,7 @@ import urllib3
 from preproc_gen.build.repository.manifest import read_versions
 from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import ROOT
 from tests.support.commands import PROGRAM, cli, cli_json, generate, snapshot
 

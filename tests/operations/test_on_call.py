@@ -23,8 +23,8 @@ from tritonclient.utils import InferenceServerException
 
 from preproc_gen.build.repository.container import ENTRYPOINT
 from preproc_gen.client import Client, ServerError
-from preproc_gen.server.local import LocalServer
-from preproc_gen.server.preflight import Ports, claim
+from preproc_gen.serving.server.local import LocalServer
+from preproc_gen.serving.server.preflight import Ports, claim
 from tests.support import networks
 from tests.support.commands import PROGRAM, cli, cli_json, eventually, generate
 from tests.support.images import encoded, photo

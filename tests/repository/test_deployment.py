@@ -8,7 +8,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from preproc_gen.server.preflight import read_configs
+from preproc_gen.serving.server.preflight import read_configs
 from preproc_gen.spec.model import Spec
 from tests.support import ROOT
 from tests.support.commands import cli

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from preproc_gen.client import Client
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import cli, cli_json, generate, refusal, snapshot
 from tests.support.environments import run_released

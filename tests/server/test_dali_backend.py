@@ -9,7 +9,7 @@ from nvidia.dali import fn, pipeline_def, types
 from tritonclient.utils import InferenceServerException
 
 from preproc_gen.protocol.errors import ServerError
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support.handwritten import add_dali
 from tests.support.servers import stock_infer
 

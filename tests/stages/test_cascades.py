@@ -16,8 +16,8 @@ from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client import AsyncClient, Client, ImageError, InputError, InputWarning
 from preproc_gen.operations.doctor import checkup
 from preproc_gen.operations.host import Host
-from preproc_gen.server.local import LocalServer
-from preproc_gen.server.twin import write_cpu_twin
+from preproc_gen.serving.server.local import LocalServer
+from preproc_gen.serving.server.twin import write_cpu_twin
 from tests.support.commands import cli, cli_json, refusal, snapshot
 from tests.support.environments import SECOND_RELEASE, run_released
 from tests.support.images import encoded

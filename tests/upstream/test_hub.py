@@ -14,7 +14,7 @@ from torchvision.ops import box_iou
 from preproc_gen.client import Client
 from preproc_gen.models.hub import exporting
 from preproc_gen.models.hub.files import HubModel
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 
 RESNET, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"

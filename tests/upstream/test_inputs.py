@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from preproc_gen.client import Client, ImageError
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support.commands import generate
 from tests.support.graphs import pipeline
 from tests.support.images import noise

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from preproc_gen.client import Client
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support.commands import cli, cli_json, generate, refusal
 from tests.support.transforms import check_recovered
 

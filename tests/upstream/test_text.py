@@ -7,7 +7,7 @@ import pytest
 import rapidocr_onnxruntime
 
 from preproc_gen.client import Client
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate
 from tests.support.pages import LINES, characters_right, page, pages
 

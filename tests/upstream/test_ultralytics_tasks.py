@@ -12,7 +12,7 @@ import yaml
 from ultralytics.nn.tasks import yaml_model_load
 
 from preproc_gen.client import Client
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support.commands import generate
 
 SIDE = 64

@@ -5,7 +5,7 @@ from nvidia.dali import fn, math, pipeline_def, types
 
 from preproc_gen.build.engines.dali.runner import DALI_VERSION, gpu_available
 from preproc_gen.resolve.presets import preset_names
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.images import bad_uploads, photo
 

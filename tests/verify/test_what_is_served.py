@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.images import photo

@@ -17,7 +17,7 @@ from preproc_gen.build.engines.dali.serialized import parse
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.runtime.headers import Refused
 from preproc_gen.runtime.screening import screen_request
-from preproc_gen.server.local import LocalServer
+from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.spec.limits import upload_limits
 from tests.support import corpus
 from tests.support.commands import generate

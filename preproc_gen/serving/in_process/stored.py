@@ -7,11 +7,11 @@ from pathlib import Path
 
 from preproc_gen.build.engines.registry import BACKENDS
 from preproc_gen.build.repository.manifest import Manifest
-from preproc_gen.local.python_backend import PythonModel, load_class
 from preproc_gen.models.network_file import open_session, session_run
 from preproc_gen.protocol import configs
 from preproc_gen.protocol.errors import InputError, PreprocGenError, SetupError
 from preproc_gen.runtime.operation import Host, Run
+from preproc_gen.serving.in_process.python_backend import PythonModel, load_class
 from preproc_gen.spec.files import read_bytes, real_path
 
 

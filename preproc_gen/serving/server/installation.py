@@ -85,7 +85,7 @@ class Installation:
         shutil.copy(self._stub, folder / "python")
         for name in STAND_IN_BACKENDS:
             (folder / name).mkdir()
-            source = files("preproc_gen.server") / "backends" / name / "model.py"
+            source = files("preproc_gen.serving.server") / "backends" / name / "model.py"
             (folder / name / "model.py").write_bytes(source.read_bytes())
 
     def install_python(self, folder: Path) -> None:

@@ -13,12 +13,12 @@ from preproc_gen.build.graph.contents import ensemble_configs
 from preproc_gen.build.graph.steps import all_steps, ensembles_of
 from preproc_gen.build.repository.manifest import find_manifest, known_faults
 from preproc_gen.client.core import ServedPipeline
-from preproc_gen.local.runner import Runner
-from preproc_gen.local.stored import StoredModels
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.protocol.errors import PreprocGenError, warn
 from preproc_gen.protocol.tensors import versioned
 from preproc_gen.protocol.transport import Rejected, Tensors
+from preproc_gen.serving.in_process.runner import Runner
+from preproc_gen.serving.in_process.stored import StoredModels
 from preproc_gen.spec.model import Spec
 
 

@@ -16,9 +16,9 @@ from preproc_gen.build.repository.container import ALLOCATOR, MODEL_CONTROL, QUA
 from preproc_gen.build.repository.manifest import pipeline_names
 from preproc_gen.protocol.errors import ServerError
 from preproc_gen.protocol.tensors import LOCAL_SERVER_NAME, NO_DRIVER_VARIABLE
-from preproc_gen.server import preflight, supervisor
-from preproc_gen.server.installation import STAND_IN_BACKENDS, Installation
-from preproc_gen.server.preflight import HOST, Ports
+from preproc_gen.serving.server import preflight, supervisor
+from preproc_gen.serving.server.installation import STAND_IN_BACKENDS, Installation
+from preproc_gen.serving.server.preflight import HOST, Ports
 from preproc_gen.spec.targets import installed_dali
 
 _log = logging.getLogger(__name__)

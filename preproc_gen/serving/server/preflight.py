@@ -19,7 +19,7 @@ from preproc_gen.build.repository.manifest import (
 from preproc_gen.models.network_file import too_new
 from preproc_gen.protocol.configs import read_config, runs_on_gpu
 from preproc_gen.protocol.errors import InputError, SetupError
-from preproc_gen.server.installation import STAND_IN_BACKENDS
+from preproc_gen.serving.server.installation import STAND_IN_BACKENDS
 from preproc_gen.spec.targets import is_known
 
 HOST = "127.0.0.1"

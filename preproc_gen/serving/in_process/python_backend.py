@@ -14,8 +14,8 @@ import numpy as np
 from google.protobuf import json_format
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen.local import backend_utils
 from preproc_gen.runtime.operation import Host, Run, Tensors
+from preproc_gen.serving.in_process import backend_utils
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import triton_python_backend_utils as pb_utils
 from preproc_gen.build.engines.dali import serialized
 from preproc_gen.protocol.tensors import DALI_PARAMETER, NO_DRIVER_VARIABLE
 from preproc_gen.runtime.outcomes import Outcomes
-from preproc_gen.server.backends.dali import config_rules
+from preproc_gen.serving.server.backends.dali import config_rules
 
 
 def _read_model(config: config_rules.Config) -> bytes:
