@@ -11,7 +11,7 @@ import psutil
 import tritonclient.grpc as triton
 
 from preproc_gen.bench.measurement import timed_round
-from preproc_gen.output.table import table
+from preproc_gen.checks.text_table import table
 from preproc_gen.protocol.transport import queue_microseconds
 from preproc_gen.serving.server.local import LocalServer
 

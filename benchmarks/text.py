@@ -10,8 +10,8 @@ import numpy as np
 import rapidocr_onnxruntime
 
 import preproc_gen
+from preproc_gen.checks.text_table import table
 from preproc_gen.client import Client
-from preproc_gen.output.table import table
 from tests.support.pages import characters_right, pages
 
 MODELS = Path(rapidocr_onnxruntime.__file__).with_name("models")

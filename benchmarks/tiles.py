@@ -9,9 +9,9 @@ import numpy as np
 import supervision
 
 import preproc_gen
+from preproc_gen.checks.evaluate.dataset import Dataset, Photo
+from preproc_gen.checks.evaluate.scoring import BoxScorer
 from preproc_gen.client import Client, Detections
-from preproc_gen.evaluate.dataset import Dataset, Photo
-from preproc_gen.evaluate.scoring import BoxScorer
 from tests.support.pages import mosaic
 
 # The weights in runtime/stages/tiles.py were chosen on the seeds 0 to 5.

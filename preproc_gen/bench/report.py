@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.bench.measurement import GENERATED, Measurement
-from preproc_gen.output.table import table
+from preproc_gen.checks.text_table import table
 
 Row = dict[str, Any]
 

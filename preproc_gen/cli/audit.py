@@ -48,8 +48,8 @@ def command(
     if write_spec and write_spec.exists():
         raise InputError(f"--write-spec {write_spec} exists already. Choose another name.")
 
-    from preproc_gen.audit.endpoint import subject_on_server
-    from preproc_gen.audit.run import audit
+    from preproc_gen.checks.audit.endpoint import subject_on_server
+    from preproc_gen.checks.audit.run import audit
     from preproc_gen.client.connection import Connection
 
     layers = options.typed_layers(spec_file, flags)

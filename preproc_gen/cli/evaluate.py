@@ -69,8 +69,8 @@ def command(
     if not images and not annotations:
         raise InputError("Name the photos with --images, and their labels with --annotations.")
 
-    from preproc_gen.evaluate.run import evaluate
-    from preproc_gen.evaluate.search import search as run_search
+    from preproc_gen.checks.evaluate.run import evaluate
+    from preproc_gen.checks.evaluate.search import search as run_search
 
     report: Any
     if search:

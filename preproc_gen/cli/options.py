@@ -171,8 +171,8 @@ def typed_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]
 
 
 def resolved(spec_file: Path | None, flags: dict[str, Any]) -> "Resolved":
+    from preproc_gen.checks.training.origins import imported_from
     from preproc_gen.resolve.stages import resolve_pipeline
-    from preproc_gen.training.origins import imported_from
 
     layers = typed_layers(spec_file, flags)
     return resolve_pipeline(layers, imported_from(flags["from_file"], flags["takes"]))

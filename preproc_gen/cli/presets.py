@@ -5,7 +5,7 @@ import click
 @click.argument("name", required=False)
 def command(name: str | None) -> None:
     """List the presets, or print one as a spec to edit."""
-    from preproc_gen.output.table import table
+    from preproc_gen.checks.text_table import table
     from preproc_gen.resolve.loading import as_yaml, spec_from
     from preproc_gen.resolve.presets import load_preset, preset_names
 

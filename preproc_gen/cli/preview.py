@@ -25,8 +25,8 @@ def command(image: Path, spec_file: Path | None, output: Path, **flags: Any) -> 
     if os.path.realpath(output) == os.path.realpath(image):
         raise InputError(f"-o {output} would replace the image itself. Choose another name.")
 
+    from preproc_gen.checks.verify.executors import network_view
     from preproc_gen.output.preview import save_preview
-    from preproc_gen.verify.executors import network_view
 
     resolved = options.resolved(spec_file, flags)
     for note in resolved.notes:

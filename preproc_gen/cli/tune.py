@@ -38,9 +38,9 @@ def command(
     """Find the instances, threads and batch size with which the whole endpoint serves most."""
     from preproc_gen.build.repository.manifest import find_manifest
     from preproc_gen.build.repository.writing import refuse_edited
+    from preproc_gen.checks.verify.run import verify_files
     from preproc_gen.protocol.errors import warn
     from preproc_gen.tuning.run import tune, write_choice
-    from preproc_gen.verify.run import verify_files
 
     manifest = find_manifest(repository, name)
     if write:

@@ -53,8 +53,8 @@ def command(
     if url and repository != Path(DEFAULT_REPOSITORY) and not repository.is_dir():
         raise InputError(f"{repository} is not a model repository. Photos go after --images.")
 
-    from preproc_gen.training.transform import Transform
-    from preproc_gen.verify.run import verify_files, verify_serving, verify_url
+    from preproc_gen.checks.training.transform import Transform
+    from preproc_gen.checks.verify.run import verify_files, verify_serving, verify_url
 
     files, theirs = images, Transform.load(against, takes) if against else None
     if url:

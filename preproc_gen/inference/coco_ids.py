@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.evaluate.dataset import ModelClasses
-from preproc_gen.evaluate.readers.coco import read_truth
-from preproc_gen.evaluate.readers.paths import Listed
-from preproc_gen.evaluate.readers.yolo_layout import describe_set
+from preproc_gen.checks.evaluate.dataset import ModelClasses
+from preproc_gen.checks.evaluate.readers.coco import read_truth
+from preproc_gen.checks.evaluate.readers.paths import Listed
+from preproc_gen.checks.evaluate.readers.yolo_layout import describe_set
 from preproc_gen.output.coco import CocoIds
 from preproc_gen.protocol.errors import InputError, listing, warn
 from preproc_gen.spec.files import coco_categories

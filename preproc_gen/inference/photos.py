@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from preproc_gen.checks.evaluate.dataset import ModelClasses
 from preproc_gen.client import Client, ImageError
 from preproc_gen.client.client import pipeline_of, results_of
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.evaluate.dataset import ModelClasses
 from preproc_gen.inference.coco_ids import coco_ids
 from preproc_gen.inference.options import InferOptions
 from preproc_gen.models.result_kinds.kind import AnswerKind

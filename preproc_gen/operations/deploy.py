@@ -29,6 +29,7 @@ from preproc_gen.build.repository.versions import (
     write_live_configs,
     write_record,
 )
+from preproc_gen.checks.verify.run import verify_url
 from preproc_gen.client.connection import Connection
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import read_contract
@@ -42,7 +43,6 @@ from preproc_gen.protocol.errors import (
 from preproc_gen.protocol.transport import TransportError
 from preproc_gen.spec.files import real_path
 from preproc_gen.spec.model import Spec
-from preproc_gen.verify.run import verify_url
 
 
 class CheckFailed(PreprocGenError):

@@ -8,10 +8,10 @@ from typing import Any
 
 from model_repo_templates.triton_watchdog import Sample
 from preproc_gen.build.repository.manifest import all_manifests, find_manifest, read_versions
+from preproc_gen.checks.text_table import table
 from preproc_gen.client.connection import Connection
 from preproc_gen.client.core import spec_in
 from preproc_gen.operations.traffic import COUNTS, read_metrics, traffic
-from preproc_gen.output.table import table
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.contract import read_contract, steps_of
 from preproc_gen.protocol.errors import InputError, ServerError, suggest

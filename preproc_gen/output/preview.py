@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from preproc_gen.output.comparison import as_picture
+from preproc_gen.checks.audit.comparison_picture import as_picture
 from preproc_gen.reference.geometry import Placement
 from preproc_gen.reference.stacks import Depth
 from preproc_gen.spec.model import Spec

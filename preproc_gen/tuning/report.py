@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.output.table import table
+from preproc_gen.checks.text_table import table
 from preproc_gen.protocol.errors import MISMATCH_STATUS
 from preproc_gen.resolve.flags import as_flags
 from preproc_gen.tuning.candidates import Choice

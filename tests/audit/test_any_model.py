@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from preproc_gen.audit import run
-from preproc_gen.audit.finding import CAUSES
-from preproc_gen.audit.observation import observe
-from preproc_gen.audit.subject import Subject
+from preproc_gen.checks.audit import run
+from preproc_gen.checks.audit.finding import CAUSES
+from preproc_gen.checks.audit.observation import observe
+from preproc_gen.checks.audit.subject import Subject
+from preproc_gen.checks.verify.executors import in_process
 from preproc_gen.client.connection import Connection
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.serving.server.local import LocalServer
-from preproc_gen.verify.executors import in_process
 from tests.support import ROOT, handwritten
 from tests.support.commands import cli_json, generate, refusal
 from tests.support.graphs import DALI_PRESETS

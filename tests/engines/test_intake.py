@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from preproc_gen.checks.verify.comparison import compare
+from preproc_gen.checks.verify.executors import in_process
 from preproc_gen.protocol.errors import InputWarning
 from preproc_gen.reference.decode import decode
 from preproc_gen.resolve.loading import assignment_layer
 from preproc_gen.resolve.resolution import resolve
 from preproc_gen.runtime.headers import Refused
-from preproc_gen.verify.comparison import compare
-from preproc_gen.verify.executors import in_process
 from tests.support import corpus, networks
 from tests.support.graphs import UNRESIZED, bare_graph, pipeline
 from tests.support.images import bad_uploads, encoded, noise, photo

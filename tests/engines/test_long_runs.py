@@ -7,15 +7,15 @@ import pytest
 
 from preproc_gen.build.engines.dali.runner import DALI_VERSION
 from preproc_gen.build.repository.manifest import find_manifest
+from preproc_gen.checks.verify.cases import long_run
+from preproc_gen.checks.verify.comparison import Output, compare
+from preproc_gen.checks.verify.executors import Executor
 from preproc_gen.client import Client
 from preproc_gen.reference.decode import decode
 from preproc_gen.serving.in_process.transport import of_repository
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.serving.server.twin import write_cpu_twin
 from preproc_gen.spec.model import Spec
-from preproc_gen.verify.cases import long_run
-from preproc_gen.verify.comparison import Output, compare
-from preproc_gen.verify.executors import Executor
 from tests.support.commands import generate
 from tests.support.environments import generate_released
 from tests.support.images import encoded, noise

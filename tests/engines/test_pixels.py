@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from preproc_gen.build.engines.dali.build import build_model
 from preproc_gen.build.engines.dali.serialized import parse
+from preproc_gen.checks.verify.comparison import TOLERANCES, compare
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.verify.comparison import TOLERANCES, compare
 from tests.support import ROOT
 from tests.support.graphs import PLAIN_PIXELS, bare_graph, merged, pipeline
 from tests.support.images import encoded, noise

@@ -8,8 +8,8 @@ import pytest
 
 from preproc_gen.build.graph.contract import contract_of
 from preproc_gen.build.graph.steps import ensembles_of
+from preproc_gen.checks.verify.comparison import TOLERANCES
 from preproc_gen.protocol.geometry import from_output
-from preproc_gen.verify.comparison import TOLERANCES
 from tests.support.graphs import pipeline
 from tests.support.record_upstream import RECORDING, image_of, samples
 

@@ -8,8 +8,8 @@ import pycocotools.mask
 import pytest
 from PIL import Image
 
+from preproc_gen.checks.evaluate.resampling import Matches, resamples
 from preproc_gen.client import Client
-from preproc_gen.evaluate.resampling import Matches, resamples
 from preproc_gen.serving.server.local import LocalServer
 from tests.support import local_yolox, networks
 from tests.support.commands import cli, cli_json, generate, refusal

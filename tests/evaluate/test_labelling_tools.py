@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from preproc_gen.evaluate.dataset import ModelClasses
-from preproc_gen.evaluate.readers import read_dataset
+from preproc_gen.checks.evaluate.dataset import ModelClasses
+from preproc_gen.checks.evaluate.readers import read_dataset
 from preproc_gen.inference.coco_ids import coco_ids
 from preproc_gen.models.labels import read_labels
 from preproc_gen.protocol.errors import InputError, InputWarning

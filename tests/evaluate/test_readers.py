@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from preproc_gen.evaluate.dataset import ModelClasses
-from preproc_gen.evaluate.readers import read_dataset
+from preproc_gen.checks.evaluate.dataset import ModelClasses
+from preproc_gen.checks.evaluate.readers import read_dataset
 from preproc_gen.protocol.errors import InputError
 from tests.support.images import photo
 

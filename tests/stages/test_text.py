@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from preproc_gen.checks.evaluate.text import edit_distance
 from preproc_gen.client import Client
-from preproc_gen.evaluate.text import edit_distance
 from tests.support import networks
 from tests.support.commands import cli, cli_json, refusal
 from tests.support.images import encoded, noise

@@ -1,9 +1,9 @@
 from dataclasses import astuple
 
+from preproc_gen.checks.verify.cases import Case
+from preproc_gen.checks.verify.comparison import Output, compare
 from preproc_gen.reference.decode import decode
 from preproc_gen.spec.model import Spec
-from preproc_gen.verify.cases import Case
-from preproc_gen.verify.comparison import Output, compare
 
 
 def is_right(client, file, result, **requested):

@@ -4,11 +4,11 @@ import numpy as np
 
 from preproc_gen.build.engines.dali.build import build_model
 from preproc_gen.build.engines.dali.runner import Runner
+from preproc_gen.checks.verify.executors import in_process
 from preproc_gen.client.uploads import stack
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.resolve.presets import preset_names
 from preproc_gen.serving.in_process.transport import of_spec
-from preproc_gen.verify.executors import in_process
 
 PLAIN_PIXELS = {"tensor": {"layout": "hwc", "dtype": "uint8"}}
 UNRESIZED = PLAIN_PIXELS | {"resize": {"mode": "none"}}

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from preproc_gen.evaluate.text import edit_distance
+from preproc_gen.checks.evaluate.text import edit_distance
 from preproc_gen.output.boxes import DEFAULT_FONT
 
 LINES = [

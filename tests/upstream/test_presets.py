@@ -12,12 +12,12 @@ from PIL import Image
 from ultralytics.data.augment import LetterBox
 from yolox.data.data_augment import preproc
 
+from preproc_gen.checks.verify.comparison import TOLERANCES
+from preproc_gen.checks.verify.executors import in_process
 from preproc_gen.client import Geometry, Preprocessed, collate
 from preproc_gen.reference.pixels import to_levels
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.resolve.resolution import resolve
-from preproc_gen.verify.comparison import TOLERANCES
-from preproc_gen.verify.executors import in_process
 from tests.support.graphs import pipeline
 from tests.support.images import noise
 

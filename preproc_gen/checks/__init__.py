@@ -1,0 +1,1 @@
+"""This package checks a pipeline against the reference, training code or labelled images."""
