@@ -16,9 +16,9 @@ import psutil
 from PIL import Image
 
 import preproc_gen
-from preproc_gen.bench.measurement import keep_freed_memory
 from preproc_gen.client import Client
 from preproc_gen.models.network_file import open_session
+from preproc_gen.performance.bench.measurement import keep_freed_memory
 from preproc_gen.serving.server.local import LocalServer
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])

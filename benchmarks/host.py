@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from preproc_gen.bench.host_work import FILE_BYTES, measure_host_work
-from preproc_gen.bench.measurement import timed_round
 from preproc_gen.build.repository.writing import write_pipeline
 from preproc_gen.checks.text_table import table
 from preproc_gen.checks.verify.cases import long_run
 from preproc_gen.client.connection import Connection
+from preproc_gen.performance.bench.host_work import FILE_BYTES, measure_host_work
+from preproc_gen.performance.bench.measurement import timed_round
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.resolve.presets import preset_names
 from preproc_gen.serving.server.local import LocalServer

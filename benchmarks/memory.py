@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 import psutil
 
-from preproc_gen.bench.measurement import peak_megabytes
 from preproc_gen.client.connection import Connection, RequestFailed
+from preproc_gen.performance.bench.measurement import peak_megabytes
 from preproc_gen.reference.scene import scene
 from preproc_gen.serving.server.local import LocalServer
 

@@ -10,8 +10,8 @@ import numpy as np
 import psutil
 import tritonclient.grpc as triton
 
-from preproc_gen.bench.measurement import timed_round
 from preproc_gen.checks.text_table import table
+from preproc_gen.performance.bench.measurement import timed_round
 from preproc_gen.protocol.transport import queue_microseconds
 from preproc_gen.serving.server.local import LocalServer
 

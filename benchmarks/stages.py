@@ -10,10 +10,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from preproc_gen.bench import rivals_in_process
-from preproc_gen.bench.measurement import keep_freed_memory
-from preproc_gen.bench.workloads import Workload, workloads
 from preproc_gen.checks.text_table import table
+from preproc_gen.performance.bench import rivals_in_process
+from preproc_gen.performance.bench.measurement import keep_freed_memory
+from preproc_gen.performance.bench.workloads import Workload, workloads
 from preproc_gen.reference.geometry import resized_size
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.serving.in_process.transport import of_spec

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from preproc_gen.inference.video.writing import VideoWriter
 from preproc_gen.reference.scene import scene
 from preproc_gen.serving.server.local import LocalServer
-from preproc_gen.video.writing import VideoWriter
 
 COMMAND = [sys.executable, "-m", "preproc_gen"]
 

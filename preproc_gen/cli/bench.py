@@ -100,11 +100,11 @@ def command(
             "--free has its own network. Leave out --model, --preset, --size, --dtype."
         )
 
-    from preproc_gen.bench import rivals, run
-    from preproc_gen.bench.free_networks import FREE_NETWORKS, save_free_network
-    from preproc_gen.bench.measurement import Schedule, keep_freed_memory
-    from preproc_gen.bench.workloads import workloads
     from preproc_gen.client.folders import find_images
+    from preproc_gen.performance.bench import rivals, run
+    from preproc_gen.performance.bench.free_networks import FREE_NETWORKS, save_free_network
+    from preproc_gen.performance.bench.measurement import Schedule, keep_freed_memory
+    from preproc_gen.performance.bench.workloads import workloads
     from preproc_gen.resolve.stages import resolve_pipeline
 
     connection = take_connection(flags)

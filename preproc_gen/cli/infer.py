@@ -71,10 +71,10 @@ def command(
     --json prints one line for each image or frame.
     """
     from preproc_gen.inference.options import InferOptions
+    from preproc_gen.inference.output.coco import SCORE_THRESHOLD
     from preproc_gen.inference.run import run_all
+    from preproc_gen.inference.video.reading import is_video
     from preproc_gen.inference.videos import check_videos
-    from preproc_gen.output.coco import SCORE_THRESHOLD
-    from preproc_gen.video.reading import is_video
 
     connection = take_connection(flags)
     flags["as_json"] |= bool(flags["output"])

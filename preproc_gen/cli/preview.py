@@ -26,7 +26,7 @@ def command(image: Path, spec_file: Path | None, output: Path, **flags: Any) -> 
         raise InputError(f"-o {output} would replace the image itself. Choose another name.")
 
     from preproc_gen.checks.verify.executors import network_view
-    from preproc_gen.output.preview import save_preview
+    from preproc_gen.inference.output.preview import save_preview
 
     resolved = options.resolved(spec_file, flags)
     for note in resolved.notes:

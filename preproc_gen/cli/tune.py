@@ -39,8 +39,8 @@ def command(
     from preproc_gen.build.repository.manifest import find_manifest
     from preproc_gen.build.repository.writing import refuse_edited
     from preproc_gen.checks.verify.run import verify_files
+    from preproc_gen.performance.tuning.run import tune, write_choice
     from preproc_gen.protocol.errors import warn
-    from preproc_gen.tuning.run import tune, write_choice
 
     manifest = find_manifest(repository, name)
     if write:

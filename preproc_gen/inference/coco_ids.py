@@ -9,7 +9,7 @@ from preproc_gen.checks.evaluate.dataset import ModelClasses
 from preproc_gen.checks.evaluate.readers.coco import read_truth
 from preproc_gen.checks.evaluate.readers.paths import Listed
 from preproc_gen.checks.evaluate.readers.yolo_layout import describe_set
-from preproc_gen.output.coco import CocoIds
+from preproc_gen.inference.output.coco import CocoIds
 from preproc_gen.protocol.errors import InputError, listing, warn
 from preproc_gen.spec.files import coco_categories
 

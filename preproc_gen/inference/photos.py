@@ -12,9 +12,9 @@ from preproc_gen.client.client import pipeline_of, results_of
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.inference.coco_ids import coco_ids
 from preproc_gen.inference.options import InferOptions
+from preproc_gen.inference.output import arrays, coco, lines
 from preproc_gen.models.result_kinds.kind import AnswerKind
 from preproc_gen.models.result_kinds.registry import as_json, kind_named
-from preproc_gen.output import arrays, coco, lines
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import InputError, ServerError
 from preproc_gen.runtime.headers import Refused
@@ -87,7 +87,7 @@ def _writers(
         if contract.input not in ("encoded", "raw") or not is_photo:
             raise InputError(f"--draw needs photos of 8 bits, and '{contract.name}' takes others.")
 
-        from preproc_gen.output.pictures import Pictures
+        from preproc_gen.inference.output.pictures import Pictures
 
         yield Pictures(asked.draw, files, Uploader(contract.limits), kind.draw, asked.font).add
     if asked.npy:

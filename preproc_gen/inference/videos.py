@@ -13,12 +13,12 @@ import numpy as np
 from preproc_gen.client import Client, ImageError, Latest
 from preproc_gen.client.client import pipeline_of, results_of
 from preproc_gen.inference.options import InferOptions
+from preproc_gen.inference.output import lines
+from preproc_gen.inference.output.pictures import checked_font
+from preproc_gen.inference.video.reading import BrokenVideo, Frame, Video
 from preproc_gen.models.result_kinds.registry import as_json, kind_named
-from preproc_gen.output import lines
-from preproc_gen.output.pictures import checked_font
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.spec.files import real_path
-from preproc_gen.video.reading import BrokenVideo, Frame, Video
 
 _USUAL_CLIP, _FRAME = 16, "frame"
 
@@ -117,7 +117,7 @@ def infer_video(
         feed: Any = _Live(groups, samples) if video.is_live else samples(groups)
         writer = None
         if asked.draw:
-            from preproc_gen.video.writing import VideoWriter
+            from preproc_gen.inference.video.writing import VideoWriter
 
             writer = stack.enter_context(
                 VideoWriter(drawn_path(source, asked.draw), video.rate / stride)

@@ -3,7 +3,7 @@
 import pytest
 from PIL import Image
 
-from preproc_gen.bench.measurement import Measurement, Round, interleave
+from preproc_gen.performance.bench.measurement import Measurement, Round, interleave
 from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import cli, cli_json, generate, refusal

@@ -5,11 +5,11 @@ from PIL import Image
 from tritonclient.grpc import InferenceServerClient
 
 from preproc_gen.build.repository.manifest import find_manifest
+from preproc_gen.performance.tuning.report import Point, Tuning
+from preproc_gen.performance.tuning.run import write_choice
+from preproc_gen.performance.tuning.trials import Trials
 from preproc_gen.resolve.stages import resolve_pipeline_again
 from preproc_gen.serving.server.local import LocalServer
-from preproc_gen.tuning.report import Point, Tuning
-from preproc_gen.tuning.run import write_choice
-from preproc_gen.tuning.trials import Trials
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal, snapshot
 from tests.support.images import photo

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 import pytest
 
+from preproc_gen.inference.video.writing import VideoWriter
 from preproc_gen.serving.server.local import LocalServer
-from preproc_gen.video.writing import VideoWriter
 from tests.support import ROOT, networks
 from tests.support.commands import FEWER_CASES, generate
 from tests.support.environments import uv

@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from preproc_gen.checks.evaluate.text import edit_distance
-from preproc_gen.output.boxes import DEFAULT_FONT
+from preproc_gen.inference.output.boxes import DEFAULT_FONT
 
 LINES = [
     "Invoice 2041 from Northern Supply",

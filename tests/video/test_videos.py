@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 import pytest
 
+from preproc_gen.inference.video.reading import Video
 from preproc_gen.serving.server.local import LocalServer
-from preproc_gen.video.reading import Video
 from tests.support import networks, videos
 from tests.support.commands import PROGRAM, cli, generate, refusal
 

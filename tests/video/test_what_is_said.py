@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from preproc_gen.client.folders import find_images
+from preproc_gen.inference.video.reading import Video, is_video
 from preproc_gen.protocol.errors import InputWarning
-from preproc_gen.video.reading import Video, is_video
 from tests.support.images import photo
 
 

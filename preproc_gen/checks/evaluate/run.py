@@ -14,9 +14,9 @@ from preproc_gen.checks.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.checks.evaluate.text import TextScorer, read_transcripts
 from preproc_gen.client import Client, Detections, ImageError
 from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
+from preproc_gen.inference.output.coco import SCORE_THRESHOLD
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import kind_of, result_of
-from preproc_gen.output.coco import SCORE_THRESHOLD
 from preproc_gen.protocol.errors import InputError, listing
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.stored import stored_spec

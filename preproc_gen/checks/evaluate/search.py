@@ -27,9 +27,9 @@ from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.folders import find_images
 from preproc_gen.client.job import Job
 from preproc_gen.client.uploads import Uploader
+from preproc_gen.inference.output.coco import SCORE_THRESHOLD
 from preproc_gen.models.result_kinds.box_agreement import box_overlaps
 from preproc_gen.models.result_kinds.registry import kind_of
-from preproc_gen.output.coco import SCORE_THRESHOLD
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import ImageError, InputError
 from preproc_gen.resolve.flags import as_flags

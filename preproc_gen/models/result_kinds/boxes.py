@@ -12,13 +12,13 @@ import numpy as np
 from preproc_gen.client import Detections
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
+from preproc_gen.inference.output.coco import rounded, run_lengths
+from preproc_gen.inference.output.lines import caption
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.boxes import SCALING_INPUTS
 from preproc_gen.models.recognition.decoder import Decoder
 from preproc_gen.models.result_kinds.box_agreement import detection_agreement
 from preproc_gen.models.result_kinds.kind import Agreement, AnswerKind, ranked_json, reader_of
-from preproc_gen.output.coco import rounded, run_lengths
-from preproc_gen.output.lines import caption
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import Option
 from preproc_gen.protocol.errors import Caution, InputError
@@ -165,6 +165,6 @@ class Boxes(AnswerKind[Detections]):
         )
 
     def draw(self, rgb: np.ndarray, result: Detections, font: Path) -> "Image":
-        from preproc_gen.output.boxes import draw_detections
+        from preproc_gen.inference.output.boxes import draw_detections
 
         return draw_detections(rgb, result, font)

@@ -66,7 +66,7 @@ class Segments(AnswerKind[ClassMap]):
         return result.classes
 
     def draw(self, rgb: np.ndarray, result: ClassMap, font: Path) -> "Image":
-        from preproc_gen.output.maps import draw_classes
+        from preproc_gen.inference.output.maps import draw_classes
 
         return draw_classes(
             rgb, result, [each for each in _largest_first(result)[0] if each >= 0], font
@@ -112,6 +112,6 @@ class Depths(AnswerKind[DepthMap]):
         return result.values
 
     def draw(self, rgb: np.ndarray, result: DepthMap, font: Path) -> "Image":
-        from preproc_gen.output.maps import draw_depth
+        from preproc_gen.inference.output.maps import draw_depth
 
         return draw_depth(rgb, result.values, font)

@@ -9,8 +9,8 @@ import numpy as np
 from preproc_gen.client import Pose
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
+from preproc_gen.inference.output.coco import rounded
 from preproc_gen.models.result_kinds.kind import Agreement, AnswerKind
-from preproc_gen.output.coco import rounded
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.operation import Tensors
@@ -50,6 +50,6 @@ class Points(AnswerKind[Pose]):
         return [f"{len(result.keypoints)} keypoints"]
 
     def draw(self, rgb: np.ndarray, result: Pose, font: Path) -> "Image":
-        from preproc_gen.output.boxes import draw_pose
+        from preproc_gen.inference.output.boxes import draw_pose
 
         return draw_pose(rgb, result)

@@ -10,10 +10,10 @@ import numpy as np
 from preproc_gen.client import Text
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
+from preproc_gen.inference.output.coco import rounded
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.decoder import Decoder
 from preproc_gen.models.result_kinds.kind import Agreement, AnswerKind
-from preproc_gen.output.coco import rounded
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.protocol.tensors import Signature
@@ -79,6 +79,6 @@ class Lines(AnswerKind[Text]):
         return result.texts
 
     def draw(self, rgb: np.ndarray, result: Text, font: Path) -> "Image":
-        from preproc_gen.output.boxes import draw_text
+        from preproc_gen.inference.output.boxes import draw_text
 
         return draw_text(rgb, result, font)

@@ -11,16 +11,16 @@ from typing import Any
 
 import cv2
 
-from preproc_gen.bench import served
-from preproc_gen.bench.in_process import measure_in_process
-from preproc_gen.bench.measurement import Measurement, Schedule
-from preproc_gen.bench.report import Benchmark
-from preproc_gen.bench.rivals import is_plain_letterbox, write_rivals
-from preproc_gen.bench.whole_model import measure_endpoint, measure_model
 from preproc_gen.build.repository.writing import write_pipeline
 from preproc_gen.client import Client
 from preproc_gen.client.client import pipeline_of
 from preproc_gen.client.core import ServedPipeline
+from preproc_gen.performance.bench import served
+from preproc_gen.performance.bench.in_process import measure_in_process
+from preproc_gen.performance.bench.measurement import Measurement, Schedule
+from preproc_gen.performance.bench.report import Benchmark
+from preproc_gen.performance.bench.rivals import is_plain_letterbox, write_rivals
+from preproc_gen.performance.bench.whole_model import measure_endpoint, measure_model
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.resolve.resolution import Resolved
 from preproc_gen.serving.server.installation import Installation
@@ -76,7 +76,7 @@ def bench_here(
     )
     host_work = []
     if spec.engine == "dali":
-        from preproc_gen.bench.host_work import measure_host_work
+        from preproc_gen.performance.bench.host_work import measure_host_work
 
         host_work = measure_host_work(spec, schedule.rounds, schedule.seconds)
     if with_server and "server" not in setting:

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from preproc_gen.output.lines import caption
+from preproc_gen.inference.output.lines import caption
 from preproc_gen.protocol.results import Detections, Pose, Text
 
 # Latin, Greek, Cyrillic, Arabic and more, but no Chinese, Japanese or Korean.

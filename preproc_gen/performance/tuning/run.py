@@ -6,12 +6,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.bench.workloads import workloads
 from preproc_gen.build.repository.container import needs_gpu
 from preproc_gen.build.repository.manifest import Manifest
 from preproc_gen.build.repository.turns import turn
 from preproc_gen.build.repository.writing import stage, write_next_version, write_pipeline
 from preproc_gen.client.folders import find_images
+from preproc_gen.performance.bench.workloads import workloads
+from preproc_gen.performance.tuning.candidates import Choice, candidates, with_choice
+from preproc_gen.performance.tuning.report import Tuning
+from preproc_gen.performance.tuning.trials import Trials
 from preproc_gen.protocol import configs
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.protocol.tensors import Signature
@@ -19,9 +22,6 @@ from preproc_gen.resolve.stages import resolve_pipeline_again
 from preproc_gen.serving.in_process.transport import core_count
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.spec.model import Spec
-from preproc_gen.tuning.candidates import Choice, candidates, with_choice
-from preproc_gen.tuning.report import Tuning
-from preproc_gen.tuning.trials import Trials
 
 
 def _empty_server(stack: ExitStack) -> tuple[Path, str]:

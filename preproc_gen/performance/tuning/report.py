@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.checks.text_table import table
+from preproc_gen.performance.tuning.candidates import Choice
 from preproc_gen.protocol.errors import MISMATCH_STATUS
 from preproc_gen.resolve.flags import as_flags
-from preproc_gen.tuning.candidates import Choice
 
 _LEAST_NOISE = 0.03
 

@@ -11,12 +11,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from preproc_gen.bench import measurement, rivals_in_process
-from preproc_gen.bench.measurement import GENERATED, Measurement, Round
-from preproc_gen.bench.rivals import is_plain_letterbox
-from preproc_gen.bench.workloads import Workload
 from preproc_gen.build.engines.dali.inputs import lanes
 from preproc_gen.build.repository.container import ALLOCATOR
+from preproc_gen.performance.bench import measurement, rivals_in_process
+from preproc_gen.performance.bench.measurement import GENERATED, Measurement, Round
+from preproc_gen.performance.bench.rivals import is_plain_letterbox
+from preproc_gen.performance.bench.workloads import Workload
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.filters import PILLOW_FILTERS
 from preproc_gen.runtime.screening import screen_request

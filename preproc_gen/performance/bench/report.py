@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.bench.measurement import GENERATED, Measurement
 from preproc_gen.checks.text_table import table
+from preproc_gen.performance.bench.measurement import GENERATED, Measurement
 
 Row = dict[str, Any]
 

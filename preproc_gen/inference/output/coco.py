@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from preproc_gen.client import Detections
-from preproc_gen.output.whole_file import finish, side_path
+from preproc_gen.inference.output.whole_file import finish, side_path
 from preproc_gen.protocol.errors import listing, warn
 
 # mAP counts faint detections too, and comes out far too low without them.

@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 import psutil
 
-from preproc_gen.bench import measurement
-from preproc_gen.bench.measurement import GENERATED, Measurement
-from preproc_gen.bench.rival_models.opencv.opencv_letterbox import letterbox
-from preproc_gen.bench.rivals import OPENCV_MODEL, SINK_MODEL
-from preproc_gen.bench.workloads import Workload
 from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
+from preproc_gen.performance.bench import measurement
+from preproc_gen.performance.bench.measurement import GENERATED, Measurement
+from preproc_gen.performance.bench.rival_models.opencv.opencv_letterbox import letterbox
+from preproc_gen.performance.bench.rivals import OPENCV_MODEL, SINK_MODEL
+from preproc_gen.performance.bench.workloads import Workload
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import ServerError
 from preproc_gen.protocol.transport import TransportError

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from preproc_gen.client import ClassMap
-from preproc_gen.output.boxes import colour_of, font_for, tag
+from preproc_gen.inference.output.boxes import colour_of, font_for, tag
 
 _MOST_IN_LEGEND = 12
 

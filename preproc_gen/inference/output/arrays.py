@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from preproc_gen.output.mirror import Mirror
-from preproc_gen.output.whole_file import finish, side_path
+from preproc_gen.inference.output.mirror import Mirror
+from preproc_gen.inference.output.whole_file import finish, side_path
 from preproc_gen.protocol.errors import InputError
 
 

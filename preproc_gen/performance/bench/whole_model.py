@@ -10,13 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen.bench import measurement, rivals
-from preproc_gen.bench.measurement import GENERATED, Measurement, Schedule, Way, by_callers
-from preproc_gen.bench.one_process import processes_on_each_core
 from preproc_gen.build.repository.writing import write_pipeline
 from preproc_gen.client import Client
 from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
 from preproc_gen.client.core import ServedPipeline, all_good
+from preproc_gen.performance.bench import measurement, rivals
+from preproc_gen.performance.bench.measurement import (
+    GENERATED,
+    Measurement,
+    Schedule,
+    Way,
+    by_callers,
+)
+from preproc_gen.performance.bench.one_process import processes_on_each_core
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.resolution import Resolved

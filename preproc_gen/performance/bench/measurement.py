@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen.bench.workloads import Workload
 from preproc_gen.build.repository.container import ALLOCATOR
+from preproc_gen.performance.bench.workloads import Workload
 
 GENERATED = "generated"
 

@@ -11,11 +11,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from preproc_gen.bench import measurement, rivals_in_process
-from preproc_gen.bench.measurement import Round, Way
 from preproc_gen.models.feeding import run_network
 from preproc_gen.models.network_file import open_session
 from preproc_gen.models.result_kinds.kind import decoder_of, reader_of
+from preproc_gen.performance.bench import measurement, rivals_in_process
+from preproc_gen.performance.bench.measurement import Round, Way
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, reference_inputs

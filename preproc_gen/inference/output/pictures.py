@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageFont
 
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.output.boxes import DEFAULT_FONT
-from preproc_gen.output.mirror import Mirror
+from preproc_gen.inference.output.boxes import DEFAULT_FONT
+from preproc_gen.inference.output.mirror import Mirror
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.spec.files import real_path
 

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from preproc_gen.bench.whole_model import through_sdk
 from preproc_gen.build.graph.contents import pipeline_files
 from preproc_gen.build.repository.writing import stage
 from preproc_gen.client.connection import Connection
 from preproc_gen.client.core import ServedPipeline
+from preproc_gen.performance.bench.whole_model import through_sdk
+from preproc_gen.performance.tuning.candidates import Choice, with_choice
+from preproc_gen.performance.tuning.report import Point
 from preproc_gen.protocol.errors import ServerError
 from preproc_gen.protocol.transport import TransportError
 from preproc_gen.resolve.resolution import Resolved
-from preproc_gen.tuning.candidates import Choice, with_choice
-from preproc_gen.tuning.report import Point
 
 _ROUNDS, _LOAD_SECONDS = 3, 600
 # No pipeline's name has this sign, so what a killed run left is known, and removed.

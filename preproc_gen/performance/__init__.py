@@ -1,0 +1,1 @@
+"""This package measures a pipeline's speed and searches for faster settings."""
