@@ -18,7 +18,7 @@ from PIL import Image
 
 from tests.support import ROOT
 
-RECORDING = ROOT / "tests" / "engines" / "upstream_recording.json"
+RECORDING = ROOT / "tests" / "build" / "engines" / "upstream_recording.json"
 SIZES = [(427, 640), (721, 1280), (1280, 853), (1080, 1920), (333, 500), (37, 50), (1571, 3775)]
 
 

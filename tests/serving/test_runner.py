@@ -20,7 +20,7 @@ from tests.support.commands import cli, cli_json, generate, refusal, snapshot
 from tests.support.images import encoded, noise, photo
 
 ENGINES = ["dali", "python"]
-FIRST_RELEASE = Path(__file__).parents[1] / "repository/stored/format1_detector/repository"
+FIRST_RELEASE = Path(__file__).parents[1] / "stored/format1_detector/repository"
 MAGENTA = encoded(np.full((64, 64, 3), (255, 0, 170), np.uint8))
 
 

@@ -64,8 +64,8 @@ def test_decoding_and_refusals_hold_under_the_targets_dali(version):
         "pytest",
         "-q",
         "--tb=short",
-        "tests/engines/test_intake.py",
-        "tests/engines/dali/test_guard.py",
+        "tests/build/engines/test_intake.py",
+        "tests/build/engines/dali/test_guard.py",
         "-k",
         "dali_engine or test_guard",
     ]
@@ -75,7 +75,7 @@ def test_decoding_and_refusals_hold_under_the_targets_dali(version):
 
 @pytest.mark.parametrize("version", ["1.53.0", "2.0.0", "2.1.1"])
 def test_long_runs_hold_under_each_dali(version):
-    file = "tests/engines/test_long_runs.py"
+    file = "tests/build/engines/test_long_runs.py"
     command = [
         sys.executable,
         "-m",

@@ -15,7 +15,7 @@ from tests.support.images import encoded
 
 pytestmark = pytest.mark.slow
 
-STORED = Path(__file__).with_name("stored") / SECOND_RELEASE
+STORED = Path(__file__).parents[1] / "stored" / SECOND_RELEASE
 KINDS = ["base64", "clip", "python", "versions"]
 MAGENTA = np.full((64, 64, 3), (255, 0, 170), np.uint8)
 BOXES = [[0, 0, 32, 64], [32, 32, 64, 64]]

@@ -17,7 +17,7 @@ from tests.support.servers import serving
 
 pytestmark = pytest.mark.slow
 
-STORED = Path(__file__).with_name("stored")
+STORED = Path(__file__).parents[1] / "stored"
 FORMATS = sorted(STORED.glob("format*"))
 MAGENTA = encoded(np.full((64, 64, 3), (255, 0, 170), np.uint8))
 FOUND = {"labels": ["red", "blue"], "boxes": [[0, 0, 32, 64], [32, 32, 64, 64]]}

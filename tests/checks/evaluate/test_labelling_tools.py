@@ -10,7 +10,7 @@ from preproc_gen.checks.evaluate.readers import read_dataset
 from preproc_gen.inference.coco_ids import coco_ids
 from preproc_gen.models.labels import read_labels
 from preproc_gen.protocol.errors import InputError, InputWarning
-from tests.evaluate.test_readers import CLASSES, write
+from tests.checks.evaluate.test_readers import CLASSES, write
 from tests.support.images import photo
 
 PHOTO, LINE, NAMES = photo(16, 16), "0 0.5 0.5 0.2 0.4\n", "no\ncat\n"
