@@ -14,7 +14,6 @@ from pathlib import Path
 from preproc_gen.build.engines.dali import build  # noqa: F401
 from preproc_gen.checks.training import origins  # noqa: F401
 from preproc_gen.cli import main
-from preproc_gen.operations import generate as F401
 
 CHANGES = ("os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "ctypes.dlsym")
 folder = Path(sys.argv[1])

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from preproc_gen.checks.agreement.boxes import box_overlaps
 from preproc_gen.checks.evaluate import conventions
 from preproc_gen.checks.evaluate.dataset import Dataset, Photo
 from preproc_gen.checks.evaluate.readers import read_dataset
@@ -28,7 +29,6 @@ from preproc_gen.client.folders import find_images
 from preproc_gen.client.job import Job
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.inference.output.coco import SCORE_THRESHOLD
-from preproc_gen.models.result_kinds.box_agreement import box_overlaps
 from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import ImageError, InputError

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from preproc_gen.checks.agreement.boxes import detection_agreement
 from preproc_gen.client import Detections
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.job import Job
@@ -17,7 +18,6 @@ from preproc_gen.inference.output.lines import caption
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.boxes import SCALING_INPUTS
 from preproc_gen.models.recognition.decoder import Decoder
-from preproc_gen.models.result_kinds.box_agreement import detection_agreement
 from preproc_gen.models.result_kinds.kind import Agreement, AnswerKind, ranked_json, reader_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import Option

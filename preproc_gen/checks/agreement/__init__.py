@@ -1,0 +1,1 @@
+"""This package decides whether two results for the same image agree."""
