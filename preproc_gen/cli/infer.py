@@ -70,8 +70,8 @@ def command(
 
     --json prints one line for each image or frame.
     """
+    from preproc_gen.checks.evaluate.coco_format import SCORE_THRESHOLD
     from preproc_gen.inference.options import InferOptions
-    from preproc_gen.inference.output.coco import SCORE_THRESHOLD
     from preproc_gen.inference.run import run_all
     from preproc_gen.inference.video.reading import is_video
     from preproc_gen.inference.videos import check_videos

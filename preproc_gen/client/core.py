@@ -4,13 +4,13 @@ Client and AsyncClient differ only in how they wait for these jobs.
 """
 
 import json
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,19 +48,22 @@ def open_local(
     repository: str | Path, name: str | None, version: int | None, concurrency: int | None
 ) -> tuple[Connect, str, int]:
     """How to reach the local runner, the pipeline's name there, and the concurrency."""
-    try:
-        from preproc_gen.serving.in_process.transport import core_count, for_answers
-    except ModuleNotFoundError as error:
-        raise SetupError(
-            f"Running with no server needs all of preproc-gen, and {error.name} is not installed."
-        ) from error
-    concurrency = core_count() if concurrency is None else concurrency
-    check_pace(concurrency, 1)
-    threads = max(core_count() // concurrency, 1)
-    first = for_answers(Path(repository), name, threads, version)
-    # A fork has none of the threads of its parent's networks, so it opens its own.
-    owner = os.getpid()
-    return lambda: first if os.getpid() == owner else first.reopened(), first.ensemble, concurrency
+    if concurrency is not None:
+        check_pace(concurrency, 1)
+    # The SDK also installs alone, so the full package registers its runner as an entry point.
+    for entry_point in entry_points(group="preproc_gen.transports", name="local"):
+        try:
+            open_repository = entry_point.load()
+        except ModuleNotFoundError as error:
+            raise SetupError(
+                f"Running with no server needs {error.name}, which is not installed. Install "
+                "preproc-gen again."
+            ) from error
+        return open_repository(Path(repository), name, version, concurrency)
+    raise SetupError(
+        "Running with no server needs all of preproc-gen, but only its client is installed. "
+        "Install preproc-gen, or connect to a server with Client(url)."
+    )
 
 
 def good(result: T | ImageError) -> T:
@@ -205,6 +208,22 @@ class ServedPipeline:
 
     def outputs(self, given: Given) -> Job[Tensors]:
         return self._job(self.name, self.contract, given, lambda _, outputs, __: outputs)
+
+    def job_for(self, result: str, options: Mapping[str, float | None]) -> Job[Any]:
+        """Return the job for a kind of result, by the name that the contract gives it."""
+        jobs: dict[str, Callable[[], Job[Any]]] = {
+            "boxes": lambda: self.detecting(options),
+            "classes": self.classifying,
+            "vectors": lambda: self.embedding(bool(options.get("normalize"))),
+            "segments": self.segmenting,
+            "depth": self.measuring_depth,
+            "text": self.reading,
+            "points": self.posing,
+            "pixels": lambda: self.preprocessing({}),
+        }
+        if result in jobs:
+            return jobs[result]()
+        return self._job(self.name, self.contract, {}, results.finite_outputs)
 
     def answers(self) -> Job[Tensors]:
         """Only the outputs that make up the result."""

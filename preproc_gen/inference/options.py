@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.models.result_kinds.kind import AnswerKind
+from preproc_gen.inference.formats import ResultFormat
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import InputError
 
@@ -27,7 +27,7 @@ class InferOptions:
     output: Path | None
     resume: bool
 
-    def check(self, kind: AnswerKind, contract: Contract) -> None:
+    def check(self, kind: ResultFormat, contract: Contract) -> None:
         flags = {
             "--draw": (self.draw, kind.draws),
             "--coco": (self.coco, kind.locates),
@@ -45,7 +45,7 @@ class InferOptions:
                     else f"{flag} does not apply to a detector. Leave it out."
                 )
 
-    def options(self, kind: AnswerKind, threshold: float | None = None) -> dict[str, Any]:
+    def options(self, kind: ResultFormat, threshold: float | None = None) -> dict[str, Any]:
         """For the SDK's method."""
         if not kind.locates:
             return {"normalize": self.normalize}

@@ -6,15 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from preproc_gen.checks.evaluate.coco_format import SCORE_THRESHOLD
 from preproc_gen.checks.evaluate.dataset import ModelClasses
 from preproc_gen.client import Client, ImageError
 from preproc_gen.client.client import pipeline_of, results_of
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.inference.coco_ids import coco_ids
+from preproc_gen.inference.formats import ResultFormat, as_json, kind_named
 from preproc_gen.inference.options import InferOptions
 from preproc_gen.inference.output import arrays, coco, lines
-from preproc_gen.models.result_kinds.kind import AnswerKind
-from preproc_gen.models.result_kinds.registry import as_json, kind_named
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import InputError, ServerError
 from preproc_gen.runtime.headers import Refused
@@ -33,7 +33,7 @@ def infer(
     threshold, shown_from = asked.score_threshold, None
     if asked.coco and threshold is None:
         (shown_from,) = contract.options["score_threshold"].default
-        threshold = min(shown_from, coco.SCORE_THRESHOLD)
+        threshold = min(shown_from, SCORE_THRESHOLD)
     results = results_of(client, partial(kind.job, options=asked.options(kind, threshold)), files)
     with ExitStack() as stack:
         writers = list(_writers(stack, kind, contract, files, asked))
@@ -77,7 +77,7 @@ def _coco_file(
 
 def _writers(
     stack: ExitStack,
-    kind: AnswerKind,
+    kind: ResultFormat,
     contract: Contract,
     files: Sequence[Path],
     asked: InferOptions,

@@ -12,11 +12,11 @@ import numpy as np
 
 from preproc_gen.client import Client, ImageError, Latest
 from preproc_gen.client.client import pipeline_of, results_of
+from preproc_gen.inference.formats import as_json, kind_named
 from preproc_gen.inference.options import InferOptions
 from preproc_gen.inference.output import lines
 from preproc_gen.inference.output.pictures import checked_font
 from preproc_gen.inference.video.reading import BrokenVideo, Frame, Video
-from preproc_gen.models.result_kinds.registry import as_json, kind_named
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.spec.files import real_path
 

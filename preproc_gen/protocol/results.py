@@ -250,6 +250,12 @@ def classification(contract: Contract, outputs: Tensors, options: Tensors) -> Cl
     return Classification(scores, outputs[tensors.CLASSES], _texts(outputs[tensors.LABELS]))
 
 
+def finite_outputs(contract: Contract, outputs: Tensors, options: Tensors) -> Tensors:
+    """Return a network's raw outputs, and refuse them if they hold NaN or infinity."""
+    _finite(*(values for values in outputs.values() if values.dtype.kind == "f"))
+    return outputs
+
+
 def _texts(values: np.ndarray) -> list[str]:
     return [value.decode() for value in values]
 

@@ -13,6 +13,7 @@ from preproc_gen.models.labels import names_in_order, read_labels
 from preproc_gen.models.network_file import external_locations
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.importers import import_json
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.loading import last_value, over_preset
 from preproc_gen.resolve.settings import Layer
@@ -32,7 +33,7 @@ def from_hub(
     model, config = replace(asked, revision=config_file.parent.name), read_json(config_file)
     task, source = task_of(config, model.name), f"{PREFIX}{model.name}@{model.revision}"
     if not origin and not last_value(typed, "preset"):
-        origin = model.preprocessing()
+        origin = hub_preprocessing(model)
     if path := _published(model):
         note = f"Took the ONNX file of {source}."
     else:
@@ -46,6 +47,20 @@ def from_hub(
         facts["model.multi_label"] = True
     own = Layer(model.name, {"model.path": str(path), "model.source": source}, typed=False)
     return [Layer(model.name, facts, typed=False), *typed, own], origin, [note]
+
+
+def hub_preprocessing(model: HubModel) -> Imported:
+    """Only JSON is fetched."""
+    own, general = model.file("preprocessor_config.json"), model.file("config.json")
+    if not (path := own or general):
+        raise model.missing("config")
+    folder = str(path.parent)
+    try:
+        imported = import_json(path)
+    except InputError as error:
+        raise InputError(str(error).replace(folder, model.name)) from error
+    notes = [type(note)(note.replace(folder, model.name)) for note in imported.notes]
+    return replace(imported, layer=replace(imported.layer, origin=model.name), notes=notes)
 
 
 def _labels(config: Mapping[str, Any], name: str) -> list[str] | None:

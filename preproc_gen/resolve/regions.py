@@ -3,12 +3,11 @@
 import numpy as np
 
 from preproc_gen.models.result_kinds.boxes import layout_of
-from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import kind_of
+from preproc_gen.models.stage_sources import class_numbers, region_of, sources_of, stage_named
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.stages import Region
 
 # Where ArcFace has the eyes, the nose and the corners of the mouth, at 112x112.
 _ARCFACE = np.array(
@@ -20,38 +19,6 @@ _ARCFACE = np.array(
         (70.7299, 92.2041),
     ]
 )
-
-
-def _region(stage: Spec) -> Region:
-    return stage.region or Region()
-
-
-def _named(spec: Spec, name: str | None) -> Spec:
-    return next((each for each in spec.then if each.name == name), spec)
-
-
-def sources_of(spec: Spec, stage: Spec) -> tuple[str | None, str | None]:
-    """The stage whose boxes it gets, None being the first; and any that classified them."""
-    after = _region(stage).after
-    if after is None or kind_of(_named(spec, after)).locates:
-        return after, None
-    return sources_of(spec, _named(spec, after))[0], after
-
-
-def class_numbers(spec: Spec, stage: Spec) -> list[int] | None:
-    if (names := _region(stage).classes) is None:
-        return None
-    source = _named(spec, _region(stage).after).model
-    assert source
-    labels, decoder, numbers = source.labels or (), decoder_of(source), []
-    count = len(labels) or decoder.class_count(decoder.roles(source.outputs) or {}) or np.inf
-    for name in names:
-        own = [number for number, label in enumerate(labels) if label == name]
-        if not own and not (name.isdecimal() and int(name) < count):
-            advice = suggest(name, labels)[:300] if labels else "Give its number, or add --labels."
-            raise InputError(f"region.classes: {source.path} has no class '{name}'. {advice}")
-        numbers += own or [int(name)]
-    return numbers
 
 
 def _arcface(height: int, width: int) -> tuple[float, ...] | None:
@@ -69,7 +36,7 @@ def _arcface(height: int, width: int) -> tuple[float, ...] | None:
 
 def fitted(spec: Spec, stage: Spec) -> Spec:
     """`spec` has the stages before it. Refuses one that cannot go on from them."""
-    region, earlier = _region(stage), [each.name for each in spec.then]
+    region, earlier = region_of(stage), [each.name for each in spec.then]
     if region.after == spec.name and region.after not in earlier:
         stage = stage.changed("region", after=None)
     elif region.after and region.after not in earlier:
@@ -86,11 +53,11 @@ def fitted(spec: Spec, stage: Spec) -> Spec:
 
 
 def _problem(spec: Spec, stage: Spec) -> str | None:
-    region, kind = _region(stage), kind_of(stage)
-    before = kind_of(_named(spec, region.after))
+    region, kind = region_of(stage), kind_of(stage)
+    before = kind_of(stage_named(spec, region.after))
     if before.name not in ("boxes", "classes"):
         return f"cannot go on from {before.name}. Name a detector or a classifier in region.after"
-    detector = _named(spec, sources_of(spec, stage)[0]).model
+    detector = stage_named(spec, sources_of(spec, stage)[0]).model
     assert detector and stage.model
     has_masks = any(each.name == tensors.MASK_GRID for each in kind.outputs(stage.model))
     is_aligned = region.cut == "aligned"

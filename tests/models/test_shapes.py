@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preproc_gen.checks.agreement.boxes import detection_agreement
-from preproc_gen.inference.output.coco import run_lengths
+from preproc_gen.checks.evaluate.coco_format import run_lengths
 from preproc_gen.protocol.results import detections_in
 from tests.support.decoding import decoded
 

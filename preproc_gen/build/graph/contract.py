@@ -8,9 +8,9 @@ from preproc_gen.build.graph.stages import called_steps
 from preproc_gen.build.step import Step
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import kind_of, result_of
+from preproc_gen.models.stage_sources import sources_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import STAGED_VERSION, Contract, Fit, LaterStage, Option
-from preproc_gen.resolve.regions import sources_of
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
@@ -48,7 +48,7 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
         tensor_channels=spec.tensor_channels,
         frames=spec.clip.frames,
         release=spec.version,
-        labels=network.labels if network and kind.draws and kind.names_classes else None,
+        labels=network.labels if network and kind.name in ("boxes", "segments") else None,
         answer=[*(tensor.name for tensor in answer), tensors.GEOMETRY] if answer else None,
     )
     return _with_stages(contract, spec, steps[-1]) if spec.is_staged else contract

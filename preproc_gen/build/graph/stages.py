@@ -13,9 +13,9 @@ from preproc_gen.build.step import Step, by_name, python_step
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.result_kinds.kind import reader_of
 from preproc_gen.models.result_kinds.registry import kind_of, result_of
+from preproc_gen.models.stage_sources import class_numbers, sources_of
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.tensors import Signature
-from preproc_gen.resolve.regions import class_numbers, sources_of
 from preproc_gen.runtime.pixels.settings import Output
 from preproc_gen.runtime.postprocess import NETWORK
 from preproc_gen.runtime.stages.cascade import Cascade

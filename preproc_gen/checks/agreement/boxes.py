@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from preproc_gen.models.result_kinds.kind import Agreement
+from preproc_gen.checks.agreement.counts import Agreement
 from preproc_gen.protocol.results import Detections, detections_in
 from preproc_gen.runtime.operation import Tensors
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from preproc_gen.checks.evaluate.coco_format import SCORE_THRESHOLD
 from preproc_gen.checks.evaluate.dataset import ModelClasses
 from preproc_gen.checks.evaluate.readers import read_dataset
 from preproc_gen.checks.evaluate.report import Evaluation
@@ -14,7 +15,6 @@ from preproc_gen.checks.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.checks.evaluate.text import TextScorer, read_transcripts
 from preproc_gen.client import Client, Detections, ImageError
 from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
-from preproc_gen.inference.output.coco import SCORE_THRESHOLD
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import kind_of, result_of
 from preproc_gen.protocol.errors import InputError, listing
@@ -67,7 +67,7 @@ def evaluate(
         for stage in served.contract.stages
         if (stage.result, stage.detector) == ("points", None)
     ]
-    job = kind.job(served, {"score_threshold": SCORE_THRESHOLD} if kind.locates else {})
+    job = served.job_for(kind.name, {"score_threshold": SCORE_THRESHOLD} if kind.locates else {})
     paths, failures = [photo.path for photo in dataset.photos], []
     results = run_job(job, paths, concurrency_of(client), progress=True)
     for photo, result in zip(dataset.photos, results, strict=True):

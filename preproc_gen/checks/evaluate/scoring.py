@@ -11,10 +11,10 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from preproc_gen.checks.evaluate.coco_format import coco_entries
 from preproc_gen.checks.evaluate.dataset import Dataset, Photo
 from preproc_gen.checks.evaluate.resampling import Matches
 from preproc_gen.client import Classification, Detections
-from preproc_gen.inference.output.coco import coco_entries
 from preproc_gen.protocol.errors import InputError
 
 Entry = dict[str, Any]

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from preproc_gen.checks.agreement.boxes import box_overlaps
 from preproc_gen.checks.evaluate import conventions
+from preproc_gen.checks.evaluate.coco_format import SCORE_THRESHOLD
 from preproc_gen.checks.evaluate.dataset import Dataset, Photo
 from preproc_gen.checks.evaluate.readers import read_dataset
 from preproc_gen.checks.evaluate.report import Ranked, Ranking
@@ -28,7 +29,6 @@ from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.folders import find_images
 from preproc_gen.client.job import Job
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.inference.output.coco import SCORE_THRESHOLD
 from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import ImageError, InputError
@@ -81,7 +81,7 @@ class _Bench:
         own = spec.model_copy(update={"input": "raw", "engine": "python"})
         own = own.changed("serving", guard=False, base64=False, warmup=False)
         options = {tensors.SCORE_THRESHOLD: threshold} if self.locates else {}
-        return kind_of(spec).job(of_spec(own, self._file).pipeline(), options)
+        return of_spec(own, self._file).pipeline().job_for(kind_of(spec).name, options)
 
     def answer(self, job: Job, rgb: np.ndarray) -> Any:
         """An empty one where the network's values overflow, as a wrong scale can make them."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from preproc_gen.models.hub.files import HubModel
 from preproc_gen.protocol.errors import Caution, InputError
+from preproc_gen.resolve.hub_models import hub_preprocessing
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.settings import Layer
 
@@ -29,7 +30,7 @@ def imported_from(origin: str | None, takes: str | None) -> Path | Imported | No
         raise InputError(f"--from {origin}: name the transform in it too, as {origin}:NAME.")
     if hub_id and not path.exists() and path.suffix.lower() not in _FILE_SUFFIXES:
         # timm's own names leave their owner out.
-        return HubModel(hub_id[1] if "/" in hub_id[1] else f"timm/{hub_id[1]}").preprocessing()
+        return hub_preprocessing(HubModel(hub_id[1] if "/" in hub_id[1] else f"timm/{hub_id[1]}"))
     return path
 
 

@@ -4,13 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
+from preproc_gen.checks.agreement.counts import Agreement
+from preproc_gen.checks.agreement.results import compare_results
 from preproc_gen.checks.verify.executors import answered
 from preproc_gen.checks.verify.integrity import Problem
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.uploads import ImageInput
 from preproc_gen.models.feeding import network_batch, run_network
 from preproc_gen.models.network_file import open_session
-from preproc_gen.models.result_kinds.kind import Agreement, decoder_of
+from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import decode_outputs, kind_of
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.transport import Tensors
@@ -57,12 +59,16 @@ class Answers:
         differing = self._check_server(image, prepared, local)
         if local is None or not self._spec.decoder:
             return Agreement(0, differing) if differing else None
-        lenient = self._kind.lenient_request(self._network, PIXEL_LEEWAY)
+        lenient = {}
+        if self._kind.locates:
+            # A lower threshold keeps the boxes whose scores fall by the tolerance.
+            threshold = self._network.score_threshold
+            lenient[tensors.SCORE_THRESHOLD] = max(threshold - PIXEL_LEEWAY, threshold / 2)
         on_reference = reference_inputs(self._spec, preprocess(self._spec, source.rgb, source.size))
         wanted = self._decoded(self._run_locally(on_reference), on_reference, lenient)
         actual = self._ask(image, lenient)
         floor = lenient.get(tensors.SCORE_THRESHOLD, 0)
-        found = self._kind.agreement(wanted, actual, floor, PIXEL_LEEWAY)
+        found = compare_results(self._kind.name, wanted, actual, floor, PIXEL_LEEWAY)
         return Agreement(found.matched, max(found.unmatched, differing))
 
     def _check_server(self, image: ImageInput, prepared: Tensors, local: Tensors | None) -> int:
@@ -82,7 +88,7 @@ class Answers:
             return 0
         wanted, floor = self._decoded(remote, prepared, {}), self._network.score_threshold
         actual = self._ask(image, {})
-        unmatched = self._kind.agreement(wanted, actual, floor, self._leeway).unmatched
+        unmatched = compare_results(self._kind.name, wanted, actual, floor, self._leeway).unmatched
         if unmatched:
             self._report(
                 "postprocessing",
@@ -109,7 +115,9 @@ class Answers:
             ):
                 options = {tensors.SCORE_THRESHOLD: floor} if self._kind.locates else {}
                 wanted, actual = self._decoded(local, prepared, options), self._ask(image, options)
-                unmatched += self._kind.agreement(wanted, actual, floor, self._leeway).unmatched
+                unmatched += compare_results(
+                    self._kind.name, wanted, actual, floor, self._leeway
+                ).unmatched
         if unmatched:
             self._report(
                 "fused",
@@ -147,7 +155,7 @@ class Answers:
         if scores.shape != others.shape or not np.allclose(scores, others, self._leeway, 1e-6):
             return False
         floor = float(np.median(scores)) if len(scores) else 0
-        return not self._kind.agreement(ours, theirs, floor, self._leeway).unmatched
+        return not compare_results(self._kind.name, ours, theirs, floor, self._leeway).unmatched
 
     def _ask(self, image: ImageInput, options: dict[str, float]) -> Tensors:
         return answered(self._served.outputs(options), [image])[0]

@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from preproc_gen.build.engines.engine import Executed
+from preproc_gen.checks.agreement.counts import Agreement
 from preproc_gen.checks.audit.finding import Finding
 from preproc_gen.checks.audit.subject import size_text
 from preproc_gen.checks.text_table import table
 from preproc_gen.checks.verify.comparison import Comparison
 from preproc_gen.checks.verify.integrity import Problem
-from preproc_gen.models.result_kinds.kind import Agreement
 from preproc_gen.protocol.errors import MISMATCH_STATUS, InputError
 
 

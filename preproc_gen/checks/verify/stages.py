@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from preproc_gen.checks.agreement.counts import Agreement
+from preproc_gen.checks.agreement.results import compare_results
 from preproc_gen.checks.verify.answers import PIXEL_LEEWAY, same_run_leeway
 from preproc_gen.checks.verify.comparison import Output, compare
 from preproc_gen.checks.verify.executors import Executor, answered
@@ -16,14 +18,14 @@ from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.uploads import ImageInput
 from preproc_gen.models.feeding import run_network
 from preproc_gen.models.network_file import open_session, stored_network
-from preproc_gen.models.result_kinds.kind import Agreement, reader_of
+from preproc_gen.models.result_kinds.kind import reader_of
 from preproc_gen.models.result_kinds.registry import decode_outputs, kind_of
+from preproc_gen.models.stage_sources import class_numbers, sources_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.results import stage_answers
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.regions import Cut, region_of, tiles_of
-from preproc_gen.resolve.regions import class_numbers, sources_of
 from preproc_gen.runtime.headers import Refused
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.runtime.readers.boxes import BoxReader
@@ -66,7 +68,7 @@ class StagedAnswers:
             wanted = self._first(source.rgb, prepared, threshold)
         reply = self._ask_the_step(image, options)
         leeway = PIXEL_LEEWAY if source.leeway and self._spec.tiles else self._leeway
-        found = [kind_of(self._spec).agreement(wanted, reply, threshold, leeway)]
+        found = [compare_results(kind_of(self._spec).name, wanted, reply, threshold, leeway)]
         if found[0].unmatched:
             self._report("first_stage", "The first network's boxes are not what its file gives")
         done: dict[str | None, Answers] = {None: {(0, 0): _trimmed(reply)}}
@@ -177,7 +179,9 @@ class StagedAnswers:
             if kind_of(stage).locates:
                 whole = {tensors.GEOMETRY: np.array(source.rgb.shape[:2] * 2 + (0, 0, 1, 1))}
                 wanted, actual = wanted | whole, actual | whole
-            found = kind_of(stage).agreement(wanted, actual, stage.model.score_threshold, leeway)
+            found = compare_results(
+                kind_of(stage).name, wanted, actual, stage.model.score_threshold, leeway
+            )
             if found.unmatched:
                 self._report("stage", f"An answer of '{stage.name}' is not that of its own box")
             yield found

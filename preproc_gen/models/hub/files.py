@@ -2,12 +2,10 @@
 
 import logging
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from preproc_gen.protocol.errors import InputError, SetupError
-from preproc_gen.resolve.importers import import_json
-from preproc_gen.resolve.importers.record import Imported
 
 PREFIX = "hf:"
 
@@ -45,16 +43,3 @@ class HubModel:
             f"The Hugging Face hub gives no {what} for {self.name}. Check the name, any revision "
             "and the network, and for a private model set HF_TOKEN."
         )
-
-    def preprocessing(self) -> Imported:
-        """Only JSON is fetched."""
-        own, general = self.file("preprocessor_config.json"), self.file("config.json")
-        if not (path := own or general):
-            raise self.missing("config")
-        folder = str(path.parent)
-        try:
-            imported = import_json(path)
-        except InputError as error:
-            raise InputError(str(error).replace(folder, self.name)) from error
-        notes = [type(note)(note.replace(folder, self.name)) for note in imported.notes]
-        return replace(imported, layer=replace(imported.layer, origin=self.name), notes=notes)

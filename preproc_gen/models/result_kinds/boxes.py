@@ -1,41 +1,23 @@
 """Boxes in the source image's pixels, each with a score, a class and perhaps a mask or points."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Collection
 
-import numpy as np
-
-from preproc_gen.checks.agreement.boxes import detection_agreement
-from preproc_gen.client import Detections
-from preproc_gen.client.core import ServedPipeline
-from preproc_gen.client.job import Job
-from preproc_gen.inference.output.coco import rounded, run_lengths
-from preproc_gen.inference.output.lines import caption
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.boxes import SCALING_INPUTS
 from preproc_gen.models.recognition.decoder import Decoder
-from preproc_gen.models.result_kinds.kind import Agreement, AnswerKind, ranked_json, reader_of
+from preproc_gen.models.result_kinds.kind import AnswerKind, reader_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import Option
 from preproc_gen.protocol.errors import Caution, InputError
 from preproc_gen.protocol.tensors import Signature
-from preproc_gen.runtime.operation import Tensors
 from preproc_gen.runtime.readers.boxes import BoxReader
 from preproc_gen.runtime.readers.layout import Layout
 from preproc_gen.spec.files import coco_categories
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
 _THRESHOLDS = (tensors.SCORE_THRESHOLD, tensors.IOU_THRESHOLD)
 _ULTRALYTICS_IOU_THRESHOLD = 0.7
-_COLUMNS = ("boxes", "scores", "classes", "labels", "keypoints", "corners", "packed_masks")
 
 
 def layout_of(network: Network) -> Layout:
@@ -44,9 +26,9 @@ def layout_of(network: Network) -> Layout:
     return reader.layout
 
 
-class Boxes(AnswerKind[Detections]):
+class Boxes(AnswerKind):
     name = "boxes"
-    locates = draws = names_classes = in_regions = True
+    locates = names_classes = in_regions = True
     keys = (
         *_THRESHOLDS,
         "class_agnostic",
@@ -126,45 +108,3 @@ class Boxes(AnswerKind[Detections]):
     def options(self, network: Network, decoder: Decoder) -> dict[str, Option]:
         honoured = [name for name in _THRESHOLDS if name not in self.ignored_keys(decoder)]
         return {name: Option.threshold(getattr(network, name)) for name in honoured}
-
-    def lenient_request(self, network: Network, leeway: float) -> dict[str, float]:
-        threshold = network.score_threshold
-        return {tensors.SCORE_THRESHOLD: max(threshold - leeway, threshold / 2)}
-
-    def agreement(
-        self, expected: Tensors, actual: Tensors, floor: float, leeway: float
-    ) -> Agreement:
-        return detection_agreement(expected, actual, floor, leeway)
-
-    def job(self, served: ServedPipeline, options: Mapping[str, float | None]) -> Job[Detections]:
-        return served.detecting(options)
-
-    def as_json(self, result: Detections) -> dict[str, object]:
-        size: dict[str, object] = {
-            "width": result.geometry.source_width,
-            "height": result.geometry.source_height,
-        }
-        line = size | {"boxes": rounded(result.boxes)} | ranked_json(result)
-        for name in ("keypoints", "corners"):
-            if getattr(result, name) is not None:
-                line[name] = rounded(getattr(result, name), 3)
-        if result.packed_masks is not None:
-            line["masks"] = run_lengths(result)
-        return line
-
-    def as_text(self, result: Detections) -> list[str]:
-        captions = Counter(map(partial(caption, result), range(len(result))))
-        return [f"{text} x{count}" for text, count in captions.items()]
-
-    def above(self, result: Detections, threshold: float) -> Detections:
-        count = int(np.sum(result.scores > np.float32(threshold)))
-        columns = {name: getattr(result, name) for name in _COLUMNS}
-        kept = {name: rows[:count] for name, rows in columns.items() if rows is not None}
-        return replace(
-            result, **kept, stages={name: rows[:count] for name, rows in result.stages.items()}
-        )
-
-    def draw(self, rgb: np.ndarray, result: Detections, font: Path) -> "Image":
-        from preproc_gen.inference.output.boxes import draw_detections
-
-        return draw_detections(rgb, result, font)

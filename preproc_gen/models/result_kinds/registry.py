@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from preproc_gen.client import Detections
 from preproc_gen.models.recognition.decoder import Decoder, Roles
 from preproc_gen.models.result_kinds.boxes import Boxes
 from preproc_gen.models.result_kinds.classes import Classes
@@ -15,7 +14,6 @@ from preproc_gen.models.result_kinds.text import Lines
 from preproc_gen.models.result_kinds.undecoded import Outputs, Pixels
 from preproc_gen.models.result_kinds.vectors import Vectors
 from preproc_gen.protocol import tensors
-from preproc_gen.protocol.contract import Contract
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.runtime.postprocess import NETWORK
 from preproc_gen.spec.model import Spec
@@ -47,25 +45,6 @@ def kind_of(spec: Spec) -> AnswerKind:
 def result_of(spec: Spec) -> AnswerKind:
     """The whole pipeline's kind of answer, where `kind_of` is that of its first network."""
     return kind_of(spec.then[-1] if spec.reads_text else spec)
-
-
-def as_json(kind: AnswerKind, result: object, contract: Contract) -> dict[str, object]:
-    """With the answers of any later stages."""
-    line = kind.as_json(result)
-    if isinstance(result, Detections) and result.stages:
-        kinds = {stage.name: kind_named(stage.result) for stage in contract.stages}
-        line["stages"] = {
-            name: [
-                None if each is None else as_json(kinds[name], each, contract) for each in answers
-            ]
-            for name, answers in result.stages.items()
-        }
-    return line
-
-
-def kind_named(name: str) -> AnswerKind:
-    """A later release's kind of answer is shown as its plain tensors."""
-    return KINDS.get(name, KINDS[Outputs.name])
 
 
 def decoded_outputs(network: Network) -> Roles:

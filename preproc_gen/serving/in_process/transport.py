@@ -1,7 +1,7 @@
 """The runner behind the SDK, in the place of a server."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,10 +11,10 @@ from tritonclient.grpc import model_config_pb2 as pb
 from preproc_gen import __version__
 from preproc_gen.build.graph.contents import ensemble_configs
 from preproc_gen.build.graph.steps import all_steps, ensembles_of
-from preproc_gen.build.repository.manifest import find_manifest, known_faults
+from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.models.network_file import NetworkFile
-from preproc_gen.protocol.errors import PreprocGenError, warn
+from preproc_gen.protocol.errors import PreprocGenError
 from preproc_gen.protocol.tensors import versioned
 from preproc_gen.protocol.transport import Rejected, Tensors
 from preproc_gen.serving.in_process.runner import Runner
@@ -90,14 +90,23 @@ def of_repository(
     )
 
 
-def for_answers(
-    repository: Path, name: str | None, threads: int, version: int | None
-) -> LocalTransport:
-    """The same, with a warning where that release is known to answer wrongly."""
+def open_for_client(
+    repository: Path, name: str | None, version: int | None, concurrency: int | None
+) -> tuple[Callable[[], LocalTransport], str, int]:
+    """Open a repository for `Client.local`, which finds this function through an entry point.
+
+    Returns a function that gives the transport, the name of the ensemble, and the concurrency.
+    """
+    concurrency = concurrency or core_count()
+    threads = max(core_count() // concurrency, 1)
     transport = of_repository(repository, name, threads, version)
-    if faults := known_faults(find_manifest(repository, transport.ensemble).spec, repository):
-        warn(faults[0])
-    return transport
+    owner_pid = os.getpid()
+
+    def connect() -> LocalTransport:
+        # A forked process has none of the threads of its parent's networks, so it opens its own.
+        return transport if os.getpid() == owner_pid else transport.reopened()
+
+    return connect, transport.ensemble, concurrency
 
 
 def of_spec(spec: Spec, file: NetworkFile | None = None) -> LocalTransport:
