@@ -17,8 +17,8 @@ from preproc_gen.protocol.contract import read_contract, steps_of
 from preproc_gen.protocol.errors import InputError, ServerError, suggest
 from preproc_gen.serving.server.statistics import step_counters
 from preproc_gen.spec import signatures
+from preproc_gen.spec.migrations import stored_spec
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.stored import stored_spec
 
 Row = dict[str, Any]
 _DETAILS = ("edited", "fingerprint", "traffic", "steps", "notes")

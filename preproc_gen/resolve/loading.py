@@ -16,8 +16,8 @@ from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.presets import load_preset
 from preproc_gen.resolve.settings import Layer, Settings, flatten
 from preproc_gen.spec.files import parse_yaml, read_bytes
+from preproc_gen.spec.migrations import check_format
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.stored import check_format
 
 
 def user_layer(content: Mapping[str, Any], origin: str, folder: Path = Path()) -> Layer:

@@ -17,8 +17,8 @@ from preproc_gen.protocol.configs import read_config
 from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.protocol.tensors import SPEC_FORMAT, network_model, preprocess_model, versioned
 from preproc_gen.spec.files import read_bytes, read_json
+from preproc_gen.spec.migrations import check_format, stored_spec
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.stored import check_format, stored_spec
 
 MANIFEST = "manifest.json"
 VERSIONS = "versions.json"

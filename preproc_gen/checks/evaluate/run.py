@@ -18,8 +18,8 @@ from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import kind_of, result_of
 from preproc_gen.protocol.errors import InputError, listing
+from preproc_gen.spec.migrations import stored_spec
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.stored import stored_spec
 
 
 def model_classes(spec: Spec, renamed: Mapping[str, str]) -> ModelClasses:

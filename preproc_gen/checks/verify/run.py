@@ -41,8 +41,8 @@ from preproc_gen.runtime.headers import Refused
 from preproc_gen.serving.in_process.transport import of_repository
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.serving.server.twin import write_cpu_twin
+from preproc_gen.spec.migrations import stored_spec
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.stored import stored_spec
 
 _log = logging.getLogger(__name__)
 

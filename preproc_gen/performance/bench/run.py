@@ -25,9 +25,9 @@ from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.resolve.resolution import Resolved
 from preproc_gen.serving.server.installation import Installation
 from preproc_gen.serving.server.local import LocalServer
+from preproc_gen.spec.migrations import stored_spec
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.signatures import preprocess_outputs
-from preproc_gen.spec.stored import stored_spec
 from preproc_gen.spec.targets import installed_dali
 
 
