@@ -8,7 +8,6 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 _PARTS = (
     "__init__.py",
     "client",
-    "compat.py",
     "protocol",
     "py.typed",
     "runtime/__init__.py",

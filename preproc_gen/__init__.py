@@ -11,7 +11,7 @@ from pathlib import Path
 from preproc_gen.protocol.errors import SetupError
 
 __all__ = ["generate"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def generate(

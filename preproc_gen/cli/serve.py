@@ -148,7 +148,7 @@ def _announce(server: "LocalServer", repository: Path) -> None:
     ]
     for name in pipeline_names(repository):
         lines.append(f"  preproc-gen verify --url {server.url} --name {name} {folder}")
-        if kind_of(find_manifest(repository, name).spec).draws:
+        if kind_named(kind_of(find_manifest(repository, name).spec).name).draws:
             lines.append(
                 f"  preproc-gen infer photo.jpg --url {server.url} --name {name} --draw out"
             )

@@ -9,13 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeVar
 
-from preproc_gen import compat
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.runtime.headers import UploadLimits
 
-# Only a pipeline with tiles or later stages has the second.
-VERSION, STAGED_VERSION = 1, 2
+VERSION = 2
 _LARGEST_FLOAT16 = 65504
 
 T = TypeVar("T")
@@ -67,7 +65,7 @@ class LaterStage:
 @dataclass(frozen=True)
 class Contract:
     name: str
-    # Changes with any file of the pipeline's steps. Empty for the first release's.
+    # Changes with any file of the pipeline's steps.
     fingerprint: str
     input: str
     limits: UploadLimits
@@ -114,18 +112,21 @@ def steps_of(ensemble: Any) -> list[str]:
 
 
 def read_contract(ensemble: Any) -> Contract:
-    """From an ensemble's config."""
+    """Read the contract from an ensemble's config."""
     name, parameters = ensemble.name, ensemble.parameters
-    if tensors.CONTRACT_PARAMETER not in parameters and tensors.SPEC_PARAMETER not in parameters:
+    if tensors.CONTRACT_PARAMETER not in parameters:
+        if tensors.SPEC_PARAMETER in parameters:
+            raise InputError(
+                f"'{name}' was written by preproc-gen 0.1, whose pipelines can return wrong "
+                "pixels. Run `preproc-gen regenerate` on its repository, and restart any server "
+                "that serves it."
+            )
         raise InputError(
             f"'{name}' is not an ensemble that preproc-gen wrote. Give the pipeline's name, "
             "or examine this model with `preproc-gen audit`."
         )
     try:
-        if tensors.CONTRACT_PARAMETER in parameters:
-            return _parsed(name, json.loads(parameters[tensors.CONTRACT_PARAMETER].string_value))
-        spec = json.loads(parameters[tensors.SPEC_PARAMETER].string_value)
-        return _parsed(name, compat.first_contract(spec, ensemble.max_batch_size))
+        return _parsed(name, json.loads(parameters[tensors.CONTRACT_PARAMETER].string_value))
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -136,7 +137,7 @@ def read_contract(ensemble: Any) -> Contract:
 
 
 def _parsed(name: str, content: Mapping[str, Any]) -> Contract:
-    if content["version"] > STAGED_VERSION or content["input"] not in tensors.INPUT_KINDS:
+    if content["version"] > VERSION or content["input"] not in tensors.INPUT_KINDS:
         raise InputError(f"'{name}' was written by a later release. Upgrade preproc-gen.")
     options = {
         key: each

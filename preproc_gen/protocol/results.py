@@ -130,12 +130,6 @@ def _geometry(contract: Contract, outputs: Tensors, options: Tensors) -> Geometr
     return from_output(outputs[tensors.GEOMETRY], contract.fit, options.get(tensors.SIZE))
 
 
-def _finite(*arrays: np.ndarray) -> None:
-    """The first release's servers do not check."""
-    if not all(np.isfinite(values).all() for values in arrays):
-        raise Refused(NOT_FINITE)
-
-
 def preprocessed(contract: Contract, outputs: Tensors, options: Tensors) -> Preprocessed:
     pixels, where = outputs[tensors.PIXELS], _geometry(contract, outputs, options)
     if (
@@ -169,7 +163,6 @@ def detections_in(
 
 def detections(contract: Contract, outputs: Tensors, options: Tensors) -> Detections:
     found = detections_in(outputs, contract.labels, _geometry(contract, outputs, options))
-    _finite(found.boxes, found.scores)
     if tensors.LABELS in outputs and _texts(outputs[tensors.LABELS][: len(found)]) != found.labels:
         raise OffContract
     _attach_stages(found, contract, outputs)
@@ -246,13 +239,14 @@ def depth_map(contract: Contract, outputs: Tensors, options: Tensors) -> DepthMa
 
 def classification(contract: Contract, outputs: Tensors, options: Tensors) -> Classification:
     scores = outputs[tensors.SCORES]
-    _finite(scores)
     return Classification(scores, outputs[tensors.CLASSES], _texts(outputs[tensors.LABELS]))
 
 
 def finite_outputs(contract: Contract, outputs: Tensors, options: Tensors) -> Tensors:
     """Return a network's raw outputs, and refuse them if they hold NaN or infinity."""
-    _finite(*(values for values in outputs.values() if values.dtype.kind == "f"))
+    for values in outputs.values():
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise Refused(NOT_FINITE)
     return outputs
 
 

@@ -46,8 +46,6 @@ CONTRACT_PARAMETER = "preproc_gen_contract"
 SETTINGS_PARAMETER = "settings"
 SPEC_PARAMETER = "preproc_gen_spec"
 DALI_PARAMETER = "preproc_gen_target_dali"
-# Only a pipeline with tiles or later stages has the second.
-SPEC_FORMAT, STAGED_FORMAT = 1, 2
 # How a server started by `serve` introduces itself, and how its DALI backend hears of --no-driver.
 LOCAL_SERVER_NAME = "preproc-gen serve"
 NO_DRIVER_VARIABLE = "PREPROC_GEN_NO_DRIVER"

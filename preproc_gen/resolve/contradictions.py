@@ -16,7 +16,7 @@ from preproc_gen.resolve.input_kinds import (
 )
 from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec import targets
-from preproc_gen.spec.model import Spec
+from preproc_gen.spec.model import FORMAT, Spec
 
 # What a preset's or a default value becomes when it gives way. A mean or a std never does:
 # dropping one would change the numbers without a word.
@@ -238,4 +238,6 @@ def _completed(spec: Spec) -> Spec:
     # As a file would be read, so that a stored spec equals this one.
     fill = fill * 3 if fill and len(fill) == 1 else fill
     spec = spec.changed("serving", **serving).changed("pad", fill=fill)
-    return spec.model_copy(update={"per_request": tuple(sorted(set(spec.per_request)))})
+    return spec.model_copy(
+        update={"format": FORMAT, "per_request": tuple(sorted(set(spec.per_request)))}
+    )

@@ -108,8 +108,10 @@ def as_yaml(spec: Spec) -> str:
         "pad",
         "tensor",
     }
+    if spec.takes_photos:
+        shown -= {"input_dtype", "channels", "clip"}
     content = json.loads(
-        spec.model_dump_json(include=shown),
+        spec.model_dump_json(include=shown, exclude_none=True),
         parse_float=lambda text: int(float(text)) if float(text).is_integer() else float(text),
     )
     return yaml.dump(content, Dumper=_SpecDumper, sort_keys=False)

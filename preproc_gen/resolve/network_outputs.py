@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from preproc_gen import compat
 from preproc_gen.models.decoder_choice import (
     Reading,
     all_readings,
@@ -15,9 +14,8 @@ from preproc_gen.models.probing import Probes, probe
 from preproc_gen.models.recognition.decoder import Evidence
 from preproc_gen.models.recognition.tables import problem_with
 from preproc_gen.models.result_kinds.kind import decoder_of
-from preproc_gen.models.result_kinds.registry import DECODERS, KINDS
+from preproc_gen.models.result_kinds.registry import KINDS
 from preproc_gen.protocol.errors import InputError
-from preproc_gen.protocol.tensors import SPEC_FORMAT
 from preproc_gen.runtime.readers.table import Table
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import NO_DECODER, Network
@@ -42,15 +40,7 @@ def with_decoder(
     if name:
         reading = _asked_for(name, network, file, evidence, probes)
     else:
-        passed = spec.format == SPEC_FORMAT and compat.was_passed_through(
-            network, evidence, spec.canvas, DECODERS
-        )
-        chosen, notes = _chosen(network, file, evidence, probes, passed)
-        if chosen is None:
-            return _passed_through(network, [*probes.notes, *notes])
-        reading = chosen
-        if passed:
-            network = network.model_copy(update={"keep_outputs": True})
+        reading, notes = _chosen(network, file, evidence, probes)
     kind = KINDS[reading.decoder.kind]
     usual = {
         key: value for key, value in reading.decoder.defaults.items() if key not in evidence.told
@@ -59,16 +49,10 @@ def with_decoder(
     if not reading.decoder.batch_axis:
         network = network.model_copy(update={"batch_axis": False})
     if network.keep_outputs and (clash := _clashing_output(network)):
-        if name:
-            raise InputError(f"model.keep_outputs: the decoder, too, has a '{clash}'. Remove it.")
-        note = (
-            f"The model's outputs pass through. --decoder {reading.name} fits, and would replace "
-            f"them, since it has a '{clash}' of its own."
+        raise InputError(
+            f"model.keep_outputs cannot return the model's output '{clash}', because the decoder "
+            "has a tensor of that name, or because it is a scalar. Remove model.keep_outputs."
         )
-        undone = {
-            key: Network.model_fields[key].default for key in ("keep_outputs", *reading.measured)
-        }
-        return _passed_through(network.model_copy(update=undone), [*probes.notes, note])
     network, more = _with_labels(network, file, reading)
     notes += more
     changes, more = kind.settled(spec, network, reading.decoder, file)
@@ -93,14 +77,10 @@ def _with_labels(
         network = network.model_copy(update={"labels": _labels(network, file, reading)})
         if network.labels is None:
             notes.append("The model names no classes. Add --labels FILE, coco or imagenet.")
-    elif network.labels and not network.keep_outputs and "labels" not in kind.keys:
+    elif network.labels and "labels" not in kind.keys:
         raise InputError(
             f"model.labels has no use: {file.path.name} is read as '{reading.name}', which has no "
             "classes. Remove them, or choose another --decoder."
-        )
-    if network.keep_outputs:
-        notes.append(
-            "Its own outputs are offered too. To drop them, name the decoder with --decoder."
         )
     return network, notes
 
@@ -164,8 +144,8 @@ def _asked_for(
 
 
 def _chosen(
-    network: Network, file: NetworkFile, evidence: Evidence, probes: Probes, may_pass: bool
-) -> tuple[Reading | None, list[str]]:
+    network: Network, file: NetworkFile, evidence: Evidence, probes: Probes
+) -> tuple[Reading, list[str]]:
     readings = all_readings(network, evidence, probes.runs)
     best = best_readings(readings, evidence)
     reasons = [
@@ -178,16 +158,6 @@ def _chosen(
         probed = f", and so do its values on {len(probes.runs)} probe images" if probes.runs else ""
         return best[0], ["; ".join([f"Why: {grounds} fit{probed}", *reasons]) + "."]
     fitting = [each.name for each in best or readings if not each.ruled_out]
-    if may_pass:
-        advice = "If they are boxes, describe them as model.table."
-        if best:
-            advice = f"To read them, choose {' or '.join(f'--decoder {each}' for each in fitting)}."
-        elif fitting or reasons:
-            advice = (
-                f"Nothing shows what they mean: {'; '.join(reasons)}. If you know, name it with "
-                "--decoder."
-            )
-        return None, [f"No decoder: the model's outputs pass through. {advice}"]
     outputs = f"The outputs of {file.path.name} ({describe(network.outputs)})"
     if best:
         raise InputError(

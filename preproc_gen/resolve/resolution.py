@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from preproc_gen import compat
 from preproc_gen.build.engines.registry import ENGINES
 from preproc_gen.models.hub.files import PREFIX as HUB_PREFIX
 from preproc_gen.models.network_file import (
@@ -231,7 +230,8 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
     inputs.check_fit(settings, spec, spec.model.inputs, spec.model.path)
     network, notes = with_decoder(spec, spec.model, file, ())
     notes = [note for note in notes if isinstance(note, Caution)]
-    if compat.squeezes_lines(spec):
+    has_fixed_width = spec.preset == "paddleocr" and not spec.resize.max_width
+    if has_fixed_width and spec.resize.width == 320 and spec.model.image_input.shape[-1] == -1:
         notes.append(
             Caution(
                 f"'{spec.name}' squeezes long lines to 320 pixels, although its model takes "

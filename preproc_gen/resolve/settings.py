@@ -8,9 +8,8 @@ from typing import Any, get_args
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from preproc_gen.protocol.errors import InputError, suggest
-from preproc_gen.protocol.tensors import STAGED_FORMAT
 from preproc_gen.spec.fields import Side
-from preproc_gen.spec.model import Spec
+from preproc_gen.spec.model import FORMAT, Spec
 
 # Stand for the size that the network receives, whichever stage decides it.
 NETWORK_HEIGHT = "network height"
@@ -190,7 +189,7 @@ class Settings:
             inner = [known[len(key) + 1 :] for known in KEYS if known.rpartition(".")[0] == key]
             advice = f"it is a section; set its keys ({', '.join(inner)})"
         if key == "format":
-            advice = f"this release reads up to format {STAGED_FORMAT}; upgrade preproc-gen"
+            advice = f"this release reads up to format {FORMAT}; upgrade preproc-gen"
         return InputError(f"{key} = {show(problem['input'])} (from {origin}): {advice}.")
 
 

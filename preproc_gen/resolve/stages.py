@@ -9,7 +9,6 @@ from preproc_gen.models.hub.files import PREFIX as HUB_PREFIX
 from preproc_gen.models.network_file import read_network
 from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.protocol.errors import Caution, InputError
-from preproc_gen.protocol.tensors import SPEC_FORMAT, STAGED_FORMAT
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.loading import last_value
 from preproc_gen.resolve.presets import load_preset
@@ -20,7 +19,6 @@ from preproc_gen.spec.model import Spec
 
 # The first spec settles these for the whole pipeline.
 _SHARED = ("serving", "kubernetes", "input", "decode.exif_orientation", "limits", "version")
-_STAGED = Layer("the stages", {"format": STAGED_FORMAT}, typed=False)
 
 
 def resolve_pipeline(typed: Sequence[Layer], origin: Path | Imported | None = None) -> Resolved:
@@ -30,7 +28,7 @@ def resolve_pipeline(typed: Sequence[Layer], origin: Path | Imported | None = No
         value for layer in own for key, value in layer.values.items() if key.startswith("tiles")
     ]
     if not later and (not tiling or tiling[-1] is None):
-        single = resolve([*own, Layer("the stages", {"format": SPEC_FORMAT}, typed=False)], origin)
+        single = resolve(own, origin)
         if not single.spec.region:
             return single
         note = Caution("region has no effect: it is for a later stage. Give this spec to --then.")
@@ -41,7 +39,7 @@ def resolve_pipeline(typed: Sequence[Layer], origin: Path | Imported | None = No
         # A text detector has no classes to name, so these are the recogniser's dictionary.
         own = [replace(layer, values=_without(layer, "model.labels")) for layer in own]
         later[-1] = replace(later[-1], values={**later[-1].values, "model.labels": labels})
-    whole = resolve([*own, _STAGED], origin)
+    whole = resolve(own, origin)
     _check_first(whole.spec)
     for layer in later:
         whole = _with_stage(whole, _resolved_stage(whole.spec, layer))
@@ -91,7 +89,7 @@ def _resolved_stage(first: Spec, layer: Layer) -> Resolved:
         HUB_PREFIX
     )
     from_preset = _from_preset(first, Path(str(path))) if is_bare else []
-    resolved = resolve([Layer("the first spec", given, typed=False), *from_preset, own, _STAGED])
+    resolved = resolve([Layer("the first spec", given, typed=False), *from_preset, own])
     notes = [type(note)(f"{resolved.spec.name}: {note}") for note in resolved.notes]
     if idle := sorted(layer.values.keys() - own.values.keys()):
         reason = "the first spec settles that for every stage"

@@ -1,12 +1,9 @@
 """Field types that accept values as people type them."""
 
 import re
-from collections.abc import Callable
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_serializer
-
-from preproc_gen.compat import LATER_KEYS
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -14,12 +11,6 @@ U = TypeVar("U")
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    @model_serializer(mode="wrap")
-    def _as_stored(self, dump: Callable[[object], dict[str, object]]) -> dict[str, object]:
-        fields, later = type(self).model_fields, LATER_KEYS.get(type(self).__name__, "").split()
-        unused = [key for key in later if getattr(self, key) == fields[key].default]
-        return {key: value for key, value in dump(self).items() if key not in unused}
 
 
 def _spelled_with(separator: str) -> BeforeValidator:

@@ -4,16 +4,19 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from preproc_gen.protocol.tensors import INPUT_KINDS, SPEC_FORMAT, STAGED_FORMAT, versioned
+from preproc_gen.protocol.tensors import INPUT_KINDS, versioned
 from preproc_gen.spec.deployment import Kubernetes, Serving
 from preproc_gen.spec.fields import ModelName, Section, Several, Word
 from preproc_gen.spec.network import NO_DECODER, Network
 from preproc_gen.spec.preprocess import Clip, Crop, Decode, Limits, Margins, Pad, Resize, Tensor
 from preproc_gen.spec.stages import Region, Tiles
 
+# The format of the specs and manifests that this release writes. See migrations.py.
+FORMAT = 3
+
 
 class Spec(Section):
-    format: Annotated[int, Field(ge=1, le=STAGED_FORMAT)] = SPEC_FORMAT
+    format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
     name: ModelName = "letterbox"
     # Set by `generate --new-version`.
     version: Annotated[int, Field(ge=1)] | None = None

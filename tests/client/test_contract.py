@@ -38,13 +38,8 @@ def test_a_later_version_says_to_upgrade_and_a_damaged_one_to_regenerate(ensembl
         read_contract(rewritten(ensemble, lambda content: {}))
 
 
-def test_the_first_releases_spec_gives_the_same_terms(ensemble):
-    terms = json.loads(read_contract(ensemble).as_json())
+def test_an_ensemble_from_version_0_1_gets_the_advice_to_regenerate(ensemble):
     del ensemble.parameters[CONTRACT_PARAMETER]
     assert SPEC_PARAMETER in ensemble.parameters
-    derived = json.loads(read_contract(ensemble).as_json())
-    assert {key for key in terms if terms[key] != derived[key]} == {
-        "fingerprint",
-        "limits",
-        "answer",
-    }
+    with pytest.raises(InputError, match=r"0\.1.*preproc-gen regenerate"):
+        read_contract(ensemble)

@@ -10,7 +10,6 @@ from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client import Client
 from preproc_gen.serving.server.local import LocalServer
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
-from tests.support.environments import run_released
 from tests.support.images import encoded, noise
 
 pytestmark = pytest.mark.slow
@@ -137,44 +136,6 @@ def test_classifiers_and_the_embedding(served):
 def test_verify_compares_them(served, name):
     report = cli_json("verify", served[0], "--url", served[1], "--name", name)
     assert report["cases"][-1]["detections"] == {"matched": 3, "unmatched": 0}
-
-
-def test_what_the_release_passed_through_keeps_its_names_and_shapes(served, exports, here):
-    names = [name for name in DETECTORS if name != "torchvision_unbatched"]
-    program = f"""
-import json, sys
-from pathlib import Path
-from preproc_gen.client import Client
-from preproc_gen.models.network_file.resolution import resolve
-from preproc_gen.build.repository.ensemble import ensemble
-from preproc_gen.spec.loading import user_layer
-before = {{}}
-for name in {names}:
-    try:
-        spec = resolve([user_layer({{"model.path": f"{exports}/{{name}}.onnx"}}, "")]).spec
-    except ValueError:
-        continue
-    if not spec.decoder:
-        before[name] = {{each.name: list(each.dims) for each in ensemble(spec).output}}
-outputs = {{name: next(Client(sys.argv[1], name).iter_outputs(sys.argv[2])) for name in before}}
-print(json.dumps([before, {{name: [*each] for name, each in outputs.items()}}]))
-"""
-    (here / "a.png").write_bytes(encoded(PHOTO))
-    before, now = json.loads(run_released(program, served[1], here / "a.png"))
-    assert len(before) == 9
-    for name, outputs in before.items():
-        decoder, _, flags = DETECTORS[name]
-        if any("--decoder" in flag for flag in flags):
-            assert (
-                f"--decoder {decoder} fits"
-                in cli("generate", "--model", exports / f"{name}.onnx").stdout
-            )
-            assert find_manifest(here / "model_repository", None).spec.decoder is None
-        else:
-            assert outputs.keys() < set(now[name])
-    assert {
-        name for name in names if find_manifest(served[0], name).spec.model.keep_outputs
-    } < before.keys()
 
 
 @pytest.mark.parametrize("name", ["rows", "yolov7_end2end"])

@@ -153,6 +153,7 @@ def test_two_servers_move_together_old_versions_go_and_a_restart_serves_the_live
 
 def test_the_released_repository_takes_a_new_version(here):
     stored = shutil.copytree(ROOT / "tests/stored/format1_detector/repository", "models")
+    cli("regenerate", stored)
     told = generate(stored, "stored", "--size=32", "--new-version", *SMALL).stderr
     assert "encoded to pixels" in told and "encoded to boxes" in told
     with LocalServer(here / "models", model_control=True) as server:

@@ -5,7 +5,6 @@ import json
 import multiprocessing
 import subprocess
 import sys
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -20,7 +19,6 @@ from tests.support.commands import cli, cli_json, generate, refusal, snapshot
 from tests.support.images import encoded, noise, photo
 
 ENGINES = ["dali", "python"]
-FIRST_RELEASE = Path(__file__).parents[1] / "stored/format1_detector/repository"
 MAGENTA = encoded(np.full((64, 64, 3), (255, 0, 170), np.uint8))
 
 
@@ -92,12 +90,6 @@ def test_a_fork_opens_its_own_models(repository):
     answers = context.Queue()
     context.Process(target=lambda: answers.put(client.classify(MAGENTA)[0].labels)).start()
     assert answers.get(timeout=60) == ["0", "2", "1"]
-
-
-def test_the_first_releases_code_runs_with_its_warning():
-    with pytest.warns(InputWarning, match="must be regenerated"):
-        client = Client.local(FIRST_RELEASE)
-    assert client.detect(MAGENTA)[0].labels == ["red", "blue"]
 
 
 @pytest.mark.slow

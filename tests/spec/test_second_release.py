@@ -1,6 +1,5 @@
 """stored/d292b26 holds what that release wrote. Never regenerate those files."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 from preproc_gen.client import Client
 from preproc_gen.serving.server.local import LocalServer
 from tests.support.commands import cli, cli_json, snapshot
-from tests.support.environments import SECOND_RELEASE, run_released
+from tests.support.environments import SECOND_RELEASE
 from tests.support.images import encoded
 
 pytestmark = pytest.mark.slow
@@ -49,36 +48,3 @@ def test_its_repository_is_served_verified_and_regenerated(kind, here):
         assert cli_json("verify", repository)["ok"]
     else:
         assert snapshot("afresh") == snapshot(repository)
-
-
-def test_its_sdk_and_commands_work_on_a_new_repository(here):
-    for kind in KINDS:
-        cli("generate", STORED / kind / "spec.yaml", "-o", "models", "--name", kind)
-    cli(
-        "generate",
-        STORED / "versions/spec.yaml",
-        "-o",
-        "models",
-        "--name=versions",
-        "--new-version",
-    )
-    (here / "a.png").write_bytes(encoded(MAGENTA))
-    program = """
-import json, sys
-import numpy as np
-from preproc_gen.cli import main
-from preproc_gen.client import Client
-_, url, file, repository = sys.argv
-assert Client(url, "python").preprocess(file)[0].pixels.shape == (3, 32, 32)
-clip = np.zeros((9, 8, 8, 3), np.uint8)
-assert Client(url, "clip").preprocess(clip)[0].pixels.shape == (3, 4, 32, 32)
-(pinned,) = Client(url, "versions", version=2).detect(file)
-assert pinned.labels == ["red", "blue"]
-main(["status", repository], standalone_mode=False)
-main(["status", "--url", url], standalone_mode=False)
-main(["infer", file, "--url", url, "--name=base64", "--json"], standalone_mode=False)
-"""
-    with LocalServer(here / "models") as server:
-        arguments = server.url, here / "a.png", here / "models"
-        output = run_released(program, *arguments, release=SECOND_RELEASE)
-    assert json.loads(output.splitlines()[-1])["boxes"] == BOXES

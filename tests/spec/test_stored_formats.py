@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 
 from preproc_gen.client import Client
-from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
-from tests.support.commands import cli, cli_json, generate, refusal, snapshot
-from tests.support.environments import run_released
+from tests.support.commands import cli, cli_json, refusal, snapshot
 from tests.support.images import encoded
 from tests.support.servers import serving
 
@@ -60,26 +58,3 @@ def test_regenerating_keeps_edits_and_other_weights_unless_forced(here):
     (repository / "stored" / "config.pbtxt").write_text("# mine")
     assert "You have edited" in refusal("regenerate", repository)
     assert "generate" in refusal("regenerate", here)
-
-
-def test_the_released_sdk_works_against_a_new_repository(here):
-    cli("generate", STORED / "format1_detector" / "spec.yaml", "-o", "models", "--base64")
-    generate("models", "pixels", "--size=64", "--set=per_request=fill,size", "--mask")
-    generate(
-        "models", "classes", "--model", networks.colour_classifier("m.onnx"), "--decoder=classifier"
-    )
-    (here / "a.png").write_bytes(MAGENTA)
-    program = """
-import json, sys
-from preproc_gen.client import Client
-from preproc_gen.spec.loading import stored_spec
-_, url, file = sys.argv
-(found,) = Client(url, "stored").detect(file, iou_threshold=0.5)
-assert Client(url, "classes").classify(file)[0].classes.tolist() == [0, 2, 1]
-assert Client(url, "pixels").preprocess(file, size=(8, 16))[0].mask.sum() == 64
-for name in ("pixels", "classes"):
-    stored_spec(Client(url, name).spec, name)
-print(json.dumps({"labels": found.labels, "boxes": found.boxes.tolist()}))
-"""
-    with LocalServer(here / "models") as server:
-        assert json.loads(run_released(program, server.url, here / "a.png")) == FOUND

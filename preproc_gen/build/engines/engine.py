@@ -54,7 +54,7 @@ class Engine(Protocol):
     def cpu_twin(self, path: str, data: bytes) -> bytes:
         """One of those files, changed to do the same without a GPU."""
 
-    def known_faults(self, spec: Spec, read: Reader | None) -> list[str]:
+    def known_faults(self, spec: Spec, read: Reader) -> list[str]:
         """What is known to be wrong with a model that was generated earlier.
 
         Without its files, the model is taken to be the first release's.

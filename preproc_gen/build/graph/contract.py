@@ -10,7 +10,7 @@ from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import kind_of, result_of
 from preproc_gen.models.stage_sources import sources_of
 from preproc_gen.protocol import tensors
-from preproc_gen.protocol.contract import STAGED_VERSION, Contract, Fit, LaterStage, Option
+from preproc_gen.protocol.contract import Contract, Fit, LaterStage, Option
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
@@ -74,5 +74,4 @@ def _with_stages(contract: Contract, spec: Spec, step: Step) -> Contract:
         answer=[name for name in step.offers if name != tensors.MASK],
         stages=[] if spec.reads_text else later,
         calls=[each.config.name for each in called_steps(spec)],
-        version=STAGED_VERSION,
     )

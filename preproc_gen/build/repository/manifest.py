@@ -15,7 +15,7 @@ from preproc_gen import __version__
 from preproc_gen.build.engines.registry import engine_for
 from preproc_gen.protocol.configs import read_config
 from preproc_gen.protocol.errors import InputError, suggest
-from preproc_gen.protocol.tensors import SPEC_FORMAT, network_model, preprocess_model, versioned
+from preproc_gen.protocol.tensors import network_model, preprocess_model, versioned
 from preproc_gen.spec.files import read_bytes, read_json
 from preproc_gen.spec.migrations import check_format, stored_spec
 from preproc_gen.spec.model import Spec
@@ -23,6 +23,7 @@ from preproc_gen.spec.model import Spec
 MANIFEST = "manifest.json"
 VERSIONS = "versions.json"
 _TOOL = "preproc-gen"
+_VERSIONS_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -65,16 +66,15 @@ def engine_folder(repository: Path, spec: Spec) -> Path:
     return repository / steps[1 if len(steps) > 1 else 0].model_name
 
 
-def known_faults(spec: Spec, repository: Path | None) -> list[str]:
+def known_faults(spec: Spec, repository: Path) -> list[str]:
     """What an earlier release got wrong in this pipeline, each with the cure."""
     if spec.is_staged:
         return []
-    folder = engine_folder(repository, spec) if repository else None
-    read = (lambda path: read_bytes(folder / path)) if folder else None
-    command = f"preproc-gen regenerate {shlex.quote(str(repository)) if repository else 'DIR'}"
+    folder = engine_folder(repository, spec)
+    command = f"preproc-gen regenerate {shlex.quote(str(repository))}"
     return [
         f"'{spec.name}' must be regenerated: {fault}. Run `{command}`, and restart the server."
-        for fault in engine_for(spec).known_faults(spec, read)
+        for fault in engine_for(spec).known_faults(spec, lambda path: read_bytes(folder / path))
     ]
 
 
@@ -144,7 +144,7 @@ class Versions:
     newest: int
 
     def as_bytes(self) -> bytes:
-        content = {"format": SPEC_FORMAT, "generator": _TOOL, **asdict(self)}
+        content = {"format": _VERSIONS_FORMAT, "generator": _TOOL, **asdict(self)}
         return json.dumps(content, indent=2).encode() + b"\n"
 
 

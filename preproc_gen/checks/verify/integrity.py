@@ -3,13 +3,12 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen import compat
 from preproc_gen.build.graph.contents import pipeline_configs
 from preproc_gen.build.repository.manifest import Manifest, known_faults, read_versions
 from preproc_gen.build.repository.versions import live_configs
@@ -17,9 +16,7 @@ from preproc_gen.client.core import ServedPipeline
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.contract import read_contract, steps_of
 from preproc_gen.resolve.settings import flatten, show
-from preproc_gen.runtime.operation import CLASS_KEY
-from preproc_gen.spec.limits import upload_limits
-from preproc_gen.spec.model import Spec
+from preproc_gen.spec.model import FORMAT, Spec
 
 # These change how fast an answer comes, and never the answer.
 _TUNING = ("instance_group", "dynamic_batching", "model_warmup", "parameters", "max_batch_size")
@@ -99,13 +96,14 @@ def _by_key(settings: str) -> dict[str, Any]:
 
 
 def _changed_settings(config: pb.ModelConfig, expected: pb.ModelConfig, spec: Spec) -> str:
+    if spec.format < FORMAT:
+        # An earlier release's steps have other settings. Their results are still compared.
+        return ""
     wanted = _by_key(configs.parameter(expected, tensors.SETTINGS_PARAMETER) or "{}")
     try:
         actual = _by_key(configs.parameter(config, tensors.SETTINGS_PARAMETER) or "{}")
     except ValueError:
         return "its settings are not JSON"
-    if CLASS_KEY not in actual:
-        wanted = compat.flat_settings(spec) | asdict(upload_limits(spec))
     return _differences(actual, {key: wanted[key] for key in wanted if key in actual}, "the spec")
 
 
@@ -161,9 +159,3 @@ def on_server(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
                 f"The served '{model}' has edited settings: {changes}. Generate the pipeline with "
                 "what you need, and restart the server.",
             )
-
-
-def of_first_release(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
-    """For a server whose files are not at hand."""
-    if not served.contract.fingerprint:
-        yield from (Problem("regenerate", fault) for fault in known_faults(spec, None))

@@ -101,8 +101,6 @@ def verify_url(
             if stale := integrity.staleness(served, spec, repository, manifest):
                 report.problems.append(stale)
             _check_files(report, repository, manifest, served=True)
-        if stale or not at_hand:
-            report.problems += integrity.of_first_release(served, spec)
         answers = _answers(report, spec, None if stale else repository, served)
         _run_cases(report, spec, executor, images, answers, against)
         if spec.serving.base64:

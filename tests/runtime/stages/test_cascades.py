@@ -19,7 +19,6 @@ from preproc_gen.operations.host import Host
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.serving.server.twin import write_cpu_twin
 from tests.support.commands import cli, cli_json, refusal, snapshot
-from tests.support.environments import SECOND_RELEASE, run_released
 from tests.support.images import encoded
 from tests.support.servers import stock_infer
 
@@ -146,19 +145,6 @@ def test_stock_and_async_clients_verify_status_and_bench(server, models, engine,
     (row,) = cli_json("status", *there)["pipelines"]
     for steps, key in ((timed["steps"], "step"), (row["steps"], "model")):
         assert {each[key]: each["requests"] for each in steps}[f"{engine}_look_model"] > 0
-
-
-@pytest.mark.slow
-def test_the_second_releases_sdk_is_told_to_upgrade(server):
-    program = """
-import sys
-from preproc_gen.client import Client, InputError
-try:
-    Client(sys.argv[1], "python")
-except InputError as error:
-    print(error)
-"""
-    assert "Upgrade" in run_released(program, server.url, release=SECOND_RELEASE)
 
 
 FAULTS = {

@@ -12,7 +12,6 @@ from preproc_gen.build.engines.dali.stale_reads import stale_reads
 from preproc_gen.build.engines.dali.warmup import add_warmup, warmup_files
 from preproc_gen.build.engines.engine import Executed, Reader
 from preproc_gen.build.step import Step, by_name
-from preproc_gen.compat import first_graph_reads_stale
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.runtime.operation import Run, Tensors
@@ -152,8 +151,8 @@ class DaliEngine:
     def cpu_twin(self, path: str, data: bytes) -> bytes:
         return serialized.cpu_twin(data) if path.endswith("model.dali") else data
 
-    def known_faults(self, spec: Spec, read: Reader | None) -> list[str]:
-        affected = stale_reads(read(GRAPH)) if read else first_graph_reads_stale(spec)
+    def known_faults(self, spec: Spec, read: Reader) -> list[str]:
+        affected = stale_reads(read(GRAPH))
         fault = (
             "its DALI graph reshapes after a conditional, so that an image may get wrong pixels, "
             "even those of an earlier request"

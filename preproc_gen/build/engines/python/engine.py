@@ -56,7 +56,7 @@ class PythonEngine:
     def cpu_twin(self, path: str, data: bytes) -> bytes:
         return data
 
-    def known_faults(self, spec: Spec, read: Reader | None) -> list[str]:
+    def known_faults(self, spec: Spec, read: Reader) -> list[str]:
         return []
 
     def warnings(self, config: pb.ModelConfig) -> list[str]:

@@ -8,18 +8,13 @@ from nvidia.dali import fn, types
 from preproc_gen.build.engines.dali import serialized
 from preproc_gen.build.engines.dali.build import build_model, serialize
 from preproc_gen.build.engines.dali.stale_reads import stale_reads
-from preproc_gen.build.repository.manifest import find_manifest
-from preproc_gen.compat import first_graph_reads_stale
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.protocol.tensors import SECOND_INPUTS, Signature
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.spec.network import Port
 from preproc_gen.spec.preprocess import Filter
-from tests.support.environments import generate_released
 from tests.support.graphs import DALI_PRESETS
 
-FIRST_FILTERS = ["opencv_linear", "opencv_cubic", "pillow_bilinear", "pillow_bicubic"]
-FIRST_FILTERS += ["pillow12_bicubic"]
 DALI_FILTERS = [
     name for name in get_args(Filter) if spec_from({"resize": {"filter": name}}).engine == "dali"
 ]
@@ -92,29 +87,3 @@ def test_the_check_finds_a_planted_one(name, after):
 
     tensor = [Signature("x", "uint8", (-1,))]
     assert stale_reads(serialize(graph, tensor, tensor)) == ([] if after == "copy" else [name])
-
-
-@pytest.mark.slow
-def test_who_is_affected_is_known_from_the_spec_alone(tmp_path):
-    variants = [["--preset", name] for name in ("yolox", "dali-native", "clip", "vit", "ppyoloe")]
-    variants += [
-        [],
-        ["--device=gpu"],
-        ["--set=resize.mode=none"],
-        ["--preset=yolox", "--device=gpu"],
-    ]
-    variants += [
-        ["--preset=dali-native", "--no-upscale"],
-        ["--preset=imagenet", "--set=resize.filter=opencv_linear"],
-    ]
-    variants += [["--pad=one-sided", f"--set=resize.filter={name}"] for name in FIRST_FILTERS]
-    pipelines = {f"raw{index}": ["--input=raw", *flags] for index, flags in enumerate(variants)}
-    pipelines |= {"encoded": ["--preset=vit"], "on_gpu": ["--device=gpu"]}
-    generate_released(tmp_path / "models", pipelines)
-    affected = {}
-    for name in pipelines:
-        graph = tmp_path / "models" / f"{name}_preprocess" / "1" / "model.dali"
-        affected[name] = bool(stale_reads(graph.read_bytes()))
-        spec = find_manifest(tmp_path / "models", name).spec
-        assert first_graph_reads_stale(spec) == affected[name], pipelines[name]
-    assert affected["encoded"] and affected["on_gpu"] and not all(affected.values())
