@@ -28,7 +28,7 @@ from preproc_gen.cli import (
     tune,
     verify,
 )
-from preproc_gen.cli.idle_flags import warn_of_idle_flags
+from preproc_gen.cli.unused_flags import warn_of_idle_flags
 from preproc_gen.protocol.errors import InputError, InputWarning, PreprocGenError, SetupError
 
 

@@ -10,7 +10,7 @@ from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles
 from preproc_gen.models.result_kinds.kind import decoder_module
 from preproc_gen.models.result_kinds.registry import DECODERS
 from preproc_gen.runtime.operation import Tensors
-from preproc_gen.runtime.readers.reader import as_float32
+from preproc_gen.runtime.postprocessors.base import as_float32
 from preproc_gen.spec.network import Network
 
 

@@ -16,7 +16,7 @@ from preproc_gen.models.recognition.tables import problem_with
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import KINDS
 from preproc_gen.protocol.errors import InputError
-from preproc_gen.runtime.readers.table import Table
+from preproc_gen.runtime.postprocessors.table import Table
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import NO_DECODER, Network
 

@@ -20,7 +20,6 @@ from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.flags import preprocessing_of
 from preproc_gen.resolve.hub_models import from_hub
-from preproc_gen.resolve.idle_keys import idle_key_warnings
 from preproc_gen.resolve.importers import import_json
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.importers.ultralytics import from_ultralytics
@@ -36,6 +35,7 @@ from preproc_gen.resolve.settings import (
     flatten,
     show,
 )
+from preproc_gen.resolve.unused_settings import idle_key_warnings
 from preproc_gen.spec import targets
 from preproc_gen.spec.model import Spec
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .operation import Host, Run, Tensors
-from .readers.reader import Reader
+from .postprocessors.base import Reader
 
 # What the names of the network's outputs, and of inputs that are passed on, begin with.
 NETWORK, FORWARDED = "network_", "forwarded_"

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from preproc_gen.protocol.tensors import INPUT_KINDS, versioned
-from preproc_gen.spec.deployment import Kubernetes, Serving
 from preproc_gen.spec.fields import ModelName, Section, Several, Word
+from preproc_gen.spec.kubernetes import Kubernetes
 from preproc_gen.spec.network import NO_DECODER, Network
 from preproc_gen.spec.preprocess import Clip, Crop, Decode, Limits, Margins, Pad, Resize, Tensor
+from preproc_gen.spec.serving import Serving
 from preproc_gen.spec.stages import Region, Tiles
 
 # The format of the specs and manifests that this release writes. See migrations.py.

@@ -47,7 +47,7 @@ class Port(Section):
 
 
 class BoxTable(Section):
-    """A layout of boxes that has no decoder of its own. readers/table.py lists the words."""
+    """A layout of boxes that has no decoder of its own. postprocessors/table.py lists the words."""
 
     columns: dict[str, Several[Word[str]]]
     nms: bool

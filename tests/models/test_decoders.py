@@ -242,7 +242,7 @@ def test_a_new_layout_is_one_file(here):
         shutil.copytree(ROOT / package, package)
     (here / "preproc_gen/models/decoders/score_first.py").write_text(
         "from preproc_gen.models.recognition.tables import TableDecoder\n"
-        "from preproc_gen.runtime.readers.table import CORNERS, Table\n"
+        "from preproc_gen.runtime.postprocessors.table import CORNERS, Table\n"
         "class ScoreFirst(TableDecoder):\n"
         "    def roles(self, outputs):\n"
         "        return {'predictions': outputs[0]} if outputs[0].shape[-1] == 5 else None\n"

@@ -146,7 +146,7 @@ def test_verify_compares_detections(url, repository, photos, name, through):
 
 def test_verify_notices_boxes_that_are_mapped_back_wrongly(model, photos, here):
     generate("models", "letterbox", "--model", model, "--preset=yolox", FEWER_CASES)
-    path = here / "models" / "letterbox_postprocess" / "1" / "runtime/readers/geometry.py"
+    path = here / "models" / "letterbox_postprocess" / "1" / "runtime/postprocessors/geometry.py"
     path.write_text(path.read_text().replace("(points_xy - offset) * scale", "points_xy - offset"))
     assert "DIFFER" in cli("verify", "models", "--serve", "--images", photos[1], status=1).stdout
 

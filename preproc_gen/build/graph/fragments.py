@@ -14,8 +14,8 @@ from preproc_gen.models.result_kinds.registry import decoded_outputs
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.postprocess import NETWORK
-from preproc_gen.runtime.readers.boxes import BoxReader
-from preproc_gen.runtime.readers.table import Table
+from preproc_gen.runtime.postprocessors.boxes import BoxReader
+from preproc_gen.runtime.postprocessors.table import Table
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network

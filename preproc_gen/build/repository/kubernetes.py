@@ -12,7 +12,7 @@ from preproc_gen.build.repository.container import (
     template,
     template_bytes,
 )
-from preproc_gen.spec.deployment import Kubernetes
+from preproc_gen.spec.kubernetes import Kubernetes
 
 QUEUE_METRIC = "triton_queue_milliseconds"
 

@@ -22,13 +22,13 @@ from preproc_gen.checks.audit.observation import observe
 from preproc_gen.checks.audit.subject import NotAPreprocessor, Subject
 from preproc_gen.checks.training.transform import Transform
 from preproc_gen.checks.verify import executors, integrity
-from preproc_gen.checks.verify.answers import Answers
 from preproc_gen.checks.verify.cases import Case, built_in_cases, long_run
 from preproc_gen.checks.verify.comparison import Comparison, Output
 from preproc_gen.checks.verify.executors import Executor
 from preproc_gen.checks.verify.integrity import Problem
 from preproc_gen.checks.verify.judge import Judge
 from preproc_gen.checks.verify.report import Result, Verification
+from preproc_gen.checks.verify.results import Answers
 from preproc_gen.checks.verify.stages import StagedAnswers
 from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.core import ServedPipeline

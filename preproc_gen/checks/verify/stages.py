@@ -10,10 +10,10 @@ import numpy as np
 
 from preproc_gen.checks.agreement.counts import Agreement
 from preproc_gen.checks.agreement.results import compare_results
-from preproc_gen.checks.verify.answers import PIXEL_LEEWAY, same_run_leeway
 from preproc_gen.checks.verify.comparison import Output, compare
 from preproc_gen.checks.verify.executors import Executor, answered
 from preproc_gen.checks.verify.integrity import Problem
+from preproc_gen.checks.verify.results import PIXEL_LEEWAY, same_run_leeway
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.uploads import ImageInput
 from preproc_gen.models.feeding import run_network
@@ -28,7 +28,7 @@ from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.regions import Cut, region_of, tiles_of
 from preproc_gen.runtime.headers import Refused
 from preproc_gen.runtime.operation import Tensors
-from preproc_gen.runtime.readers.boxes import BoxReader
+from preproc_gen.runtime.postprocessors.boxes import BoxReader
 from preproc_gen.runtime.stages.tiles import merged
 from preproc_gen.runtime.stages.windows import Window
 from preproc_gen.spec.model import Spec

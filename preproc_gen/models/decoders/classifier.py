@@ -11,8 +11,8 @@ from preproc_gen.models.recognition.vectors import (
     looks_like_features,
     scores_already,
 )
-from preproc_gen.runtime.readers.classes import ClassReader
-from preproc_gen.runtime.readers.reader import Outputs
+from preproc_gen.runtime.postprocessors.base import Outputs
+from preproc_gen.runtime.postprocessors.classes import ClassReader
 from preproc_gen.spec.network import Network, Port
 
 

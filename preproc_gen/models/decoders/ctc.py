@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, less, with_rank
-from preproc_gen.runtime.readers.reader import Outputs, are_chances
-from preproc_gen.runtime.readers.text import TextReader
+from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.text import TextReader
 from preproc_gen.spec.network import Network, Port
 
 

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from preproc_gen.models.recognition.boxes import BoxDecoder
 from preproc_gen.models.recognition.decoder import Evidence, Roles, with_rank
-from preproc_gen.runtime.readers.db import DbLayout
-from preproc_gen.runtime.readers.reader import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.db import DbLayout
 from preproc_gen.spec.network import Port
 
 

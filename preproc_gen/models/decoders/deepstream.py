@@ -8,8 +8,8 @@ from preproc_gen.models.recognition.boxes import (
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles
 from preproc_gen.models.recognition.tables import TableDecoder
-from preproc_gen.runtime.readers.reader import Outputs
-from preproc_gen.runtime.readers.table import CORNERS, Table
+from preproc_gen.runtime.postprocessors.base import Outputs
+from preproc_gen.runtime.postprocessors.table import CORNERS, Table
 from preproc_gen.spec.network import Port
 
 

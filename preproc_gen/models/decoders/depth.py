@@ -1,8 +1,8 @@
 """One value for each pixel, such as depth."""
 
 from preproc_gen.models.recognition.maps import MapDecoder
-from preproc_gen.runtime.readers.maps import DepthReader, planes
-from preproc_gen.runtime.readers.reader import Outputs
+from preproc_gen.runtime.postprocessors.base import Outputs
+from preproc_gen.runtime.postprocessors.maps import DepthReader, planes
 from preproc_gen.spec.network import Network, Port
 
 

@@ -8,8 +8,8 @@ from preproc_gen.models.recognition.boxes import (
     query_roles,
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles, less
-from preproc_gen.runtime.readers.reader import Outputs
-from preproc_gen.runtime.readers.table import CENTRED, Table
+from preproc_gen.runtime.postprocessors.base import Outputs
+from preproc_gen.runtime.postprocessors.table import CENTRED, Table
 from preproc_gen.spec.network import Port
 
 

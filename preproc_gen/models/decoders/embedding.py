@@ -7,8 +7,8 @@ from preproc_gen.models.recognition.vectors import (
     looks_like_features,
     scores_already,
 )
-from preproc_gen.runtime.readers.reader import Outputs
-from preproc_gen.runtime.readers.vectors import VectorReader
+from preproc_gen.runtime.postprocessors.base import Outputs
+from preproc_gen.runtime.postprocessors.vectors import VectorReader
 from preproc_gen.spec.network import Network, Port
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, with_rank
 from preproc_gen.models.recognition.maps import in_proportion
-from preproc_gen.runtime.readers.points import HeatmapReader
+from preproc_gen.runtime.postprocessors.points import HeatmapReader
 from preproc_gen.spec.network import Network, Port
 
 

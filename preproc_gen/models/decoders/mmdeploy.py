@@ -7,7 +7,7 @@ from preproc_gen.models.recognition.boxes import (
 )
 from preproc_gen.models.recognition.decoder import Roles, with_rank
 from preproc_gen.models.recognition.tables import TableDecoder
-from preproc_gen.runtime.readers.table import CORNERS, Table
+from preproc_gen.runtime.postprocessors.table import CORNERS, Table
 from preproc_gen.spec.network import Port
 
 

@@ -9,8 +9,8 @@ from preproc_gen.models.recognition.boxes import (
     only_table,
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles
-from preproc_gen.runtime.readers.reader import Outputs, are_whole
-from preproc_gen.runtime.readers.table import CENTRED, Table
+from preproc_gen.runtime.postprocessors.base import Outputs, are_whole
+from preproc_gen.runtime.postprocessors.table import CENTRED, Table
 from preproc_gen.spec.network import Port
 
 

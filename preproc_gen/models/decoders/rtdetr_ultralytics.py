@@ -9,7 +9,7 @@ from preproc_gen.models.recognition.boxes import (
 from preproc_gen.models.recognition.decoder import Evidence, Roles
 from preproc_gen.models.recognition.tables import TableDecoder
 from preproc_gen.models.recognition.ultralytics import is_rtdetr
-from preproc_gen.runtime.readers.table import CENTRED, Table
+from preproc_gen.runtime.postprocessors.table import CENTRED, Table
 from preproc_gen.spec.network import Port
 
 

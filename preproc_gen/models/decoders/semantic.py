@@ -9,8 +9,8 @@ from preproc_gen.models.recognition.maps import MapDecoder
 from preproc_gen.models.recognition.vectors import (
     could_be_chances,
 )
-from preproc_gen.runtime.readers.maps import SegmentReader, planes
-from preproc_gen.runtime.readers.reader import Outputs, are_chances, are_whole
+from preproc_gen.runtime.postprocessors.base import Outputs, are_chances, are_whole
+from preproc_gen.runtime.postprocessors.maps import SegmentReader, planes
 from preproc_gen.spec.network import Network, Port
 
 

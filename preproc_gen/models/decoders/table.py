@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from preproc_gen.models.recognition.decoder import Roles
 from preproc_gen.models.recognition.tables import TableDecoder
-from preproc_gen.runtime.readers.table import Table
+from preproc_gen.runtime.postprocessors.table import Table
 from preproc_gen.spec.network import Network, Port
 
 

@@ -10,8 +10,8 @@ from preproc_gen.models.recognition.boxes import (
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles
 from preproc_gen.models.recognition.tables import TableDecoder
-from preproc_gen.runtime.readers.reader import Outputs, are_whole
-from preproc_gen.runtime.readers.table import CENTRED, Table
+from preproc_gen.runtime.postprocessors.base import Outputs, are_whole
+from preproc_gen.runtime.postprocessors.table import CENTRED, Table
 from preproc_gen.spec.network import Port
 
 TABLE = Table({"predictions": [*CENTRED, "score", "classes"]}, nms=True)

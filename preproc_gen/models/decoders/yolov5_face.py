@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from preproc_gen.models.decoders.yolov5 import Yolov5
 from preproc_gen.models.recognition.decoder import Roles
-from preproc_gen.runtime.readers.reader import Outputs, are_chances
-from preproc_gen.runtime.readers.table import CENTRED, Table
+from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.table import CENTRED, Table
 from preproc_gen.spec.network import Port
 
 

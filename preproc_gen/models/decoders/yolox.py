@@ -11,8 +11,8 @@ from preproc_gen.models.recognition.boxes import (
     BoxDecoder,
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles
-from preproc_gen.runtime.readers.reader import Outputs, are_chances
-from preproc_gen.runtime.readers.yolox import YoloxTable
+from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.yolox import YoloxTable
 
 
 class Yolox(YoloxDecoded):

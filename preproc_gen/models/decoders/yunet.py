@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from preproc_gen.models.recognition.boxes import BoxDecoder
 from preproc_gen.models.recognition.decoder import Evidence, Roles, with_rank
-from preproc_gen.runtime.readers.yunet import STRIDES, YunetLayout
+from preproc_gen.runtime.postprocessors.yunet import STRIDES, YunetLayout
 from preproc_gen.spec.network import Port
 
 

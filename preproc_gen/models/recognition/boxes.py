@@ -7,9 +7,9 @@ import numpy as np
 
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, with_rank
 from preproc_gen.protocol import tensors
-from preproc_gen.runtime.readers.boxes import BoxReader
-from preproc_gen.runtime.readers.layout import Layout
-from preproc_gen.runtime.readers.reader import Outputs
+from preproc_gen.runtime.postprocessors.base import Outputs
+from preproc_gen.runtime.postprocessors.boxes import BoxReader
+from preproc_gen.runtime.postprocessors.layout import Layout
 from preproc_gen.spec.network import Network, Port
 
 STRIDE_SETS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))

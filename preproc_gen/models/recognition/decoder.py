@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from preproc_gen.models.network_file import Metadata
-from preproc_gen.runtime.readers.reader import Outputs, Reader
+from preproc_gen.runtime.postprocessors.base import Outputs, Reader
 from preproc_gen.spec.network import Network, Port
 
 Roles = dict[str, Port]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from copy import copy
 
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles
-from preproc_gen.runtime.readers.reader import Outputs
+from preproc_gen.runtime.postprocessors.base import Outputs
 from preproc_gen.spec.network import Network, Port
 
 

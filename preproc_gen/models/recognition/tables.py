@@ -11,9 +11,9 @@ from preproc_gen.models.recognition.boxes import (
     beyond_fractions,
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles
-from preproc_gen.runtime.readers.reader import Outputs, are_chances, are_whole
-from preproc_gen.runtime.readers.suppression import nms
-from preproc_gen.runtime.readers.table import CENTRED, CORNERS, WHOLE, WORDS, Table
+from preproc_gen.runtime.postprocessors.base import Outputs, are_chances, are_whole
+from preproc_gen.runtime.postprocessors.suppression import nms
+from preproc_gen.runtime.postprocessors.table import CENTRED, CORNERS, WHOLE, WORDS, Table
 from preproc_gen.spec.network import Network
 
 _CONFIDENT = 0.25

@@ -11,8 +11,8 @@ from preproc_gen.models.recognition.boxes import (
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles, with_rank
 from preproc_gen.models.recognition.tables import TableDecoder
-from preproc_gen.runtime.readers.reader import Outputs, are_chances
-from preproc_gen.runtime.readers.table import CENTRED, CORNERS, Table
+from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.table import CENTRED, CORNERS, Table
 from preproc_gen.spec.network import Port
 
 _MOST_SELECTED = 1000

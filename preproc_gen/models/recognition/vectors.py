@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from preproc_gen.models.recognition.decoder import Evidence
-from preproc_gen.runtime.readers.reader import are_chances
+from preproc_gen.runtime.postprocessors.base import are_chances
 from preproc_gen.spec.network import Port
 
 _FEATURE_NAMES = re.compile(r"embed|pool|feat|hidden", re.IGNORECASE)

@@ -10,8 +10,8 @@ from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import Option
 from preproc_gen.protocol.errors import Caution, InputError
 from preproc_gen.protocol.tensors import Signature
-from preproc_gen.runtime.readers.boxes import BoxReader
-from preproc_gen.runtime.readers.layout import Layout
+from preproc_gen.runtime.postprocessors.boxes import BoxReader
+from preproc_gen.runtime.postprocessors.layout import Layout
 from preproc_gen.spec.files import coco_categories
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network

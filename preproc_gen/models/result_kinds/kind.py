@@ -11,7 +11,7 @@ from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.decoder import Decoder
 from preproc_gen.protocol.contract import Option
 from preproc_gen.protocol.tensors import Signature
-from preproc_gen.runtime.readers.reader import Reader
+from preproc_gen.runtime.postprocessors.base import Reader
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 

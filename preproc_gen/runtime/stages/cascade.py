@@ -13,7 +13,7 @@ from ..pixels.decode import Decoder
 from ..pixels.preprocess import Preprocessor, stacked
 from ..pixels.settings import Settings
 from ..postprocess import as_batch, options_of
-from ..readers.boxes import BoxReader
+from ..postprocessors.boxes import BoxReader
 from .lines import lines_of
 from .regions import Regions
 from .stage import Stage, StageRunner

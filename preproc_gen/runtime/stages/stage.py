@@ -11,7 +11,7 @@ import numpy as np
 from ..operation import Host, Tensors
 from ..pixels.preprocess import Preprocessor, stacked
 from ..pixels.settings import Output, Settings
-from ..readers.reader import Reader
+from ..postprocessors.base import Reader
 from .regions import Regions
 from .windows import Window
 

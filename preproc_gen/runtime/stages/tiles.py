@@ -11,8 +11,8 @@ import numpy as np
 
 from ..headers import Refused
 from ..operation import Tensors
-from ..readers.boxes import BoxReader
-from ..readers.suppression import nms, rotated_nms
+from ..postprocessors.boxes import BoxReader
+from ..postprocessors.suppression import nms, rotated_nms
 from .windows import Window
 
 # How near to a tile's inner edge a box counts as cut, as a share of the tile.

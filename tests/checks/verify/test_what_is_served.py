@@ -27,7 +27,7 @@ def raise_threshold(repository, name):
 
 
 def ignore_threshold(repository, name):
-    code = repository / f"{name}_postprocess/1/runtime/readers/boxes.py"
+    code = repository / f"{name}_postprocess/1/runtime/postprocessors/boxes.py"
     edit(code, 'get("score_threshold", self.score_threshold)', 'get("score_threshold", 0.9)')
 
 

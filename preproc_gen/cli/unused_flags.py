@@ -1,4 +1,4 @@
-"""Flags that were typed, and have no effect. For the spec's keys, see resolve/idle_keys.py."""
+"""Flags that were typed, and have no effect. For the spec's keys, see resolve/unused_settings.py."""
 
 from collections import Counter
 from contextlib import suppress

@@ -5,8 +5,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from preproc_gen.spec.fields import (
-    KubernetesName,
-    ModelName,
     Section,
     Word,
 )
@@ -38,15 +36,3 @@ class Serving(Section):
     def queue_length(self) -> int:
         by_device = 256 if self.device == "gpu" else 32
         return by_device if self.max_queue is None else self.max_queue
-
-
-class Kubernetes(Section):
-    repository: Annotated[str, Field(pattern=r"^(s3|gs|as)://\S+$")] | None = None
-    claim: KubernetesName = "model-repository"
-    secret: KubernetesName | None = None
-    min_replicas: Annotated[int, Field(ge=1)] = 2
-    max_replicas: Annotated[int, Field(ge=1)] = 8
-    image: Annotated[str, Field(pattern=r"^\w[\w./:@-]*$")] | None = None
-    storage_class: KubernetesName | None = None
-    sub_path: ModelName | None = None
-    queue_milliseconds: Annotated[int, Field(ge=1)] | None = None

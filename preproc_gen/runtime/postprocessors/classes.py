@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
+from .base import Outputs, Reader, labels_of, refuse_unless, sigmoid, softmax
 from .geometry import Geometry
-from .reader import Outputs, Reader, labels_of, refuse_unless, sigmoid, softmax
 
 
 @dataclass(frozen=True)

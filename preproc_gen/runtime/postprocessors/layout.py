@@ -4,8 +4,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from .base import Outputs
 from .geometry import Units
-from .reader import Outputs
 
 
 class Candidates(NamedTuple):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
+from .base import Outputs, Reader, refuse_unless, softmax
 from .geometry import Geometry
-from .reader import Outputs, Reader, refuse_unless, softmax
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
+from .base import Outputs, Reader, refuse_unless
 from .geometry import Geometry
 from .interpolation import neighbours, sampled
-from .reader import Outputs, Reader, refuse_unless
 
 _ROWS_AT_ONCE = 32
 

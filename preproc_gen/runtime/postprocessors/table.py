@@ -6,9 +6,9 @@ from itertools import accumulate
 
 import numpy as np
 
+from .base import Outputs, sigmoid, softmax
 from .geometry import Units
 from .layout import Candidates, Layout, corners
-from .reader import Outputs, sigmoid, softmax
 
 CORNERS, CENTRED = ("x1", "y1", "x2", "y2"), ("cx", "cy", "w", "h")
 # Each of these stands for a whole output.

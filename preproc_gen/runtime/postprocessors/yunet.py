@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .base import Outputs
 from .layout import Candidates, Layout, corners
-from .reader import Outputs
 
 STRIDES = (8, 16, 32)
 

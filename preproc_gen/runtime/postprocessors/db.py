@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from .base import Outputs
 from .layout import Candidates, Layout, corners
-from .reader import Outputs
 
 # PaddleOCR's values. The network is trained on shrunken lines, so each box is grown again.
 _TEXT_FROM, _GROWTH, _THINNEST = 0.3, 1.6, 3

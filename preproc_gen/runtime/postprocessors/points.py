@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
+from .base import Outputs, Reader, refuse_unless
 from .geometry import Geometry
-from .reader import Outputs, Reader, refuse_unless
 
 
 def _answer(fractions_xy: np.ndarray, scores: np.ndarray, geometry: Geometry) -> Tensors:

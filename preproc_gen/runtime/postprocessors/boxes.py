@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..operation import ModelFault, Tensors
+from .base import Outputs, Reader, are_chances, are_whole, labels_of, refuse_unless
 from .geometry import Geometry, Units
 from .layout import Candidates, Layout
 from .masks import packed_masks
-from .reader import Outputs, Reader, are_chances, are_whole, labels_of, refuse_unless
 from .suppression import nms, rotated_nms
 
 

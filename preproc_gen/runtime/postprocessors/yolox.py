@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from .base import Outputs
 from .layout import Candidates, corners
-from .reader import Outputs
 from .table import Table
 
 
