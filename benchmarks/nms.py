@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from preproc_gen.models.result_kinds.kind import reader_of
+from preproc_gen.models.result_kinds.kind import postprocessor_of
 from preproc_gen.models.result_kinds.registry import DECODERS
 from preproc_gen.spec.network import Network
 
@@ -38,8 +38,8 @@ def as_yolov8(rows: np.ndarray) -> np.ndarray:
 
 
 def postprocess(decoder: str, output: np.ndarray, threshold: float) -> Callable[[], object]:
-    reader = reader_of(Network(path="", decoder=decoder, score_threshold=threshold))
-    return partial(reader.read, {"predictions": output[None]}, 0, GEOMETRY)
+    postprocessor = postprocessor_of(Network(path="", decoder=decoder, score_threshold=threshold))
+    return partial(postprocessor.read, {"predictions": output[None]}, 0, GEOMETRY)
 
 
 raw = real_outputs(*sys.argv[1:])
@@ -67,7 +67,7 @@ def twenty_masks(columns: np.ndarray) -> Callable[[], object]:
         "prototypes": chance.normal(size=(1, 32, 160, 160)).astype(np.float32),
     }
     geometry = np.array([3024, 4032, 480, 640, 80, 0, 640, 640])
-    call = partial(reader_of(network).read, inputs, 0, geometry)
+    call = partial(postprocessor_of(network).read, inputs, 0, geometry)
     assert call()["count"] == 20
     return call
 

@@ -21,8 +21,8 @@ class Step:
     config: pb.ModelConfig
     # The pipeline's tensors, by this model's own names for them. A step takes what the nearest
     # step before it gives under that name, or else the request's.
-    takes: Mapping[str, Signature]
-    gives: Mapping[str, Signature]
+    input_tensors: Mapping[str, Signature]
+    output_tensors: Mapping[str, Signature]
     # By their paths inside the model's folder. A function, since building a graph takes a while.
     files: Callable[[], Mapping[str, Content]]
     # Starts an instance in this process.
@@ -30,7 +30,7 @@ class Step:
     # The most images that one request may hold.
     batch_size: int
     # What a client gets when this is the last step.
-    offers: Sequence[str] = ()
+    client_outputs: Sequence[str] = ()
     # False where what it gives has no batch axis, so that its shapes are whole.
     batched: bool = True
     # Of a model of the Python backend.
@@ -51,20 +51,23 @@ def by_name(signatures: Iterable[Signature]) -> dict[str, Signature]:
 def python_step(
     name: str,
     operation: Operation,
-    takes: Mapping[str, Signature],
-    gives: Mapping[str, Signature],
+    input_tensors: Mapping[str, Signature],
+    output_tensors: Mapping[str, Signature],
     batch_size: int,
     instances: int | None,
 ) -> Step:
     """A model of Triton's Python backend."""
     inputs, outputs = (
-        [replace(each, name=own) for own, each in side.items()] for side in (takes, gives)
+        [replace(each, name=own) for own, each in side.items()]
+        for side in (input_tensors, output_tensors)
     )
     config = configs.declare(name, batch_size, inputs, outputs)
     config.backend = "python"
     configs.add_instances(config, "cpu", instances)
-    offers = [tensor.name for tensor in gives.values()]
-    return Step(config, takes, gives, dict, operation.open, batch_size, offers).running(operation)
+    client_outputs = [tensor.name for tensor in output_tensors.values()]
+    return Step(
+        config, input_tensors, output_tensors, dict, operation.open, batch_size, client_outputs
+    ).running(operation)
 
 
 def _code(settings: str) -> dict[str, bytes]:

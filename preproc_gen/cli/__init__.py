@@ -28,7 +28,7 @@ from preproc_gen.cli import (
     tune,
     verify,
 )
-from preproc_gen.cli.unused_flags import warn_of_idle_flags
+from preproc_gen.cli.unused_flags import warn_of_unused_flags
 from preproc_gen.protocol.errors import InputError, InputWarning, PreprocGenError, SetupError
 
 
@@ -53,7 +53,7 @@ class _Commands(click.Group):
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name, command, rest = super().resolve_command(ctx, args)
         if command:
-            warn_of_idle_flags(command, rest)
+            warn_of_unused_flags(command, rest)
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -52,7 +52,7 @@ def command(
     from preproc_gen.checks.audit.run import audit
     from preproc_gen.client.connection import Connection
 
-    layers = options.typed_layers(spec_file, flags)
+    layers = options.explicit_layers(spec_file, flags)
     # Refuse a bad spec before anything is sent.
     imported = options.resolved(spec_file, flags).imported
     if flags["from_file"] and imported:

@@ -11,10 +11,10 @@ from preproc_gen.cli.options import (
     TakesImages,
     chart_option,
     connection_options,
+    explicit_layers,
     json_option,
     stage_options,
     take_connection,
-    typed_layers,
 )
 from preproc_gen.protocol.errors import InputError
 
@@ -112,7 +112,7 @@ def command(
         scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
         flags["model"] = save_free_network(free, Path(scratch) / f"{free}.onnx")
         flags["decoder"] = FREE_NETWORKS[free][2]
-    resolved = resolve_pipeline(typed_layers(None, flags | {"height": None, "width": None}))
+    resolved = resolve_pipeline(explicit_layers(None, flags | {"height": None, "width": None}))
     spec = resolved.spec
     if (
         spec.input != "encoded"

@@ -74,7 +74,7 @@ def command(
 
     report: Any
     if search:
-        layers = options.typed_layers(None, flags)
+        layers = options.explicit_layers(None, flags)
         report = run_search(layers, words, images, annotations, sample, least, class_map)
     else:
         with options.open_client(url, repository, name, connection) as client:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from preproc_gen.protocol.errors import Caution, InputError
+from preproc_gen.protocol.errors import InputError, WarningNote
 
 if TYPE_CHECKING:
     from preproc_gen.client import Client
@@ -145,7 +145,7 @@ input_options = _together(
 )
 
 
-def typed_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]:
+def explicit_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]:
     """The YAML file, then each flag, then each --set."""
     from preproc_gen.resolve.flags import SWITCHES, VALUE_FLAGS
     from preproc_gen.resolve.loading import assignment_layer, file_layer, user_layer
@@ -174,7 +174,7 @@ def resolved(spec_file: Path | None, flags: dict[str, Any]) -> "Resolved":
     from preproc_gen.checks.training.origins import imported_from
     from preproc_gen.resolve.stages import resolve_pipeline
 
-    layers = typed_layers(spec_file, flags)
+    layers = explicit_layers(spec_file, flags)
     return resolve_pipeline(layers, imported_from(flags["from_file"], flags["takes"]))
 
 
@@ -215,7 +215,7 @@ def take_connection(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def say(note: str) -> None:
-    is_warning = isinstance(note, Caution)
+    is_warning = isinstance(note, WarningNote)
     click.echo(f"Warning: {note}" if is_warning else note, err=is_warning)
 
 

@@ -135,6 +135,7 @@ def _look_after(server: "LocalServer") -> None:
 
 def _announce(server: "LocalServer", repository: Path) -> None:
     from preproc_gen.build.repository.manifest import find_manifest, pipeline_names
+    from preproc_gen.inference.formats import kind_named
     from preproc_gen.models.result_kinds.registry import kind_of
     from preproc_gen.serving.server.preflight import HOST, warnings
 

@@ -1,4 +1,4 @@
-"""Flags that were typed, and have no effect. For the spec's keys, see resolve/unused_settings.py."""
+"""This module warns about command-line flags that have no effect."""
 
 from collections import Counter
 from contextlib import suppress
@@ -33,7 +33,7 @@ _YIELDS_TO = {
 }
 
 
-def warn_of_idle_flags(command: click.Command, arguments: list[str]) -> None:
+def warn_of_unused_flags(command: click.Command, arguments: list[str]) -> None:
     # The command's own parsing reports what is wrong with them.
     with suppress(click.UsageError):
         context = click.Context(command)
@@ -45,12 +45,12 @@ def warn_of_idle_flags(command: click.Command, arguments: list[str]) -> None:
         _warn_of_pairs(str(command.name), {option.opts[-1] for option in options})
 
 
-def _warn_of_pairs(command: str, typed: set[str]) -> None:
+def _warn_of_pairs(command: str, explicit: set[str]) -> None:
     for flags, needed in _NEEDS.get(command, {}).items():
-        if not typed & {*needed.split()}:
-            for flag in sorted(typed & {*flags.split()}):
+        if not explicit & {*needed.split()}:
+            for flag in sorted(explicit & {*flags.split()}):
                 warn(f"{flag} has no effect without {' or '.join(needed.split())}.")
     for flags, stronger in _YIELDS_TO.get(command, {}).items():
-        for other in sorted(typed & {*stronger.split()}):
-            for flag in sorted(typed & {*flags.split()}):
+        for other in sorted(explicit & {*stronger.split()}):
+            for flag in sorted(explicit & {*flags.split()}):
                 warn(f"{flag} has no effect with {other}.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from preproc_gen.models.feeding import alike, run_network
 from preproc_gen.models.network_file import NetworkFile
-from preproc_gen.protocol.errors import Caution
+from preproc_gen.protocol.errors import WarningNote
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.samples import sample, usual_depth
 from preproc_gen.reference.scene import scene
@@ -42,7 +42,7 @@ def probe(spec: Spec, network: Network, file: NetworkFile) -> Probes:
     try:
         runs = [run_network(file.session, network, [image]) for image in images]
     except RuntimeError as error:
-        note = Caution(
+        note = WarningNote(
             f"{file.path.name} fails on a probe image of {size[1]}x{size[0]}, so its "
             f"reading rests on its shapes alone. ONNX Runtime says: {error}"
         )

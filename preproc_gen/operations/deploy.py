@@ -35,10 +35,10 @@ from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import read_contract
 from preproc_gen.protocol.errors import (
     MISMATCH_STATUS,
-    Caution,
     InputError,
     PreprocGenError,
     ServerError,
+    WarningNote,
 )
 from preproc_gen.protocol.transport import TransportError
 from preproc_gen.spec.files import real_path
@@ -202,7 +202,7 @@ def _prune(
             yield from remove_in_turn(repository, name, stale, force=False)[1]
             yield from (f"Pruned version {number}." for number in stale)
         except InputError as error:
-            yield Caution(f"no version was pruned. {error}")
+            yield WarningNote(f"no version was pruned. {error}")
     if len(known) - len(stale) > keep:
         yield (
             f"More than --keep {keep} versions stay, as each is live, staged or the rollback's "

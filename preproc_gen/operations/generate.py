@@ -6,7 +6,7 @@ from pathlib import Path
 
 from preproc_gen.build.graph.fusing import fusing_notes
 from preproc_gen.build.repository.writing import write_next_version, write_pipeline
-from preproc_gen.protocol.errors import Caution, InputError, warn
+from preproc_gen.protocol.errors import InputError, WarningNote, warn
 from preproc_gen.resolve.loading import file_layer, user_layer
 from preproc_gen.resolve.resolution import Resolved
 from preproc_gen.resolve.stages import resolve_pipeline
@@ -45,6 +45,6 @@ def generate(
         raise InputError(f"spec is a {type(spec).__name__}. Give a mapping, or a spec file's path.")
     written, notes = write(resolve_pipeline([layer]), output, new_version, force)
     for note in notes:
-        if isinstance(note, Caution):
+        if isinstance(note, WarningNote):
             warn(note)
     return written.ensemble

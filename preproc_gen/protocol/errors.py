@@ -47,7 +47,7 @@ class InputWarning(UserWarning):
     """Part of an input was left out or reinterpreted, or a setting has no effect."""
 
 
-class Caution(str):
+class WarningNote(str):
     """Among the notes that a job returns, one that is a warning."""
 
 

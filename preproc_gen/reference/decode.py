@@ -26,7 +26,7 @@ class Decoded:
     rgb: np.ndarray
     is_jpeg: bool = False
     # Grey levels by which right decoders differ on this kind of file.
-    leeway: int = 0
+    tolerance: int = 0
     # The upright height and width of the file, if fewer pixels than that were decoded.
     size: tuple[int, int] | None = None
 
@@ -56,7 +56,7 @@ def decode(data: bytes, exif_orientation: bool = True, opencv_flags: int = 0) ->
         deep = file.mode.startswith("I") or (file.format == "PNG" and data[24] == 16)
         keeps_depth = opencv_flags == cv2.IMREAD_ANYDEPTH
         # CMYK has no one conversion to RGB, and 16 bits may be rounded or cut to 8.
-        leeway = 2 if file.mode == "CMYK" else int(deep and not keeps_depth)
+        tolerance = 2 if file.mode == "CMYK" else int(deep and not keeps_depth)
         # Both libraries turn a TIFF as they read it, and OpenCV a PNG. But OpenCV 4 misses the EXIF
         # block of a JPEG when XMP precedes it.
         turns_itself = file.format in ("TIFF", "PNG")
@@ -70,7 +70,7 @@ def decode(data: bytes, exif_orientation: bool = True, opencv_flags: int = 0) ->
                 raise OSError("OpenCV cannot decode it")
         if exif_orientation and not turns_itself:
             rgb = _upright(rgb, _orientation(file))
-        return Decoded(rgb, file.format in ("JPEG", "MPO"), leeway)
+        return Decoded(rgb, file.format in ("JPEG", "MPO"), tolerance)
 
 
 def _orientation(file: Image.Image) -> object:

@@ -182,7 +182,7 @@ def _check_values(settings: Settings) -> None:
             shift, scale = mean * tensor.divide_by, std * tensor.divide_by
             farthest = max(abs(shift), abs(top - shift))
             if farthest > largest * scale or max(farthest, scale) > float(single.max):
-                key = next((key for key in keys if settings.typed(f"tensor.{key}")), keys[0])
+                key = next((key for key in keys if settings.is_explicit(f"tensor.{key}")), keys[0])
                 raise InputError(
                     f"{settings.describe(f'tensor.{key}')} contradicts "
                     f"{settings.describe('tensor.dtype')}: values would pass {largest:g} and "
@@ -203,14 +203,16 @@ def _check_values(settings: Settings) -> None:
 
 def settle(settings: Settings) -> Spec:
     """Let untyped values give way, refuse what still clashes, and fill in the rest."""
-    after_normalize = settings.spec.pad.after_normalize and settings.typed("pad.after_normalize")
-    if after_normalize and not settings.typed("pad.fill"):
+    after_normalize = settings.spec.pad.after_normalize and settings.is_explicit(
+        "pad.after_normalize"
+    )
+    if after_normalize and not settings.is_explicit("pad.fill"):
         # A preset's fill is in grey levels, which mean nothing after normalising.
         settings = settings.with_default("pad.fill", None, settings.origin("pad.fill"))
     settings = with_input_defaults(settings)
     while clash := next(_contradictions(settings.spec), None):
         weaker, other, reason = clash
-        if weaker not in _NEUTRAL or settings.typed(weaker):
+        if weaker not in _NEUTRAL or settings.is_explicit(weaker):
             raise InputError(
                 f"{settings.describe(weaker)} contradicts {settings.describe(other)}: {reason}. "
                 "Change or remove one of them."
@@ -226,7 +228,7 @@ def _with_able_engine(settings: Settings) -> Spec:
         return spec
     able = next(name for name, engine in ENGINES.items() if not engine.lacks(spec))
     # Preprocessing that was asked for on a GPU is not moved off it unasked.
-    if settings.typed("engine") or spec.serving.device == "gpu":
+    if settings.is_explicit("engine") or spec.serving.device == "gpu":
         raise InputError(f"{reason}. Use --engine {able}, which runs on the CPU.")
     return spec.model_copy(update={"engine": able})
 

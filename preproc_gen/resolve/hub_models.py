@@ -23,21 +23,21 @@ _ONNX_FILES = ("onnx/model.onnx", "model.onnx")
 
 
 def from_hub(
-    typed: Sequence[Layer], origin: Imported | None
+    explicit: Sequence[Layer], origin: Imported | None
 ) -> tuple[list[Layer], Imported | None, list[str]]:
     """The layers with a local file for the model, its preprocessing, and notes."""
-    asked = HubModel.named(last_value(typed, "model.path"))
+    asked = HubModel.named(last_value(explicit, "model.path"))
     if not (config_file := asked.file("config.json")):
         raise asked.missing("config.json")
     # The cache names the folder by the commit, so that every other file is of the same one.
     model, config = replace(asked, revision=config_file.parent.name), read_json(config_file)
     task, source = task_of(config, model.name), f"{PREFIX}{model.name}@{model.revision}"
-    if not origin and not last_value(typed, "preset"):
+    if not origin and not last_value(explicit, "preset"):
         origin = hub_preprocessing(model)
     if path := _published(model):
         note = f"Took the ONNX file of {source}."
     else:
-        layers = [*([origin.layer] if origin else []), *typed]
+        layers = [*([origin.layer] if origin else []), *explicit]
         path = _exported(model, task, settle(over_preset(layers)).canvas)
         note = f"Exported {source} to ONNX, and found its outputs equal to the original's."
     facts: dict[str, object] = {"model.decoder": task.decoder}
@@ -45,8 +45,8 @@ def from_hub(
         facts["model.labels"] = _labels(config, model.name)
     if config.get("problem_type") == "multi_label_classification":
         facts["model.multi_label"] = True
-    own = Layer(model.name, {"model.path": str(path), "model.source": source}, typed=False)
-    return [Layer(model.name, facts, typed=False), *typed, own], origin, [note]
+    own = Layer(model.name, {"model.path": str(path), "model.source": source}, explicit=False)
+    return [Layer(model.name, facts, explicit=False), *explicit, own], origin, [note]
 
 
 def hub_preprocessing(model: HubModel) -> Imported:

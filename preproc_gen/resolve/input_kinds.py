@@ -23,11 +23,11 @@ def with_input_defaults(settings: Settings) -> Settings:
 
     if unset("input") and (spec.channels or spec.input_dtype == "float32"):
         values["input"] = "raw"
-    if spec.input_dtype != "uint8" and not settings.typed("tensor.divide_by"):
+    if spec.input_dtype != "uint8" and not settings.is_explicit("tensor.divide_by"):
         # A preset's scale is for 8 bits.
         full = 65535 if spec.input_dtype == "uint16" else 1
         values["tensor.divide_by"] = full if spec.tensor.divide_by == 255 else 1
-    if spec.input_dtype != "uint8" and spec.pad.fill and not settings.typed("pad.fill"):
+    if spec.input_dtype != "uint8" and spec.pad.fill and not settings.is_explicit("pad.fill"):
         values["pad.fill"] = spec.pad.fill if spec.pad.after_normalize else None
     if not spec.has_pictures:
         if unset("resize.mode", "resize.width", "resize.height", "resize.depth"):

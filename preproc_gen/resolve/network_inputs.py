@@ -85,18 +85,18 @@ def _kind_of_stack(form: _Form, image: Port, name: str) -> str:
     )
 
 
-def facts(image: Port, name: str, below: Spec, with_typed: Settings) -> Layer:
+def facts(image: Port, name: str, below: Spec, with_explicit: Settings) -> Layer:
     """The network's size, type and layout, to go over the settings `below`.
 
     `with_typed` are those settings with what the user typed.
     """
-    asked = with_typed.spec
+    asked = with_explicit.spec
     form = _form(image, asked.input == "signal")
     assert form
     layout, depth = form.layout, form.extent[0]
     values: dict[str, Any] = {"tensor.dtype": image.dtype}
     if len(form.extent) == 3:
-        kind = asked.input if with_typed.layer_of("input") else _kind_of_stack(form, image, name)
+        kind = asked.input if with_explicit.layer_of("input") else _kind_of_stack(form, image, name)
         values["input"] = kind
         if depth != -1 and kind in ("clip", "volume"):
             values["clip.frames" if kind == "clip" else "resize.depth"] = depth
@@ -110,14 +110,18 @@ def facts(image: Port, name: str, below: Spec, with_typed: Settings) -> Layer:
     if image.dtype == "uint8":
         # Such a network normalises for itself.
         values |= {"tensor.mean": 0, "tensor.std": 1}
-    return Layer(name, values | _size_facts(image, form, below, with_typed), typed=False)
+    return Layer(name, values | _size_facts(image, form, below, with_explicit), explicit=False)
 
 
-def _size_facts(image: Port, form: _Form, below: Spec, with_typed: Settings) -> dict[str, Any]:
-    asked, (*_, height, width) = with_typed.spec, (-1, *form.extent)
+def _size_facts(image: Port, form: _Form, below: Spec, with_explicit: Settings) -> dict[str, Any]:
+    asked, (*_, height, width) = with_explicit.spec, (-1, *form.extent)
     sides = ((NETWORK_HEIGHT, height), (NETWORK_WIDTH, width))
     values: dict[str, Any] = {key: length for key, length in sides if length != -1}
-    if asked.resize.mode == "fit_height" and width == -1 and not with_typed.typed("resize.width"):
+    if (
+        asked.resize.mode == "fit_height"
+        and width == -1
+        and not with_explicit.is_explicit("resize.width")
+    ):
         # A recogniser that takes any width reads nothing from a line that was squeezed.
         values["resize.max_width"] = LONGEST_SIDE
     if height != -1 or width != -1:
@@ -138,7 +142,7 @@ def _misfit(settings: Settings, spec: Spec, image: Port) -> str | None:
     if len(size) != spec.axes:
         blamed = "input"
     elif channels not in (-1, spec.tensor_channels):
-        blamed = "channels" if settings.typed("channels") else "tensor.color"
+        blamed = "channels" if settings.is_explicit("channels") else "tensor.color"
     elif spec.tensor.dtype != image.dtype:
         blamed = "tensor.dtype"
     elif layout not in (None, spec.tensor.layout):
@@ -150,7 +154,7 @@ def _misfit(settings: Settings, spec: Spec, image: Port) -> str | None:
             own = f"crop.{side}" if spec.crop else f"resize.{side}"
             own = "clip.frames" if side == "depth" and spec.input == "clip" else own
             suspects = _SIZE_KEYS if made == -1 else (own, "pad.margins")
-            blamed = blamed or next((key for key in suspects if settings.typed(key)), own)
+            blamed = blamed or next((key for key in suspects if settings.is_explicit(key)), own)
     return blamed
 
 

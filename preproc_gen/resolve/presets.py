@@ -25,7 +25,7 @@ class Preset:
 
     def layer(self) -> Layer:
         origin = f"preset {self.name}"
-        return Layer(origin, flatten(self.spec, origin), typed=False)
+        return Layer(origin, flatten(self.spec, origin), explicit=False)
 
 
 def preset_names() -> list[str]:

@@ -15,7 +15,7 @@ from preproc_gen.models.network_file import (
     stored_network,
 )
 from preproc_gen.models.result_kinds.kind import decoder_of
-from preproc_gen.protocol.errors import Caution, InputError
+from preproc_gen.protocol.errors import InputError, WarningNote
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.flags import preprocessing_of
@@ -35,7 +35,7 @@ from preproc_gen.resolve.settings import (
     flatten,
     show,
 )
-from preproc_gen.resolve.unused_settings import idle_key_warnings
+from preproc_gen.resolve.unused_settings import unused_setting_warnings
 from preproc_gen.spec import targets
 from preproc_gen.spec.model import Spec
 
@@ -50,17 +50,17 @@ class Resolved:
     imported: Imported | None
 
 
-def resolve(typed: Sequence[Layer], origin: Path | Imported | None = None) -> Resolved:
+def resolve(explicit: Sequence[Layer], origin: Path | Imported | None = None) -> Resolved:
     imported = _imported(origin) if isinstance(origin, Path) else origin
-    if not str(last_value(typed, "model.path")).startswith(HUB_PREFIX):
-        return _resolved(typed, imported)
-    layers, imported, notes = from_hub(typed, imported)
+    if not str(last_value(explicit, "model.path")).startswith(HUB_PREFIX):
+        return _resolved(explicit, imported)
+    layers, imported, notes = from_hub(explicit, imported)
     resolved = _resolved(layers, imported)
     return replace(resolved, notes=[*notes, *resolved.notes])
 
 
-def _resolved(typed: Sequence[Layer], origin: Imported | None) -> Resolved:
-    model_path, preset = last_value(typed, "model.path"), last_value(typed, "preset")
+def _resolved(explicit: Sequence[Layer], origin: Imported | None) -> Resolved:
+    model_path, preset = last_value(explicit, "model.path"), last_value(explicit, "preset")
     file = read_network(Path(str(model_path))) if model_path else None
     imported = origin
     if file and not imported and not preset and file.ultralytics:
@@ -68,47 +68,49 @@ def _resolved(typed: Sequence[Layer], origin: Imported | None) -> Resolved:
     notes = list(imported.notes) if imported else []
     if origin and imported and preset:
         notes.append(
-            Caution(f"{imported.layer.origin} replaces the preprocessing of the preset {preset}.")
+            WarningNote(
+                f"{imported.layer.origin} replaces the preprocessing of the preset {preset}."
+            )
         )
-    found = [Layer("the preset", {"preset": preset}, typed=False)]
+    found = [Layer("the preset", {"preset": preset}, explicit=False)]
     found += [imported.layer] if imported else []
     if file is None:
-        spec = settle(over_preset([*found, *typed]))
+        spec = settle(over_preset([*found, *explicit]))
     else:
         family: Sequence[str] = load_preset(str(preset)).decoders if preset else ()
         if imported and not family:
             family = imported.decoders
-        spec, more = _with_network(file, found, typed, family)
+        spec, more = _with_network(file, found, explicit, family)
         # What the outputs turn out to be may say how the model was trained, if nothing else does.
-        open_question = spec.decoder and not preset and not last_value(typed, "model.decoder")
+        open_question = spec.decoder and not preset and not last_value(explicit, "model.decoder")
         implied = dict(decoder_of(spec.model).implies) if spec.model and open_question else {}
         if "preset" in implied and not imported:
-            again = resolve([Layer(file.path.name, implied, typed=False), *typed])
+            again = resolve([Layer(file.path.name, implied, explicit=False), *explicit])
             note = f"Its outputs are those of {implied['preset']}, so that preset was taken."
             return replace(again, notes=[note, *again.notes])
         if file.ultralytics and implied.get("resize.mode", spec.resize.mode) != spec.resize.mode:
-            found.append(Layer(file.path.name, implied, typed=False))
-            spec, more = _with_network(file, found, typed, family)
+            found.append(Layer(file.path.name, implied, explicit=False))
+            spec, more = _with_network(file, found, explicit, family)
         notes += more
         file, more = for_container(file, spec.serving.triton)
         notes += more
         if imported and imported.proved:
-            _check_kept(imported, spec, typed, file.path.name)
+            _check_kept(imported, spec, explicit, file.path.name)
         if (
             not preset
             and not imported
-            and not Settings(typed).types_any("resize.mode", "pad", "tensor")
+            and not Settings(explicit).sets_any_explicitly("resize.mode", "pad", "tensor")
         ):
             notes.append(
                 f"{file.path.name} does not say how it was trained, so the default letterbox "
                 "was assumed. A wrong one costs accuracy: name its family with --preset."
             )
-    notes += _cautions(spec, typed)
+    notes += _cautions(spec, explicit)
     _log.debug("Resolved %s", spec.model_dump_json())
     return Resolved(spec, file, notes, imported)
 
 
-def _cautions(spec: Spec, typed: Sequence[Layer]) -> list[str]:
+def _cautions(spec: Spec, explicit: Sequence[Layer]) -> list[str]:
     notes: list[str] = []
     if (
         spec.preset == "paddleocr"
@@ -117,18 +119,18 @@ def _cautions(spec: Spec, typed: Sequence[Layer]) -> list[str]:
         and spec.decoder != "classifier"
     ):
         notes.append(
-            Caution(
+            WarningNote(
                 f"a line over {spec.resize.width / spec.resize.height:.2g} times as wide as "
                 "high is squeezed, and will be misread. With a model that takes any width, set "
                 "resize.max_width."
             )
         )
-    notes += idle_key_warnings(spec, Settings(typed))
-    if not last_value(typed, "engine") and (reason := ENGINES[Spec().engine].lacks(spec)):
+    notes += unused_setting_warnings(spec, Settings(explicit))
+    if not last_value(explicit, "engine") and (reason := ENGINES[Spec().engine].lacks(spec)):
         notes.append(f"{reason}. So this pipeline uses --engine {spec.engine}.")
     if not targets.is_known(spec.serving.triton):
         notes.append(
-            Caution(
+            WarningNote(
                 f"Triton {spec.serving.triton} is newer than this release knows. The graph "
                 f"is written for DALI {targets.dali_version(spec.serving.triton)}; check the "
                 "running container with `preproc-gen verify --url`."
@@ -137,11 +139,11 @@ def _cautions(spec: Spec, typed: Sequence[Layer]) -> list[str]:
     return notes
 
 
-def _check_kept(imported: Imported, spec: Spec, typed: Sequence[Layer], model: str) -> None:
+def _check_kept(imported: Imported, spec: Spec, explicit: Sequence[Layer], model: str) -> None:
     """A network's facts must not quietly undo what a transform was proved to do."""
     given, ours = imported.layer, preprocessing_of(spec)
-    meant = preprocessing_of(settle(over_preset([given, *typed])))
-    scaled = last_value(typed, "tensor.divide_by") is not None
+    meant = preprocessing_of(settle(over_preset([given, *explicit])))
+    scaled = last_value(explicit, "tensor.divide_by") is not None
     for key, value in meant.items():
         rearranged = key == "tensor.layout" or (
             key == "tensor.dtype" and (scaled or "uint8" not in (value, ours[key]))
@@ -163,12 +165,12 @@ def _imported(path: Path) -> Imported:
 
 
 def settled_for(
-    file: NetworkFile, found: list[Layer], typed: Sequence[Layer]
+    file: NetworkFile, found: list[Layer], explicit: Sequence[Layer]
 ) -> tuple[Settings, Spec, list[str]]:
     """The preprocessing that fits the network's inputs, and notes. Its outputs are not read."""
     name = file.path.name
-    with_typed = over_preset([*found, *typed])
-    declared = with_typed.spec.model
+    with_explicit = over_preset([*found, *explicit])
+    declared = with_explicit.spec.model
     assert declared
     ports = {"inputs": file.inputs or declared.inputs, "outputs": file.outputs or declared.outputs}
     if not all(ports.values()):
@@ -183,10 +185,10 @@ def settled_for(
     if file.ultralytics:
         # A dynamic export has its training size only here.
         size = dict(zip((NETWORK_HEIGHT, NETWORK_WIDTH), file.metadata["imgsz"], strict=True))
-        found = [*found, Layer(name, size, typed=False)]
-    image = inputs.find_image(ports["inputs"], name, with_typed.spec.input == "signal")
-    facts = inputs.facts(image, name, over_preset(found).spec, with_typed)
-    settings = over_preset([*found, facts, *typed])
+        found = [*found, Layer(name, size, explicit=False)]
+    image = inputs.find_image(ports["inputs"], name, with_explicit.spec.input == "signal")
+    facts = inputs.facts(image, name, over_preset(found).spec, with_explicit)
+    settings = over_preset([*found, facts, *explicit])
     spec = settle(settings)
     inputs.check_fit(settings, spec, ports["inputs"], name)
     network = declared.model_copy(update={**ports, "input_axes": spec.axes})
@@ -194,15 +196,15 @@ def settled_for(
     notes = [
         f"By the shape of '{image.name}', {settings.describe(key)}."
         for key in chosen
-        if not with_typed.layer_of(key)
+        if not with_explicit.layer_of(key)
     ]
     return settings, spec.model_copy(update={"model": network}), notes
 
 
 def _with_network(
-    file: NetworkFile, found: list[Layer], typed: Sequence[Layer], family: Sequence[str]
+    file: NetworkFile, found: list[Layer], explicit: Sequence[Layer], family: Sequence[str]
 ) -> tuple[Spec, list[str]]:
-    name, (settings, spec, chosen) = file.path.name, settled_for(file, found, typed)
+    name, (settings, spec, chosen) = file.path.name, settled_for(file, found, explicit)
     assert spec.model
     network, notes = with_decoder(spec, spec.model, file, family)
     notes += chosen
@@ -229,11 +231,11 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
     file = for_container(read_network(stored_network(repository, spec)), spec.serving.triton)[0]
     inputs.check_fit(settings, spec, spec.model.inputs, spec.model.path)
     network, notes = with_decoder(spec, spec.model, file, ())
-    notes = [note for note in notes if isinstance(note, Caution)]
+    notes = [note for note in notes if isinstance(note, WarningNote)]
     has_fixed_width = spec.preset == "paddleocr" and not spec.resize.max_width
     if has_fixed_width and spec.resize.width == 320 and spec.model.image_input.shape[-1] == -1:
         notes.append(
-            Caution(
+            WarningNote(
                 f"'{spec.name}' squeezes long lines to 320 pixels, although its model takes "
                 "any width. Run `generate` for it again."
             )
@@ -245,6 +247,6 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
         if after[key] != before.get(key)
     ]
     notes += [
-        Caution(f"model.{key} has no effect on this model.") for key in without_effect(network)
+        WarningNote(f"model.{key} has no effect on this model.") for key in without_effect(network)
     ]
     return Resolved(spec.model_copy(update={"model": network}), file, notes, None)

@@ -23,7 +23,7 @@ class Layer:
 
     origin: str
     values: Mapping[str, Any]
-    typed: bool = True
+    explicit: bool = True
 
 
 def _section_in(annotation: Any) -> type[BaseModel] | None:
@@ -132,22 +132,22 @@ class Settings:
         self._entries = _merged(self._layers)
 
     def with_default(self, key: str, value: Any, origin: str) -> "Settings":
-        return Settings([*self._layers, Layer(origin, {key: value}, typed=False)])
+        return Settings([*self._layers, Layer(origin, {key: value}, explicit=False)])
 
     def layer_of(self, key: str) -> Layer | None:
         """The last layer that set this key or one below it."""
         setters = [layer for known, (_, layer) in self._entries.items() if _within(known, key)]
         return setters[-1] if setters else None
 
-    def typed(self, key: str) -> bool:
+    def is_explicit(self, key: str) -> bool:
         layer = self.layer_of(key)
-        return layer is not None and layer.typed
+        return layer is not None and layer.explicit
 
-    def types_any(self, *keys: str) -> bool:
-        return any(map(self.typed, keys))
+    def sets_any_explicitly(self, *keys: str) -> bool:
+        return any(map(self.is_explicit, keys))
 
-    def typed_keys(self) -> dict[str, Layer]:
-        return {key: layer for key, (_, layer) in self._entries.items() if layer.typed}
+    def explicit_keys(self) -> dict[str, Layer]:
+        return {key: layer for key, (_, layer) in self._entries.items() if layer.explicit}
 
     def origin(self, key: str) -> str:
         layer = self.layer_of(key)

@@ -8,7 +8,7 @@ from pathlib import Path
 from preproc_gen.models.hub.files import PREFIX as HUB_PREFIX
 from preproc_gen.models.network_file import read_network
 from preproc_gen.models.result_kinds.registry import kind_of
-from preproc_gen.protocol.errors import Caution, InputError
+from preproc_gen.protocol.errors import InputError, WarningNote
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.loading import last_value
 from preproc_gen.resolve.presets import load_preset
@@ -21,9 +21,9 @@ from preproc_gen.spec.model import Spec
 _SHARED = ("serving", "kubernetes", "input", "decode.exif_orientation", "limits", "version")
 
 
-def resolve_pipeline(typed: Sequence[Layer], origin: Path | Imported | None = None) -> Resolved:
-    later: list[Layer] = [stage for layer in typed for stage in layer.values.get("then") or ()]
-    own = [replace(layer, values=_without(layer, "then")) for layer in typed]
+def resolve_pipeline(explicit: Sequence[Layer], origin: Path | Imported | None = None) -> Resolved:
+    later: list[Layer] = [stage for layer in explicit for stage in layer.values.get("then") or ()]
+    own = [replace(layer, values=_without(layer, "then")) for layer in explicit]
     tiling = [
         value for layer in own for key, value in layer.values.items() if key.startswith("tiles")
     ]
@@ -31,7 +31,9 @@ def resolve_pipeline(typed: Sequence[Layer], origin: Path | Imported | None = No
         single = resolve(own, origin)
         if not single.spec.region:
             return single
-        note = Caution("region has no effect: it is for a later stage. Give this spec to --then.")
+        note = WarningNote(
+            "region has no effect: it is for a later stage. Give this spec to --then."
+        )
         spec = single.spec.model_copy(update={"region": None})
         return replace(single, spec=spec, notes=[*single.notes, note])
     preset, labels = last_value(own, "preset"), last_value(own, "model.labels")
@@ -89,11 +91,13 @@ def _resolved_stage(first: Spec, layer: Layer) -> Resolved:
         HUB_PREFIX
     )
     from_preset = _from_preset(first, Path(str(path))) if is_bare else []
-    resolved = resolve([Layer("the first spec", given, typed=False), *from_preset, own])
+    resolved = resolve([Layer("the first spec", given, explicit=False), *from_preset, own])
     notes = [type(note)(f"{resolved.spec.name}: {note}") for note in resolved.notes]
     if idle := sorted(layer.values.keys() - own.values.keys()):
         reason = "the first spec settles that for every stage"
-        notes.append(Caution(f"{', '.join(idle)} (from {layer.origin}) has no effect: {reason}."))
+        notes.append(
+            WarningNote(f"{', '.join(idle)} (from {layer.origin}) has no effect: {reason}.")
+        )
     return replace(resolved, spec=_served_like(first, resolved.spec), notes=notes)
 
 

@@ -11,7 +11,7 @@ from preproc_gen.models.network_file import is_plan
 from preproc_gen.models.result_kinds.boxes import layout_of
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import decoded_outputs, kind_of
-from preproc_gen.protocol.errors import Caution
+from preproc_gen.protocol.errors import WarningNote
 from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
@@ -133,15 +133,15 @@ def _field(spec: Spec, key: str) -> tuple[Any, FieldInfo]:
     return getattr(section, last), type(section).model_fields[last]
 
 
-def _overruled(spec: Spec, key: str, typed: object) -> str | None:
-    if key not in _SETTLED_ELSEWHERE or typed is None:
+def _overruled(spec: Spec, key: str, explicit: object) -> str | None:
+    if key not in _SETTLED_ELSEWHERE or explicit is None:
         return None
     value, declared = _field(spec, key)
-    is_kept = TypeAdapter(declared.rebuild_annotation()).validate_python(typed) == value
+    is_kept = TypeAdapter(declared.rebuild_annotation()).validate_python(explicit) == value
     return None if is_kept else _SETTLED_ELSEWHERE[key]
 
 
-def idle_key_warnings(spec: Spec, typed: Settings) -> list[str]:
+def unused_setting_warnings(spec: Spec, explicit: Settings) -> list[str]:
     """A default that a file spells out is passed over, as `presets NAME` prints them all."""
     rules = [*_of_input(spec), *_of_geometry(spec), *_of_serving(spec)]
     rules += _of_network(spec, spec.model) if spec.model else []
@@ -150,7 +150,7 @@ def idle_key_warnings(spec: Spec, typed: Settings) -> list[str]:
         key: why for applies, keys, why in reversed(rules) if applies for key in keys.split()
     }
     warnings: dict[tuple[str, str], list[str]] = {}
-    for key, layer in typed.typed_keys().items():
+    for key, layer in explicit.explicit_keys().items():
         reason = _overruled(spec, key, layer.values.get(key))
         if not reason and key in reasons and layer.values.get(key, True) is not None:
             value, declared = _field(spec, key)
@@ -160,7 +160,7 @@ def idle_key_warnings(spec: Spec, typed: Settings) -> list[str]:
         if reason:
             warnings.setdefault((layer.origin, reason), []).append(key)
     return [
-        Caution(
+        WarningNote(
             f"{' and '.join(keys)} (from {origin}) {'have' if keys[1:] else 'has'} no "
             f"effect: {reason}."
         )

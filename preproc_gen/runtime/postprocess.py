@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .operation import Host, Run, Tensors
-from .postprocessors.base import Reader
+from .postprocessors.base import Postprocessor
 
 # What the names of the network's outputs, and of inputs that are passed on, begin with.
 NETWORK, FORWARDED = "network_", "forwarded_"
@@ -16,7 +16,7 @@ _PADDING = {"classes": -1, "class_map": -1, "labels": b"", "texts": b"", "parent
 
 @dataclass(frozen=True)
 class Postprocess:
-    reader: Reader
+    postprocessor: Postprocessor
 
     def open(self, host: Host) -> Run:
         return self._run
@@ -28,7 +28,7 @@ class Postprocess:
             if name.startswith(NETWORK)
         }
         answers = [
-            self.reader.for_request(options_of(inputs, index)).read(outputs, index, geometry)
+            self.postprocessor.for_request(options_of(inputs, index)).read(outputs, index, geometry)
             for index, geometry in enumerate(inputs["geometry"])
         ]
         forwarded = {FORWARDED + name: values for name, values in inputs.items()}

@@ -110,8 +110,8 @@ def test_a_bare_row_passes_through_and_both_readings_are_named(tmp_path):
     found = resolved(networks.constant(tmp_path / "m.onnx", {"out": columns(1, "normal:9")[0]}))
     assert found.spec.decoder is None
     assert all(f"not {each}, as" in "".join(found.notes) for each in ("classifier", "embedding"))
-    chances = networks.constant(tmp_path / "m.onnx", {"out": np.float32([[0.2, 0.8]])})
-    model = resolved(chances).spec.model
+    probabilities = networks.constant(tmp_path / "m.onnx", {"out": np.float32([[0.2, 0.8]])})
+    model = resolved(probabilities).spec.model
     assert (model.decoder, model.softmax, model.keep_outputs) == ("classifier", False, True)
 
 

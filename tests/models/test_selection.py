@@ -14,8 +14,8 @@ def test_nms_equals_opencvs(count, class_count, iou, agnostic):
     xywh = chance.uniform(5, 200, (count, 4)).astype(np.float32)
     scores = (chance.permutation(count).astype(np.float32) + 1) / 1000
     classes = chance.integers(0, class_count, count)
-    chances = np.eye(class_count)[classes] * scores[:, None]
-    columns = np.hstack([xywh[:, :2] + xywh[:, 2:] / 2, xywh[:, 2:], chances]).T
+    probabilities = np.eye(class_count)[classes] * scores[:, None]
+    columns = np.hstack([xywh[:, :2] + xywh[:, 2:] / 2, xywh[:, 2:], probabilities]).T
     wanted = (
         cv2.dnn.NMSBoxesBatched(xywh, scores, classes * (not agnostic), 0, iou) if count else []
     )

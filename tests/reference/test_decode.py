@@ -9,6 +9,6 @@ FILES = corpus.ordinary_files()
 
 @pytest.mark.parametrize("name", FILES)
 def test_the_reference_sees_what_a_file_shows(name):
-    data, wanted, leeway = FILES[name]
+    data, wanted, tolerance = FILES[name]
     rgb = decode(data).rgb
-    assert rgb.shape == wanted.shape and cv2.absdiff(rgb, wanted).max() <= leeway
+    assert rgb.shape == wanted.shape and cv2.absdiff(rgb, wanted).max() <= tolerance

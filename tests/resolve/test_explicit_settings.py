@@ -131,7 +131,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(flags, words, here):
         pytest.param("name: " + "[" * 2000 + "]" * 2000, "nested over", id="brackets"),
         ("name: &a [*a]", "refers to itself"),
         ("name: !!int x", "!!tag"),
-        ("format: 3\nnovelty: 1", "Upgrade preproc-gen"),
+        ("format: 4\nnovelty: 1", "Upgrade preproc-gen"),
     ],
 )
 def test_a_faulty_spec_file_is_explained(text, expected, here):

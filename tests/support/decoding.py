@@ -23,7 +23,7 @@ def decoded(decoder, outputs, geometry, second_inputs=(), **settings):
     # The parts are given, so they need not be recognised.
     decoder.roles = lambda ports: roles
     geometry = np.array(geometry)
-    return decoder.reader(network).read(outputs, 0, geometry) | {"geometry": geometry}
+    return decoder.postprocessor(network).read(outputs, 0, geometry) | {"geometry": geometry}
 
 
 def as_rows(answer):

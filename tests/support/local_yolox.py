@@ -24,8 +24,8 @@ def detector(model):
         rows = session.run(None, {"images": canvas.transpose(2, 0, 1)[None]})[0][0]
         sides = np.exp(rows[:, 2:4]) * cells[:, 2:]
         corners = (rows[:, :2] + cells[:, :2]) * cells[:, 2:] - sides / 2
-        chances = rows[:, 4:5] * rows[:, 5:]
-        scores, classes = chances.max(axis=1), chances.argmax(axis=1)
+        probabilities = rows[:, 4:5] * rows[:, 5:]
+        scores, classes = probabilities.max(axis=1), probabilities.argmax(axis=1)
         kept = cv2.dnn.NMSBoxesBatched(
             np.hstack([corners, sides]), scores, classes, threshold, 0.45
         )

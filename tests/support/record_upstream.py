@@ -85,8 +85,12 @@ def _letterboxes(preset, clone, path):
 
 
 def _ppyoloe(clone):
-    reader = yaml.safe_load(_git(clone, "show", "HEAD:configs/ppyoloe/_base_/ppyoloe_reader.yml"))
-    steps = [next(iter(step.items())) for step in reader["TestReader"]["sample_transforms"][1:]]
+    postprocessor = yaml.safe_load(
+        _git(clone, "show", "HEAD:configs/ppyoloe/_base_/ppyoloe_reader.yml")
+    )
+    steps = [
+        next(iter(step.items())) for step in postprocessor["TestReader"]["sample_transforms"][1:]
+    ]
     classes = _definitions(clone, "deploy/python/preprocess.py", *dict(steps))
     for size in SIZES:
         image, facts = image_of(*size), {}

@@ -71,7 +71,7 @@ def _with_stages(contract: Contract, spec: Spec, step: Step) -> Contract:
         exact_batch=False,
         merges_requests=False,
         result=result_of(spec).name,
-        answer=[name for name in step.offers if name != tensors.MASK],
+        answer=[name for name in step.client_outputs if name != tensors.MASK],
         stages=[] if spec.reads_text else later,
         calls=[each.config.name for each in called_steps(spec)],
     )

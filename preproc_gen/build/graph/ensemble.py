@@ -16,7 +16,7 @@ def batch_size_of(steps: Sequence[Step]) -> int:
 
 def ensemble(name: str, steps: Sequence[Step]) -> pb.ModelConfig:
     last = steps[-1]
-    last_giver = {tensor.name: step for step in steps for tensor in step.gives.values()}
+    last_giver = {tensor.name: step for step in steps for tensor in step.output_tensors.values()}
     inputs: dict[str, Signature] = {}
     outputs: dict[str, Signature] = {}
     # The ensemble's name for the latest version of each tensor.
@@ -24,15 +24,15 @@ def ensemble(name: str, steps: Sequence[Step]) -> pb.ModelConfig:
     scheduled = []
     for step in steps:
         entry = pb.ModelEnsembling.Step(model_name=step.config.name, model_version=-1)
-        for own, tensor in step.takes.items():
+        for own, tensor in step.input_tensors.items():
             if tensor.name not in wires:
                 inputs[tensor.name], wires[tensor.name] = tensor, tensor.name
             entry.input_map[own] = wires[tensor.name]
-        for own, tensor in step.gives.items():
-            if step is last and tensor.name not in last.offers:
+        for own, tensor in step.output_tensors.items():
+            if step is last and tensor.name not in last.client_outputs:
                 continue
             wires[tensor.name] = f"{step.config.name}_{own}"
-            if tensor.name in last.offers and last_giver[tensor.name] is step:
+            if tensor.name in last.client_outputs and last_giver[tensor.name] is step:
                 outputs[tensor.name], wires[tensor.name] = tensor, tensor.name
             entry.output_map[own] = wires[tensor.name]
         scheduled.append(entry)
@@ -41,7 +41,7 @@ def ensemble(name: str, steps: Sequence[Step]) -> pb.ModelConfig:
 
     def declared(tensor: Signature) -> Signature:
         """Where some output has no batch axis, the ensemble spells the others' out."""
-        if last.batched or tensor in last.gives.values():
+        if last.batched or tensor in last.output_tensors.values():
             return tensor
         return replace(tensor, dims=(batch_size, *tensor.dims))
 
@@ -49,7 +49,7 @@ def ensemble(name: str, steps: Sequence[Step]) -> pb.ModelConfig:
         name,
         batch_size if last.batched else 0,
         map(declared, inputs.values()),
-        (declared(outputs[offered]) for offered in last.offers),
+        (declared(outputs[offered]) for offered in last.client_outputs),
     )
     config.platform = "ensemble"
     config.ensemble_scheduling.step.extend(scheduled)

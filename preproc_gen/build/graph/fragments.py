@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from preproc_gen.models.result_kinds.kind import reader_of
+from preproc_gen.models.result_kinds.kind import postprocessor_of
 from preproc_gen.models.result_kinds.registry import decoded_outputs
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.postprocess import NETWORK
-from preproc_gen.runtime.postprocessors.boxes import BoxReader
+from preproc_gen.runtime.postprocessors.boxes import BoxPostprocessor
 from preproc_gen.runtime.postprocessors.table import Table
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
@@ -126,10 +126,13 @@ def normalizing(spec: Spec, batch: tuple[int, ...], may_dequantize: bool = False
     return Fragment([canvas], [pixels], "\n".join(nodes), constants)
 
 
-def candidate_cut(network: Network) -> Fragment | None:
+def score_prefilter(network: Network) -> Fragment | None:
     """For a table of every anchor, which still needs NMS."""
-    reader, outputs = reader_of(network), decoded_outputs(network)
-    table, port = reader.layout if isinstance(reader, BoxReader) else None, outputs.get(TABLE)
+    postprocessor, outputs = postprocessor_of(network), decoded_outputs(network)
+    table, port = (
+        postprocessor.layout if isinstance(postprocessor, BoxPostprocessor) else None,
+        outputs.get(TABLE),
+    )
     if not isinstance(table, Table) or not port or len(port.shape) != 3:
         return None
     masks = outputs.get(f"{NETWORK}prototypes")

@@ -11,8 +11,8 @@ from preproc_gen.build.graph.fragments import (
     ROWS,
     TABLE,
     Fragment,
-    candidate_cut,
     normalizing,
+    score_prefilter,
 )
 from preproc_gen.models.feeding import alike, run_network
 from preproc_gen.models.network_file import NetworkFile, is_plan, open_session
@@ -48,7 +48,7 @@ def fusion_of(spec: Spec, network: Network) -> Fusion:
     cuts = spec.decoder and network.prefilter is not False
     return Fusion(
         normalizing(spec, batch) if spec.normalizes_later else None,
-        candidate_cut(network) if cuts else None,
+        score_prefilter(network) if cuts else None,
     )
 
 

@@ -86,11 +86,11 @@ def network_step(spec: Spec, own: Network, file: NetworkFile | None) -> Step:
         config.parameters["metadata"].string_value = repr(file.metadata)
     prepared = by_name([*signatures.preprocess_outputs(spec), CUT_THRESHOLD])
     image = (signatures.engine_outputs if own.fuse else signatures.preprocess_outputs)(spec)[0]
-    takes = {
+    input_tensors = {
         port.name: image if port == network.image_input else prepared[port.name]
         for port in network.inputs
     }
-    warmup = add_network_warmup(config, spec, network, takes) if spec.serving.warmup else {}
+    warmup = add_network_warmup(config, spec, network, input_tensors) if spec.serving.warmup else {}
     first_axis = network.batching.exact or -1
     batched = network.batch_axis and all(
         len(port.shape) > 1 and (port.shape[0] == first_axis or not is_offered)
@@ -102,7 +102,7 @@ def network_step(spec: Spec, own: Network, file: NetworkFile | None) -> Step:
         *prepared,
         *by_name(signatures.preprocess_inputs(spec)),
     }
-    gives = {
+    output_tensors = {
         port.name: Signature(
             f"model_{name}" if name in taken else name,
             port.dtype,
@@ -123,6 +123,6 @@ def network_step(spec: Spec, own: Network, file: NetworkFile | None) -> Step:
             return session_run(file.session)
         return session_run(open_session(fused_file(spec, own, file), folder=file.path.parent))
 
-    offers = [tensor.name for tensor in (*gives.values(), *placement(spec))]
+    client_outputs = [tensor.name for tensor in (*output_tensors.values(), *placement(spec))]
     most = network.batching.most(spec.serving.max_batch_size)
-    return Step(config, takes, gives, files, start, most, offers, batched)
+    return Step(config, input_tensors, output_tensors, files, start, most, client_outputs, batched)

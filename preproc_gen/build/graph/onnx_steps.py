@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from preproc_gen.build.graph.fragments import ROWS, TABLE, Fragment, candidate_cut, normalizing
+from preproc_gen.build.graph.fragments import ROWS, TABLE, Fragment, normalizing, score_prefilter
 from preproc_gen.build.step import Step
 from preproc_gen.models.network_file import open_session, session_run
 from preproc_gen.models.result_kinds.registry import decoded_outputs
@@ -20,15 +20,15 @@ from preproc_gen.spec.network import Network
 def _onnx_step(
     name: str,
     network: Step,
-    takes: Mapping[str, Signature],
-    gives: Mapping[str, Signature],
+    input_tensors: Mapping[str, Signature],
+    output_tensors: Mapping[str, Signature],
     fragment: Fragment,
     defaults: Mapping[str, np.ndarray],
 ) -> Step:
     """Without Triton's batching, under which the backend has no optional inputs."""
     inputs, outputs = (
         [replace(each, name=own, dims=(-1, *each.dims)) for own, each in side.items()]
-        for side in (takes, gives)
+        for side in (input_tensors, output_tensors)
     )
     config = configs.declare(name, 0, inputs, outputs)
     config.backend = "onnxruntime"
@@ -45,12 +45,12 @@ def _onnx_step(
 
     return Step(
         config,
-        takes,
-        gives,
+        input_tensors,
+        output_tensors,
         lambda: {"1/model.onnx": onnx_file()},
         lambda host: session_run(open_session(onnx_file(), 1)),
         network.batch_size,
-        [each.name for each in gives.values()],
+        [each.name for each in output_tensors.values()],
     )
 
 
@@ -73,10 +73,10 @@ def candidates_step(spec: Spec, network: Network, before: Step) -> list[Step]:
     """On a CPU the step's own copies cost more than it saves."""
     on_gpu = configs.runs_on_gpu(before.config)
     is_wanted = on_gpu if network.prefilter is None else network.prefilter
-    fragment = candidate_cut(network)
+    fragment = score_prefilter(network)
     if not fragment or not is_wanted or network.fuse or not before.batched:
         return []
-    given, kept = before.gives[decoded_outputs(network)[TABLE].name], fragment.outputs[0]
+    given, kept = before.output_tensors[decoded_outputs(network)[TABLE].name], fragment.outputs[0]
     threshold = Signature(tensors.SCORE_THRESHOLD, "float32", (1,), optional=True)
     return [
         _onnx_step(

@@ -11,7 +11,7 @@ from preproc_gen.build.engines.registry import engine_for
 from preproc_gen.build.graph.network import network_step, read_outputs
 from preproc_gen.build.step import Step, by_name, python_step
 from preproc_gen.models.network_file import NetworkFile
-from preproc_gen.models.result_kinds.kind import reader_of
+from preproc_gen.models.result_kinds.kind import postprocessor_of
 from preproc_gen.models.result_kinds.registry import kind_of, result_of
 from preproc_gen.models.stage_sources import class_numbers, sources_of
 from preproc_gen.protocol import configs, tensors
@@ -85,11 +85,11 @@ def _stage(spec: Spec, name: str, stage: Spec) -> Stage:
         if engine and serving.dynamic_batching
         else 1,
         network_model=network.config.name,
-        feeds={own: tensor.name for own, tensor in network.takes.items()},
+        feeds={own: tensor.name for own, tensor in network.input_tensors.items()},
         roles={role.removeprefix(NETWORK): port.name for role, port in roles.items()},
         batch_size=network.batch_size,
         exact_batch=bool(stage.model.batching.exact),
-        reader=reader_of(stage.model),
+        postprocessor=postprocessor_of(stage.model),
         outputs={each.name: Output(each.dtype, each.dims) for each in _answer_tensors(stage)},
         regions=_regions(spec, stage),
     )
@@ -133,10 +133,14 @@ def stages_step(spec: Spec) -> tuple[Step, Step]:
         serving.threads if serving.device == "gpu" else serving.instances,
     )
 
-    def giving(gives: dict[str, Signature]) -> Step:
-        return replace(step, gives=gives, offers=[each.name for each in gives.values()])
+    def giving(output_tensors: dict[str, Signature]) -> Step:
+        return replace(
+            step,
+            output_tensors=output_tensors,
+            client_outputs=[each.name for each in output_tensors.values()],
+        )
 
     batch_size = 1 if -1 in spec.extent else serving.max_batch_size
     return giving(lines or answer), replace(
-        giving(prepared), takes=by_name([image]), batch_size=batch_size
+        giving(prepared), input_tensors=by_name([image]), batch_size=batch_size
     )

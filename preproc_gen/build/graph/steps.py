@@ -12,7 +12,7 @@ from preproc_gen.build.graph.onnx_steps import candidates_step, normalize_step
 from preproc_gen.build.graph.stages import called_steps, stages_step
 from preproc_gen.build.step import Step, by_name, python_step
 from preproc_gen.models.network_file import NetworkFile
-from preproc_gen.models.result_kinds.kind import reader_of
+from preproc_gen.models.result_kinds.kind import postprocessor_of
 from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.tensors import Signature
@@ -78,8 +78,10 @@ def _of_one_network(spec: Spec, file: NetworkFile | None) -> dict[str, list[Step
         last = steps.pop()
         if spec.model and spec.model.keep_outputs:
             # No earlier program reads them from this ensemble, and as JSON they are megabytes.
-            own = {tensor.name for tensor in steps[-1].gives.values()}
-            last = replace(last, offers=[each for each in last.offers if each not in own])
+            own = {tensor.name for tensor in steps[-1].output_tensors.values()}
+            last = replace(
+                last, client_outputs=[each for each in last.client_outputs if each not in own]
+            )
         ensembles[tensors.base64_ensemble(spec.ensemble)] = [*steps, last]
     return ensembles
 
@@ -97,23 +99,26 @@ def _with_threshold(step: Step, default: float) -> Step:
     asked = Signature(tensors.SCORE_THRESHOLD, "float32", (1,), optional=True)
     config = deepcopy(step.config)
     config.MergeFrom(configs.declare(config.name, config.max_batch_size, [asked], [CUT_THRESHOLD]))
-    takes, gives = {**step.takes, asked.name: asked}, {**step.gives, **by_name([CUT_THRESHOLD])}
-    return replace(step, config=config, takes=takes, gives=gives).running(
-        WithThreshold(step.operation, default)
+    input_tensors, output_tensors = (
+        {**step.input_tensors, asked.name: asked},
+        {**step.output_tensors, **by_name([CUT_THRESHOLD])},
     )
+    return replace(
+        step, config=config, input_tensors=input_tensors, output_tensors=output_tensors
+    ).running(WithThreshold(step.operation, default))
 
 
 def _without_threshold(step: Step) -> Step:
-    takes, gives = dict(step.takes), dict(step.gives)
-    takes.pop(tensors.SCORE_THRESHOLD, None)
-    gives.pop(tensors.CUT_THRESHOLD, None)
-    return replace(step, takes=takes, gives=gives)
+    input_tensors, output_tensors = dict(step.input_tensors), dict(step.output_tensors)
+    input_tensors.pop(tensors.SCORE_THRESHOLD, None)
+    output_tensors.pop(tensors.CUT_THRESHOLD, None)
+    return replace(step, input_tensors=input_tensors, output_tensors=output_tensors)
 
 
 def _guard(spec: Spec, ensemble: str, upload: Signature, engine: Step) -> Step:
     (image, *others), serving = signatures.preprocess_inputs(spec), spec.serving
     limits = upload_limits(spec)
-    lanes = {name: each for name, each in engine.takes.items() if name == tensors.LANE}
+    lanes = {name: each for name, each in engine.input_tensors.items() if name == tensors.LANE}
     return python_step(
         tensors.guard_model(ensemble),
         Guard(limits, upload.dtype == "object", limits.max_batch_pixels / serving.max_batch_size),
@@ -134,21 +139,21 @@ def _preprocess(spec: Spec) -> Step:
     step = engine_for(spec).step(spec)
     # The DALI backend silently corrupts a reply whose samples differ in shape.
     batch_size = 1 if -1 in spec.extent else spec.serving.max_batch_size
-    return replace(step, batch_size=batch_size, offers=[*step.gives])
+    return replace(step, batch_size=batch_size, client_outputs=[*step.output_tensors])
 
 
 def _postprocess(spec: Spec, network: Network, before: Step, cut: Sequence[Step]) -> Step:
     kind, placed = kind_of(spec), placement(spec)
     roles = {port.name: name for name, port in read_outputs(spec, network).items()}
-    raw = {roles.get(own, f"other_{own}"): tensor for own, tensor in before.gives.items()}
+    raw = {roles.get(own, f"other_{own}"): tensor for own, tensor in before.output_tensors.items()}
     for step in cut:
-        raw |= step.gives
+        raw |= step.output_tensors
     optional_mask = [replace(tensor, optional=tensor.name == tensors.MASK) for tensor in placed]
-    takes = raw | by_name([*optional_mask, *kind.inputs()])
+    input_tensors = raw | by_name([*optional_mask, *kind.inputs()])
     # Triton drops a step none of whose outputs is asked for, then every step that fed it, even
     # one whose output was asked for, and deadlocks. So all outputs pass through this last one.
     forwarded = (raw if network.keep_outputs else {}) | by_name(placed)
-    gives = by_name(kind.outputs(network)) | {
+    output_tensors = by_name(kind.outputs(network)) | {
         FORWARDED + own: each for own, each in forwarded.items()
     }
 
@@ -163,17 +168,17 @@ def _postprocess(spec: Spec, network: Network, before: Step, cut: Sequence[Step]
 
     step = python_step(
         tensors.postprocess_model(spec.stem),
-        Postprocess(reader_of(network)),
-        whole(takes),
-        whole(gives),
+        Postprocess(postprocessor_of(network)),
+        whole(input_tensors),
+        whole(output_tensors),
         spec.serving.max_batch_size if before.batched else 0,
         _light_instances(spec),
     )
     batched = before.batched or not network.keep_outputs
     return replace(
         step,
-        takes=takes,
-        gives=gives if batched else whole(gives),
+        input_tensors=input_tensors,
+        output_tensors=output_tensors if batched else whole(output_tensors),
         batch_size=spec.serving.max_batch_size,
         batched=batched,
     )

@@ -22,7 +22,7 @@ def meets_unwarmed_shapes(config: pb.ModelConfig, spec: Spec) -> bool:
 
 
 def add_network_warmup(
-    config: pb.ModelConfig, spec: Spec, network: Network, takes: Mapping[str, Signature]
+    config: pb.ModelConfig, spec: Spec, network: Network, input_tensors: Mapping[str, Signature]
 ) -> dict[str, bytes]:
     """A black image of the target's size. Returns the files that the config then names."""
     black = np.zeros((spec.resize.height, spec.resize.width, 3), np.uint8)
@@ -36,7 +36,7 @@ def add_network_warmup(
     for size in range(min(config.max_batch_size, _MOST_WARMED_SIZES) or 1, 0, -1):
         warmup = config.model_warmup.add(name="black", batch_size=size)
         for entry in config.input:
-            name, given = takes[entry.name].name, warmup.inputs[entry.name]
+            name, given = input_tensors[entry.name].name, warmup.inputs[entry.name]
             given.data_type = entry.data_type
             given.dims.extend((*batch, *values[name].shape))
             if name in (tensors.PIXELS, tensors.UINT8_CANVAS):

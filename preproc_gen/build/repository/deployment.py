@@ -13,7 +13,7 @@ from preproc_gen.build.repository.compose import compose_file
 from preproc_gen.build.repository.container import WATCHDOG, Container, template_bytes
 from preproc_gen.build.repository.kubernetes import adapter_values, cluster_notes, kubernetes_file
 from preproc_gen.build.repository.monitoring import alert_rules, dashboard
-from preproc_gen.protocol.errors import Caution
+from preproc_gen.protocol.errors import WarningNote
 from preproc_gen.spec.model import Spec
 
 COMPOSE = "docker-compose.yml"
@@ -81,7 +81,7 @@ def _of_other_containers(specs: Sequence[Spec]) -> Iterator[str]:
                 f"'{other.ensemble}' was written for Triton {other.serving.triton} and will not "
                 f"load in {specs[0].serving.triton}. Generate it again with that --triton."
             )
-            yield Caution(warning)
+            yield WarningNote(warning)
 
 
 def in_container_order(folder: Path, specs: Sequence[Spec]) -> list[Spec]:

@@ -18,7 +18,7 @@ from preproc_gen.build.repository.turns import finish_removals, removal_journal,
 from preproc_gen.build.repository.versions import is_live_copy
 from preproc_gen.build.repository.writing import changing, refuse_edited, stage
 from preproc_gen.protocol import configs, tensors
-from preproc_gen.protocol.errors import Caution, InputError, suggest
+from preproc_gen.protocol.errors import InputError, WarningNote, suggest
 
 
 def remove(repository: Path, name: str, numbers: Collection[int], force: bool) -> list[str]:
@@ -85,7 +85,7 @@ def remove_in_turn(
     left = sorted(model for model in models if (folder / model).exists())
     notes = [f"Kept {path}, which you have edited." for path in shared.edited]
     notes += [
-        Caution(
+        WarningNote(
             f"{model}/ still holds files that were not generated. Triton will not "
             "start until it is gone."
         )

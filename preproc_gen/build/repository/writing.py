@@ -29,7 +29,7 @@ from preproc_gen.build.repository.turns import finish_removals
 from preproc_gen.build.step import Content
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.result_kinds.registry import result_of
-from preproc_gen.protocol.errors import Caution, InputError, SetupError
+from preproc_gen.protocol.errors import InputError, SetupError, WarningNote
 from preproc_gen.spec.files import real_path
 from preproc_gen.spec.model import Spec
 
@@ -82,7 +82,7 @@ def write_next_version(
         )
         notes = _write(spec, pipeline_files(spec, network), folder, staged, force, removed)
     was, now = (f"{each.input} to {result_of(each).name}" for each in (live.spec, spec))
-    warning = Caution(f"this version goes from {now}, and its clients expect {was}.")
+    warning = WarningNote(f"this version goes from {now}, and its clients expect {was}.")
     return spec, notes + ([warning] if was != now else [])
 
 
@@ -163,7 +163,7 @@ def _write(
     _log.debug("Writing %s; removing %s", sorted(contents), removed)
     swap_in(staged, folder, removed, (journal.name, pending.as_bytes()))
     strays = [name for name in stray_folders(folder) if name != staged.parent.name]
-    notes = [Caution(stray_advice(folder, strays))] if strays else []
+    notes = [WarningNote(stray_advice(folder, strays))] if strays else []
     return [*_replacement(previous, manifest), *shared.notes, *_warnings(spec), *notes]
 
 
@@ -174,7 +174,7 @@ def _replacement(previous: Manifest | None, new: Manifest) -> list[str]:
         return []
     instead = f"now serves {new.spec.model.path}" if new.spec.model else "now has no model"
     return [
-        Caution(
+        WarningNote(
             f"replaced the pipeline '{new.spec.name}', which served another model "
             f"({previous.spec.model.path}) and {instead}. To keep both, give each its own --name."
         )
@@ -184,7 +184,7 @@ def _replacement(previous: Manifest | None, new: Manifest) -> list[str]:
 def _warnings(spec: Spec) -> list[str]:
     engine = engine_for(spec)
     config = engine.step(spec).config
-    return [Caution(f"'{config.name}' {warning}.") for warning in engine.warnings(config)]
+    return [WarningNote(f"'{config.name}' {warning}.") for warning in engine.warnings(config)]
 
 
 def _check_unowned(folder: Path, wanted: set[str], owned: set[str]) -> None:

@@ -11,26 +11,26 @@ _SAME, _TWIN = 0.9, 0.5
 
 
 def detection_agreement(
-    expected: Tensors, actual: Tensors, floor: float, leeway: float
+    expected: Tensors, actual: Tensors, floor: float, tolerance: float
 ) -> Agreement:
     # A box near the threshold may come and go.
-    confident = min(floor + 2 * leeway, max(0.9, floor + leeway))
+    confident = min(floor + 2 * tolerance, max(0.9, floor + tolerance))
     ours, theirs = detections_in(expected), detections_in(actual)
-    forward = _best_likeness(ours, theirs, confident, leeway)
-    backward = _best_likeness(theirs, ours, confident, leeway)
+    forward = _best_likeness(ours, theirs, confident, tolerance)
+    backward = _best_likeness(theirs, ours, confident, tolerance)
     # Twins are rare, so most must be the very same. On the same pixels, all must.
-    twins_allowed = 1 + len(forward) // 4 if leeway > 0.01 else len(forward) // 20
+    twins_allowed = 1 + len(forward) // 4 if tolerance > 0.01 else len(forward) // 20
     needed = _TWIN if np.sum(forward < _SAME) <= twins_allowed else _SAME
     missing = np.sum(forward < needed) + np.sum(backward < _TWIN)
     return Agreement(int(np.sum(forward >= needed)), int(missing))
 
 
 def _best_likeness(
-    first: Detections, second: Detections, confident: float, leeway: float
+    first: Detections, second: Detections, confident: float, tolerance: float
 ) -> np.ndarray:
     """For each confident detection, how like it is to the nearest of its class and score."""
     alike = first.classes[:, None] == second.classes
-    alike &= np.abs(first.scores[:, None] - second.scores) <= leeway
+    alike &= np.abs(first.scores[:, None] - second.scores) <= tolerance
     overlaps = box_overlaps(first.boxes, second.boxes) * alike
     likeness = []
     for index in np.flatnonzero(first.scores >= confident):

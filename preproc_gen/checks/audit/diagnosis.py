@@ -61,10 +61,12 @@ def expectation(seen: Observation, layers: Sequence[Layer]) -> Spec:
     if seen.subject.dtype == "uint8":
         # The network behind it must then normalise for itself.
         facts |= {"tensor.dtype": "uint8", "tensor.mean": 0, "tensor.std": 1}
-    untyped = [layer for layer in layers if not layer.typed]
-    typed = [layer for layer in layers if layer.typed]
+    untyped = [layer for layer in layers if not layer.explicit]
+    explicit = [layer for layer in layers if layer.explicit]
     try:
-        return settle(over_preset([*untyped, Layer(seen.subject.name, facts, typed=False), *typed]))
+        return settle(
+            over_preset([*untyped, Layer(seen.subject.name, facts, explicit=False), *explicit])
+        )
     except InputError:
         return plain
 

@@ -71,7 +71,7 @@ class _Bench:
         """None where the model cannot take them."""
         assert self._file
         with suppress(InputError):
-            named = Layer("the search", {"preset": self.spec.preset}, typed=False)
+            named = Layer("the search", {"preset": self.spec.preset}, explicit=False)
             spec = settled_for(self._file, [named], [*self._layers, Layer("the search", values)])[1]
             return spec.model_copy(update={"model": self.spec.model})
         return None

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from preproc_gen.models.hub.files import HubModel
-from preproc_gen.protocol.errors import Caution, InputError
+from preproc_gen.protocol.errors import InputError, WarningNote
 from preproc_gen.resolve.hub_models import hub_preprocessing
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.settings import Layer
@@ -55,10 +55,10 @@ def _from_callable(target: str, takes: str | None) -> Imported:
         notes.insert(1, "It turns the image grey first, in three channels.")
     if found.minds_transparency:
         notes.append(
-            Caution(
+            WarningNote(
                 f"{target} gives another result for a transparent image, and the pipeline "
                 "drops transparency. Unless training did too, flatten such images before sending "
                 "them."
             )
         )
-    return Imported(Layer(target, preprocessing_of(spec), typed=False), notes, proved=True)
+    return Imported(Layer(target, preprocessing_of(spec), explicit=False), notes, proved=True)

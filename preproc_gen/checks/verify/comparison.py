@@ -102,7 +102,7 @@ def compare(
         spec.input == "volume" and depth.source_depth != depth.resized_depth
     )
     by_nvjpeg = on_gpu and image.is_jpeg and spec.input == "encoded"
-    decoding_leeway = image.leeway + (GPU_JPEG_LEEWAY if by_nvjpeg else 0)
+    decoding_leeway = image.tolerance + (GPU_JPEG_LEEWAY if by_nvjpeg else 0)
     tolerance: float = decoding_leeway + (TOLERANCES[spec.resize.filter] if resized else 0)
     found = partial(Comparison, where, output.geometry, depth=expected.geometry[8:])
     if (output.pixels.shape, output.pixels.dtype) != (pixels.shape, expected.pixels.dtype):

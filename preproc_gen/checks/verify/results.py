@@ -23,7 +23,7 @@ from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
 # How far a grey level of difference may move a score.
-PIXEL_LEEWAY = 0.1
+PIXEL_TOLERANCE = 0.1
 # At which a fused detector is checked, beside its own.
 _OTHER_THRESHOLDS = (0.001, 0.7)
 # How far two runs on the same pixels may differ, as a share of the values. The second figure is for
@@ -31,7 +31,7 @@ _OTHER_THRESHOLDS = (0.001, 0.7)
 _SAME_RUN, _SAME_RUN_ROUGHLY = 1e-3, 5e-2
 
 
-def same_run_leeway(spec: Spec, served: ServedPipeline) -> float:
+def same_run_tolerance(spec: Spec, served: ServedPipeline) -> float:
     assert spec.model
     connection, ports = served.connection, (*spec.model.inputs, *spec.model.outputs)
     config = connection.config(tensors.network_model(spec.stem))
@@ -40,7 +40,7 @@ def same_run_leeway(spec: Spec, served: ServedPipeline) -> float:
     return _SAME_RUN_ROUGHLY if is_rough else _SAME_RUN
 
 
-class Answers:
+class ResultChecker:
     def __init__(
         self, spec: Spec, network: Network, file: Path | None, served: ServedPipeline
     ) -> None:
@@ -49,7 +49,7 @@ class Answers:
         self._file = file
         self._session = open_session(file) if file else None
         self._model = tensors.network_model(spec.stem)
-        self._leeway = same_run_leeway(spec, served)
+        self._tolerance = same_run_tolerance(spec, served)
         self.problems: dict[str, Problem] = {}
         self.unchecked: set[str] = set()
 
@@ -63,12 +63,12 @@ class Answers:
         if self._kind.locates:
             # A lower threshold keeps the boxes whose scores fall by the tolerance.
             threshold = self._network.score_threshold
-            lenient[tensors.SCORE_THRESHOLD] = max(threshold - PIXEL_LEEWAY, threshold / 2)
+            lenient[tensors.SCORE_THRESHOLD] = max(threshold - PIXEL_TOLERANCE, threshold / 2)
         on_reference = reference_inputs(self._spec, preprocess(self._spec, source.rgb, source.size))
         wanted = self._decoded(self._run_locally(on_reference), on_reference, lenient)
         actual = self._ask(image, lenient)
         floor = lenient.get(tensors.SCORE_THRESHOLD, 0)
-        found = compare_results(self._kind.name, wanted, actual, floor, PIXEL_LEEWAY)
+        found = compare_results(self._kind.name, wanted, actual, floor, PIXEL_TOLERANCE)
         return Agreement(found.matched, max(found.unmatched, differing))
 
     def _check_server(self, image: ImageInput, prepared: Tensors, local: Tensors | None) -> int:
@@ -88,7 +88,9 @@ class Answers:
             return 0
         wanted, floor = self._decoded(remote, prepared, {}), self._network.score_threshold
         actual = self._ask(image, {})
-        unmatched = compare_results(self._kind.name, wanted, actual, floor, self._leeway).unmatched
+        unmatched = compare_results(
+            self._kind.name, wanted, actual, floor, self._tolerance
+        ).unmatched
         if unmatched:
             self._report(
                 "postprocessing",
@@ -102,7 +104,7 @@ class Answers:
         if not self._spec.decoder:
             remote = self._ask(image, {})
             alike = (
-                Agreement.of(values.ravel(), remote[name].ravel(), self._leeway)
+                Agreement.of(values.ravel(), remote[name].ravel(), self._tolerance)
                 for name, values in local.items()
                 if name in remote and self._network.batching.exact < 2
             )
@@ -116,7 +118,7 @@ class Answers:
                 options = {tensors.SCORE_THRESHOLD: floor} if self._kind.locates else {}
                 wanted, actual = self._decoded(local, prepared, options), self._ask(image, options)
                 unmatched += compare_results(
-                    self._kind.name, wanted, actual, floor, self._leeway
+                    self._kind.name, wanted, actual, floor, self._tolerance
                 ).unmatched
         if unmatched:
             self._report(
@@ -136,7 +138,7 @@ class Answers:
                 return f"'{name}' has another shape"
             ours, theirs = (np.nan_to_num(each.astype(np.float64)) for each in (ours, remote[name]))
             errors = np.abs(ours - theirs)
-            if (wrong := errors > 1e-6 + self._leeway * _scale(ours)).any():
+            if (wrong := errors > 1e-6 + self._tolerance * _scale(ours)).any():
                 if self._only_reordered(local, remote, prepared):
                     return None
                 place = np.unravel_index(np.argmax(errors * wrong), errors.shape)
@@ -152,10 +154,10 @@ class Answers:
         everything = {tensors.SCORE_THRESHOLD: 0.0}
         ours, theirs = (self._decoded(each, prepared, everything) for each in (local, remote))
         scores, others = ours[tensors.SCORES], theirs[tensors.SCORES]
-        if scores.shape != others.shape or not np.allclose(scores, others, self._leeway, 1e-6):
+        if scores.shape != others.shape or not np.allclose(scores, others, self._tolerance, 1e-6):
             return False
         floor = float(np.median(scores)) if len(scores) else 0
-        return not compare_results(self._kind.name, ours, theirs, floor, self._leeway).unmatched
+        return not compare_results(self._kind.name, ours, theirs, floor, self._tolerance).unmatched
 
     def _ask(self, image: ImageInput, options: dict[str, float]) -> Tensors:
         return answered(self._served.outputs(options), [image])[0]

@@ -28,8 +28,8 @@ from preproc_gen.checks.verify.executors import Executor
 from preproc_gen.checks.verify.integrity import Problem
 from preproc_gen.checks.verify.judge import Judge
 from preproc_gen.checks.verify.report import Result, Verification
-from preproc_gen.checks.verify.results import Answers
-from preproc_gen.checks.verify.stages import StagedAnswers
+from preproc_gen.checks.verify.results import ResultChecker
+from preproc_gen.checks.verify.stages import StagedResultChecker
 from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.folders import find_images
@@ -116,7 +116,7 @@ def _check_files(report: Verification, repository: Path, manifest: Manifest, ser
 
 def _answers(
     report: Verification, spec: Spec, repository: Path | None, served: ServedPipeline
-) -> Answers | StagedAnswers | None:
+) -> ResultChecker | StagedResultChecker | None:
     if spec.model is None:
         return None
     file = stored_network(repository, spec) if repository else None
@@ -135,8 +135,8 @@ def _answers(
     if reason and (served.connection.is_local or spec.is_staged):
         return None
     if spec.is_staged and repository:
-        return StagedAnswers(spec, repository, served)
-    return Answers(spec, spec.model, file, served)
+        return StagedResultChecker(spec, repository, served)
+    return ResultChecker(spec, spec.model, file, served)
 
 
 def _run_cases(
@@ -144,7 +144,7 @@ def _run_cases(
     spec: Spec,
     executor: Executor,
     images: Sequence[Path],
-    answers: Answers | StagedAnswers | None,
+    answers: ResultChecker | StagedResultChecker | None,
     against: Transform | None,
 ) -> None:
     judge = Judge(spec, executor.executed.device == "gpu" and not spec.is_staged, against)

@@ -13,12 +13,12 @@ from preproc_gen.checks.agreement.results import compare_results
 from preproc_gen.checks.verify.comparison import Output, compare
 from preproc_gen.checks.verify.executors import Executor, answered
 from preproc_gen.checks.verify.integrity import Problem
-from preproc_gen.checks.verify.results import PIXEL_LEEWAY, same_run_leeway
+from preproc_gen.checks.verify.results import PIXEL_TOLERANCE, same_run_tolerance
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.uploads import ImageInput
 from preproc_gen.models.feeding import run_network
 from preproc_gen.models.network_file import open_session, stored_network
-from preproc_gen.models.result_kinds.kind import reader_of
+from preproc_gen.models.result_kinds.kind import postprocessor_of
 from preproc_gen.models.result_kinds.registry import decode_outputs, kind_of
 from preproc_gen.models.stage_sources import class_numbers, sources_of
 from preproc_gen.protocol import tensors
@@ -28,13 +28,13 @@ from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.regions import Cut, region_of, tiles_of
 from preproc_gen.runtime.headers import Refused
 from preproc_gen.runtime.operation import Tensors
-from preproc_gen.runtime.postprocessors.boxes import BoxReader
+from preproc_gen.runtime.postprocessors.boxes import BoxPostprocessor
 from preproc_gen.runtime.stages.tiles import merged
 from preproc_gen.runtime.stages.windows import Window
 from preproc_gen.spec.model import Spec
 
 Parent = tuple[int, int]
-Answers = Mapping[Parent, Tensors]
+ResultChecker = Mapping[Parent, Tensors]
 
 # Where a picture shows nothing at the usual threshold, the stages are checked on its faint boxes.
 _FAINT_BOXES = 4
@@ -43,7 +43,7 @@ _WARP_LEVELS = 8
 _PER_BOX = (tensors.BOXES, tensors.KEYPOINTS, tensors.CORNERS)
 
 
-class StagedAnswers:
+class StagedResultChecker:
     def __init__(self, spec: Spec, repository: Path, served: ServedPipeline) -> None:
         self._spec, self._served = spec, served
         self._sessions = {
@@ -52,7 +52,7 @@ class StagedAnswers:
                 (spec.model_copy(update={"name": ""}), *spec.then), spec.stages, strict=True
             )
         }
-        self._leeway = max(same_run_leeway(stage, served) for stage in spec.stages)
+        self._tolerance = max(same_run_tolerance(stage, served) for stage in spec.stages)
         self.problems: dict[str, Problem] = {}
         # The stages that have had no region yet.
         self.unchecked = {stage.name for stage in spec.then}
@@ -67,11 +67,11 @@ class StagedAnswers:
             options = {tensors.SCORE_THRESHOLD: threshold}
             wanted = self._first(source.rgb, prepared, threshold)
         reply = self._ask_the_step(image, options)
-        leeway = PIXEL_LEEWAY if source.leeway and self._spec.tiles else self._leeway
-        found = [compare_results(kind_of(self._spec).name, wanted, reply, threshold, leeway)]
+        tolerance = PIXEL_TOLERANCE if source.tolerance and self._spec.tiles else self._tolerance
+        found = [compare_results(kind_of(self._spec).name, wanted, reply, threshold, tolerance)]
         if found[0].unmatched:
             self._report("first_stage", "The first network's boxes are not what its file gives")
-        done: dict[str | None, Answers] = {None: {(0, 0): _trimmed(reply)}}
+        done: dict[str | None, ResultChecker] = {None: {(0, 0): _trimmed(reply)}}
         for stage in self._spec.then:
             own = {key: _trimmed(each) for key, each in stage_answers(stage.name, reply).items()}
             shown = reply[f"{stage.name}.{tensors.PIXELS}"]
@@ -95,7 +95,7 @@ class StagedAnswers:
         )
         for name, values in offered.items():
             own = reply.get(f"lines.{name}", reply.get(name, values[:0]))
-            if values.shape != own.shape or not _nearly(values, own, self._leeway):
+            if values.shape != own.shape or not _nearly(values, own, self._tolerance):
                 self._report("wiring", f"The ensemble's '{name}' is not its step's")
         return reply
 
@@ -122,12 +122,14 @@ class StagedAnswers:
             )
             answers.append(_in_photo(self._answer("", spec, inputs, options), tile, rgb))
             windows.append(window)
-        reader = reader_of(spec.model).for_request(options)
-        assert isinstance(reader, BoxReader)
-        return merged(answers, windows, reader) | {tensors.GEOMETRY: prepared[tensors.GEOMETRY]}
+        postprocessor = postprocessor_of(spec.model).for_request(options)
+        assert isinstance(postprocessor, BoxPostprocessor)
+        return merged(answers, windows, postprocessor) | {
+            tensors.GEOMETRY: prepared[tensors.GEOMETRY]
+        }
 
     def _cuts(
-        self, stage: Spec, rgb: np.ndarray, done: Mapping[str | None, Answers]
+        self, stage: Spec, rgb: np.ndarray, done: Mapping[str | None, ResultChecker]
     ) -> Iterator[tuple[Parent, Cut]]:
         """The regions that the stage should have had, by the earlier stages' served answers."""
         (detector, classifier), region = sources_of(self._spec, stage), stage.region
@@ -153,7 +155,7 @@ class StagedAnswers:
         self,
         stage: Spec,
         cuts: Mapping[Parent, Cut],
-        served: Answers,
+        served: ResultChecker,
         shown: np.ndarray,
         source: Decoded,
     ) -> Iterator[Agreement]:
@@ -164,33 +166,33 @@ class StagedAnswers:
         assert stage.region and stage.model
         for parent, actual in served.items():
             self.unchecked.discard(stage.name)
-            cut, leeway = cuts[parent], PIXEL_LEEWAY
+            cut, tolerance = cuts[parent], PIXEL_TOLERANCE
             inputs = reference_inputs(stage, preprocess(stage, cut.rgb))
             # Only the first regions come with their pixels.
             if shown.size > 1:
                 pixels, shown = np.split(shown, [inputs[tensors.PIXELS].size])
-                if not _is_the_cut(stage, cut, pixels, actual, source.leeway):
+                if not _is_the_cut(stage, cut, pixels, actual, source.tolerance):
                     self._report("cut", f"The pixels that '{stage.name}' gets are not its region's")
                     yield Agreement(0, 1)
                     return
                 inputs[tensors.PIXELS] = pixels.reshape(inputs[tensors.PIXELS].shape)
-                leeway = self._leeway
+                tolerance = self._tolerance
             wanted = _in_photo(self._answer(stage.name, stage, inputs, {}), cut, source.rgb)
             if kind_of(stage).locates:
                 whole = {tensors.GEOMETRY: np.array(source.rgb.shape[:2] * 2 + (0, 0, 1, 1))}
                 wanted, actual = wanted | whole, actual | whole
             found = compare_results(
-                kind_of(stage).name, wanted, actual, stage.model.score_threshold, leeway
+                kind_of(stage).name, wanted, actual, stage.model.score_threshold, tolerance
             )
             if found.unmatched:
                 self._report("stage", f"An answer of '{stage.name}' is not that of its own box")
             yield found
 
 
-def _nearly(first: np.ndarray, second: np.ndarray, leeway: float) -> bool:
+def _nearly(first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:
     if first.dtype.kind == "f":
-        return np.allclose(first, second, leeway, leeway)
-    return leeway > 0.01 or np.array_equal(first, second)
+        return np.allclose(first, second, tolerance, tolerance)
+    return tolerance > 0.01 or np.array_equal(first, second)
 
 
 def _trimmed(answer: Tensors) -> Tensors:
@@ -202,14 +204,16 @@ def _trimmed(answer: Tensors) -> Tensors:
     return answer | {name: answer[name][:count] for name in names if name in answer}
 
 
-def _is_the_cut(stage: Spec, cut: Cut, pixels: np.ndarray, actual: Tensors, leeway: int) -> bool:
+def _is_the_cut(stage: Spec, cut: Cut, pixels: np.ndarray, actual: Tensors, tolerance: int) -> bool:
     assert stage.region
     geometry = actual[tensors.GEOMETRY].tolist()
     shape = geometry[6:8]
     shape.insert(tensors.channel_axis(stage.tensor.layout, 2), stage.tensor_channels)
     if pixels.size != math.prod(shape):
         return False
-    source = Decoded(cut.rgb, leeway=leeway + (0 if stage.region.cut == "box" else _WARP_LEVELS))
+    source = Decoded(
+        cut.rgb, tolerance=tolerance + (0 if stage.region.cut == "box" else _WARP_LEVELS)
+    )
     output = Output(pixels.reshape(shape), tuple(geometry), None)
     return compare(stage.changed("tensor", mask=False), source, output).ok
 

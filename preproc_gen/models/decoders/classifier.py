@@ -7,12 +7,12 @@ import numpy as np
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, less, with_rank
 from preproc_gen.models.recognition.vectors import (
     SUREST_LOGIT,
-    could_be_chances,
+    could_be_probabilities,
     looks_like_features,
     scores_already,
 )
 from preproc_gen.runtime.postprocessors.base import Outputs
-from preproc_gen.runtime.postprocessors.classes import ClassReader
+from preproc_gen.runtime.postprocessors.classes import ClassPostprocessor
 from preproc_gen.spec.network import Network, Port
 
 
@@ -46,7 +46,7 @@ class Classifier(Decoder):
         if scores_already(port, rows, evidence) or evidence.ultralytics:
             return {"softmax": False}
         is_open = "softmax" not in evidence.told and "logit" not in port.name
-        if is_open and could_be_chances(rows) and port.shape[-1] > 1:
+        if is_open and could_be_probabilities(rows) and port.shape[-1] > 1:
             raise ValueError(
                 "its values stay from 0 to 1 without summing to 1, so they may be chances "
                 "(--set model.softmax=false) or logits (--set model.softmax=true)"
@@ -56,8 +56,10 @@ class Classifier(Decoder):
     def class_count(self, roles: Roles) -> int | None:
         return less(roles["logits"].shape[-1], 0)
 
-    def reader(self, network: Network) -> ClassReader:
-        return ClassReader(network.top_k, network.softmax, network.multi_label, network.labels)
+    def postprocessor(self, network: Network) -> ClassPostprocessor:
+        return ClassPostprocessor(
+            network.top_k, network.softmax, network.multi_label, network.labels
+        )
 
 
 DECODER = Classifier()

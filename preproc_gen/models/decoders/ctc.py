@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, less, with_rank
-from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
-from preproc_gen.runtime.postprocessors.text import TextReader
+from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities
+from preproc_gen.runtime.postprocessors.text import TextPostprocessor
 from preproc_gen.spec.network import Network, Port
 
 
@@ -24,7 +24,7 @@ class Ctc(Decoder):
 
     def measured(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
         sum_to_1 = [
-            are_chances(each["steps"]) and np.abs(each["steps"].sum(axis=1) - 1).max() < 0.05
+            are_probabilities(each["steps"]) and np.abs(each["steps"].sum(axis=1) - 1).max() < 0.05
             for each in samples
         ]
         return {"softmax": False} if samples and all(sum_to_1) else {}
@@ -32,8 +32,8 @@ class Ctc(Decoder):
     def class_count(self, roles: Roles) -> int | None:
         return less(roles["steps"].shape[2], 0)
 
-    def reader(self, network: Network) -> TextReader:
-        return TextReader(network.labels or (), network.softmax, network.score_threshold)
+    def postprocessor(self, network: Network) -> TextPostprocessor:
+        return TextPostprocessor(network.labels or (), network.softmax, network.score_threshold)
 
 
 DECODER = Ctc()

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from preproc_gen.models.recognition.boxes import BoxDecoder
 from preproc_gen.models.recognition.decoder import Evidence, Roles, with_rank
-from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities
 from preproc_gen.runtime.postprocessors.db import DbLayout
 from preproc_gen.spec.network import Port
 
@@ -28,7 +28,7 @@ class Db(BoxDecoder):
         return None if fits else "its map is not of the canvas's size"
 
     def contradiction(self, outputs: Outputs) -> str | None:
-        return None if are_chances(outputs["map"]) else "its values do not lie from 0 to 1"
+        return None if are_probabilities(outputs["map"]) else "its values do not lie from 0 to 1"
 
     def class_count(self, roles: Roles) -> int:
         return 1

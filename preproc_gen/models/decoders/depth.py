@@ -2,7 +2,7 @@
 
 from preproc_gen.models.recognition.maps import MapDecoder
 from preproc_gen.runtime.postprocessors.base import Outputs
-from preproc_gen.runtime.postprocessors.maps import DepthReader, planes
+from preproc_gen.runtime.postprocessors.maps import DepthPostprocessor, planes
 from preproc_gen.spec.network import Network, Port
 
 
@@ -21,8 +21,8 @@ class Depth(MapDecoder):
             else "it has several values for each pixel"
         )
 
-    def reader(self, network: Network) -> DepthReader:
-        return DepthReader(network.channels_last)
+    def postprocessor(self, network: Network) -> DepthPostprocessor:
+        return DepthPostprocessor(network.channels_last)
 
 
 DECODER = Depth()

@@ -8,7 +8,7 @@ from preproc_gen.models.recognition.vectors import (
     scores_already,
 )
 from preproc_gen.runtime.postprocessors.base import Outputs
-from preproc_gen.runtime.postprocessors.vectors import VectorReader
+from preproc_gen.runtime.postprocessors.vectors import VectorPostprocessor
 from preproc_gen.spec.network import Network, Port
 
 
@@ -46,8 +46,8 @@ class Embedding(Decoder):
             return None
         return "it may be class scores"
 
-    def reader(self, network: Network) -> VectorReader:
-        return VectorReader()
+    def postprocessor(self, network: Network) -> VectorPostprocessor:
+        return VectorPostprocessor()
 
 
 DECODER = Embedding()

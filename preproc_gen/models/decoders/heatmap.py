@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, with_rank
 from preproc_gen.models.recognition.maps import in_proportion
-from preproc_gen.runtime.postprocessors.points import HeatmapReader
+from preproc_gen.runtime.postprocessors.points import HeatmapPostprocessor
 from preproc_gen.spec.network import Network, Port
 
 
@@ -23,8 +23,8 @@ class Heatmap(Decoder):
         fits = in_proportion(roles["maps"].shape[2:], evidence.canvas)
         return None if fits else "its maps do not have the canvas's proportions"
 
-    def reader(self, network: Network) -> HeatmapReader:
-        return HeatmapReader()
+    def postprocessor(self, network: Network) -> HeatmapPostprocessor:
+        return HeatmapPostprocessor()
 
 
 DECODER = Heatmap()

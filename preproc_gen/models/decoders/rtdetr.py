@@ -9,7 +9,7 @@ from preproc_gen.models.recognition.boxes import (
     query_roles,
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles, less, with_rank
-from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities
 from preproc_gen.runtime.postprocessors.table import CENTRED, CORNERS, Table
 from preproc_gen.spec.network import Port
 
@@ -33,7 +33,9 @@ class RtDetr(Detr):
     def contradiction(self, outputs: Outputs) -> str | None:
         if "logits" in outputs:
             return beyond_fractions(outputs["boxes"])
-        return None if are_chances(outputs["scores"]) else "its scores would not lie from 0 to 1"
+        return (
+            None if are_probabilities(outputs["scores"]) else "its scores would not lie from 0 to 1"
+        )
 
     def layout(self, roles: Roles) -> Table:
         if "scores" in roles:

@@ -7,10 +7,10 @@ import numpy as np
 from preproc_gen.models.recognition.decoder import Evidence, Roles, less
 from preproc_gen.models.recognition.maps import MapDecoder
 from preproc_gen.models.recognition.vectors import (
-    could_be_chances,
+    could_be_probabilities,
 )
-from preproc_gen.runtime.postprocessors.base import Outputs, are_chances, are_whole
-from preproc_gen.runtime.postprocessors.maps import SegmentReader, planes
+from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities, are_whole
+from preproc_gen.runtime.postprocessors.maps import SegmentPostprocessor, planes
 from preproc_gen.spec.network import Network, Port
 
 
@@ -52,7 +52,9 @@ class Semantic(MapDecoder):
                 "its one channel holds whole numbers; export class numbers as integers"
             )
         ends_in_sigmoid = evidence.producers.get(port.name) in ("Sigmoid", "HardSigmoid")
-        if not could_be_chances(maps) and not (ends_in_sigmoid and all(map(are_chances, maps))):
+        if not could_be_probabilities(maps) and not (
+            ends_in_sigmoid and all(map(are_probabilities, maps))
+        ):
             return layout
         if len(maps[0]) == 1:
             return layout | {"softmax": False}
@@ -78,10 +80,10 @@ class Semantic(MapDecoder):
         changed.channels_last, changed.multi_label = network.channels_last, network.multi_label
         return changed
 
-    def reader(self, network: Network) -> SegmentReader:
+    def postprocessor(self, network: Network) -> SegmentPostprocessor:
         port = (self.roles(network.outputs) or {})["map"]
         class_numbers = not port.dtype.startswith("float")
-        return SegmentReader(
+        return SegmentPostprocessor(
             network.softmax, network.multi_label, network.channels_last, class_numbers
         )
 

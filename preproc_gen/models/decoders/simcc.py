@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, with_rank
 from preproc_gen.models.recognition.maps import in_proportion
-from preproc_gen.runtime.postprocessors.points import SimccReader
+from preproc_gen.runtime.postprocessors.points import SimccPostprocessor
 from preproc_gen.spec.network import Network, Port
 
 
@@ -26,8 +26,8 @@ class Simcc(Decoder):
         fits = in_proportion((roles["y"].shape[2], roles["x"].shape[2]), evidence.canvas)
         return None if fits else "its two vectors do not have the canvas's proportions"
 
-    def reader(self, network: Network) -> SimccReader:
-        return SimccReader()
+    def postprocessor(self, network: Network) -> SimccPostprocessor:
+        return SimccPostprocessor()
 
 
 DECODER = Simcc()

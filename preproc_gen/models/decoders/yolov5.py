@@ -36,8 +36,8 @@ class Yolov5(TableDecoder):
         return super().contradiction(outputs)
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
-        chances = np.array([each["predictions"][:, 5:] for each in samples])
-        if samples and are_whole(chances) and not chances.all():
+        probabilities = np.array([each["predictions"][:, 5:] for each in samples])
+        if samples and are_whole(probabilities) and not probabilities.all():
             return "its class chances are whole numbers"
         return super().doubt(roles, samples, evidence)
 

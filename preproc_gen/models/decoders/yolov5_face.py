@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from preproc_gen.models.decoders.yolov5 import Yolov5
 from preproc_gen.models.recognition.decoder import Roles
-from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities
 from preproc_gen.runtime.postprocessors.table import CENTRED, Table
 from preproc_gen.spec.network import Port
 
@@ -15,7 +15,7 @@ class Face(Yolov5):
         return roles if roles and roles["predictions"].shape[2] in (16, -1) else None
 
     def contradiction(self, outputs: Outputs) -> str | None:
-        if are_chances(self.table.fields(outputs)["keypoints"]):
+        if are_probabilities(self.table.fields(outputs)["keypoints"]):
             return "its landmarks would all lie in one pixel"
         return super().contradiction(outputs)
 

@@ -11,7 +11,7 @@ from preproc_gen.models.recognition.boxes import (
     BoxDecoder,
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles
-from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities
 from preproc_gen.runtime.postprocessors.yolox import YoloxTable
 
 
@@ -25,7 +25,7 @@ class Yolox(YoloxDecoded):
         rows = outputs["predictions"]
         if np.median(rows[:, :2]) > 10 or rows[:, 2:4].max() > 15:
             return "its boxes are in pixels already"
-        return None if are_chances(rows[:, 4:]) else "its scores would not lie from 0 to 1"
+        return None if are_probabilities(rows[:, 4:]) else "its scores would not lie from 0 to 1"
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
         return BoxDecoder.doubt(self, roles, samples, evidence)

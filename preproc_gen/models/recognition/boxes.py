@@ -8,7 +8,7 @@ import numpy as np
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, with_rank
 from preproc_gen.protocol import tensors
 from preproc_gen.runtime.postprocessors.base import Outputs
-from preproc_gen.runtime.postprocessors.boxes import BoxReader
+from preproc_gen.runtime.postprocessors.boxes import BoxPostprocessor
 from preproc_gen.runtime.postprocessors.layout import Layout
 from preproc_gen.spec.network import Network, Port
 
@@ -29,9 +29,9 @@ class BoxDecoder(Decoder):
         unread = [port for port in with_rank(evidence.outputs, 4) if port not in roles.values()]
         return f"it would leave out the maps in '{unread[0].name}'" if unread else None
 
-    def reader(self, network: Network) -> BoxReader:
+    def postprocessor(self, network: Network) -> BoxPostprocessor:
         given = {port.name for port in network.inputs}
-        return BoxReader(
+        return BoxPostprocessor(
             str(network.decoder),
             self.layout(self.roles(network.outputs) or {}),
             network.score_threshold,

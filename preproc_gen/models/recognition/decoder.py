@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from preproc_gen.models.network_file import Metadata
-from preproc_gen.runtime.postprocessors.base import Outputs, Reader
+from preproc_gen.runtime.postprocessors.base import Outputs, Postprocessor
 from preproc_gen.spec.network import Network, Port
 
 Roles = dict[str, Port]
@@ -95,7 +95,7 @@ class Decoder:
         """How many classes the outputs score, where their shape tells."""
         return None
 
-    def reader(self, network: Network) -> Reader:
+    def postprocessor(self, network: Network) -> Postprocessor:
         """What reads its outputs, in Triton or here."""
         raise NotImplementedError
 

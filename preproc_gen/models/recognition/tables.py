@@ -11,7 +11,7 @@ from preproc_gen.models.recognition.boxes import (
     beyond_fractions,
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles
-from preproc_gen.runtime.postprocessors.base import Outputs, are_chances, are_whole
+from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities, are_whole
 from preproc_gen.runtime.postprocessors.suppression import nms
 from preproc_gen.runtime.postprocessors.table import CENTRED, CORNERS, WHOLE, WORDS, Table
 from preproc_gen.spec.network import Network
@@ -53,11 +53,11 @@ class TableDecoder(BoxDecoder):
 
     def contradiction(self, outputs: Outputs) -> str | None:
         fields = self.table.fields(outputs)
-        chances = [fields[word] for word in ("score", "classes") if word in fields]
+        probabilities = [fields[word] for word in ("score", "classes") if word in fields]
         if "keypoints" in fields and self.table.keypoints[1] == 3:
-            chances.append(fields["keypoints"][2::3])
-        for values in chances:
-            if not are_chances(values):
+            probabilities.append(fields["keypoints"][2::3])
+        for values in probabilities:
+            if not are_probabilities(values):
                 return f"its scores would run from {values.min():.4g} to {values.max():.4g}"
         if "class" in fields and not are_whole(fields["class"]):
             return "its classes would not be whole numbers"

@@ -11,7 +11,7 @@ from preproc_gen.models.recognition.boxes import (
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles, with_rank
 from preproc_gen.models.recognition.tables import TableDecoder
-from preproc_gen.runtime.postprocessors.base import Outputs, are_chances
+from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities
 from preproc_gen.runtime.postprocessors.table import CENTRED, CORNERS, Table
 from preproc_gen.spec.network import Port
 
@@ -87,11 +87,11 @@ class Yolo(TableDecoder):
             return {"keypoints": tuple(evidence.ultralytics.get("kpt_shape", ())) or None}
         tables = [each["predictions"] for each in samples]
         columns = np.vstack(tables).T[6:] if self.model_selects else np.hstack(tables)[4:]
-        chances = [are_chances(column) for column in columns]
-        if all(chances):
+        probabilities = [are_probabilities(column) for column in columns]
+        if all(probabilities):
             return {}
         # The points begin at the first column that is no score.
-        points = chances[0 if self.model_selects else chances.index(False) :]
+        points = probabilities[0 if self.model_selects else probabilities.index(False) :]
         for point in ([False, False, True], [False, False]):
             if points == point * (len(points) // len(point)):
                 return {"keypoints": (len(points) // len(point), len(point))}
@@ -126,5 +126,5 @@ def _ends_in_angles(samples: Sequence[Outputs]) -> bool:
         return False
     *scores, last = np.hstack([each["predictions"][4:] for each in samples])
     return bool(scores) and (
-        not are_chances(last) or bool(np.median(last) > 0.1 > 5 * np.median(scores))
+        not are_probabilities(last) or bool(np.median(last) > 0.1 > 5 * np.median(scores))
     )

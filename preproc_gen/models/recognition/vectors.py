@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from preproc_gen.models.recognition.decoder import Evidence
-from preproc_gen.runtime.postprocessors.base import are_chances
+from preproc_gen.runtime.postprocessors.base import are_probabilities
 from preproc_gen.spec.network import Port
 
 _FEATURE_NAMES = re.compile(r"embed|pool|feat|hidden", re.IGNORECASE)
@@ -27,16 +27,16 @@ def _sums_to_1(row: np.ndarray) -> bool:
     return bool(abs(row.sum() - 1) < 0.01 + min(step, 1 / 127) * len(row) / 2)
 
 
-def could_be_chances(rows: Sequence[np.ndarray]) -> bool:
+def could_be_probabilities(rows: Sequence[np.ndarray]) -> bool:
     """Whether every value is from 0 to 1. Zeros alone show nothing."""
-    return all(are_chances(row) for row in rows) and any(row.any() for row in rows)
+    return all(are_probabilities(row) for row in rows) and any(row.any() for row in rows)
 
 
 def scores_already(port: Port, rows: Sequence[np.ndarray], evidence: Evidence) -> bool:
     """The values decide. The graph does only where they leave it open."""
     if evidence.producers.get(port.name) in ("Softmax", "Sigmoid", "HardSigmoid"):
-        return all(are_chances(row) for row in rows)
-    return could_be_chances(rows) and len(rows[0]) > 1 and all(map(_sums_to_1, rows))
+        return all(are_probabilities(row) for row in rows)
+    return could_be_probabilities(rows) and len(rows[0]) > 1 and all(map(_sums_to_1, rows))
 
 
 def looks_like_features(port: Port, rows: Sequence[np.ndarray], evidence: Evidence) -> bool:

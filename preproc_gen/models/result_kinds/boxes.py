@@ -5,12 +5,12 @@ from collections.abc import Collection
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.boxes import SCALING_INPUTS
 from preproc_gen.models.recognition.decoder import Decoder
-from preproc_gen.models.result_kinds.kind import AnswerKind, reader_of
+from preproc_gen.models.result_kinds.kind import ResultKind, postprocessor_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import Option
-from preproc_gen.protocol.errors import Caution, InputError
+from preproc_gen.protocol.errors import InputError, WarningNote
 from preproc_gen.protocol.tensors import Signature
-from preproc_gen.runtime.postprocessors.boxes import BoxReader
+from preproc_gen.runtime.postprocessors.boxes import BoxPostprocessor
 from preproc_gen.runtime.postprocessors.layout import Layout
 from preproc_gen.spec.files import coco_categories
 from preproc_gen.spec.model import Spec
@@ -21,12 +21,12 @@ _ULTRALYTICS_IOU_THRESHOLD = 0.7
 
 
 def layout_of(network: Network) -> Layout:
-    reader = reader_of(network)
-    assert isinstance(reader, BoxReader)
-    return reader.layout
+    postprocessor = postprocessor_of(network)
+    assert isinstance(postprocessor, BoxPostprocessor)
+    return postprocessor.layout
 
 
-class Boxes(AnswerKind):
+class Boxes(ResultKind):
     name = "boxes"
     locates = names_classes = in_regions = True
     keys = (
@@ -71,7 +71,7 @@ class Boxes(AnswerKind):
             and tensors.PIXEL_MASK not in given
         ):
             notes.append(
-                Caution(
+                WarningNote(
                     f"{file.path.name} has no 'pixel_mask' input, so it takes the padding for "
                     "part of the image. Its boxes are mapped back accordingly, but it may find "
                     "less: export it with the mask, or use --stretch."

@@ -2,15 +2,15 @@
 
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.decoder import Decoder
-from preproc_gen.models.result_kinds.kind import AnswerKind
+from preproc_gen.models.result_kinds.kind import ResultKind
 from preproc_gen.protocol import tensors
-from preproc_gen.protocol.errors import Caution
+from preproc_gen.protocol.errors import WarningNote
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
 
-class Classes(AnswerKind):
+class Classes(ResultKind):
     name = "classes"
     keys = ("top_k", "softmax", "multi_label", "labels")
     names_classes = in_regions = True
@@ -23,7 +23,7 @@ class Classes(AnswerKind):
         is_asked_for = spec.model and spec.model.decoder
         if is_named or is_asked_for or not network.softmax:
             return {}, []
-        warning = Caution(
+        warning = WarningNote(
             f"'{port.name}' is read as logits on the preset's word alone. If its values "
             "are measurements, such as an age or a position, add --decoder none."
         )

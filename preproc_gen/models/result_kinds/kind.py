@@ -11,7 +11,7 @@ from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.decoder import Decoder
 from preproc_gen.protocol.contract import Option
 from preproc_gen.protocol.tensors import Signature
-from preproc_gen.runtime.postprocessors.base import Reader
+from preproc_gen.runtime.postprocessors.base import Postprocessor
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
@@ -24,11 +24,11 @@ def decoder_of(network: Network) -> Decoder:
     return decoder_module(str(network.decoder)).DECODER.configured(network)
 
 
-def reader_of(network: Network) -> Reader:
-    return decoder_of(network).reader(network)
+def postprocessor_of(network: Network) -> Postprocessor:
+    return decoder_of(network).postprocessor(network)
 
 
-class AnswerKind:
+class ResultKind:
     # Its name in a decoder's `kind` and in the contract.
     name: str
     # Whether the result has boxes.

@@ -2,14 +2,14 @@
 
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.decoder import Decoder
-from preproc_gen.models.result_kinds.kind import AnswerKind
+from preproc_gen.models.result_kinds.kind import ResultKind
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
 
-class Segments(AnswerKind):
+class Segments(ResultKind):
     name = "segments"
     names_classes = bulky = True
     keys = ("softmax", "multi_label", "channels_last")
@@ -27,7 +27,7 @@ class Segments(AnswerKind):
         return [Signature(tensors.CLASS_MAP, "int16", (-1, -1))]
 
 
-class Depths(AnswerKind):
+class Depths(ResultKind):
     name = "depth"
     bulky = True
     keys = ("channels_last",)

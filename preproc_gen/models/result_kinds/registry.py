@@ -7,7 +7,12 @@ import numpy as np
 from preproc_gen.models.recognition.decoder import Decoder, Roles
 from preproc_gen.models.result_kinds.boxes import Boxes
 from preproc_gen.models.result_kinds.classes import Classes
-from preproc_gen.models.result_kinds.kind import AnswerKind, decoder_module, decoder_of, reader_of
+from preproc_gen.models.result_kinds.kind import (
+    ResultKind,
+    decoder_module,
+    decoder_of,
+    postprocessor_of,
+)
 from preproc_gen.models.result_kinds.maps import Depths, Segments
 from preproc_gen.models.result_kinds.points import Points
 from preproc_gen.models.result_kinds.text import Lines
@@ -19,7 +24,7 @@ from preproc_gen.runtime.postprocess import NETWORK
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network, decoder_names
 
-KINDS: dict[str, AnswerKind] = {
+KINDS: dict[str, ResultKind] = {
     kind.name: kind
     for kind in (
         Boxes(),
@@ -36,13 +41,13 @@ KINDS: dict[str, AnswerKind] = {
 DECODERS: dict[str, Decoder] = {name: decoder_module(name).DECODER for name in decoder_names()}
 
 
-def kind_of(spec: Spec) -> AnswerKind:
+def kind_of(spec: Spec) -> ResultKind:
     if spec.decoder:
         return KINDS[DECODERS[spec.decoder].kind]
     return KINDS[Outputs.name if spec.model else Pixels.name]
 
 
-def result_of(spec: Spec) -> AnswerKind:
+def result_of(spec: Spec) -> ResultKind:
     """The whole pipeline's kind of answer, where `kind_of` is that of its first network."""
     return kind_of(spec.then[-1] if spec.reads_text else spec)
 
@@ -60,5 +65,5 @@ def decode_outputs(
     assert spec.model
     roles = decoder_of(spec.model).roles(spec.model.outputs) or {}
     raw = {role: outputs[port.name] for role, port in roles.items()}
-    answer = reader_of(spec.model).for_request(options).read(raw, 0, geometry)
+    answer = postprocessor_of(spec.model).for_request(options).read(raw, 0, geometry)
     return answer | {tensors.GEOMETRY: geometry}

@@ -2,7 +2,7 @@
 
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.decoder import Decoder
-from preproc_gen.models.result_kinds.kind import AnswerKind
+from preproc_gen.models.result_kinds.kind import ResultKind
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.protocol.tensors import Signature
@@ -10,7 +10,7 @@ from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
 
-class Lines(AnswerKind):
+class Lines(ResultKind):
     name = "text"
     in_regions = True
     keys = ("labels", "softmax", "score_threshold")

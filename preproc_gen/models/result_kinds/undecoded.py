@@ -1,11 +1,11 @@
 """The answers that no decoder makes: a network's own outputs, and the preprocessed pixels."""
 
-from preproc_gen.models.result_kinds.kind import AnswerKind
+from preproc_gen.models.result_kinds.kind import ResultKind
 
 
-class Outputs(AnswerKind):
+class Outputs(ResultKind):
     name = "outputs"
 
 
-class Pixels(AnswerKind):
+class Pixels(ResultKind):
     name = "pixels"

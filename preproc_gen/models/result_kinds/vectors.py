@@ -1,12 +1,12 @@
 """One vector of features for each image."""
 
-from preproc_gen.models.result_kinds.kind import AnswerKind
+from preproc_gen.models.result_kinds.kind import ResultKind
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.spec.network import Network
 
 
-class Vectors(AnswerKind):
+class Vectors(ResultKind):
     name = "vectors"
     in_regions = True
 

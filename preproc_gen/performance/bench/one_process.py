@@ -13,7 +13,7 @@ import numpy as np
 
 from preproc_gen.models.feeding import run_network
 from preproc_gen.models.network_file import open_session
-from preproc_gen.models.result_kinds.kind import decoder_of, reader_of
+from preproc_gen.models.result_kinds.kind import decoder_of, postprocessor_of
 from preproc_gen.performance.bench import measurement, rivals_in_process
 from preproc_gen.performance.bench.measurement import Round, Way
 from preproc_gen.protocol import tensors
@@ -36,16 +36,16 @@ def _round(files: Sequence[bytes], seconds: float, _: int) -> Round:
     spec = _worker["spec"]
     network, prepare = spec.model, rivals_in_process.by_library(spec)
     others = [reference_inputs(spec, preprocess(spec, decode(each).rgb)) for each in files]
-    reader = reader_of(network) if spec.decoder else None
-    roles = (reader and decoder_of(network).roles(network.outputs)) or {}
+    postprocessor = postprocessor_of(network) if spec.decoder else None
+    roles = (postprocessor and decoder_of(network).roles(network.outputs)) or {}
 
     def step(number: int) -> int:
         index = number % len(files)
         inputs = others[index] | {tensors.PIXELS: prepare(np.frombuffer(files[index], np.uint8))}
         outputs = run_network(_worker["session"], network, [inputs])
-        if reader:
+        if postprocessor:
             by_role = {role: outputs[port.name] for role, port in roles.items()}
-            reader.read(by_role, 0, inputs[tensors.GEOMETRY])
+            postprocessor.read(by_role, 0, inputs[tensors.GEOMETRY])
         return 1
 
     _worker["barrier"].wait()

@@ -39,10 +39,10 @@ class Workload:
 
 
 def _read(path: Path) -> bytes:
-    reader = Uploader(upload_limits(Spec()))
+    postprocessor = Uploader(upload_limits(Spec()))
     try:
-        data = reader.prepare(path).sample.tobytes()
-        reader.decode(data)
+        data = postprocessor.prepare(path).sample.tobytes()
+        postprocessor.decode(data)
     except Refused as reason:
         raise ImageError(0, str(path), str(reason)) from reason
     return data

@@ -68,7 +68,7 @@ class Record:
         notes = [f"Read from {self.path}: {', '.join(dict.fromkeys(self._read))}"]
         if self.assumed:
             notes.append(f"Assumed: {', '.join(dict.fromkeys(self.assumed))}")
-        return Imported(Layer(str(self.path), values, typed=False), notes, decoders)
+        return Imported(Layer(str(self.path), values, explicit=False), notes, decoders)
 
 
 # An importer describes the whole of the preprocessing, so nothing of a preset may show through.

@@ -11,7 +11,7 @@ from .geometry import Geometry
 Outputs = Mapping[str, np.ndarray]
 
 
-class Reader:
+class Postprocessor:
     def share(self, outputs: Outputs, index: int) -> Outputs:
         """What one image of a batch has of the outputs."""
         return {role: values[index] for role, values in outputs.items()}
@@ -20,7 +20,7 @@ class Reader:
         """One image's tensors, from its share. Raises ValueError where there is no right answer."""
         raise NotImplementedError
 
-    def for_request(self, options: Mapping[str, float]) -> "Reader":
+    def for_request(self, options: Mapping[str, float]) -> "Postprocessor":
         """With the values that a request gives in place of its own."""
         return self
 
@@ -45,7 +45,7 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits))
 
 
-def are_chances(values: np.ndarray) -> bool:
+def are_probabilities(values: np.ndarray) -> bool:
     # Quantised and half-precision networks overshoot a little.
     return bool(values.min(initial=0) >= -0.02 and values.max(initial=0) <= 1.02)
 

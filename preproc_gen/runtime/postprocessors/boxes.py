@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..operation import ModelFault, Tensors
-from .base import Outputs, Reader, are_chances, are_whole, labels_of, refuse_unless
+from .base import Outputs, Postprocessor, are_probabilities, are_whole, labels_of, refuse_unless
 from .geometry import Geometry, Units
 from .layout import Candidates, Layout
 from .masks import packed_masks
@@ -14,7 +14,7 @@ from .suppression import nms, rotated_nms
 
 
 @dataclass(frozen=True)
-class BoxReader(Reader):
+class BoxPostprocessor(Postprocessor):
     decoder: str
     layout: Layout
     score_threshold: float
@@ -30,7 +30,7 @@ class BoxReader(Reader):
     def share(self, outputs: Outputs, index: int) -> Outputs:
         return self.layout.share(outputs, index)
 
-    def for_request(self, options: Mapping[str, float]) -> "BoxReader":
+    def for_request(self, options: Mapping[str, float]) -> "BoxPostprocessor":
         for name, value in options.items():
             if not 0 <= value <= 1:
                 raise ValueError(f"{name} is {value:g}; it must be from 0 to 1")
@@ -54,7 +54,7 @@ class BoxReader(Reader):
         refuse_unless(
             all(np.isfinite(each).all() for each in found if isinstance(each, np.ndarray))
         )
-        if not are_chances(found.scores) or not are_whole(found.classes):
+        if not are_probabilities(found.scores) or not are_whole(found.classes):
             raise ModelFault(
                 f"the decoder {self.decoder} does not fit this model: it finds a score "
                 "above 1, or a class that is no whole number; generate it with another --decoder"

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
-from .base import Outputs, Reader, labels_of, refuse_unless, sigmoid, softmax
+from .base import Outputs, Postprocessor, labels_of, refuse_unless, sigmoid, softmax
 from .geometry import Geometry
 
 
 @dataclass(frozen=True)
-class ClassReader(Reader):
+class ClassPostprocessor(Postprocessor):
     top_k: int
     softmax: bool
     multi_label: bool

@@ -21,14 +21,14 @@ class DbLayout(Layout):
         return "corners"
 
     def candidates(self, outputs: Outputs, canvas: tuple[int, int], threshold: float) -> Candidates:
-        chances = outputs["map"].reshape(canvas)
-        is_text = cv2.dilate((chances > _TEXT_FROM).view(np.uint8), np.ones((2, 2), np.uint8))
+        probabilities = outputs["map"].reshape(canvas)
+        is_text = cv2.dilate((probabilities > _TEXT_FROM).view(np.uint8), np.ones((2, 2), np.uint8))
         rows = []
         for contour in cv2.findContours(is_text, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
             rectangle = (x, y), (width, height), degrees = cv2.minAreaRect(contour)
             if min(width, height) < _THINNEST:
                 continue
-            if (score := _mean_inside(chances, cv2.boxPoints(rectangle))) > threshold:
+            if (score := _mean_inside(probabilities, cv2.boxPoints(rectangle))) > threshold:
                 growth = _GROWTH * width * height / (width + height)
                 rows.append((x, y, width + growth, height + growth, np.radians(degrees), score))
         table = np.array(rows).reshape(-1, 6)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
-from .base import Outputs, Reader, refuse_unless
+from .base import Outputs, Postprocessor, refuse_unless
 from .geometry import Geometry
 from .interpolation import neighbours, sampled
 
@@ -53,7 +53,7 @@ def _source_grid(geometry: Geometry, cells: Sequence[int]) -> tuple[np.ndarray, 
 
 
 @dataclass(frozen=True)
-class SegmentReader(Reader):
+class SegmentPostprocessor(Postprocessor):
     softmax: bool
     multi_label: bool
     channels_last: bool
@@ -76,7 +76,7 @@ class SegmentReader(Reader):
 
 
 @dataclass(frozen=True)
-class DepthReader(Reader):
+class DepthPostprocessor(Postprocessor):
     channels_last: bool
 
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:

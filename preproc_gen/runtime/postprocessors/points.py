@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
-from .base import Outputs, Reader, refuse_unless
+from .base import Outputs, Postprocessor, refuse_unless
 from .geometry import Geometry
 
 
@@ -16,7 +16,7 @@ def _answer(fractions_xy: np.ndarray, scores: np.ndarray, geometry: Geometry) ->
 
 
 @dataclass(frozen=True)
-class HeatmapReader(Reader):
+class HeatmapPostprocessor(Postprocessor):
     """Each map's peak, moved a quarter of a cell toward its higher neighbour."""
 
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
@@ -33,7 +33,7 @@ class HeatmapReader(Reader):
 
 
 @dataclass(frozen=True)
-class SimccReader(Reader):
+class SimccPostprocessor(Postprocessor):
     """The peak of a vector along each axis. The lower of the two is the score."""
 
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:

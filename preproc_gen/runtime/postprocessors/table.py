@@ -152,15 +152,15 @@ class Table(Layout):
         rows = np.flatnonzero(scores > threshold)
         if "classes" not in fields:
             return rows, scores[rows], fields["class"][0, rows] if "class" in fields else rows * 0
-        chances = fields["classes"].T[rows]
+        probabilities = fields["classes"].T[rows]
         if "score" in fields:
-            chances = chances * scores[rows, None]
+            probabilities = probabilities * scores[rows, None]
         if self.every_class:
-            picked, classes = np.nonzero(chances > threshold)
+            picked, classes = np.nonzero(probabilities > threshold)
         else:
-            picked = np.flatnonzero(chances.max(axis=1) > threshold)
-            classes = chances.argmax(axis=1)[picked]
-        return rows[picked], chances[picked, classes], classes
+            picked = np.flatnonzero(probabilities.max(axis=1) > threshold)
+            classes = probabilities.argmax(axis=1)[picked]
+        return rows[picked], probabilities[picked, classes], classes
 
     def boxes(self, fields: Fields, rows: np.ndarray) -> np.ndarray:
         given = self.as_given(fields, rows)

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
-from .base import Outputs, Reader, refuse_unless, softmax
+from .base import Outputs, Postprocessor, refuse_unless, softmax
 from .geometry import Geometry
 
 
 @dataclass(frozen=True)
-class TextReader(Reader):
+class TextPostprocessor(Postprocessor):
     # The characters, from class 1 on. Class 0 is the blank, and one past the last is a space.
     labels: Sequence[str]
     softmax: bool
     score_threshold: float
 
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
-        chances = softmax(outputs["steps"]) if self.softmax else outputs["steps"]
-        classes = chances.argmax(axis=1)
-        best = chances[np.arange(len(classes)), classes]
+        probabilities = softmax(outputs["steps"]) if self.softmax else outputs["steps"]
+        classes = probabilities.argmax(axis=1)
+        best = probabilities[np.arange(len(classes)), classes]
         refuse_unless(np.isfinite(best).all())
         # A character lasts until the next blank or the next other character.
         starts = (classes != 0) & (np.diff(classes, prepend=0) != 0)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
-from .base import Outputs, Reader, refuse_unless
+from .base import Outputs, Postprocessor, refuse_unless
 from .geometry import Geometry
 
 
 @dataclass(frozen=True)
-class VectorReader(Reader):
+class VectorPostprocessor(Postprocessor):
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         features = outputs["features"]
         vector = features[0] if features.ndim == 2 else features.ravel()

@@ -31,17 +31,17 @@ class YunetLayout(Layout):
             face, present = (
                 outputs[f"{role}_{stride}"][:, 0].clip(0, 1) for role in ("cls", "obj")
             )
-            chances = np.sqrt(face * present)
-            kept = np.flatnonzero(chances > threshold)
+            probabilities = np.sqrt(face * present)
+            kept = np.flatnonzero(probabilities > threshold)
             cells = np.column_stack(np.divmod(kept, math.ceil(canvas[1] / stride))[::-1])
             box = outputs[f"bbox_{stride}"][kept]
             boxes.append(np.hstack([cells + box[:, :2], np.exp(box[:, 2:])]) * stride)
             points.append(
                 (outputs[f"kps_{stride}"][kept].reshape(-1, 5, 2) + cells[:, None]) * stride
             )
-            scores.append(chances[kept])
+            scores.append(probabilities[kept])
         scored = np.pad(np.vstack(points), [(0, 0), (0, 0), (0, 1)], constant_values=1)
-        chances = np.concatenate(scores)
+        probabilities = np.concatenate(scores)
         return Candidates(
-            corners(np.vstack(boxes)), chances, np.zeros(len(chances)), "canvas", scored
+            corners(np.vstack(boxes)), probabilities, np.zeros(len(probabilities)), "canvas", scored
         )

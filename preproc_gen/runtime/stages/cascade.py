@@ -13,7 +13,7 @@ from ..pixels.decode import Decoder
 from ..pixels.preprocess import Preprocessor, stacked
 from ..pixels.settings import Settings
 from ..postprocess import as_batch, options_of
-from ..postprocessors.boxes import BoxReader
+from ..postprocessors.boxes import BoxPostprocessor
 from .lines import lines_of
 from .regions import Regions
 from .stage import Stage, StageRunner
@@ -80,11 +80,14 @@ class _Job:
         options: Mapping[str, float],
         wanted: Collection[str],
     ) -> Tensors:
-        tiling, reader = self._cascade.tiling, self._first.stage.reader.for_request(options)
-        assert isinstance(reader, BoxReader)
+        tiling, postprocessor = (
+            self._cascade.tiling,
+            self._first.stage.postprocessor.for_request(options),
+        )
+        assert isinstance(postprocessor, BoxPostprocessor)
         windows = tiling.windows(whole.width, whole.height) if tiling else [whole]
-        answers = self._first.answers(photo, windows, reader)
-        found = merged(answers, windows, reader)
+        answers = self._first.answers(photo, windows, postprocessor)
+        found = merged(answers, windows, postprocessor)
         if (windows[-1].width, windows[-1].height) == (whole.width, whole.height):
             found["geometry"] = answers[-1]["geometry"]
 
@@ -95,7 +98,7 @@ class _Job:
             assert stage.regions
             chosen = dict(_windows(stage.regions, done, photo))
             shown = SHOWN_REGIONS if f"{stage.name}.pixels" in wanted else 0
-            answers = runner.answers(photo, [*chosen.values()], stage.reader, shown)
+            answers = runner.answers(photo, [*chosen.values()], stage.postprocessor, shown)
             done[stage.name] = Answered([*chosen], answers)
             outputs |= _as_tensors(stage, done[stage.name])
         if self._cascade.reads_text:

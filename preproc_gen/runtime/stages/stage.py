@@ -11,7 +11,7 @@ import numpy as np
 from ..operation import Host, Tensors
 from ..pixels.preprocess import Preprocessor, stacked
 from ..pixels.settings import Output, Settings
-from ..postprocessors.base import Reader
+from ..postprocessors.base import Postprocessor
 from .regions import Regions
 from .windows import Window
 
@@ -33,7 +33,7 @@ class Stage:
     roles: Mapping[str, str]
     batch_size: int
     exact_batch: bool
-    reader: Reader
+    postprocessor: Postprocessor
     # The tensors of one answer.
     outputs: Mapping[str, Output]
     # None for the first.
@@ -61,7 +61,11 @@ class StageRunner:
         return {name: reply[name][0] for name in wanted}
 
     def answers(
-        self, photo: np.ndarray, windows: Sequence[Window], reader: Reader, shown: int = 0
+        self,
+        photo: np.ndarray,
+        windows: Sequence[Window],
+        postprocessor: Postprocessor,
+        shown: int = 0,
     ) -> list[Tensors]:
         """In the photo's pixels. The first `shown` also hold the network's `pixels`."""
         found: dict[int, Tensors] = {}
@@ -69,7 +73,9 @@ class StageRunner:
 
         def run(shape: object) -> None:
             batch = waiting.pop(shape)
-            for index, answer in zip(batch, self._read([*batch.values()], reader), strict=True):
+            for index, answer in zip(
+                batch, self._read([*batch.values()], postprocessor), strict=True
+            ):
                 found[index] = windows[index].placed(answer, photo)
                 if index < shown:
                     own = batch[index]
@@ -106,17 +112,19 @@ class StageRunner:
             for start in range(0, len(windows), at_once):
                 yield from pool.map(prepare, windows[start : start + at_once])
 
-    def _read(self, batch: list[Tensors], reader: Reader) -> list[Tensors]:
+    def _read(self, batch: list[Tensors], postprocessor: Postprocessor) -> list[Tensors]:
         stage = self.stage
         filled = (
             batch + batch[-1:] * (stage.batch_size - len(batch)) if stage.exact_batch else batch
         )
-        threshold = np.full((len(filled), 1), getattr(reader, "score_threshold", 0), np.float32)
+        threshold = np.full(
+            (len(filled), 1), getattr(postprocessor, "score_threshold", 0), np.float32
+        )
         prepared = stacked(filled) | {"cut_threshold": threshold}
         feed = {own: prepared[name] for own, name in stage.feeds.items()}
         reply = self._host.call(stage.network_model, feed, list(stage.roles.values()))
         outputs = {role: reply[name] for role, name in stage.roles.items()}
         return [
-            reader.read(outputs, index, each["geometry"]) | {"geometry": each["geometry"]}
+            postprocessor.read(outputs, index, each["geometry"]) | {"geometry": each["geometry"]}
             for index, each in enumerate(batch)
         ]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..headers import Refused
 from ..operation import Tensors
-from ..postprocessors.boxes import BoxReader
+from ..postprocessors.boxes import BoxPostprocessor
 from ..postprocessors.suppression import nms, rotated_nms
 from .windows import Window
 
@@ -56,7 +56,9 @@ class Tiling:
             side *= 2
 
 
-def merged(answers: Sequence[Tensors], windows: Sequence[Window], reader: BoxReader) -> Tensors:
+def merged(
+    answers: Sequence[Tensors], windows: Sequence[Window], postprocessor: BoxPostprocessor
+) -> Tensors:
     """The answers are in the photo's pixels already."""
     if len(answers) == 1:
         return answers[0]
@@ -66,7 +68,7 @@ def merged(answers: Sequence[Tensors], windows: Sequence[Window], reader: BoxRea
         [[*each.origin, *np.add(each.origin, (each.width, each.height))] for each in windows]
     )
     own = np.repeat(np.arange(len(windows)), [len(each["boxes"]) for each in answers])
-    boxes, groups = found["boxes"], found["classes"] * (not reader.class_agnostic)
+    boxes, groups = found["boxes"], found["classes"] * (not postprocessor.class_agnostic)
     sides = (frames[:, 2:] - frames[:, :2]).max(axis=1)
 
     photo_size, own_sides = frames[:, 2:].max(axis=0), sides[own]
@@ -77,10 +79,10 @@ def merged(answers: Sequence[Tensors], windows: Sequence[Window], reader: BoxRea
     scores = found["scores"] * np.select([is_cut, is_coarse], [_CUT_WEIGHT, _COARSE_WEIGHT], 1)
     found["scores"] = scores.astype(np.float32)
 
-    rows = np.flatnonzero(found["scores"] > reader.score_threshold)
+    rows = np.flatnonzero(found["scores"] > postprocessor.score_threshold)
     rows = rows[np.argsort(-scores[rows], kind="stable")]
-    rows = rows[_distinct(found, rows, groups, reader)]
-    rows = rows[~_is_part(boxes[rows], is_cut[rows], groups[rows])][: reader.max_detections]
+    rows = rows[_distinct(found, rows, groups, postprocessor)]
+    rows = rows[~_is_part(boxes[rows], is_cut[rows], groups[rows])][: postprocessor.max_detections]
     return _taken(found, rows) | {
         name: answers[0][name] for name in answers[0] if name == "mask_grid"
     }
@@ -95,9 +97,9 @@ def _is_cut(boxes: np.ndarray, frames: np.ndarray, photo_size: np.ndarray) -> np
 
 
 def _distinct(
-    found: Tensors, rows: np.ndarray, groups: np.ndarray, reader: BoxReader
+    found: Tensors, rows: np.ndarray, groups: np.ndarray, postprocessor: BoxPostprocessor
 ) -> np.ndarray:
-    threshold, limit = min(reader.iou_threshold, 0.5), 2 * reader.max_detections
+    threshold, limit = min(postprocessor.iou_threshold, 0.5), 2 * postprocessor.max_detections
     if "corners" not in found:
         return nms(found["boxes"][rows], groups[rows], threshold, limit)
     corners = found["corners"][rows]

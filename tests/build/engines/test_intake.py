@@ -39,15 +39,15 @@ def directly(
 
 @pytest.mark.parametrize("name", FILES)
 def test_an_ordinary_file_gives_its_pixels(through_sdk, name):
-    data, wanted, leeway = FILES[name]
+    data, wanted, tolerance = FILES[name]
     output = through_sdk.run(data)
     assert output.geometry[:2] == wanted.shape[:2]
-    assert cv2.absdiff(output.pixels, wanted).max() <= leeway
+    assert cv2.absdiff(output.pixels, wanted).max() <= tolerance
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_sent_directly_a_file_is_right_or_refused(directly, name):
-    data, wanted, leeway = FILES[name]
+    data, wanted, tolerance = FILES[name]
     try:
         pixels = directly(data)[0][0]
     except RuntimeError as error:
@@ -55,7 +55,7 @@ def test_sent_directly_a_file_is_right_or_refused(directly, name):
         assert name in ("GIF", "AVIF") or name.startswith(("WEBP ", "grey TIFF"))
     else:
         assert pixels.shape == wanted.shape
-        assert cv2.absdiff(pixels, wanted).max() <= leeway
+        assert cv2.absdiff(pixels, wanted).max() <= tolerance
 
 
 @pytest.mark.parametrize("name", ["GIF", "AVIF", "WEBP 6"])

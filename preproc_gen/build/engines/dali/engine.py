@@ -96,11 +96,14 @@ class DaliEngine:
 
     def step(self, spec: Spec) -> Step:
         config, files = self._config(spec), cache(partial(self._files, spec))
-        takes, gives = by_name(graph_inputs(spec)), by_name(signatures.engine_outputs(spec))
+        input_tensors, output_tensors = (
+            by_name(graph_inputs(spec)),
+            by_name(signatures.engine_outputs(spec)),
+        )
         return Step(
             config,
-            takes,
-            gives,
+            input_tensors,
+            output_tensors,
             files,
             lambda host: open_graph(config, files().__getitem__),
             config.max_batch_size,

@@ -45,7 +45,7 @@ class PythonEngine:
         if serving.dynamic_batching:
             step.config.input[0].allow_ragged_batch = True
             configs.merge_requests(step.config, serving.queue_delay_microseconds)
-        return replace(step, gives=by_name(signatures.engine_outputs(spec)))
+        return replace(step, output_tensors=by_name(signatures.engine_outputs(spec)))
 
     def requirements(self) -> list[str]:
         return (files("model_repo_templates") / "requirements.txt").read_text("utf-8").splitlines()

@@ -16,9 +16,9 @@ def detections(table: np.ndarray) -> np.ndarray:
 
 
 def best_classes(logits: np.ndarray) -> np.ndarray:
-    chances = np.exp(logits - logits.max())
-    best = np.argsort(-chances)[:5]
-    return np.column_stack([chances[best] / chances.sum(), best]).astype(np.float32)
+    probabilities = np.exp(logits - logits.max())
+    best = np.argsort(-probabilities)[:5]
+    return np.column_stack([probabilities[best] / probabilities.sum(), best]).astype(np.float32)
 
 
 def class_map(logits: np.ndarray, file: np.ndarray) -> np.ndarray:
