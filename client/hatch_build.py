@@ -12,6 +12,7 @@ _PARTS = (
     "py.typed",
     "runtime/__init__.py",
     "runtime/headers.py",
+    "runtime/refusals.py",
 )
 
 

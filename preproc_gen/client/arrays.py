@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 
 NPY_MAGIC = b"\x93NUMPY"
 

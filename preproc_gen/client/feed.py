@@ -14,7 +14,7 @@ from preproc_gen.client.folders import find_images
 from preproc_gen.client.job import Item, Job
 from preproc_gen.client.live import Latest
 from preproc_gen.client.uploads import ImageInput
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 
 Images = ImageInput | Iterable[ImageInput]
 

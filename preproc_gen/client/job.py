@@ -16,7 +16,7 @@ from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import ImageError
 from preproc_gen.protocol.transport import Tensors
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 
 T = TypeVar("T")
 

@@ -14,7 +14,8 @@ from preproc_gen.client.arrays import NPY_MAGIC, Form, deep_png, is_pillow, is_t
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import InputError, warn
 from preproc_gen.protocol.tensors import INPUT_KINDS
-from preproc_gen.runtime.headers import ODD_SAMPLES, Header, Refused, Unsupported, UploadLimits
+from preproc_gen.runtime.headers import ODD_SAMPLES, Header, UploadLimits
+from preproc_gen.runtime.refusals import Refused, Unsupported
 
 if TYPE_CHECKING:
     from PIL.Image import Image

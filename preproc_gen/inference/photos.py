@@ -17,7 +17,7 @@ from preproc_gen.inference.options import InferOptions
 from preproc_gen.inference.output import arrays, coco, lines
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import InputError, ServerError
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from preproc_gen.spec.files import real_path
 
 Writer = Callable[[Path, Any], None]

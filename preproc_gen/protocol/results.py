@@ -13,7 +13,7 @@ from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.protocol.geometry import Geometry, from_output
 from preproc_gen.protocol.masks import PackedMask, unpack
 from preproc_gen.protocol.transport import Tensors
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 
 NOT_FINITE = "the model answered with NaN or infinity; check its weights and its precision"
 

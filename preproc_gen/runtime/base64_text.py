@@ -4,7 +4,7 @@ import base64
 import binascii
 import re
 
-from .headers import Refused
+from .refusals import Refused
 
 _DATA_URL = re.compile(rb"data:[^,]{0,256};base64,", re.IGNORECASE)
 

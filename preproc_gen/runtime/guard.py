@@ -7,8 +7,9 @@ from itertools import cycle
 import numpy as np
 
 from .base64_text import decoded
-from .headers import UploadLimits, blaming
+from .headers import UploadLimits
 from .operation import Host, Run, Tensors
+from .refusals import blaming
 from .screening import screen_request
 
 

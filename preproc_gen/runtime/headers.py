@@ -6,11 +6,12 @@ The SDK and the server share this file.
 import re
 import struct
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
+
+from .refusals import Refused, Unsupported
 
 ODD_SAMPLES = (
     "it holds floating-point, signed or 32-bit samples, whose range no header gives; scale it to "
@@ -27,24 +28,6 @@ _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _TIFF_EXTENTS = ((273, 279), (324, 325))
 _TIFF_NUMBERS = {1: "B", 3: "H", 4: "I", 6: "B", 8: "H", 9: "I", 16: "Q"}
 _MOST_TIFF_VALUES = 1_000_000
-
-
-class Refused(Exception):
-    """The upload is bad."""
-
-
-class Unsupported(Refused):
-    """The upload may be a good image, but the server's decoder would fail on it or misread it."""
-
-
-@contextmanager
-def blaming(index: int = 0, count: int = 1) -> Iterator[None]:
-    """Turns the refusal of one of a request's images into the ValueError that a client sees."""
-    try:
-        yield
-    except Refused as reason:
-        which = f" (image {index} of the request)" if count > 1 else ""
-        raise ValueError(f"image refused: {reason}{which}") from None
 
 
 class Header(NamedTuple):

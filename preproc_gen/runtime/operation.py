@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 Tensors = dict[str, np.ndarray]
-# From one request's inputs to the outputs that it wants. ValueError refuses the request.
+# From one request's inputs to the outputs that it wants. BadRequest refuses the request.
 Run = Callable[[Mapping[str, np.ndarray], Collection[str]], Tensors]
 
 CLASS_KEY = "@class"

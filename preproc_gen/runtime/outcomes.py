@@ -11,6 +11,7 @@ from contextlib import suppress
 import triton_python_backend_utils as pb_utils
 
 from .operation import CallFailed, ModelFault
+from .refusals import BadRequest
 
 _LOG_EVERY_SECONDS = 10
 
@@ -33,7 +34,7 @@ class Outcomes:
                 self._counters[outcome] = self._family.Metric(labels=labels | {"outcome": outcome})
 
     def response_to(self, problem: Exception) -> "pb_utils.InferenceResponse":
-        if isinstance(problem, ValueError):
+        if isinstance(problem, BadRequest | ModelFault):
             outcome = "failed" if isinstance(problem, ModelFault) else "refused"
             return self._error(outcome, problem, pb_utils.TritonError.INVALID_ARG)
         if isinstance(problem, CallFailed):

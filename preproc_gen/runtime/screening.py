@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .headers import Refused, UploadLimits, blaming
+from .headers import UploadLimits
+from .refusals import Refused, blaming
 
 _JPEG_COMMENT = 0xFE
 

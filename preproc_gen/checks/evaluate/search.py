@@ -35,7 +35,7 @@ from preproc_gen.protocol.errors import ImageError, InputError
 from preproc_gen.resolve.flags import as_flags
 from preproc_gen.resolve.resolution import resolve, settled_for
 from preproc_gen.resolve.settings import Layer
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from preproc_gen.serving.in_process.transport import of_spec
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec

@@ -12,7 +12,7 @@ from PIL import Image
 
 from preproc_gen.reference.samples import sample, usual_depth
 from preproc_gen.reference.scene import scene
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 

@@ -20,7 +20,7 @@ from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.transport import Tensors
 from preproc_gen.reference.decode import Decoded, decode_for
 from preproc_gen.reference.pixels import to_levels
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from preproc_gen.serving.in_process.transport import of_spec
 from preproc_gen.spec.model import Spec
 

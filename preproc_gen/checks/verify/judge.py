@@ -14,7 +14,7 @@ from preproc_gen.checks.verify.report import Verification
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.resolve.flags import as_flags, differences, show_differences
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from preproc_gen.spec.model import Spec
 
 

@@ -18,7 +18,7 @@ from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.transport import Tensors
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.reference.pixels import preprocess, reference_inputs
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 

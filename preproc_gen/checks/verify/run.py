@@ -37,7 +37,7 @@ from preproc_gen.models.network_file import is_plan, stored_network
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from preproc_gen.serving.in_process.transport import of_repository
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.serving.server.twin import write_cpu_twin

@@ -26,9 +26,9 @@ from preproc_gen.protocol.results import stage_answers
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.regions import Cut, region_of, tiles_of
-from preproc_gen.runtime.headers import Refused
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.runtime.postprocessors.boxes import BoxPostprocessor
+from preproc_gen.runtime.refusals import Refused
 from preproc_gen.runtime.stages.tiles import merged
 from preproc_gen.runtime.stages.windows import Window
 from preproc_gen.spec.model import Spec

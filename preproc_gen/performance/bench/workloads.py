@@ -12,7 +12,7 @@ from preproc_gen.protocol.errors import ImageError
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.reference.scene import scene
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 

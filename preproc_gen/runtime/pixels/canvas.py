@@ -7,7 +7,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from ..headers import Refused
+from ..refusals import Refused
 from .geometry import Axes, Axis
 from .settings import Settings
 

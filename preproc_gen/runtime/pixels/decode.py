@@ -10,7 +10,8 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from ..headers import Header, Refused
+from ..headers import Header
+from ..refusals import Refused
 from .geometry import resized_plane
 from .settings import Settings
 

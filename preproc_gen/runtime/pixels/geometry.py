@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..headers import Refused
+from ..refusals import Refused
 from .settings import Resize, Settings
 
 

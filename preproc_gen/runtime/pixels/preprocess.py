@@ -12,8 +12,9 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..headers import Header, Refused, blaming
+from ..headers import Header
 from ..operation import Host, Run, Tensors
+from ..refusals import BadRequest, Refused, blaming
 from . import canvas, geometry, resize
 from .decode import Decoder, to_gray
 from .settings import Settings
@@ -34,7 +35,7 @@ def stacked(results: Sequence[Tensors]) -> Tensors:
     if len(results) == 1:
         return {name: values[None] for name, values in results[0].items()}
     if any(each[name].shape != results[0][name].shape for each in results for name in each):
-        raise ValueError("the outputs differ in shape; send one image a request")
+        raise BadRequest("the outputs differ in shape; send one image a request")
     return {name: np.stack([each[name] for each in results]) for name in results[0]}
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..operation import ModelFault, Tensors
+from ..refusals import BadRequest
 from .base import Outputs, Postprocessor, are_probabilities, are_whole, labels_of, refuse_unless
 from .geometry import Geometry, Units
 from .layout import Candidates, Layout
@@ -33,9 +34,9 @@ class BoxPostprocessor(Postprocessor):
     def for_request(self, options: Mapping[str, float]) -> "BoxPostprocessor":
         for name, value in options.items():
             if not 0 <= value <= 1:
-                raise ValueError(f"{name} is {value:g}; it must be from 0 to 1")
+                raise BadRequest(f"{name} is {value:g}; it must be from 0 to 1")
         if not self.layout.nms and "iou_threshold" in options:
-            raise ValueError(
+            raise BadRequest(
                 "iou_threshold has no effect, because this model selects its own boxes and no "
                 "NMS follows it; leave it out"
             )

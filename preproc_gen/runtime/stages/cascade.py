@@ -7,13 +7,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..headers import blaming
 from ..operation import Host, Run, Tensors
 from ..pixels.decode import Decoder
 from ..pixels.preprocess import Preprocessor, stacked
 from ..pixels.settings import Settings
 from ..postprocess import as_batch, options_of
 from ..postprocessors.boxes import BoxPostprocessor
+from ..refusals import blaming
 from .lines import lines_of
 from .regions import Regions
 from .stage import Stage, StageRunner

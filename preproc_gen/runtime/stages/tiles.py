@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..headers import Refused
 from ..operation import Tensors
 from ..postprocessors.boxes import BoxPostprocessor
 from ..postprocessors.suppression import nms, rotated_nms
+from ..refusals import Refused
 from .windows import Window
 
 # How near to a tile's inner edge a box counts as cut, as a share of the tile.

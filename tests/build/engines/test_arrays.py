@@ -13,7 +13,7 @@ from preproc_gen.reference.decode import Decoded, decode_for
 from preproc_gen.reference.samples import sample
 from preproc_gen.reference.scene import scene
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from tests.support.graphs import bare_graph, pipeline
 from tests.support.images import encoded, noise, photo
 

@@ -13,7 +13,7 @@ from preproc_gen.protocol.errors import InputWarning
 from preproc_gen.reference.decode import decode
 from preproc_gen.resolve.loading import assignment_layer
 from preproc_gen.resolve.resolution import resolve
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from tests.support import corpus, networks
 from tests.support.graphs import UNRESIZED, bare_graph, pipeline
 from tests.support.images import bad_uploads, encoded, noise, photo

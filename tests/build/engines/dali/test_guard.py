@@ -15,7 +15,7 @@ from preproc_gen.build.engines.dali.build import build_model
 from preproc_gen.build.engines.dali.runner import DALI_VERSION
 from preproc_gen.build.engines.dali.serialized import parse
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.runtime.headers import Refused
+from preproc_gen.runtime.refusals import Refused
 from preproc_gen.runtime.screening import screen_request
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.spec.limits import upload_limits

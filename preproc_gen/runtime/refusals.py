@@ -1,0 +1,29 @@
+"""This module defines the errors that blame a request, and not the server or the model.
+
+The SDK and the server share this file.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class BadRequest(ValueError):
+    """The client sent something wrong. Only this error counts as "refused" in the metrics."""
+
+
+class Refused(Exception):
+    """One image is bad. The message is the reason, and does not name the image."""
+
+
+class Unsupported(Refused):
+    """The image may be valid, but the server's decoder would fail on it or misread it."""
+
+
+@contextmanager
+def blaming(index: int = 0, count: int = 1) -> Iterator[None]:
+    """Turn the refusal of image `index`, of `count` in a request, into the client's error."""
+    try:
+        yield
+    except Refused as reason:
+        position = f" (image {index} of the request)" if count > 1 else ""
+        raise BadRequest(f"image refused: {reason}{position}") from None
