@@ -42,6 +42,10 @@ from preproc_gen.cli.options import (
 @click.option(
     "--fuse", is_flag=True, help="Put normalising and the candidate cut into the network."
 )
+@click.option("--no-fuse", is_flag=True, help="Serve the network with its own inputs and outputs.")
+@click.option("--cores", metavar="N", help="The CPU cores to use.  [default: this machine's]")
+@click.option("--accelerator", metavar="tensorrt", help="Run an ONNX network with TensorRT.")
+@click.option("--precision", metavar="float32|float16", help="TensorRT's.  [default: float32]")
 @click.option("--device", metavar="cpu|gpu", help="Where it runs.  [default: cpu]")
 @click.option("--triton", metavar="TAG", help="The container to write for.  [default: 26.06]")
 @click.option("--kubernetes", is_flag=True, help="Also write kubernetes.yaml.")

@@ -48,6 +48,8 @@ class Detections:
     packed_masks: list[PackedMask] | None = field(default=None, repr=False)
     #: By a later stage's name, for each box: that stage's own result, or None.
     stages: dict[str, list[Any]] = field(default_factory=dict)
+    #: Whether a limit, such as `model.max_detections`, left out objects that passed the threshold.
+    truncated: bool = False
 
     @cached_property
     def masks(self) -> np.ndarray | None:
@@ -97,6 +99,8 @@ class Text:
     texts: list[str]
     scores: np.ndarray
     corners: np.ndarray
+    #: Whether a limit, such as `model.max_detections`, left out lines.
+    truncated: bool = False
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -145,6 +149,11 @@ def _names(numbers: Iterable[int], labels: Sequence[str] | None) -> list[str]:
     return [labels[number] if 0 <= number < len(labels) else str(number) for number in numbers]
 
 
+def _is_truncated(outputs: Mapping[str, np.ndarray]) -> bool:
+    """Read the `truncated` output, which pipelines from before version 0.4 do not have."""
+    return bool(np.any(outputs.get(tensors.TRUNCATED, False)))
+
+
 def detections_in(
     outputs: Mapping[str, np.ndarray],
     labels: Sequence[str] | None = None,
@@ -158,7 +167,12 @@ def detections_in(
     }
     if tensors.MASK_LOGITS in outputs:
         columns["packed_masks"] = unpack(dict(outputs), columns[tensors.BOXES], geometry)
-    return Detections(**columns, labels=_names(columns[tensors.CLASSES], labels), geometry=geometry)
+    return Detections(
+        **columns,
+        truncated=_is_truncated(outputs),
+        labels=_names(columns[tensors.CLASSES], labels),
+        geometry=geometry,
+    )
 
 
 def detections(contract: Contract, outputs: Tensors, options: Tensors) -> Detections:
@@ -203,7 +217,7 @@ def text(contract: Contract, outputs: Tensors, options: Tensors) -> Text:
         outputs[name][: outputs[tensors.COUNT][0]].copy()
         for name in (tensors.TEXTS, tensors.SCORES, tensors.CORNERS)
     )
-    return Text(_texts(texts), scores, corners)
+    return Text(_texts(texts), scores, corners, _is_truncated(outputs))
 
 
 def pose(contract: Contract, outputs: Tensors, options: Tensors) -> Pose:

@@ -22,6 +22,8 @@ BOXES = "boxes"
 SCORES = "scores"
 CLASSES = "classes"
 COUNT = "count"
+# Whether a limit, such as model.max_detections, cut the result short.
+TRUNCATED = "truncated"
 LABELS = "labels"
 KEYPOINTS = "keypoints"
 CORNERS = "corners"
@@ -41,6 +43,9 @@ ORIG_TARGET_SIZES = "orig_target_sizes"
 SCALE_FACTOR = "scale_factor"
 IM_SHAPE = "im_shape"
 SECOND_INPUTS = (PIXEL_MASK, ORIG_TARGET_SIZES, SCALE_FACTOR, IM_SHAPE)
+
+# The folder in the container where TensorRT keeps the engines that it has built.
+TENSORRT_CACHE = "/var/cache/tensorrt"
 
 CONTRACT_PARAMETER = "preproc_gen_contract"
 SETTINGS_PARAMETER = "settings"

@@ -31,6 +31,9 @@ VALUE_FLAGS = {
     "model": "model.path",
     "decoder": "model.decoder",
     "labels": "model.labels",
+    "cores": "serving.cores",
+    "accelerator": "model.accelerator",
+    "precision": "model.precision",
     "tile": "tiles.size",
     "overlap": "tiles.overlap",
 }
@@ -40,6 +43,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "mask": {"tensor.mask": True},
     "kubernetes": {"kubernetes": {}},
     "fuse": {"model.fuse": True},
+    "no_fuse": {"model.fuse": False},
     "multi_label": {"model.multi_label": True},
     "model_control": {"serving.model_control": True},
     "base64": {"serving.base64": True},

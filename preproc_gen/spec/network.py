@@ -106,9 +106,14 @@ class Network(Section):
     input_axes: Annotated[int, Field(ge=1, le=3)] = 2
     # None follows the device.
     prefilter: bool | None = None
-    fuse: bool = False
+    # None is decided when the spec is resolved: fused, wherever that is possible and faster.
+    fuse: bool | None = None
     normalize_beside: bool = False
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
+    # These three apply to a network on a GPU.
+    instances: Annotated[int, Field(ge=1, le=16)] = 1
+    accelerator: Word[Literal["tensorrt"]] | None = None
+    precision: Word[Literal["float32", "float16"]] = "float32"
 
     @property
     def image_input(self) -> Port:

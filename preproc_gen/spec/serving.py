@@ -17,6 +17,7 @@ class Serving(Section):
     device: Word[Literal["cpu", "gpu"]] = "cpu"
     triton: Tag = DEFAULT_TAG
     max_batch_size: Annotated[int, Field(ge=1, le=1024)] = 8
+    cores: Annotated[int, Field(ge=1, le=256)] | None = None
     threads: Annotated[int, Field(ge=1, le=256)] = 4
     instances: Annotated[int, Field(ge=1, le=64)] | None = None
     dynamic_batching: bool | None = None
