@@ -14,7 +14,7 @@ from preproc_gen.models.network_file import external_locations
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.importers import import_json
-from preproc_gen.resolve.importers.record import Imported
+from preproc_gen.resolve.importers.record import Imported, RecoverProcessor
 from preproc_gen.resolve.loading import last_value, over_preset
 from preproc_gen.resolve.settings import Layer
 from preproc_gen.spec.files import read_json
@@ -22,8 +22,8 @@ from preproc_gen.spec.files import read_json
 _ONNX_FILES = ("onnx/model.onnx", "model.onnx")
 
 
-def from_hub(
-    explicit: Sequence[Layer], origin: Imported | None
+def from_checkpoint(
+    explicit: Sequence[Layer], origin: Imported | None, recover: RecoverProcessor | None = None
 ) -> tuple[list[Layer], Imported | None, list[str]]:
     """The layers with a local file for the model, its preprocessing, and notes."""
     asked = HubModel.named(last_value(explicit, "model.path"))
@@ -47,6 +47,9 @@ def from_hub(
         facts["model.multi_label"] = True
     own = Layer(model.name, {"model.path": str(path), "model.source": source}, explicit=False)
     return [Layer(model.name, facts, explicit=False), *explicit, own], origin, [note]
+
+
+from_hub = from_checkpoint
 
 
 def hub_preprocessing(model: HubModel) -> Imported:

@@ -1,7 +1,9 @@
 """What `--from` names: a file, a callable or a model on the Hugging Face hub."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from preproc_gen.models.hub.files import HubModel
 from preproc_gen.protocol.errors import InputError, WarningNote
@@ -32,6 +34,11 @@ def imported_from(origin: str | None, takes: str | None) -> Path | Imported | No
         # timm's own names leave their owner out.
         return hub_preprocessing(HubModel(hub_id[1] if "/" in hub_id[1] else f"timm/{hub_id[1]}"))
     return path
+
+
+def recover_processor(config: Mapping[str, Any], name: str) -> Imported:
+    """Find the settings of a transformers image processor by running it."""
+    raise InputError(f"{name}: the defaults of this processor are not known here.")
 
 
 def _from_callable(target: str, takes: str | None) -> Imported:

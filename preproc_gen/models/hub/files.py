@@ -1,6 +1,7 @@
 """Files of one model on the hub, through the hub's own cache."""
 
 import logging
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,15 @@ from pathlib import Path
 from preproc_gen.protocol.errors import InputError, SetupError
 
 PREFIX = "hf:"
+WEIGHT_SUFFIXES = (".pt", ".pth", ".safetensors", ".ckpt", ".bin", ".tar")
+
+
+def is_checkpoint(reference: object) -> bool:
+    """Return whether a `model.path` names a hub model, a folder or a file of PyTorch weights."""
+    if not reference:
+        return False
+    text = str(reference)
+    return text.startswith(PREFIX) or text.lower().endswith(WEIGHT_SUFFIXES) or os.path.isdir(text)  # noqa: PTH112
 
 
 @dataclass(frozen=True)

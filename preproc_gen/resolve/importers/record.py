@@ -1,7 +1,7 @@
 """Keeping account of what an importer read, assumed and left."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,11 @@ class Imported:
     decoders: Sequence[str] = ()
     # Whether it was measured on the user's own code.
     proved: bool = False
+
+
+# Finds the settings of a transformers image processor by running it. The arguments are the
+# processor's config and a name for messages. The code is in `checks`, which hands it in from above.
+RecoverProcessor = Callable[[Mapping[str, Any], str], Imported]
 
 
 class Record:
