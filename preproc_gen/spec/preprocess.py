@@ -1,8 +1,12 @@
-"""From a source to a tensor, in a fixed order: decode, resize, crop, pad, normalise."""
+"""This module defines the sections of a spec that turn an image into a tensor.
+
+The steps run in a fixed order: decode, resize, crop, pad and normalise. Only `pad.to_square`
+changes that order, by moving the padding in front of the resize.
+"""
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from preproc_gen.spec.fields import (
     HyphenatedWord,
@@ -35,32 +39,71 @@ Mode = Literal[
 ]
 Border = Literal["constant", "reflect", "symmetric", "replicate", "circular"]
 
+_NAMED_BACKGROUNDS = {"white": "255", "black": "0"}
+
+
+def _parse_alpha(value: object) -> object:
+    """Return a value of `decode.alpha` as "drop", "contrast" or an RGB colour."""
+    if isinstance(value, list | tuple):
+        text = ",".join(map(str, value))
+    else:
+        text = str(value).strip().lower()
+    if text in ("drop", "contrast"):
+        return text
+    levels = [part.strip() for part in _NAMED_BACKGROUNDS.get(text, text).strip("()[]").split(",")]
+    if len(levels) == 1:
+        levels *= 3
+    if len(levels) != 3 or not all(level.isdecimal() and int(level) <= 255 for level in levels):
+        raise ValueError(
+            "it must be white, black, contrast, drop, or an RGB colour such as 128,128,128"
+        )
+    return tuple(map(int, levels))
+
+
+Alpha = Annotated[Literal["drop", "contrast"] | tuple[int, int, int], BeforeValidator(_parse_alpha)]
+
 
 class Decode(Section):
+    """Holds the settings that turn an image file into pixels."""
+
     exif_orientation: bool = True
+    # Lets a JPEG be decoded at a half, a quarter or an eighth of its size.
     reduced: bool = False
     # Turns a photo grey by this library's formula, and keeps its three channels.
     gray: Word[Literal["opencv", "pillow"]] | None = None
+    # A colour is the background for a transparent image. "contrast" chooses white, black or grey
+    # for each image, and "drop" discards the alpha channel. None discards it too, but refuses an
+    # image that would then be blank.
+    alpha: Alpha | None = None
+    # How many bits of a 16-bit file are in use. None means 16, but refuses an image that would
+    # then be nearly blank.
+    bits: Annotated[int, Field(ge=8, le=16)] | None = None
 
 
 class Limits(Section):
+    """Holds the largest upload, request and output that a pipeline accepts."""
+
     megapixels: Annotated[float, Field(gt=0, le=700)] = 120
     megabytes: Annotated[float, Field(gt=0, le=2000)] = 128
     request_size: Side = 4096
-    # None follows the other settings; see spec/limits.py.
+    # Where these two are None, spec/limits.py derives them from the other settings.
     output_megapixels: Annotated[float, Field(gt=0, le=2000)] | None = None
     batch_megapixels: Annotated[float, Field(gt=0, le=1_000_000)] | None = None
 
     @property
     def pixels(self) -> int:
+        """Return `megapixels` as a number of pixels."""
         return round(self.megapixels * 1e6)
 
     @property
     def bytes(self) -> int:
+        """Return `megabytes` as a number of bytes."""
         return round(self.megabytes * 1e6)
 
 
 class Resize(Section):
+    """Holds the rule that gives the resized size, and the interpolation filter."""
+
     mode: Word[Mode] = "not_larger"
     height: Side = 640
     width: Length = 640
@@ -69,18 +112,22 @@ class Resize(Section):
     rounding: Word[Literal["half_even", "half_up", "floor", "ceil", "dali"]] = "half_even"
     filter: Word[Filter] = "opencv_linear"
     multiple: Side | None = None
-    # Under fit_height, the target widens with a long image, up to this.
+    # Under fit_height, a long image widens the target up to this width.
     max_width: Side | None = None
     depth: Side | None = None
 
 
 class Crop(Section):
+    """Holds the size of a centre crop, and how its offset is rounded."""
+
     height: Side
     width: Side
     rounding: Word[Literal["half_even", "half_up", "floor"]] = "half_even"
 
 
 class Margins(Section):
+    """Holds a fixed amount of padding for each side. Front and back lie along time or depth."""
+
     top: Margin = 0
     bottom: Margin = 0
     left: Margin = 0
@@ -90,18 +137,26 @@ class Margins(Section):
 
 
 class Pad(Section):
+    """Holds where the padding goes and what fills it."""
+
     sides: HyphenatedWord[Literal["two-sided", "one-sided", "none"]] = "two-sided"
     axes: Word[Literal["both", "height", "width"]] = "both"
-    odd_pixel: Word[Literal["end", "start"]] = "end"
+    # Which side gets the last pixel of an odd amount of padding. "drop" leaves that pixel out, as
+    # the widely copied SquarePad transform does, and needs `to_square`.
+    odd_pixel: Word[Literal["end", "start", "drop"]] = "end"
     stride: Side | None = None
     margins: Margins | None = None
     border: Word[Border] = "constant"
     fill: PerChannel[float] | None = None
     after_normalize: bool = False
     depth_border: Word[Border] | None = None
+    # Pads the source image to a square before the resize, and adds no padding afterwards.
+    to_square: bool = False
 
 
 class Tensor(Section):
+    """Holds the output's channel order, layout, type and normalisation."""
+
     color: Word[Literal["rgb", "bgr", "gray"]] = "rgb"
     layout: Word[Literal["chw", "hwc", "tchw"]] = "chw"
     dtype: Word[Literal["float32", "float16", "uint8"]] = "float32"
@@ -109,10 +164,12 @@ class Tensor(Section):
     mean: PerChannel[float] = (0, 0, 0)
     std: PerChannel[Positive] = (1, 1, 1)
     mask: bool = False
-    # None follows the library of the filter.
+    # None uses the formula of the library that the resize filter comes from.
     gray_formula: Word[Literal["opencv", "pillow"]] | None = None
 
 
 class Clip(Section):
+    """Holds how many frames of a video clip the network gets, and how they are chosen."""
+
     frames: Side | None = None
     sampling: Word[Literal["uniform", "first", "center"]] = "uniform"

@@ -13,7 +13,7 @@ def settings_of(spec: Spec) -> Settings:
     smooths = name == "torchvision_antialias" or (
         name.startswith("pillow") and name.endswith(_SMOOTHING)
     )
-    pad = {key: value for key, value in spec.pad if key != "fill"}
+    pad = {key: value for key, value in spec.pad if key not in ("fill", "to_square")}
     pad["margins"] = margins and {
         "depth": (margins.front, margins.back),
         "height": (margins.top, margins.bottom),
@@ -25,7 +25,7 @@ def settings_of(spec: Spec) -> Settings:
         axes=spec.axes,
         per_request=spec.per_request,
         limits=upload_limits(spec),
-        **dict(spec.decode),
+        **spec.decode.model_dump(exclude={"alpha", "bits"}),
         **dict(spec.clip),
         resize=Resize(**dict(spec.resize)),
         smooths=smooths and spec.input_dtype == "uint8",
