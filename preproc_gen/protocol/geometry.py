@@ -15,10 +15,11 @@ class Geometry:
 
     source_height: int
     source_width: int
-    resized_height: int
-    resized_width: int
-    top: int
-    left: int
+    #: These four are whole numbers, except under `pad.to_square`.
+    resized_height: float
+    resized_width: float
+    top: float
+    left: float
     canvas_height: int
     canvas_width: int
     #: The ratio that YOLO's letterbox function returns, as (width, height): before rounding.
@@ -65,8 +66,20 @@ class Geometry:
         return values, np.resize(scale, length), np.resize([self.left, self.top], length)
 
 
+def _from_fractions(row: np.ndarray) -> Geometry:
+    """Read a row under `pad.to_square`, whose last six values give the placement as fractions."""
+    height, width, top, left = (row[8:12] / np.tile(row[12:14], 2)).tolist()
+    source_height, source_width, *_, canvas_height, canvas_width = row[:8].tolist()
+    ratio = (width / source_width, height / source_height)
+    return Geometry(
+        source_height, source_width, height, width, top, left, canvas_height, canvas_width, ratio
+    )
+
+
 def from_output(row: np.ndarray, fit: Fit | None, size: np.ndarray | None = None) -> Geometry:
     """`size` is the height and width that the request asked for."""
+    if len(row) == 14:
+        return _from_fractions(row)
     fields: list = [*row[:8].tolist(), (1.0, 1.0), *row[8:].tolist()]
     placed = Geometry(*fields)
     height, width = placed.source_height, placed.source_width

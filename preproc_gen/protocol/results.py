@@ -293,6 +293,9 @@ def collate(results: Iterable[Preprocessed]) -> tuple[np.ndarray, np.ndarray]:
             (where.top, where.resized_height, where.canvas_height),
             (where.left, where.resized_width, where.canvas_width),
         )[-len(shape) :]
-        inside = [slice(max(start, 0), min(start + length, end)) for start, length, end in spans]
+        inside = [
+            slice(max(round(start), 0), min(round(start + length), end))
+            for start, length, end in spans
+        ]
         mask[(index, *inside)] = 1
     return batch, mask

@@ -55,6 +55,7 @@ def preprocessing_of(spec: Spec) -> dict[str, Any]:
     content = spec.model_dump(mode="json", include={"resize", "crop", "pad", "tensor"})
     values = {"resize.multiple": None, "resize.max_width": None} | flatten(content, "the spec")
     values["decode.gray"] = spec.decode.gray
+    values["decode.alpha"] = spec.decode.alpha
     del values["tensor.mask"]
     return values
 
@@ -76,8 +77,13 @@ def differences(first: Spec, second: Spec) -> dict[str, tuple[Any, Any]]:
 
 
 def show_differences(changed: Mapping[str, tuple[Any, Any]], first: str, second: str) -> str:
-    lines = [f"  {key} is {show(old)}, for {show(new)}" for key, (old, new) in changed.items()]
-    return "\n".join([f"{first} differs from {second}:", *lines])
+    """Describe the result of `differences`. `first` and `second` name the two sides."""
+    lines = [f"The preprocessing of {first} differs from that of {second}:"]
+    for key, (first_value, second_value) in changed.items():
+        lines.append(
+            f"  {key}: {first} uses {show(first_value)}, but {second} uses {show(second_value)}"
+        )
+    return "\n".join(lines)
 
 
 def as_flags(values: Mapping[str, Any]) -> str:

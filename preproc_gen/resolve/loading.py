@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from preproc_gen.models.hub.files import PREFIX as HUB_PREFIX
+from preproc_gen.models.hub.files import is_checkpoint
 from preproc_gen.models.labels import names_in_order, read_labels
 from preproc_gen.models.network_file import is_plan
 from preproc_gen.protocol.errors import InputError
@@ -44,7 +45,8 @@ def _stage_layer(entry: object, origin: str, folder: Path) -> Layer:
     if not isinstance(entry, str | PathLike):
         raise InputError(f"then (from {origin}) must list spec files, models or specs.")
     path = folder / Path(entry).expanduser()
-    if str(entry).startswith(HUB_PREFIX) or path.suffix.lower() == ".onnx" or is_plan(path):
+    is_model_file = path.suffix.lower() == ".onnx" or is_plan(path)
+    if is_model_file or is_checkpoint(entry) or is_checkpoint(path):
         return user_layer({"model.path": entry}, str(entry), folder)
     content = _content(path)
     if "then" in content:

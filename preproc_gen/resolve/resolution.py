@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from preproc_gen.build.engines.registry import ENGINES
-from preproc_gen.models.hub.files import PREFIX as HUB_PREFIX
+from preproc_gen.models.hub.files import is_checkpoint
 from preproc_gen.models.network_file import (
     NetworkFile,
     for_container,
@@ -14,16 +14,21 @@ from preproc_gen.models.network_file import (
     read_network,
     stored_network,
 )
-from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.protocol.errors import InputError, WarningNote
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.flags import preprocessing_of
-from preproc_gen.resolve.hub_models import from_hub
+from preproc_gen.resolve.hub_models import from_checkpoint
 from preproc_gen.resolve.importers import import_json
-from preproc_gen.resolve.importers.record import Imported
+from preproc_gen.resolve.importers.record import Imported, RecoverProcessor
 from preproc_gen.resolve.importers.ultralytics import from_ultralytics
 from preproc_gen.resolve.loading import last_value, over_preset
+from preproc_gen.resolve.model_family import (
+    describes_preprocessing,
+    preset_of_family,
+    refuse_to_guess,
+    unknown_preprocessing,
+)
 from preproc_gen.resolve.network_outputs import with_decoder, without_effect
 from preproc_gen.resolve.plans import fit_plan
 from preproc_gen.resolve.presets import load_preset
@@ -50,67 +55,110 @@ class Resolved:
     imported: Imported | None
 
 
-def resolve(explicit: Sequence[Layer], origin: Path | Imported | None = None) -> Resolved:
-    imported = _imported(origin) if isinstance(origin, Path) else origin
-    if not str(last_value(explicit, "model.path")).startswith(HUB_PREFIX):
-        return _resolved(explicit, imported)
-    layers, imported, notes = from_hub(explicit, imported)
-    resolved = _resolved(layers, imported)
-    return replace(resolved, notes=[*notes, *resolved.notes])
+def resolve(
+    explicit: Sequence[Layer],
+    origin: Path | Imported | None = None,
+    recover: RecoverProcessor | None = None,
+    *,
+    allow_guess: bool = False,
+) -> Resolved:
+    """Merge the settings for one network into a complete spec.
 
-
-def _resolved(explicit: Sequence[Layer], origin: Imported | None) -> Resolved:
-    model_path, preset = last_value(explicit, "model.path"), last_value(explicit, "preset")
-    file = read_network(Path(str(model_path))) if model_path else None
-    imported = origin
-    if file and not imported and not preset and file.ultralytics:
-        imported = from_ultralytics(file)
-    notes = list(imported.notes) if imported else []
-    if origin and imported and preset:
+    Args:
+        explicit: The user's settings, lowest priority first.
+        origin: What `--from` named: a file to import, or settings that were imported already.
+        recover: Finds the settings of an unknown image processor by running it.
+        allow_guess: Use the default letterbox for a model whose preprocessing is unknown. This is
+            for commands that measure a model, and never for one that writes a repository.
+    """
+    imported = _import_file(origin) if isinstance(origin, Path) else origin
+    notes: list[str] = []
+    if is_checkpoint(last_value(explicit, "model.path")):
+        explicit, imported, notes = from_checkpoint(explicit, imported, recover)
+    preset = last_value(explicit, "preset")
+    if imported and preset:
         notes.append(
             WarningNote(
-                f"{imported.layer.origin} replaces the preprocessing of the preset {preset}."
+                f"The preprocessing from {imported.layer.origin} replaces that of the preset "
+                f"{preset}."
             )
         )
-    found = [Layer("the preset", {"preset": preset}, explicit=False)]
-    found += [imported.layer] if imported else []
-    if file is None:
-        spec = settle(over_preset([*found, *explicit]))
+    if model_path := last_value(explicit, "model.path"):
+        file = read_network(Path(str(model_path)))
+        resolved = _resolve_with_model(file, explicit, imported, allow_guess)
     else:
-        family: Sequence[str] = load_preset(str(preset)).decoders if preset else ()
-        if imported and not family:
-            family = imported.decoders
-        spec, more = _with_network(file, found, explicit, family)
-        # What the outputs turn out to be may say how the model was trained, if nothing else does.
-        open_question = spec.decoder and not preset and not last_value(explicit, "model.decoder")
-        implied = dict(decoder_of(spec.model).implies) if spec.model and open_question else {}
-        if "preset" in implied and not imported:
-            again = resolve([Layer(file.path.name, implied, explicit=False), *explicit])
-            note = f"Its outputs are those of {implied['preset']}, so that preset was taken."
-            return replace(again, notes=[note, *again.notes])
-        if file.ultralytics and implied.get("resize.mode", spec.resize.mode) != spec.resize.mode:
-            found.append(Layer(file.path.name, implied, explicit=False))
-            spec, more = _with_network(file, found, explicit, family)
-        notes += more
-        file, more = for_container(file, spec.serving.triton)
-        notes += more
-        if imported and imported.proved:
-            _check_kept(imported, spec, explicit, file.path.name)
+        spec = settle(over_preset([*_base_layers(preset, imported), *explicit]))
+        resolved = Resolved(spec, None, list(imported.notes) if imported else [], imported)
+    _log.debug("Resolved %s", resolved.spec.model_dump_json())
+    notes += [*resolved.notes, *_notes_on(resolved.spec, explicit)]
+    return replace(resolved, notes=notes)
+
+
+def _base_layers(preset: str | None, imported: Imported | None) -> list[Layer]:
+    """Return the layers that the model's input and the user's settings override."""
+    layers = [Layer("the preset", {"preset": preset}, explicit=False)]
+    if imported:
+        layers.append(imported.layer)
+    return layers
+
+
+def _resolve_with_model(
+    file: NetworkFile, explicit: Sequence[Layer], imported: Imported | None, allow_guess: bool
+) -> Resolved:
+    """Fit the preprocessing to the model's input, and choose the decoder of its outputs."""
+    preset = last_value(explicit, "preset")
+    if file.ultralytics and not imported and not preset:
+        imported = from_ultralytics(file)
+    base = _base_layers(preset, imported)
+    family: Sequence[str] = load_preset(str(preset)).decoders if preset else ()
+    if imported and not family:
+        family = imported.decoders
+
+    if preset or imported:
+        spec, notes = _with_network(file, base, explicit, family)
+    else:
+        spec, notes = _with_unnamed_network(file, base, explicit, allow_guess)
+        if family_preset := preset_of_family(spec):
+            layer = Layer(file.path.name, {"preset": family_preset}, explicit=False)
+            resolved = _resolve_with_model(file, [layer, *explicit], None, allow_guess)
+            note = f"The model has the outputs of {family_preset}, so it gets that preset."
+            return replace(resolved, notes=[note, *resolved.notes])
+        if not allow_guess:
+            refuse_to_guess(spec, file, explicit)
+
+    # Ultralytics' metadata does not say that its RT-DETR is trained on stretched images.
+    is_rtdetr = file.ultralytics and (spec.decoder or "").startswith("rtdetr")
+    if is_rtdetr and not preset and spec.resize.mode != "stretch":
+        base.append(Layer(file.path.name, {"resize.mode": "stretch"}, explicit=False))
+        spec, notes = _with_network(file, base, explicit, family)
+
+    file, container_notes = for_container(file, spec.serving.triton)
+    if imported and imported.proved:
+        _check_transform_is_kept(imported, spec, explicit, file.path.name)
+    imported_notes = imported.notes if imported else []
+    return Resolved(spec, file, [*imported_notes, *notes, *container_notes], imported)
+
+
+def _with_unnamed_network(
+    file: NetworkFile, base: list[Layer], explicit: Sequence[Layer], allow_guess: bool
+) -> tuple[Spec, list[str]]:
+    """Resolve a model of no known family. If its outputs are unknown too, ask for the family."""
+    spec_without_decoder = settled_for(file, base, explicit)[1]
+    try:
+        return _with_network(file, base, explicit, ())
+    except InputError as error:
         if (
-            not preset
-            and not imported
-            and not Settings(explicit).sets_any_explicitly("resize.mode", "pad", "tensor")
+            allow_guess
+            or describes_preprocessing(explicit)
+            or last_value(explicit, "model.decoder")
         ):
-            notes.append(
-                f"{file.path.name} does not say how it was trained, so the default letterbox "
-                "was assumed. A wrong one costs accuracy: name its family with --preset."
-            )
-    notes += _cautions(spec, explicit)
-    _log.debug("Resolved %s", spec.model_dump_json())
-    return Resolved(spec, file, notes, imported)
+            raise
+        advice = unknown_preprocessing(spec_without_decoder, file)
+        raise InputError(f"{advice}\nIts outputs need attention too. {error}") from error
 
 
-def _cautions(spec: Spec, explicit: Sequence[Layer]) -> list[str]:
+def _notes_on(spec: Spec, explicit: Sequence[Layer]) -> list[str]:
+    """Return the notes and warnings that follow from a complete spec."""
     notes: list[str] = []
     if (
         spec.preset == "paddleocr"
@@ -139,7 +187,9 @@ def _cautions(spec: Spec, explicit: Sequence[Layer]) -> list[str]:
     return notes
 
 
-def _check_kept(imported: Imported, spec: Spec, explicit: Sequence[Layer], model: str) -> None:
+def _check_transform_is_kept(
+    imported: Imported, spec: Spec, explicit: Sequence[Layer], model: str
+) -> None:
     """A network's facts must not quietly undo what a transform was proved to do."""
     given, ours = imported.layer, preprocessing_of(spec)
     meant = preprocessing_of(settle(over_preset([given, *explicit])))
@@ -158,7 +208,7 @@ def _check_kept(imported: Imported, spec: Spec, explicit: Sequence[Layer], model
             )
 
 
-def _imported(path: Path) -> Imported:
+def _import_file(path: Path) -> Imported:
     if path.suffix.lower() == ".onnx" or is_plan(path):
         return from_ultralytics(read_network(path))
     return import_json(path)

@@ -42,6 +42,7 @@ def _of_input(spec: Spec) -> Iterator[Rule]:
     is_array = spec.input != "encoded"
     yield is_array, "limits.megabytes limits.batch_megapixels", "it limits files, not arrays"
     yield not spec.takes_photos and is_array, "decode.exif_orientation", "an array has no EXIF data"
+    yield not spec.takes_photos and is_array, "decode.alpha decode.bits", "an array is not decoded"
     yield "size" not in spec.per_request, "limits.request_size", "no request chooses its size"
     unforeseen = -1 in spec.extent and (spec.axes != 2 or spec.tensor_channels > 3)
     may_grow = limits.covered_side or limits.spread_side or unforeseen

@@ -9,12 +9,11 @@ import pytest
 from preproc_gen.client import Client
 from preproc_gen.serving.server.local import LocalServer
 from tests.support.commands import cli, cli_json, snapshot
-from tests.support.environments import SECOND_RELEASE
 from tests.support.images import encoded
 
 pytestmark = pytest.mark.slow
 
-STORED = Path(__file__).parents[1] / "stored" / SECOND_RELEASE
+STORED = Path(__file__).parents[1] / "stored" / "d292b26"
 KINDS = ["base64", "clip", "python", "versions"]
 MAGENTA = np.full((64, 64, 3), (255, 0, 170), np.uint8)
 BOXES = [[0, 0, 32, 64], [32, 32, 64, 64]]

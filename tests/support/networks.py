@@ -31,6 +31,8 @@ def colour_classifier(path, batch="N", **options):
         axes = Constant <value_ints = [2, 3]> ()
         means = ReduceMean <keepdims = 0> (x, axes)
         logits = MatMul(means, gain) }}"""
+    # Without names, three values could be measurements, and the model would be refused.
+    options.setdefault("metadata", {"names": {0: "0", 1: "1", 2: "2"}})
     return save(path, graph, weights={"gain": 9 * np.eye(3, dtype=np.float32)}, **options)
 
 
