@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 FUSED_FILE = "fused.onnx"
+GPU_FILE = "gpu.onnx"
+REWRITTEN_FILES = (FUSED_FILE, GPU_FILE)
 # What the names of the added tensors begin with, so that they meet none of the network's own.
 _ADDED = "preproc_gen/"
 

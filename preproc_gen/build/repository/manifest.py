@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from preproc_gen import __version__
 from preproc_gen.build.engines.registry import engine_for
+from preproc_gen.build.graph.fusing import REWRITTEN_FILES
 from preproc_gen.protocol.configs import read_config
 from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.protocol.tensors import network_model, preprocess_model, versioned
@@ -51,6 +52,15 @@ class Manifest:
         """The files of its networks, with their hashes."""
         folders = tuple(f"{network_model(stage.stem)}/1/" for stage in self.spec.stages)
         return {path: digest for path, digest in self.files.items() if path.startswith(folders)}
+
+    @property
+    def original_weights(self) -> set[str]:
+        """Return the hashes of the user's own model files, without the rewritten copies."""
+        return {
+            digest
+            for path, digest in self.weights.items()
+            if PurePosixPath(path).name not in REWRITTEN_FILES
+        }
 
     def edited(self, repository: Path) -> list[str]:
         """The owned files that differ from what was written, or are gone."""

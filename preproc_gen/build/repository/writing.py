@@ -142,6 +142,7 @@ def _write(
 
     stage(staged, contents)
     manifest = Manifest(spec, {name: str(sha256(staged / name)) for name in contents})
+    replacement_notes = _check_replacement(previous, manifest, force)
     owned = {name for record in records for name in record.files}
     _check_unowned(folder, set(contents), owned)
     edited = [
@@ -164,21 +165,25 @@ def _write(
     swap_in(staged, folder, removed, (journal.name, pending.as_bytes()))
     strays = [name for name in stray_folders(folder) if name != staged.parent.name]
     notes = [WarningNote(stray_advice(folder, strays))] if strays else []
-    return [*_replacement(previous, manifest), *shared.notes, *_warnings(spec), *notes]
+    return [*replacement_notes, *shared.notes, *_warnings(spec), *notes]
 
 
-def _replacement(previous: Manifest | None, new: Manifest) -> list[str]:
+def _check_replacement(previous: Manifest | None, new: Manifest, force: bool) -> list[str]:
+    """Refuse to replace another model only because both got the default name. Return notes."""
     if previous is None or previous.spec.model is None:
         return []
-    if previous.weights == new.weights:
+    if previous.original_weights == new.original_weights:
         return []
-    instead = f"now serves {new.spec.model.path}" if new.spec.model else "now has no model"
-    return [
-        WarningNote(
-            f"replaced the pipeline '{new.spec.name}', which served another model "
-            f"({previous.spec.model.path}) and {instead}. To keep both, give each its own --name."
+    name, previous_model = new.spec.name, previous.spec.model.path
+    is_named = "name" in new.spec.model_fields_set
+    if not is_named and not force:
+        raise InputError(
+            f"The repository already has a pipeline named '{name}', which serves another model "
+            f"({previous_model}). Nothing was changed. To keep both, add --name with a new name. "
+            f"To replace it, add --name {name} or --force. To roll it out safely, add "
+            "--new-version."
         )
-    ]
+    return [f"Replaced the pipeline '{name}', which served another model ({previous_model})."]
 
 
 def _warnings(spec: Spec) -> list[str]:
