@@ -1,22 +1,20 @@
-"""Where and how a pipeline is served."""
+"""This module defines the spec's `serving` section: where and how a pipeline is served."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from preproc_gen.spec.fields import (
-    Section,
-    Word,
-)
+from preproc_gen.spec.fields import Section, Word
 from preproc_gen.spec.targets import DEFAULT_TAG, Tag
 
 
 class Serving(Section):
-    """A field left at None is chosen by the device when the spec is resolved."""
+    """Holds the server's settings. A field that is None is chosen when the spec is resolved."""
 
     device: Word[Literal["cpu", "gpu"]] = "cpu"
     triton: Tag = DEFAULT_TAG
     max_batch_size: Annotated[int, Field(ge=1, le=1024)] = 8
+    # It sets `threads` and `instances`, and stays None where both of those are explicit.
     cores: Annotated[int, Field(ge=1, le=256)] | None = None
     threads: Annotated[int, Field(ge=1, le=256)] = 4
     instances: Annotated[int, Field(ge=1, le=64)] | None = None
@@ -26,14 +24,30 @@ class Serving(Section):
     warmup: bool | None = None
     base64: bool = False
     model_control: bool = False
-    # How many requests may wait for each step, and for how long. 0 is without limit.
+    # How many requests may wait in the whole pipeline, and for how long. 0 means no limit.
     max_queue: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
     queue_seconds: Annotated[float, Field(ge=0, le=86_400)] = 4
 
     def where_open(self, **values: object) -> dict[str, object]:
+        """Return those of `values` whose fields are still None."""
         return {key: value for key, value in values.items() if getattr(self, key) is None}
 
     @property
     def queue_length(self) -> int:
-        by_device = 256 if self.device == "gpu" else 32
-        return by_device if self.max_queue is None else self.max_queue
+        """How many requests may wait: `max_queue`, or the default for the device."""
+        if self.max_queue is not None:
+            return self.max_queue
+        return 256 if self.device == "gpu" else 32
+
+    @property
+    def running_requests(self) -> int:
+        """How many requests the pipeline works on at once. These do not count as waiting."""
+        instances = self.instances or 1
+        if self.device == "gpu" or self.dynamic_batching:
+            return instances * self.max_batch_size
+        return instances
+
+    @property
+    def max_in_flight(self) -> int:
+        """How many requests the pipeline holds before it sheds new ones. 0 means no limit."""
+        return self.queue_length + self.running_requests if self.queue_length else 0
