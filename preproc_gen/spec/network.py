@@ -98,6 +98,9 @@ class Network(Section):
     multi_label: bool = False
     # Of a map that the network gives.
     channels_last: bool = False
+    # Whether the last two axes of the outputs are in the opposite order from the decoder's usual
+    # layout, such as YOLOv8's [8400, 84] for [84, 8400]. `generate` detects this.
+    swapped_axes: bool = False
     # What the probes found: whether the outputs' first axis counts images, and for how many.
     batch_axis: bool = True
     max_images: Annotated[int, Field(ge=1)] | None = None
