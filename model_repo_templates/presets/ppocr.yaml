@@ -2,6 +2,7 @@ summary: "PaddleOCR's text detector, with --then for its direction model and its
 source: RapidAI/RapidOCR 1.4.4, DetPreProcess in ch_ppocr_det/utils.py, and config.yaml
 decoders: [db]
 spec:
+  decode: {alpha: contrast}
   resize: {mode: at_least, height: 736, width: 736, max_size: 2000, multiple: 32}
   pad: {sides: none}
   tensor: {color: bgr, divide_by: 255, mean: 0.5, std: 0.5}
@@ -12,10 +13,10 @@ then:
       preset: paddleocr
       resize: {width: 192}
       model: {decoder: classifier, labels: [upright, upside down]}
-      region: {cut: quad, max_regions: 1000}
+      region: {cut: quad}
   - output_rank: 3
     spec:
       name: text
       preset: paddleocr
       model: {decoder: ctc}
-      region: {cut: quad, max_regions: 1000, after: direction, upside_down: 0.9}
+      region: {cut: quad, after: direction, upside_down: 0.9}

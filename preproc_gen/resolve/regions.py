@@ -1,4 +1,4 @@
-"""Which earlier boxes a later stage is shown, and whether it can be."""
+"""This module completes a later stage's `region` section, and checks that it can be served."""
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.spec.model import Spec
 
-# Where ArcFace has the eyes, the nose and the corners of the mouth, at 112x112.
-_ARCFACE = np.array(
+# Where ArcFace expects the eyes, the nose and the corners of the mouth in a 112x112 crop.
+_ARCFACE_POINTS = np.array(
     [
         (38.2946, 51.6963),
         (73.5318, 51.5014),
@@ -19,58 +19,106 @@ _ARCFACE = np.array(
         (70.7299, 92.2041),
     ]
 )
+# A detector that is itself a later stage runs on many regions, and its limit applies to each.
+_MAX_REGIONS_AFTER_A_LATER_DETECTOR = 10_000
 
 
-def _arcface(height: int, width: int) -> tuple[float, ...] | None:
-    """At the sizes for which insightface has a rule."""
+def with_resolved_region(pipeline: Spec, stage: Spec) -> Spec:
+    """Return the stage with the defaults of its `region` filled in.
+
+    `pipeline` holds the stages before it. Raises InputError if the stage cannot follow them.
+    """
+    region = region_of(stage)
+    earlier_names = [earlier.name for earlier in pipeline.then]
+    if region.after and region.after not in earlier_names:
+        if region.after != pipeline.name:
+            raise InputError(
+                f"region.after = {region.after} (in '{stage.name}'): no earlier stage has that "
+                "name. " + (suggest(region.after, earlier_names) if earlier_names else "Remove it.")
+            )
+        stage = stage.changed("region", after=None)
+    if region.cut == "aligned" and not region.template:
+        template = _arcface_template(stage.resize.height, stage.resize.width)
+        stage = stage.changed("region", template=template)
+    _check_source(pipeline, stage)
+    _check_result(stage)
+    # This raises InputError for a class that the earlier stage does not have.
+    class_numbers(pipeline, stage)
+    if "max_regions" not in region.model_fields_set:
+        stage = stage.changed("region", max_regions=_default_max_regions(pipeline, stage))
+    return stage
+
+
+def _default_max_regions(pipeline: Spec, stage: Spec) -> int:
+    """Return a limit that leaves room for every box of the stage's detector."""
+    detector_name, _ = sources_of(pipeline, stage)
+    detector = stage_named(pipeline, detector_name).model
+    assert detector
+    if detector_name is None:
+        return detector.max_detections
+    return max(detector.max_detections, _MAX_REGIONS_AFTER_A_LATER_DETECTOR)
+
+
+def _arcface_template(height: int, width: int) -> tuple[float, ...] | None:
+    """Return the five points for a crop of this size, or None if insightface has no rule for it."""
     if (height, width) == (112, 96):
-        points = _ARCFACE - (8, 0)
+        points = _ARCFACE_POINTS - (8, 0)
     elif height == width and height % 112 == 0:
-        points = _ARCFACE * height / 112
+        points = _ARCFACE_POINTS * height / 112
     elif height == width and height % 128 == 0:
-        points = (_ARCFACE + np.array([8, 0])) * height / 128
+        points = (_ARCFACE_POINTS + np.array([8, 0])) * height / 128
     else:
         return None
     return tuple(points.ravel().round(6).tolist())
 
 
-def fitted(spec: Spec, stage: Spec) -> Spec:
-    """`spec` has the stages before it. Refuses one that cannot go on from them."""
-    region, earlier = region_of(stage), [each.name for each in spec.then]
-    if region.after == spec.name and region.after not in earlier:
-        stage = stage.changed("region", after=None)
-    elif region.after and region.after not in earlier:
+def _check_source(pipeline: Spec, stage: Spec) -> None:
+    """Refuse a stage that needs something that the earlier stages do not return."""
+    region = region_of(stage)
+    previous_kind = kind_of(stage_named(pipeline, region.after)).name
+    if previous_kind not in ("boxes", "classes"):
         raise InputError(
-            f"region.after = {region.after} (in '{stage.name}'): no earlier stage has that name. "
-            + (suggest(region.after, earlier) if earlier else "Remove it.")
+            f"The stage '{stage.name}' needs boxes or classes from the stage before it, but "
+            f"'{region.after}' returns {previous_kind}. Name a detector or a classifier in "
+            "region.after."
         )
-    if region.cut == "aligned" and not region.template:
-        stage = stage.changed("region", template=_arcface(stage.resize.height, stage.resize.width))
-    if problem := _problem(spec, stage):
-        raise InputError(f"The stage '{stage.name}' {problem}.")
-    class_numbers(spec, stage)
-    return stage
+    if region.upside_down is not None and previous_kind != "classes":
+        raise InputError(
+            f"The stage '{stage.name}' sets region.upside_down, which needs a classifier of "
+            "directions, but it follows a detector. Name the classifier in region.after."
+        )
+    if region.cut != "aligned":
+        return
+    detector_name, _ = sources_of(pipeline, stage)
+    detector = stage_named(pipeline, detector_name).model
+    assert detector
+    point_count = layout_of(detector).point_count
+    if point_count != 5:
+        raise InputError(
+            f"The stage '{stage.name}' has region.cut = aligned, which needs five points for "
+            f"each box, but {detector.path} returns {point_count}. Set region.cut to box."
+        )
+    if not region.template:
+        raise InputError(
+            f"The stage '{stage.name}' aligns faces to {stage.resize.width}x"
+            f"{stage.resize.height}, and ArcFace has no template of that size. List the x and y "
+            "of the five points in region.template."
+        )
 
 
-def _problem(spec: Spec, stage: Spec) -> str | None:
+def _check_result(stage: Spec) -> None:
+    """Refuse a stage whose result cannot be returned for a region."""
+    assert stage.model
     region, kind = region_of(stage), kind_of(stage)
-    before = kind_of(stage_named(spec, region.after))
-    if before.name not in ("boxes", "classes"):
-        return f"cannot go on from {before.name}. Name a detector or a classifier in region.after"
-    detector = stage_named(spec, sources_of(spec, stage)[0]).model
-    assert detector and stage.model
-    has_masks = any(each.name == tensors.MASK_GRID for each in kind.outputs(stage.model))
-    is_aligned = region.cut == "aligned"
-    problems = {
-        f"gives {kind.name}, and a later stage gives classes, vectors, boxes, points or text. "
-        "Name its model.decoder": not kind.in_regions,
-        "has masks, which cannot be mapped back through a warp or a turn. Use cut: box": has_masks
-        and (region.cut != "box" or region.upside_down is not None),
-        f"is aligned by five points, which {detector.path} does not give. Use cut: box": is_aligned
-        and layout_of(detector).point_count != 5,
-        "has a size for which ArcFace has no template. Give region.template": is_aligned
-        and not region.template,
-        "has region.upside_down, which needs a classifier of directions. Name that in "
-        "region.after": region.upside_down is not None and before.name != "classes",
-    }
-    return next((problem for problem, applies in problems.items() if applies), None)
+    if not kind.in_regions:
+        raise InputError(
+            f"A later stage must return classes, vectors, boxes, points or text, but "
+            f"'{stage.name}' returns {kind.name}. Choose its decoder with model.decoder."
+        )
+    has_masks = any(output.name == tensors.MASK_GRID for output in kind.outputs(stage.model))
+    is_warped = region.cut != "box" or region.upside_down is not None
+    if has_masks and is_warped:
+        raise InputError(
+            f"The stage '{stage.name}' returns masks, which cannot be mapped back from a warped "
+            "or rotated crop. Set region.cut to box, and remove region.upside_down."
+        )

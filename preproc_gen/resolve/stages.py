@@ -12,7 +12,7 @@ from preproc_gen.protocol.errors import InputError, WarningNote
 from preproc_gen.resolve.importers.record import Imported
 from preproc_gen.resolve.loading import last_value
 from preproc_gen.resolve.presets import load_preset
-from preproc_gen.resolve.regions import fitted
+from preproc_gen.resolve.regions import with_resolved_region
 from preproc_gen.resolve.resolution import Resolved, resolve, resolve_again
 from preproc_gen.resolve.settings import Layer, flatten
 from preproc_gen.spec.model import Spec
@@ -126,7 +126,7 @@ def _with_stage(whole: Resolved, stage: Resolved) -> Resolved:
         raise InputError(f"The name '{stage.spec.name}' is taken. Give that stage another `name`.")
     return replace(
         whole,
-        spec=spec.model_copy(update={"then": (*spec.then, fitted(spec, stage.spec))}),
+        spec=spec.model_copy(update={"then": (*spec.then, with_resolved_region(spec, stage.spec))}),
         network=replace(whole.network, later=(*whole.network.later, stage.network)),
         notes=[*whole.notes, *stage.notes],
     )

@@ -22,7 +22,7 @@ class Region(Section):
     classes: Several[Annotated[str, BeforeValidator(str)]] | None = None
     cut: Word[Literal["box", "centered", "aligned", "quad"]] = "box"
     margin: Annotated[float, Field(ge=0, le=10)] | None = None
-    max_regions: Annotated[int, Field(ge=1, le=10_000)] = 300
+    max_regions: Annotated[int, Field(ge=1, le=100_000)] = 300
     template: Annotated[Several[float], Field(min_length=10, max_length=10)] | None = None
     upside_down: Fraction | None = None
 

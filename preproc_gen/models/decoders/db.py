@@ -13,7 +13,7 @@ from preproc_gen.spec.network import Port
 class Db(BoxDecoder):
     model_selects = True
     needs_opencv = True
-    defaults: ClassVar = {"score_threshold": 0.5, "max_detections": 1000, "labels": ("text",)}
+    defaults: ClassVar = {"score_threshold": 0.5, "max_detections": 10_000, "labels": ("text",)}
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
         maps = [port for port in with_rank(outputs, 4, "float") if port.shape[1] in (1, -1)]

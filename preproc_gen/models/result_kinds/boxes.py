@@ -18,6 +18,7 @@ from preproc_gen.spec.network import Network
 
 _THRESHOLDS = (tensors.SCORE_THRESHOLD, tensors.IOU_THRESHOLD)
 _ULTRALYTICS_IOU_THRESHOLD = 0.7
+_MAX_DETECTIONS_OVER_TILES = 10_000
 
 
 def layout_of(network: Network) -> Layout:
@@ -50,6 +51,8 @@ class Boxes(ResultKind):
         unset = tensors.IOU_THRESHOLD not in network.model_fields_set
         if file.ultralytics and unset and not decoder.model_selects:
             changes[tensors.IOU_THRESHOLD] = _ULTRALYTICS_IOU_THRESHOLD
+        if spec.tiles and "max_detections" not in network.model_fields_set:
+            changes["max_detections"] = _MAX_DETECTIONS_OVER_TILES
         if getattr(decoder, "first_class", 0) and network.labels:
             if list(network.labels) == list(coco_categories()):
                 raise InputError(
@@ -102,6 +105,7 @@ class Boxes(ResultKind):
             Signature(tensors.CLASSES, "int32", (-1,)),
             Signature(tensors.COUNT, "int32", (1,)),
             Signature(tensors.LABELS, "object", (-1,)),
+            Signature(tensors.TRUNCATED, "bool", (1,)),
             *extras.get(layout.extra or "", ()),
         ]
 

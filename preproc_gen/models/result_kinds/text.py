@@ -41,4 +41,5 @@ class Lines(ResultKind):
             Signature(tensors.SCORES, "float32", (-1,)),
             Signature(tensors.CORNERS, "float32", (-1, 4, 2)),
             Signature(tensors.COUNT, "int32", (1,)),
+            Signature(tensors.TRUNCATED, "bool", (1,)),
         ]

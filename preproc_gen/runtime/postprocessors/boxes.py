@@ -1,4 +1,4 @@
-"""From a layout's candidates to an image's detections."""
+"""This module turns a detector's candidate boxes into the detections of one image."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +16,9 @@ from .suppression import nms, rotated_nms
 
 @dataclass(frozen=True)
 class BoxPostprocessor(Postprocessor):
+    """Applies the score threshold and NMS, and maps the boxes back to the source image."""
+
+    # The decoder's name, for error messages.
     decoder: str
     layout: Layout
     score_threshold: float
@@ -23,15 +26,19 @@ class BoxPostprocessor(Postprocessor):
     class_agnostic: bool
     max_detections: int
     labels: Sequence[str] | None
-    # What the layout's "pixels" are.
+    # The coordinate system of a layout that says only that its boxes are in "pixels".
     boxes_in: Units
-    # Whether the network is given a mask of the padding.
+    # Whether the network receives a mask of the padding.
     masked: bool
+    # The number of rows in the network's own top-k table, if it has one of a fixed size.
+    top_k_rows: int | None = None
 
     def share(self, outputs: Outputs, index: int) -> Outputs:
+        """Return the part of a batch's outputs that belongs to one image."""
         return self.layout.share(outputs, index)
 
     def for_request(self, options: Mapping[str, float]) -> "BoxPostprocessor":
+        """Return a copy that uses the thresholds of one request. Raises BadRequest."""
         for name, value in options.items():
             if not 0 <= value <= 1:
                 raise BadRequest(f"{name} is {value:g}; it must be from 0 to 1")
@@ -47,72 +54,101 @@ class BoxPostprocessor(Postprocessor):
         )
 
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
-        # NaN passes no threshold, so it would look like an empty scene.
-        peaks = {role: values.max(initial=0) for role, values in outputs.items()}
-        refuse_unless(not np.isnan([*peaks.values()]).any() and peaks.get("logits") != np.inf)
-        found = self.layout.candidates(outputs, geometry.canvas, self.score_threshold)
-        found = self._best(found)
-        refuse_unless(
-            all(np.isfinite(each).all() for each in found if isinstance(each, np.ndarray))
-        )
-        if not are_probabilities(found.scores) or not are_whole(found.classes):
+        """Return one image's detections, best first. Raises ModelFault for unusable outputs."""
+        # NaN passes no threshold, so without this check it would look like an empty scene.
+        maxima = {role: values.max(initial=0) for role, values in outputs.items()}
+        has_nan = np.isnan(list(maxima.values())).any()
+        refuse_unless(not has_nan and maxima.get("logits") != np.inf)
+
+        candidates = self.layout.candidates(outputs, geometry.canvas, self.score_threshold)
+        # When every row of the network's table passes, the network had no room for more objects.
+        table_is_full = len(candidates.scores) == self.top_k_rows
+        selected, exceeds_limit = self._select(candidates)
+        self._check(selected)
+
+        selected, extras = self._map_to_source(selected, geometry)
+        if selected.extras is not None and self.layout.extra == "masks":
+            refuse_unless(np.isfinite(maxima["prototypes"]))
+            nonempty_rows, extras = packed_masks(
+                selected.extras, outputs["prototypes"], selected.boxes_xyxy, geometry
+            )
+            selected = selected.take(nonempty_rows)
+        classes = selected.classes.astype(np.int32)
+        return extras | {
+            "boxes": selected.boxes_xyxy,
+            "scores": selected.scores.astype(np.float32),
+            "classes": classes,
+            "count": np.array([len(classes)], np.int32),
+            "labels": labels_of(classes, self.labels),
+            "truncated": np.array([table_is_full or exceeds_limit]),
+        }
+
+    def _select(self, candidates: Candidates) -> tuple[Candidates, bool]:
+        """Return the best boxes after NMS, and whether `max_detections` left any out."""
+        candidates = candidates.take(np.argsort(-candidates.scores, kind="stable"))
+        # One box beyond the limit is enough to show that the limit had an effect.
+        limit = self.max_detections + 1
+        groups = np.zeros(len(candidates.classes)) if self.class_agnostic else candidates.classes
+        if not self.layout.nms:
+            rows = np.arange(len(candidates.scores))
+        elif self.layout.extra == "corners":
+            starts, ends = candidates.boxes_xyxy[:, :2], candidates.boxes_xyxy[:, 2:]
+            angles = np.asarray(candidates.extras)
+            boxes_xywha = np.column_stack([(starts + ends) / 2, ends - starts, angles])
+            rows = rotated_nms(boxes_xywha, groups, self.iou_threshold, limit)
+        else:
+            rows = nms(candidates.boxes_xyxy, groups, self.iou_threshold, limit)
+        return candidates.take(rows[: self.max_detections]), len(rows) > self.max_detections
+
+    def _check(self, selected: Candidates) -> None:
+        """Raise ModelFault if the selected rows cannot be detections."""
+        arrays = [column for column in selected if isinstance(column, np.ndarray)]
+        refuse_unless(all(np.isfinite(array).all() for array in arrays))
+        if not are_probabilities(selected.scores) or not are_whole(selected.classes):
             raise ModelFault(
                 f"the decoder {self.decoder} does not fit this model: it finds a score "
                 "above 1, or a class that is no whole number; generate it with another --decoder"
             )
-        units, extras = self._units(found), {}
-        points_xy = found.boxes_xyxy.reshape(-1, 2, 2)
+
+    def _map_to_source(
+        self, selected: Candidates, geometry: Geometry
+    ) -> tuple[Candidates, Tensors]:
+        """Return the boxes in source pixels, and their `corners` or `keypoints` tensor."""
+        units = self._units(selected)
+        extras = {}
         if self.layout.extra == "corners":
-            extras["corners"] = geometry.to_source(_turned(found), units).astype(np.float32)
-            points_xy = np.stack([extras["corners"].min(axis=1), extras["corners"].max(axis=1)], 1)
+            corners = geometry.to_source(_rotated_corners(selected), units).astype(np.float32)
+            extras["corners"] = corners
+            box_ends = np.stack([corners.min(axis=1), corners.max(axis=1)], axis=1)
         else:
-            points_xy = geometry.to_source(points_xy, units)
-        found = found._replace(boxes_xyxy=geometry.clipped(points_xy).reshape(-1, 4).astype("f4"))
-        if found.extras is not None and self.layout.extra == "keypoints":
-            extras["keypoints"] = found.extras.astype(np.float32)
-            placed = geometry.to_source(found.extras[..., :2], units)
-            extras["keypoints"][..., :2] = (
-                geometry.clipped(placed) if self.layout.clips_points else placed
-            )
-        elif found.extras is not None and self.layout.extra == "masks":
-            refuse_unless(np.isfinite(peaks["prototypes"]))
-            kept, extras = packed_masks(
-                found.extras, outputs["prototypes"], found.boxes_xyxy, geometry
-            )
-            found = found.take(kept)
-        classes = found.classes.astype(np.int32)
-        return extras | {
-            "boxes": found.boxes_xyxy,
-            "scores": found.scores.astype(np.float32),
-            "classes": classes,
-            "count": np.array([len(classes)], np.int32),
-            "labels": labels_of(classes, self.labels),
-        }
+            box_ends = geometry.to_source(selected.boxes_xyxy.reshape(-1, 2, 2), units)
+        if selected.extras is not None and self.layout.extra == "keypoints":
+            points_xy = geometry.to_source(selected.extras[..., :2], units)
+            if self.layout.clips_points:
+                points_xy = geometry.clipped(points_xy)
+            extras["keypoints"] = selected.extras.astype(np.float32)
+            extras["keypoints"][..., :2] = points_xy
+        boxes_xyxy = geometry.clipped(box_ends).reshape(-1, 4).astype(np.float32)
+        return selected._replace(boxes_xyxy=boxes_xyxy), extras
 
-    def _best(self, found: Candidates) -> Candidates:
-        found, limit = found.take(np.argsort(-found.scores, kind="stable")), self.max_detections
-        if not self.layout.nms:
-            return found.take(np.arange(min(len(found.scores), limit)))
-        groups = np.zeros(len(found.classes)) if self.class_agnostic else found.classes
-        if self.layout.extra != "corners":
-            return found.take(nms(found.boxes_xyxy, groups, self.iou_threshold, limit))
-        starts, ends = found.boxes_xyxy[:, :2], found.boxes_xyxy[:, 2:]
-        rotated = np.column_stack([(starts + ends) / 2, ends - starts, np.asarray(found.extras)])
-        return found.take(rotated_nms(rotated, groups, self.iou_threshold, limit))
-
-    def _units(self, found: Candidates) -> Units:
-        if found.units == "pixels":
+    def _units(self, candidates: Candidates) -> Units:
+        """Return the coordinate system that the candidates' boxes are really in."""
+        if candidates.units == "pixels":
             return self.boxes_in
-        # Only a mask tells a network where the content ends.
-        if found.units == "fraction of content" and not self.masked:
+        # Without a mask, a network cannot know where the image ends and the padding begins.
+        if candidates.units == "fraction of content" and not self.masked:
             return "fraction of canvas"
-        return found.units
+        return candidates.units
 
 
-def _turned(found: Candidates) -> np.ndarray:
-    """[N, 4, 2], in Ultralytics' order. The angle is clockwise on screen."""
-    starts, ends = found.boxes_xyxy[:, None, :2], found.boxes_xyxy[:, None, 2:]
-    x, y = np.moveaxis((ends - starts) / 2 * [[1, 1], [1, -1], [-1, -1], [-1, 1]], -1, 0)
-    angle = np.asarray(found.extras)[:, None]
-    cos, sin = np.cos(angle), np.sin(angle)
+def _rotated_corners(candidates: Candidates) -> np.ndarray:
+    """Return the [N, 4, 2] corners of rotated boxes, in Ultralytics' order.
+
+    The angles are in radians, clockwise on the screen.
+    """
+    starts, ends = candidates.boxes_xyxy[:, None, :2], candidates.boxes_xyxy[:, None, 2:]
+    offsets = (ends - starts) / 2 * [[1, 1], [1, -1], [-1, -1], [-1, 1]]
+    x, y = offsets[..., 0], offsets[..., 1]
+    angles = np.asarray(candidates.extras)[:, None]
+    cos, sin = np.cos(angles), np.sin(angles)
     return (starts + ends) / 2 + np.stack([x * cos - y * sin, x * sin + y * cos], axis=-1)

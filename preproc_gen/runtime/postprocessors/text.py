@@ -37,4 +37,5 @@ class TextPostprocessor(Postprocessor):
             "scores": np.array([score], np.float32)[:count],
             "corners": np.array([whole], np.float32)[:count],
             "count": np.array([count], np.int32),
+            "truncated": np.array([False]),
         }

@@ -96,19 +96,22 @@ class _Job:
         for runner in self._later:
             stage = runner.stage
             assert stage.regions
-            chosen = dict(_windows(stage.regions, done, photo))
+            chosen = dict(_windows(stage.regions, done, photo, outputs))
             shown = SHOWN_REGIONS if f"{stage.name}.pixels" in wanted else 0
             answers = runner.answers(photo, [*chosen.values()], stage.postprocessor, shown)
             done[stage.name] = Answered([*chosen], answers)
             outputs |= _as_tensors(stage, done[stage.name])
+            if any(np.any(answer.get("truncated")) for answer in answers):
+                outputs["truncated"] = np.array([True])
         if self._cascade.reads_text:
             parents, answers = done[self._later[-1].stage.name]
             outputs |= lines_of(found, [box for _, box in parents], answers)
+            outputs["lines.truncated"] = outputs["truncated"]
         return outputs
 
 
 def _windows(
-    regions: Regions, done: Mapping[str | None, Answered], photo: np.ndarray
+    regions: Regions, done: Mapping[str | None, Answered], photo: np.ndarray, outputs: Tensors
 ) -> Iterator[tuple[Parent, Window]]:
     """Of the surest detections, as far as the stage's classes take them."""
     detections = done[regions.detector].answers
@@ -125,6 +128,8 @@ def _windows(
         each for each in classes if regions.classes is None or classes[each] in regions.classes
     ]
     parents.sort(key=lambda each: -detections[each[0]]["scores"][each[1]])
+    if len(parents) > regions.max_regions:
+        outputs["truncated"] = np.array([True])
     for row, box in parents[: regions.max_regions]:
         if window := regions.window(detections[row], box, photo):
             is_turned = (

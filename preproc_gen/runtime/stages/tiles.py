@@ -62,7 +62,9 @@ def merged(
     """The answers are in the photo's pixels already."""
     if len(answers) == 1:
         return answers[0]
-    per_box = [name for name in answers[0] if name not in ("count", "geometry", "mask_grid")]
+    per_box = [
+        name for name in answers[0] if name not in ("count", "geometry", "mask_grid", "truncated")
+    ]
     found = {name: np.concatenate([each[name] for each in answers]) for name in per_box}
     frames = np.array(
         [[*each.origin, *np.add(each.origin, (each.width, each.height))] for each in windows]
@@ -82,10 +84,13 @@ def merged(
     rows = np.flatnonzero(found["scores"] > postprocessor.score_threshold)
     rows = rows[np.argsort(-scores[rows], kind="stable")]
     rows = rows[_distinct(found, rows, groups, postprocessor)]
-    rows = rows[~_is_part(boxes[rows], is_cut[rows], groups[rows])][: postprocessor.max_detections]
-    return _taken(found, rows) | {
-        name: answers[0][name] for name in answers[0] if name == "mask_grid"
-    }
+    rows = rows[~_is_part(boxes[rows], is_cut[rows], groups[rows])]
+    truncated = len(rows) > postprocessor.max_detections or any(a["truncated"][0] for a in answers)
+    return (
+        _taken(found, rows[: postprocessor.max_detections])
+        | {"truncated": np.array([truncated])}
+        | {name: answers[0][name] for name in answers[0] if name == "mask_grid"}
+    )
 
 
 def _is_cut(boxes: np.ndarray, frames: np.ndarray, photo_size: np.ndarray) -> np.ndarray:
