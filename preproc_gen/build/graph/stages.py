@@ -14,7 +14,7 @@ from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.result_kinds.kind import postprocessor_of
 from preproc_gen.models.result_kinds.registry import kind_of, result_of
 from preproc_gen.models.stage_sources import class_numbers, sources_of
-from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.pixels.settings import Output
 from preproc_gen.runtime.postprocess import NETWORK
@@ -43,7 +43,6 @@ def called_steps(spec: Spec, file: NetworkFile | None = None) -> Iterator[Step]:
     files = [file, *file.later] if file else [None] * len(spec.stages)
     for stage, own in zip(_on_raw_images(spec), files, strict=True) if spec.is_staged else ():
         for step in filter(None, _own_steps(stage, own)):
-            configs.bound_queue(step.config, spec.serving.queue_length, spec.serving.queue_seconds)
             yield step
 
 
