@@ -85,6 +85,7 @@ class DaliEngine:
             f"{spec.source_channels} raw channels": spec.source_channels != 3,
             f"{spec.input_dtype} input": spec.input_dtype != "uint8",
             "decode.reduced": spec.decode.reduced,
+            "pad.to_square": spec.pad.to_square,
             "model.normalize_beside": bool(spec.model and spec.model.normalize_beside),
         }
         return next(
