@@ -1,4 +1,4 @@
-"""Small building blocks for DALI graphs."""
+"""This module holds small building blocks for DALI graphs."""
 
 from typing import Any
 
@@ -7,17 +7,20 @@ from nvidia.dali import fn, types
 
 from preproc_gen.build.engines.dali.serialized import TYPE_NAMES
 
+# The output of an operator in a graph. DALI's own class for it has no usable type annotations.
 Node = Any
 
 DALI_TYPES = {name: types.DALIDataType(number) for number, name in TYPE_NAMES.items()}
 
 
 def constant(values: Any, dtype: str = "float64") -> Node:
-    """DALI stores constants in 32 bits, so the values must be exact in float32."""
+    """Return a constant in host memory. DALI stores it in 32 bits, so it must be exact in those."""
     if dtype == "float64":
-        return cast(types.Constant(np.asarray(values, np.float32), device="cpu"), dtype)
-    return types.Constant(np.asarray(values, np.int32), dtype=DALI_TYPES[dtype], device="cpu")
+        return cast(constant(values, "float32"), dtype)
+    stored_values = np.asarray(values, np.float32 if dtype == "float32" else np.int32)
+    return types.Constant(stored_values, dtype=DALI_TYPES[dtype], device="cpu")
 
 
 def cast(node: Node, dtype: str) -> Node:
+    """Convert a node to another type. A conversion to integers rounds and saturates."""
     return fn.cast(node, dtype=DALI_TYPES[dtype])
