@@ -1,15 +1,16 @@
-"""A whole pipeline: its first spec, and then each later stage in the same way."""
+"""This module resolves a whole pipeline: its first network, and then each later stage."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from preproc_gen.models.hub.files import PREFIX as HUB_PREFIX
+from preproc_gen.models.hub.files import is_checkpoint
 from preproc_gen.models.network_file import read_network
 from preproc_gen.models.result_kinds.registry import kind_of
+from preproc_gen.models.stage_sources import region_of
 from preproc_gen.protocol.errors import InputError, WarningNote
-from preproc_gen.resolve.importers.record import Imported
+from preproc_gen.resolve.importers.record import Imported, RecoverProcessor
 from preproc_gen.resolve.loading import last_value
 from preproc_gen.resolve.presets import load_preset
 from preproc_gen.resolve.regions import with_resolved_region
@@ -17,162 +18,231 @@ from preproc_gen.resolve.resolution import Resolved, resolve, resolve_again
 from preproc_gen.resolve.settings import Layer, flatten
 from preproc_gen.spec.model import Spec
 
-# The first spec settles these for the whole pipeline.
-_SHARED = ("serving", "kubernetes", "input", "decode.exif_orientation", "limits", "version")
+# The first spec sets these keys and sections for every stage.
+_SHARED_KEYS = ("serving", "kubernetes", "input", "decode.exif_orientation", "limits", "version")
 
 
-def resolve_pipeline(explicit: Sequence[Layer], origin: Path | Imported | None = None) -> Resolved:
-    later: list[Layer] = [stage for layer in explicit for stage in layer.values.get("then") or ()]
-    own = [replace(layer, values=_without(layer, "then")) for layer in explicit]
-    tiling = [
-        value for layer in own for key, value in layer.values.items() if key.startswith("tiles")
+def resolve_pipeline(
+    explicit: Sequence[Layer],
+    origin: Path | Imported | None = None,
+    recover: RecoverProcessor | None = None,
+) -> Resolved:
+    """Merge the user's settings into a complete spec, with all of its stages.
+
+    The arguments are those of `resolve`, which handles one network.
+    """
+    stage_layers: list[Layer] = [
+        stage for layer in explicit for stage in layer.values.get("then") or ()
     ]
-    if not later and (not tiling or tiling[-1] is None):
-        single = resolve(own, origin)
-        if not single.spec.region:
-            return single
-        note = WarningNote(
-            "region has no effect: it is for a later stage. Give this spec to --then."
-        )
-        spec = single.spec.model_copy(update={"region": None})
-        return replace(single, spec=spec, notes=[*single.notes, note])
-    preset, labels = last_value(own, "preset"), last_value(own, "model.labels")
-    if later and labels and preset and load_preset(str(preset)).then:
-        # A text detector has no classes to name, so these are the recogniser's dictionary.
-        own = [replace(layer, values=_without(layer, "model.labels")) for layer in own]
-        later[-1] = replace(later[-1], values={**later[-1].values, "model.labels": labels})
-    whole = resolve(own, origin)
-    _check_first(whole.spec)
-    for layer in later:
-        whole = _with_stage(whole, _resolved_stage(whole.spec, layer))
-    return _checked(whole)
+    first_layers = [_without(layer, "then") for layer in explicit]
+    preset, labels = last_value(explicit, "preset"), last_value(explicit, "model.labels")
+    if stage_layers and labels and preset and load_preset(str(preset)).then:
+        # A text detector has no classes to name, so these labels are the recogniser's dictionary.
+        first_layers = [_without(layer, "model.labels") for layer in first_layers]
+        recogniser = stage_layers[-1]
+        stage_layers[-1] = replace(recogniser, values={**recogniser.values, "model.labels": labels})
+
+    pipeline = resolve(first_layers, origin, recover)
+    if not stage_layers and not pipeline.spec.tiles:
+        return _without_region(pipeline)
+    _check_first_stage(pipeline.spec)
+    pipeline = _fused_only_where_supported(pipeline, first_layers)
+    for layer in stage_layers:
+        pipeline = _with_stage(pipeline, _resolve_stage(pipeline.spec, layer, recover))
+    _check_settings(pipeline.spec)
+    _check_text_stages(pipeline.spec)
+    return pipeline
 
 
 def resolve_pipeline_again(stored: Spec, repository: Path) -> Resolved:
-    """A manifest's spec under today's checks."""
-    whole = resolve_again(stored.model_copy(update={"then": ()}), repository)
-    for own, stage in zip(stored.then, stored.stages[1:], strict=True):
-        again = resolve_again(_served_like(stored, stage), repository)
-        whole = _with_stage(
-            whole, replace(again, spec=again.spec.model_copy(update={"name": own.name}))
-        )
-    return whole
+    """Apply this release's checks to the spec in a manifest, and to each of its stages."""
+    pipeline = resolve_again(stored.model_copy(update={"then": ()}), repository)
+    # A stage's files are stored under its prefixed name, but its spec keeps the short name.
+    for short_named, prefixed in zip(stored.then, stored.stages[1:], strict=True):
+        stage = resolve_again(_with_serving_of(stored, prefixed), repository)
+        stage_spec = stage.spec.model_copy(update={"name": short_named.name})
+        pipeline = _with_stage(pipeline, replace(stage, spec=stage_spec))
+    return pipeline
 
 
-def _without(layer: Layer, *sections: str) -> dict[str, object]:
-    return {
+def _without(layer: Layer, *removed: str) -> Layer:
+    """Return the layer without these keys, and without the keys in these sections."""
+    values = {
         key: value
         for key, value in layer.values.items()
-        if not any(key == each or key.startswith(f"{each}.") for each in sections)
+        if not any(key == name or key.startswith(f"{name}.") for name in removed)
     }
+    return replace(layer, values=values)
 
 
-def _served_like(first: Spec, stage: Spec) -> Spec:
+def _without_region(resolved: Resolved) -> Resolved:
+    """Remove a `region` section from a pipeline of one network, with a warning."""
+    if not resolved.spec.region:
+        return resolved
+    note = WarningNote(
+        "region has no effect, because it is only for a later stage. Give this spec to --then."
+    )
+    spec = resolved.spec.model_copy(update={"region": None})
+    return replace(resolved, spec=spec, notes=[*resolved.notes, note])
+
+
+def _fused_only_where_supported(resolved: Resolved, explicit: Sequence[Layer]) -> Resolved:
+    """Turn the default fusing off for a stage under DALI. An explicit setting is refused later."""
+    if resolved.spec.engine != "dali" or last_value(explicit, "model.fuse") is not None:
+        return resolved
+    return replace(resolved, spec=resolved.spec.changed("model", fuse=False))
+
+
+def _with_serving_of(first: Spec, stage: Spec) -> Spec:
+    """Return the stage with the first spec's `serving` section, and room for a static batch."""
     assert stage.model
     batch_size = max(first.serving.max_batch_size, stage.model.batching.exact)
     serving = first.serving.model_copy(update={"max_batch_size": batch_size, "base64": False})
     return stage.model_copy(update={"serving": serving})
 
 
-def _resolved_stage(first: Spec, layer: Layer) -> Resolved:
-    own = replace(layer, values=_without(layer, *_SHARED))
-    if not (path := last_value([own], "model.path")):
-        raise InputError(f"{layer.origin} names no model. A later stage needs model.path.")
-    if own.values.keys() & {"then", "tiles.size"}:
+def _resolve_stage(first: Spec, layer: Layer, recover: RecoverProcessor | None) -> Resolved:
+    """Resolve one later stage from its settings."""
+    explicit = _without(layer, *_SHARED_KEYS)
+    model_path = explicit.values.get("model.path")
+    if not model_path:
+        raise InputError(f"A later stage needs a model, but {layer.origin} has no model.path.")
+    if explicit.values.keys() & {"then", "tiles.size"}:
         raise InputError(
-            f"{layer.origin} has tiles or stages of its own. List every stage in the first spec, "
-            "and name the one that it goes on from in region.after."
+            f"{layer.origin} has tiles or stages of its own, which only the first spec may have. "
+            "List every stage in the first spec, and name the one that it follows in region.after."
         )
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", Path(str(path)).stem).strip("_-") or "stage"
-    given: dict[str, object] = {"name": name, "input": "raw", "engine": first.engine, "region": {}}
-    given |= {"serving.device": first.serving.device, "serving.triton": first.serving.triton}
-    given |= {"limits.megapixels": first.limits.megapixels}
-    is_bare = own.values.keys() <= {"model.path", "model.labels"} and not str(path).startswith(
-        HUB_PREFIX
-    )
-    from_preset = _from_preset(first, Path(str(path))) if is_bare else []
-    resolved = resolve([Layer("the first spec", given, explicit=False), *from_preset, own])
+    path = Path(str(model_path))
+    inherited = {
+        "name": re.sub(r"[^A-Za-z0-9_-]+", "_", path.stem).strip("_-") or "stage",
+        "input": "raw",
+        "engine": first.engine,
+        "region": {},
+        "serving.device": first.serving.device,
+        "serving.triton": first.serving.triton,
+        "limits.megapixels": first.limits.megapixels,
+    }
+    layers = [Layer("the first spec", inherited, explicit=False)]
+    has_only_a_model = explicit.values.keys() <= {"model.path", "model.labels"}
+    if has_only_a_model and not is_checkpoint(model_path):
+        layers += _layers_from_preset(first, path)
+    try:
+        resolved = resolve([*layers, explicit], recover=recover)
+    except InputError as error:
+        if not has_only_a_model:
+            raise
+        raise InputError(
+            f"{error}\nFlags apply only to the first network. For this later stage, give --then "
+            f"a spec file, such as: {{preset: NAME, model: {{path: {path.name}}}}}"
+        ) from error
+    resolved = _fused_only_where_supported(resolved, [explicit])
+
     notes = [type(note)(f"{resolved.spec.name}: {note}") for note in resolved.notes]
-    if idle := sorted(layer.values.keys() - own.values.keys()):
-        reason = "the first spec settles that for every stage"
+    if unused_keys := sorted(layer.values.keys() - explicit.values.keys()):
         notes.append(
-            WarningNote(f"{', '.join(idle)} (from {layer.origin}) has no effect: {reason}.")
+            WarningNote(
+                f"{', '.join(unused_keys)} (from {layer.origin}) has no effect: the first spec "
+                "sets that for every stage. Move it there."
+            )
         )
-    return replace(resolved, spec=_served_like(first, resolved.spec), notes=notes)
+    return replace(resolved, spec=_with_serving_of(first, resolved.spec), notes=notes)
 
 
-def _from_preset(first: Spec, path: Path) -> list[Layer]:
-    """For a stage that is given as a bare model."""
-    file = read_network(path)
-    rank = len(file.outputs[0].shape) if file.outputs else 0
-    for template in load_preset(first.preset).then if first.preset else ():
-        if template["output_rank"] == rank:
-            values = flatten(template["spec"], f"preset {first.preset}")
-            if values.get("region.after") not in (None, *(each.name for each in first.then)):
-                del values["region.after"], values["region.upside_down"]
-            return [Layer(f"preset {first.preset}", values)]
-    if file.ultralytics:
-        return []
-    raise InputError(
-        f"{path.name} does not say how it was trained, and the preset has no later stage that fits "
-        f"it. Give --then a spec file, such as: {{preset: imagenet, model: {{path: {path.name}}}}}"
-    )
+def _layers_from_preset(first: Spec, path: Path) -> list[Layer]:
+    """Return the settings that the first spec's preset has for this model, if it has any.
+
+    A preset tells its later stages apart by the rank of the model's first output.
+    """
+    templates = load_preset(first.preset).then if first.preset else ()
+    outputs = read_network(path).outputs if templates else ()
+    for template in templates:
+        if outputs and template["output_rank"] == len(outputs[0].shape):
+            origin = f"preset {first.preset}"
+            layer = Layer(origin, flatten(template["spec"], origin))
+            if layer.values.get("region.after") not in [stage.name for stage in first.then]:
+                # The stage that it would follow, such as the direction model, was left out.
+                layer = _without(layer, "region.after", "region.upside_down")
+            return [layer]
+    return []
 
 
-def _with_stage(whole: Resolved, stage: Resolved) -> Resolved:
-    spec = whole.spec
-    assert whole.network and stage.network
-    if stage.spec.name in ("lines", *(each.name for each in spec.then)):
-        raise InputError(f"The name '{stage.spec.name}' is taken. Give that stage another `name`.")
+def _with_stage(pipeline: Resolved, stage: Resolved) -> Resolved:
+    """Return the pipeline with this stage added at its end."""
+    spec = pipeline.spec
+    assert pipeline.network and stage.network
+    # The outputs of a text pipeline are named "lines.texts" and so on.
+    if stage.spec.name in ("lines", *(earlier.name for earlier in spec.then)):
+        raise InputError(
+            f"Every stage needs its own name, and '{stage.spec.name}' is taken. Set another "
+            "`name` in that stage's spec."
+        )
+    stages = (*spec.then, with_resolved_region(spec, stage.spec))
     return replace(
-        whole,
-        spec=spec.model_copy(update={"then": (*spec.then, with_resolved_region(spec, stage.spec))}),
-        network=replace(whole.network, later=(*whole.network.later, stage.network)),
-        notes=[*whole.notes, *stage.notes],
+        pipeline,
+        spec=spec.model_copy(update={"then": stages}),
+        network=replace(pipeline.network, later=(*pipeline.network.later, stage.network)),
+        notes=[*pipeline.notes, *stage.notes],
     )
 
 
-def _check_first(spec: Spec) -> None:
+def _check_first_stage(spec: Spec) -> None:
+    """Refuse a first network that returns no boxes to cut or to merge."""
     if not kind_of(spec).locates:
         raise InputError(
-            f"Tiles and later stages need a detector first, and this pipeline returns "
-            f"{kind_of(spec).name}. Give one as --model and, if need be, name its --decoder."
+            "Tiles and later stages need a detector first, but this pipeline returns "
+            f"{kind_of(spec).name}. Give a detector as --model and, if necessary, its --decoder."
         )
     if spec.region:
-        raise InputError("region is for a later stage. Move it to that stage's spec.")
+        raise InputError(
+            "The first spec has a region section, which is only for a later stage. Move it to "
+            "that stage's spec."
+        )
 
 
-def _checked(whole: Resolved) -> Resolved:
-    spec = whole.spec
+def _unsupported_setting(stage: Spec) -> str | None:
+    """Return a key of this stage that cannot be combined with tiles or later stages."""
+    assert stage.model
+    if not stage.takes_photos:
+        return "input"
+    if stage.per_request:
+        return "per_request"
+    if stage.decode.reduced:
+        return "decode.reduced"
+    for key in ("keep_outputs", "normalize_beside", "prefilter"):
+        if getattr(stage.model, key):
+            return f"model.{key}"
+    return None
+
+
+def _check_settings(spec: Spec) -> None:
+    """Refuse the settings that the step which runs tiles and later stages does not support."""
     for stage in (spec, *spec.then):
         assert stage.model
-        clashes = {
-            "input": not stage.takes_photos,
-            "per_request": stage.per_request,
-            "decode.reduced": stage.decode.reduced,
-            "model.keep_outputs": stage.model.keep_outputs,
-            "model.normalize_beside": stage.model.normalize_beside,
-            "model.prefilter": stage.model.prefilter,
-            "model.fuse under DALI": stage.model.fuse and stage.engine == "dali",
-        }
-        if clash := next((key for key, is_set in clashes.items() if is_set), None):
+        if key := _unsupported_setting(stage):
             raise InputError(
-                f"{clash} (in '{stage.name}') cannot be combined with tiles or later stages, which "
-                "cut RGB photos of 8 bits at their full size, in one step. Remove it."
+                f"{key} (in '{stage.name}') cannot be combined with tiles or later stages, which "
+                "work on 8-bit RGB photos at their full size, in one step. Remove it."
             )
-    chain = [each.name for each in spec.then[:-1]]
-    after = spec.then[-1].region.after if spec.then and spec.then[-1].region else None
-    if spec.reads_text and chain not in ([], [after]):
+        if stage.model.fuse and stage.engine == "dali":
+            raise InputError(
+                f"model.fuse (in '{stage.name}') cannot be combined with tiles or later stages "
+                "under DALI. Remove it, or use --engine python."
+            )
+
+
+def _check_text_stages(spec: Spec) -> None:
+    """Refuse a text pipeline in which the result of some stage would be lost."""
+    if spec.reads_text:
+        direction_stage = region_of(spec.then[-1]).after
+        for stage in spec.then[:-1]:
+            if stage.name != direction_stage:
+                raise InputError(
+                    f"A text pipeline returns only its lines, so '{stage.name}' would have no "
+                    "effect. Remove it or, if it classifies directions, name it in the "
+                    "recogniser's region.after."
+                )
+    elif spec.decoder == "db" and any(stage.decoder == "ctc" for stage in spec.then):
         raise InputError(
-            f"Only the text is returned, so '{chain[0]}' would have no effect. Remove it or, if it "
-            "tells directions, put it before the recogniser and name it in region.after."
+            f"The recogniser must be the last stage, but '{spec.then[-1].name}' follows it. Give "
+            "the direction model before the recogniser."
         )
-    if (
-        spec.decoder == "db"
-        and not spec.reads_text
-        and any(each.decoder == "ctc" for each in spec.then)
-    ):
-        raise InputError(
-            "The recogniser must be the last stage. Give the direction model before it."
-        )
-    return whole

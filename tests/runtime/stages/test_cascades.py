@@ -273,7 +273,7 @@ def test_a_region_that_cannot_be_is_refused(made, region, words, here):
 
 
 def test_what_has_no_effect_or_cannot_be_combined_is_said(made, here):
-    with pytest.warns(InputWarning, match="the first spec settles"):
+    with pytest.warns(InputWarning, match="the first spec sets"):
         preproc_gen.generate(cascade(made, "a", "python", then=[made["look"] | SMALL]))
     with pytest.warns(InputWarning, match="for a later stage"):
         preproc_gen.generate(made["look"] | {"region": {"margin": 1}})
