@@ -8,6 +8,7 @@ import numpy as np
 
 from preproc_gen.build.engines.registry import ENGINES, engine_for
 from preproc_gen.protocol.errors import InputError
+from preproc_gen.resolve.cores import with_cores
 from preproc_gen.resolve.input_kinds import (
     Clash,
     check_input_values,
@@ -219,7 +220,7 @@ def settle(settings: Settings) -> Spec:
             )
         settings = settings.with_default(weaker, _NEUTRAL[weaker], settings.origin(other))
     _check_values(settings)
-    return _completed(_with_able_engine(settings))
+    return _completed(with_cores(_with_able_engine(settings), settings))
 
 
 def _with_able_engine(settings: Settings) -> Spec:

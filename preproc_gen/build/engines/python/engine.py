@@ -25,7 +25,7 @@ class PythonEngine:
         return True
 
     def serving(self, spec: Spec) -> dict[str, object]:
-        return spec.serving.where_open(instances=2, dynamic_batching=False, guard=False)
+        return spec.serving.where_open(dynamic_batching=False, guard=False)
 
     def lacks(self, spec: Spec) -> str | None:
         return None
