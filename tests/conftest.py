@@ -7,6 +7,9 @@ from hypothesis import HealthCheck, settings
 from preproc_gen.build.engines.dali.runner import gpu_available
 from tests.support import ROOT
 
+# `generate` uses the machine's cores by default, and no test may depend on their number.
+os.environ.setdefault("LOKY_MAX_CPU_COUNT", "2")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )

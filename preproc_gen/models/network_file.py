@@ -62,6 +62,8 @@ class NetworkFile:
     session: Any = None
     # Those of the pipeline's later stages.
     later: tuple["NetworkFile", ...] = ()
+    # The rewritten copies that have been made of this network, by the settings that they follow.
+    served_copies: dict[str, object] = field(default_factory=dict)
 
     @property
     def ultralytics(self) -> dict[str, Any]:

@@ -1,11 +1,12 @@
-"""`generate`, for the command and for Python."""
+"""This module does the work of `generate`, for the command and for the Python function."""
 
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
-from preproc_gen.build.graph.fusing import fusing_notes
+from preproc_gen.build.graph.network_choices import choose_fusing, gpu_notes
 from preproc_gen.build.repository.writing import write_next_version, write_pipeline
+from preproc_gen.checks.training.origins import recover_processor
 from preproc_gen.protocol.errors import InputError, WarningNote, warn
 from preproc_gen.resolve.loading import file_layer, user_layer
 from preproc_gen.resolve.resolution import Resolved
@@ -16,34 +17,35 @@ from preproc_gen.spec.model import Spec
 def write(
     resolved: Resolved, output: Path, new_version: bool, force: bool
 ) -> tuple[Spec, list[str]]:
-    """The spec as it was written, and notes."""
-    spec = resolved.spec
-    if spec.version:
+    """Write a resolved pipeline. Return the spec as it was written, and notes for the user."""
+    if resolved.spec.version:
         raise InputError(
-            f"version = {spec.version}: remove it. --new-version numbers the versions."
+            f"The spec sets version = {resolved.spec.version}, but versions are numbered by "
+            "--new-version. Remove that key."
         )
-    # Only one network alone is known to gain by it.
-    wanted = [
-        each for each in spec.stages if not spec.is_staged or (each.model and each.model.fuse)
-    ]
-    fusing = [note for stage in wanted for note in fusing_notes(stage)]
+    spec, fusing_notes = choose_fusing(resolved.spec, resolved.network)
+    notes = [*resolved.notes, *fusing_notes, *gpu_notes(spec, resolved.network)]
     if new_version:
-        spec, notes = write_next_version(spec, output, resolved.network, force)
+        spec, writing_notes = write_next_version(spec, output, resolved.network, force)
     else:
-        notes = write_pipeline(spec, output, resolved.network, force)
-    return spec, [*resolved.notes, *fusing, *notes]
+        writing_notes = write_pipeline(spec, output, resolved.network, force)
+    return spec, notes + writing_notes
 
 
 def generate(
     spec: Mapping[str, object] | str | PathLike[str], output: Path, new_version: bool, force: bool
 ) -> str:
+    """Do the work of `preproc_gen.generate`, which documents the arguments."""
     if isinstance(spec, Mapping):
         layer = user_layer(spec, "the spec")
     elif isinstance(spec, str | PathLike):
         layer = file_layer(Path(spec))
     else:
-        raise InputError(f"spec is a {type(spec).__name__}. Give a mapping, or a spec file's path.")
-    written, notes = write(resolve_pipeline([layer]), output, new_version, force)
+        raise InputError(
+            f"spec must be a mapping or the path of a spec file, but it is a {type(spec).__name__}."
+        )
+    resolved = resolve_pipeline([layer], recover=recover_processor)
+    written, notes = write(resolved, output, new_version, force)
     for note in notes:
         if isinstance(note, WarningNote):
             warn(note)

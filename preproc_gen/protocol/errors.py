@@ -51,6 +51,10 @@ class WarningNote(str):
     """Among the notes that a job returns, one that is a warning."""
 
 
+class Reasoning(str):
+    """Marks a note that explains a choice. The command line shows it only under --verbose."""
+
+
 def warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=2)
 

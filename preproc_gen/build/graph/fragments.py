@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 OPSET = 11
+# ONNX's numbers for these types.
+_FLOAT32, _FLOAT16 = 1, 10
 TABLE, ROWS = f"{NETWORK}predictions", f"{NETWORK}rows"
 
 # Every row that may pass is kept, in its order, and the rest of the batch's longest list is made up
@@ -92,38 +94,52 @@ class Fragment:
 
 
 def normalizing(spec: Spec, batch: tuple[int, ...], may_dequantize: bool = False) -> Fragment:
-    """`batch` is the length of that axis, or empty where there is none."""
-    tensor, channels_first = spec.tensor, spec.tensor.layout == "chw"
-    shape = (-1, 1, 1) if channels_first else (-1,)
-    shift, scale = (
-        np.multiply(each, tensor.divide_by, dtype="f4") for each in (spec.mean, spec.std)
-    )
-    # Each is a pass over megabytes, so one that changes nothing is left out.
-    operators, constants = [], dict[str, object]()
-    if channels_first:
-        operators.append(f"Transpose <perm = {[0, 3, 1, 2] if batch else [2, 0, 1]}> ({{}})")
-    if may_dequantize and not shift.any() and len(set(scale)) == 1 and scale[0] != 1:
-        operators.append("DequantizeLinear({}, step)")
+    """Return the fragment that turns the uint8 canvas into the network's tensor.
+
+    `batch` holds the length of the batch axis, or is empty if there is no such axis.
+    """
+    tensor = spec.tensor
+    channels_first = tensor.layout == "chw"
+    shift = np.multiply(spec.mean, tensor.divide_by, dtype=np.float32)
+    scale = np.multiply(spec.std, tensor.divide_by, dtype=np.float32)
+    per_channel_shape = (-1, 1, 1) if channels_first else (-1,)
+    uses_tensorrt = bool(spec.model and spec.model.accelerator)
+    only_scales = not shift.any() and len(set(scale)) == 1 and scale[0] != 1
+
+    # Each operator is a pass over megabytes, so one that would change nothing is left out.
+    # In each, {} stands for the output of the one before.
+    constants: dict[str, object] = {}
+    if may_dequantize and only_scales and not uses_tensorrt:
+        # This casts and scales in one pass.
+        operators = ["DequantizeLinear({}, step)"]
         constants["step"] = np.float32(1 / scale[0])
     else:
-        operators.append("Cast <to = 1> ({})")
-        for operator, name, values, idle in (
-            ("Sub", "shift", shift, 0),
-            ("Div", "scale", scale, 1),
-        ):
-            if (values != idle).any():
-                operators.append(f"{operator}({{}}, {name})")
-                constants[name] = values.reshape(shape)
+        operators = [f"Cast <to = {_FLOAT32}> ({{}})"]
+        if shift.any():
+            operators.append("Sub({}, shift)")
+            constants["shift"] = shift.reshape(per_channel_shape)
+        if (scale != 1).any():
+            operators.append("Div({}, scale)")
+            constants["scale"] = scale.reshape(per_channel_shape)
+    if channels_first:
+        # Bytes are cheaper to transpose than floats, but TensorRT allows only a Cast on uint8.
+        order = [0, 3, 1, 2] if batch else [2, 0, 1]
+        operators.insert(1 if uses_tensorrt else 0, f"Transpose <perm = {order}> ({{}})")
     if tensor.dtype == "float16":
-        operators.append("Cast <to = 10> ({})")
-    between = [f"normalizing{index}" for index in range(1, len(operators))]
-    names = [tensors.UINT8_CANVAS, *between, tensors.PIXELS]
-    nodes = [f"{names[at + 1]} = {each.format(names[at])}" for at, each in enumerate(operators)]
-    canvas, pixels = (
-        replace(each, dims=(*batch, *each.dims))
-        for each in (signatures.uint8_canvas(spec), signatures.preprocess_outputs(spec)[0])
+        operators.append(f"Cast <to = {_FLOAT16}> ({{}})")
+
+    nodes, previous = [], tensors.UINT8_CANVAS
+    for number, operator in enumerate(operators, start=1):
+        output = tensors.PIXELS if number == len(operators) else f"normalizing{number}"
+        nodes.append(f"{output} = {operator.format(previous)}")
+        previous = output
+    canvas, pixels = signatures.uint8_canvas(spec), signatures.preprocess_outputs(spec)[0]
+    return Fragment(
+        inputs=[replace(canvas, dims=(*batch, *canvas.dims))],
+        outputs=[replace(pixels, dims=(*batch, *pixels.dims))],
+        nodes="\n".join(nodes),
+        constants=constants,
     )
-    return Fragment([canvas], [pixels], "\n".join(nodes), constants)
 
 
 def score_prefilter(network: Network) -> Fragment | None:

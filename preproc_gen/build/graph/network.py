@@ -1,12 +1,14 @@
-"""The step that runs the user's network."""
+"""This module builds NAME_model, the step that runs the user's network."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen.build.graph.fragments import ROWS, TABLE
-from preproc_gen.build.graph.fusing import FUSED_FILE, fused_file, served_network
+from preproc_gen.build.graph.fusing import served_network
+from preproc_gen.build.graph.served_copy import FUSED_FILE, GPU_FILE, served_copy
+from preproc_gen.build.graph.tensorrt import add_tensorrt
 from preproc_gen.build.graph.warmup import add_network_warmup, meets_unwarmed_shapes
 from preproc_gen.build.step import Content, Step, by_name
 from preproc_gen.models.network_file import NetworkFile, is_plan, open_session, session_run
@@ -22,107 +24,141 @@ CUT_THRESHOLD = Signature(tensors.CUT_THRESHOLD, "float32", (1,))
 
 
 def placement(spec: Spec) -> Sequence[Signature]:
-    """What tells a client where its image lay."""
+    """Return the tensors that tell a client where its image lies on the canvas."""
     outputs = signatures.preprocess_outputs(spec)
     return [tensor for tensor in outputs if tensor.name in (tensors.GEOMETRY, tensors.MASK)]
 
 
 def read_outputs(spec: Spec, network: Network) -> dict[str, Port]:
-    """The served network's outputs that its decoder reads, by their names in NAME_postprocess."""
+    """Return the served outputs that the decoder reads, by their names in NAME_postprocess."""
     ports = {port.name: port for port in served_network(spec, network).outputs}
-    cut = {name: ports[name] for name in (TABLE, ROWS) if name in ports}
-    return decoded_outputs(network) | cut
+    prefiltered = {name: ports[name] for name in (TABLE, ROWS) if name in ports}
+    return decoded_outputs(network) | prefiltered
 
 
-def _config(spec: Spec, network: Network, outputs: Iterable[Port]) -> pb.ModelConfig:
-    # A static batch axis stays part of the shape: relabelled, a model may fold a batch into one.
-    batching, serving = network.batching, spec.serving
-    start = 1 if batching.merges else 0
-    config = configs.declare(
-        tensors.network_model(spec.stem),
-        batching.most(serving.max_batch_size) if batching.merges else 0,
-        *(
-            [Signature(port.name, port.dtype, port.shape[start:]) for port in ports]
-            for ports in (network.inputs, outputs)
-        ),
-    )
-    if not batching.has_axis:
-        # The preprocessing's batch of one loses its axis.
-        entry = config.input[network.inputs.index(network.image_input)]
-        entry.reshape.shape.extend(network.image_input.shape)
-        entry.dims.insert(0, 1)
-    # On a CPU, a merged batch costs a copy and leaves the other instances idle.
-    if batching.merges and (
-        serving.device == "gpu" or serving.dynamic_batching or is_plan(network.path)
-    ):
-        configs.merge_requests(config, serving.queue_delay_microseconds)
-    config.backend = "tensorrt" if is_plan(network.path) else "onnxruntime"
-    if is_plan(network.path) or serving.device == "gpu":
-        configs.add_instances(config, "gpu", 1)
+def network_step(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
+    """Build the step. Without `file`, only its tensors and the rest of its config can be used."""
+    served = served_network(spec, network)
+    returns_raw_outputs = network.keep_outputs or not spec.decoder
+    if returns_raw_outputs:
+        outputs = {port.name: port for port in served.outputs}
     else:
-        # The backend's idle threads spin, on the cores that the other steps need. One never idles.
-        configs.add_instances(config, "cpu", serving.instances)
-        config.parameters["intra_op_thread_count"].string_value = str(network.threads or 1)
-    if (
-        serving.device == "gpu"
-        and not is_plan(network.path)
-        and meets_unwarmed_shapes(config, spec)
-    ):
-        # cuDNN's heuristic, in place of timing every algorithm while a request waits.
-        config.parameters["cudnn_conv_algo_search"].string_value = "1"
-    if network.fuse:
-        config.default_model_filename = FUSED_FILE
-    return config
+        outputs = read_outputs(spec, network)
+    config = _declare(spec, served, outputs.values())
+    _add_scheduling(config, spec, served)
 
-
-def network_step(spec: Spec, own: Network, file: NetworkFile | None) -> Step:
-    network, is_offered = served_network(spec, own), own.keep_outputs or not spec.decoder
-    outputs = (
-        {port.name: port for port in network.outputs} if is_offered else read_outputs(spec, own)
-    )
-    config = _config(spec, network, outputs.values())
-    if file and file.ultralytics and not own.fuse:
-        # Ultralytics' own client reads its class names from here.
-        config.parameters["metadata"].string_value = repr(file.metadata)
-    prepared = by_name([*signatures.preprocess_outputs(spec), CUT_THRESHOLD])
-    image = (signatures.engine_outputs if own.fuse else signatures.preprocess_outputs)(spec)[0]
-    input_tensors = {
-        port.name: image if port == network.image_input else prepared[port.name]
-        for port in network.inputs
-    }
-    warmup = add_network_warmup(config, spec, network, input_tensors) if spec.serving.warmup else {}
-    first_axis = network.batching.exact or -1
-    batched = network.batch_axis and all(
-        len(port.shape) > 1 and (port.shape[0] == first_axis or not is_offered)
+    input_tensors = _input_tensors(spec, served)
+    batch_length = served.batching.exact or -1
+    is_batched = served.batch_axis and all(
+        len(port.shape) > 1 and (port.shape[0] == batch_length or not returns_raw_outputs)
         for port in outputs.values()
     )
-    taken = {
+    output_tensors = _output_tensors(spec, outputs, is_batched)
+
+    files: dict[str, Content] = {}
+    if spec.serving.warmup:
+        files |= add_network_warmup(config, spec, served, input_tensors)
+    if network.fuse:
+        config.default_model_filename = FUSED_FILE
+    copy = served_copy(spec, network, file).data if file else None
+    if copy:
+        config.default_model_filename = FUSED_FILE if network.fuse else GPU_FILE
+        files[f"1/{config.default_model_filename}"] = copy
+    if file:
+        files |= {f"1/{name}": content for name, content in file.files.items()}
+        if file.ultralytics and not network.fuse:
+            # Ultralytics' own Triton client reads the class names from this parameter.
+            config.parameters["metadata"].string_value = repr(file.metadata)
+    if network.accelerator:
+        stored_files = file.files.values() if file else ()
+        chunks = (chunk for content in stored_files for chunk in content.chunks())
+        add_tensorrt(config, spec, network, input_tensors, chain([copy or b""], chunks))
+
+    def open_in_process(host: Host) -> Run:
+        assert file
+        return session_run(open_session(copy, folder=file.path.parent) if copy else file.session)
+
+    return Step(
+        config,
+        input_tensors,
+        output_tensors,
+        files=lambda: files,
+        open=open_in_process,
+        batch_size=served.batching.most(spec.serving.max_batch_size),
+        client_outputs=[tensor.name for tensor in (*output_tensors.values(), *placement(spec))],
+        batched=is_batched,
+    )
+
+
+def _input_tensors(spec: Spec, served: Network) -> dict[str, Signature]:
+    """Return the pipeline's tensor that feeds each input of the network."""
+    available = by_name([*signatures.preprocess_outputs(spec), CUT_THRESHOLD])
+    image = signatures.engine_outputs(spec)[0] if served.fuse else available[tensors.PIXELS]
+    return {
+        port.name: image if port == served.image_input else available[port.name]
+        for port in served.inputs
+    }
+
+
+def _output_tensors(
+    spec: Spec, outputs: Mapping[str, Port], is_batched: bool
+) -> dict[str, Signature]:
+    """Return the pipeline's tensor for each output. A name that is in use gets a prefix."""
+    names_in_use = {
         tensors.CHECKED_IMAGE,
         tensors.LANE,
-        *prepared,
+        tensors.CUT_THRESHOLD,
         *by_name(signatures.preprocess_inputs(spec)),
+        *by_name(signatures.preprocess_outputs(spec)),
     }
-    output_tensors = {
+    return {
         port.name: Signature(
-            f"model_{name}" if name in taken else name,
+            f"model_{name}" if name in names_in_use else name,
             port.dtype,
-            port.shape[1:] if batched else port.shape,
+            port.shape[1:] if is_batched else port.shape,
         )
         for name, port in outputs.items()
     }
 
-    @cache
-    def files() -> dict[str, Content]:
-        assert file
-        fused = {f"1/{FUSED_FILE}": fused_file(spec, own, file)} if own.fuse else {}
-        return {**{f"1/{name}": data for name, data in file.files.items()}, **fused, **warmup}
 
-    def start(host: Host) -> Run:
-        assert file
-        if not own.fuse:
-            return session_run(file.session)
-        return session_run(open_session(fused_file(spec, own, file), folder=file.path.parent))
+def _declare(spec: Spec, network: Network, outputs: Iterable[Port]) -> pb.ModelConfig:
+    """Return a config with the network's backend, inputs and outputs."""
+    batching = network.batching
 
-    client_outputs = [tensor.name for tensor in (*output_tensors.values(), *placement(spec))]
-    most = network.batching.most(spec.serving.max_batch_size)
-    return Step(config, input_tensors, output_tensors, files, start, most, client_outputs, batched)
+    def declared(port: Port) -> Signature:
+        # Triton owns a dynamic batch axis. A static one stays in the shape, because a model that
+        # is given more images than it was exported for may silently fold them into one.
+        return Signature(port.name, port.dtype, port.shape[1:] if batching.merges else port.shape)
+
+    config = configs.declare(
+        tensors.network_model(spec.stem),
+        batching.most(spec.serving.max_batch_size) if batching.merges else 0,
+        map(declared, network.inputs),
+        map(declared, outputs),
+    )
+    config.backend = "tensorrt" if is_plan(network.path) else "onnxruntime"
+    if not batching.has_axis:
+        # The preprocessing makes a batch of one, and Triton's reshape removes that axis.
+        image_input = config.input[network.inputs.index(network.image_input)]
+        image_input.reshape.shape.extend(network.image_input.shape)
+        image_input.dims.insert(0, 1)
+    return config
+
+
+def _add_scheduling(config: pb.ModelConfig, spec: Spec, network: Network) -> None:
+    """Add the network's instances, its dynamic batching and its threads."""
+    serving = spec.serving
+    on_gpu = serving.device == "gpu" or is_plan(network.path)
+    # On a CPU, a merged batch costs a copy and leaves the other instances idle.
+    if network.batching.merges and (on_gpu or serving.dynamic_batching):
+        configs.merge_requests(config, serving.queue_delay_microseconds)
+    if not on_gpu:
+        configs.add_instances(config, "cpu", serving.instances)
+        # The backend's waiting threads spin, on cores that the other steps need. With one thread
+        # for each instance, no thread waits.
+        config.parameters["intra_op_thread_count"].string_value = str(network.threads or 1)
+        return
+    configs.add_instances(config, "gpu", network.instances)
+    if not is_plan(network.path) and meets_unwarmed_shapes(config, spec):
+        # 1 makes cuDNN use its heuristic, and not time every algorithm while a request waits.
+        config.parameters["cudnn_conv_algo_search"].string_value = "1"

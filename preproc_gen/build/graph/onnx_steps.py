@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from preproc_gen.build.graph.fragments import ROWS, TABLE, Fragment, normalizing, score_prefilter
+from preproc_gen.build.graph.fusing import fusion_of
 from preproc_gen.build.step import Step
 from preproc_gen.models.network_file import open_session, session_run
 from preproc_gen.models.result_kinds.registry import decoded_outputs
@@ -74,7 +75,7 @@ def candidates_step(spec: Spec, network: Network, before: Step) -> list[Step]:
     on_gpu = configs.runs_on_gpu(before.config)
     is_wanted = on_gpu if network.prefilter is None else network.prefilter
     fragment = score_prefilter(network)
-    if not fragment or not is_wanted or network.fuse or not before.batched:
+    if not fragment or not is_wanted or fusion_of(spec, network).back or not before.batched:
         return []
     given, kept = before.output_tensors[decoded_outputs(network)[TABLE].name], fragment.outputs[0]
     threshold = Signature(tensors.SCORE_THRESHOLD, "float32", (1,), optional=True)

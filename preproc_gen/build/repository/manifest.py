@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from preproc_gen import __version__
 from preproc_gen.build.engines.registry import engine_for
-from preproc_gen.build.graph.fusing import REWRITTEN_FILES
+from preproc_gen.build.graph.served_copy import REWRITTEN_FILES
 from preproc_gen.protocol.configs import read_config
 from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.protocol.tensors import network_model, preprocess_model, versioned

@@ -1,4 +1,4 @@
-"""--fuse changes how much travels, and never the answer."""
+"""Fusing changes how much data passes between steps, and never the result."""
 
 import base64
 
@@ -8,6 +8,7 @@ import pytest
 import tritonclient.grpc
 from onnxruntime.quantization import quantize_dynamic
 
+from preproc_gen.build.graph.fragments import normalizing
 from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client import Client
 from preproc_gen.serving.server.local import LocalServer
@@ -77,13 +78,11 @@ FORMS = {
 
 @pytest.mark.parametrize("engine", ["dali", "python"])
 @pytest.mark.parametrize("form", FORMS)
-def test_the_answers_stay_the_same_at_every_threshold(form, engine, here):
+def test_the_results_stay_the_same_at_every_threshold(form, engine, here):
     FORMS[form](here / "m.onnx")
     flags = ["--model=m.onnx", "--engine", engine, *DETECTOR]
-    assert "--fuse is faster" in generate("models", "plain", *flags).stdout
-    assert (
-        "normalising and the candidate cut" in generate("models", "fused", *flags, "--fuse").stdout
-    )
+    assert "fused" not in generate("models", "plain", *flags, "--no-fuse").stdout
+    assert "yolov8, fused" in generate("models", "fused", *flags).stdout
     plain, fused = Client.local("models", "plain"), Client.local("models", "fused")
     for threshold in (None, 0, 0.3, 1):
         pairs = zip(
@@ -123,7 +122,7 @@ def test_through_triton_on_both_engines_and_as_a_gpus_twin(here):
 
 
 @pytest.mark.slow
-def test_verify_fails_a_cut_that_drops_faint_boxes(here):
+def test_verify_fails_a_prefilter_that_drops_faint_boxes(here):
     generate(
         "models",
         "a",
@@ -142,11 +141,23 @@ def test_verify_fails_a_cut_that_drops_faint_boxes(here):
 
 
 def test_what_cannot_be_fused_is_said(here):
-    after = ["--fuse", "--set=pad.after_normalize=true", "--std=2"]
+    after = ["--fuse", "--set=pad.after_normalize=true", "--std=2", "--pad=two-sided"]
     text = cli(
         "generate", "--model", networks.colour_detector("d.onnx"), "--decoder=yolov8", *after
     ).stdout
-    assert "Normalising stays where it was, as the padding comes after it" in text
+    assert "Normalising stays in the preprocessing, because the padding is added after it" in text
     assert "nothing to fuse" in refusal(
         "generate", "--model", networks.colour_classifier("c.onnx"), *after
     )
+
+
+def test_a_copy_whose_outputs_differ_is_not_served(here, monkeypatch):
+    def with_wrong_scale(spec, *arguments, **options):
+        return normalizing(spec.changed("tensor", divide_by=250), *arguments, **options)
+
+    monkeypatch.setattr("preproc_gen.build.graph.fusing.normalizing", with_wrong_scale)
+    flags = ["--model", networks.colour_classifier("m.onnx"), "--preset=vit"]
+    assert "'logits' is different" in refusal("generate", *flags, "--fuse")
+    assert "served unfused" in cli("generate", *flags).stdout
+    assert find_manifest(here / "model_repository", None).spec.model.fuse is False
+    assert "contradicts" in refusal("generate", *flags, "--fuse", "--no-fuse")
