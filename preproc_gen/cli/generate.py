@@ -1,17 +1,16 @@
+"""This module defines the `generate` command."""
+
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from preproc_gen.cli import options
-from preproc_gen.cli.options import (
-    DEFAULT_REPOSITORY,
-    PATH,
-    input_options,
-    say,
-    spec_options,
-)
+from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, input_options, say, spec_options
+
+if TYPE_CHECKING:
+    from preproc_gen.spec.model import Spec
 
 
 @click.command("generate")
@@ -22,67 +21,130 @@ from preproc_gen.cli.options import (
     type=PATH,
     default=DEFAULT_REPOSITORY,
     show_default=True,
-    help="The model repository.",
+    help="The model repository to write into.",
 )
-@click.option("--name", help="The ensemble's name.  [default: letterbox]")
-@spec_options
-@click.option("--mask", is_flag=True, help="Also return the pixel mask.")
-@input_options
-@click.option("--mean", metavar="V|A,B,C", help="Subtracted after dividing by 255.")
-@click.option("--std", metavar="V|A,B,C", help="Divides what is left.")
-@click.option("--layout", metavar="chw|hwc|tchw", help="Channels first, last, or after time.")
-@click.option("--dtype", metavar="float32|float16|uint8", help="The tensor's type.")
+@click.option("--name", help="The pipeline's name.  [default: letterbox]")
 @click.option(
-    "--model", metavar="FILE|hf:ID", help="An ONNX file, a TensorRT plan, or a hub model."
+    "--model",
+    metavar="FILE|FOLDER|hf:ID",
+    help="An ONNX file, a TensorRT plan, a checkpoint folder from transformers or timm, or a "
+    "model on the Hugging Face hub.",
 )
-@click.option("--decoder", metavar="NAME", help="How to read the model's outputs.")
-@click.option("--labels", metavar="FILE|SET", help="Class names: a file, coco, coco91 or imagenet.")
+@spec_options
+@click.option("--mask", is_flag=True, help="Also return a mask that is 0 on the padding.")
+@input_options
+@click.option("--mean", metavar="V|A,B,C", help="The mean to subtract, after dividing by 255.")
+@click.option("--std", metavar="V|A,B,C", help="The standard deviation to divide by, after that.")
+@click.option(
+    "--layout", metavar="chw|hwc|tchw", help="Put the channels first, last, or after the time axis."
+)
+@click.option("--dtype", metavar="float32|float16|uint8", help="The data type of the tensor.")
+@click.option("--decoder", metavar="NAME", help="How to turn the model's outputs into results.")
+@click.option(
+    "--labels",
+    metavar="FILE|SET",
+    help="The class names: a file, coco, coco91 or imagenet. For CLIP and SigLIP, the prompts to "
+    "classify by.",
+)
 @click.option("--multi-label", is_flag=True, help="Score each class by itself, with a sigmoid.")
 @options.stage_options
 @click.option(
-    "--fuse", is_flag=True, help="Put normalising and the candidate cut into the network."
+    "--fuse",
+    is_flag=True,
+    help="Fuse normalising and the score prefilter into the network, or fail. By default they are "
+    "fused wherever that is possible and faster.",
 )
-@click.option("--no-fuse", is_flag=True, help="Serve the network with its own inputs and outputs.")
-@click.option("--cores", metavar="N", help="The CPU cores to use.  [default: this machine's]")
-@click.option("--accelerator", metavar="tensorrt", help="Run an ONNX network with TensorRT.")
-@click.option("--precision", metavar="float32|float16", help="TensorRT's.  [default: float32]")
-@click.option("--device", metavar="cpu|gpu", help="Where it runs.  [default: cpu]")
-@click.option("--triton", metavar="TAG", help="The container to write for.  [default: 26.06]")
-@click.option("--kubernetes", is_flag=True, help="Also write kubernetes.yaml.")
-@click.option("--base64", is_flag=True, help="Also write NAME_base64, which takes text.")
 @click.option(
-    "--new-version", is_flag=True, help="Add a version for `deploy`, beside the live one."
+    "--no-fuse",
+    is_flag=True,
+    help="Keep the network's own inputs and outputs, for programs that call NAME_model directly.",
+)
+@click.option("--device", metavar="cpu|gpu", help="Where the pipeline runs.  [default: cpu]")
+@click.option(
+    "--cores", metavar="N", help="How many CPU cores the server has.  [default: this machine's]"
+)
+@click.option("--accelerator", metavar="tensorrt", help="Run the ONNX network with TensorRT.")
+@click.option(
+    "--precision",
+    metavar="float32|float16",
+    help="The precision that TensorRT computes in.  [default: float32]",
+)
+@click.option("--triton", metavar="TAG", help="The Triton container to target.  [default: 26.06]")
+@click.option("--kubernetes", is_flag=True, help="Also write the files for Kubernetes.")
+@click.option(
+    "--base64", is_flag=True, help="Also write NAME_base64, which takes an image in plain JSON."
+)
+@click.option(
+    "--new-version", is_flag=True, help="Add a version beside the live one, for `deploy`."
 )
 @click.option("--model-control", is_flag=True, help="Let `deploy` load models in the container.")
-@click.option("--force", is_flag=True, help="Replace generated files that you have edited.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Replace generated files that you have edited, or another model of the same name.",
+)
 def command(
     spec_file: Path | None, output: Path, force: bool, new_version: bool, **flags: Any
 ) -> None:
-    """Write a pipeline into a Triton model repository."""
+    """Write a pipeline into a Triton model repository.
+
+    Add --verbose to see why each setting was chosen.
+    """
     resolved = options.resolved(spec_file, flags)
 
     from preproc_gen.build.engines.registry import engine_for
-    from preproc_gen.models.network_file import is_plan
     from preproc_gen.operations.generate import write
-    from preproc_gen.spec import signatures
 
     spec, notes = write(resolved, output, new_version, force)
-    for note in notes:
+    source = resolved.imported.layer.origin if resolved.imported else None
+    click.echo(f"Wrote '{spec.ensemble}' to {output}.")
+    for label, text in _summary(spec, source):
+        click.echo(f"  {label:<15}{text}")
+    for note in (*notes, *engine_for(spec).hints(spec)):
         say(note)
-    pixels, tag = signatures.preprocess_outputs(spec)[0], spec.serving.triton
-    source = f"{spec.input} images" if spec.axes == 2 else f"{spec.input}s"
+    for line in _next_steps(spec, output):
+        click.echo(line)
+
+
+def _summary(spec: "Spec", source: str | None) -> list[tuple[str, str]]:
+    """Return the rows of the summary. `source` names where imported settings came from."""
+    from preproc_gen.build.engines.registry import engine_for
+    from preproc_gen.spec import signatures
+
+    pixels = signatures.preprocess_outputs(spec)[0]
+    inputs = f"{spec.input} images" if spec.axes == 2 else f"{spec.input}s"
     colours = f"{spec.channels} channels of" if spec.channels else spec.tensor.color.upper()
-    click.echo(
-        f"Wrote '{spec.ensemble}' to {output}: {source} to {colours} {pixels.dtype} "
-        f"{list(pixels.dims)} on the {'GPU' if spec.preprocesses_on_gpu else 'CPU'}, for Triton "
-        f"{tag} ({engine_for(spec).describe(spec)})."
-    )
-    for hint in engine_for(spec).hints(spec):
-        click.echo(hint)
+    preprocessing = f"{inputs} to {colours} {pixels.dtype} {list(pixels.dims)}"
+    if source:
+        preprocessing += f", from {source}"
+    elif spec.preset:
+        preprocessing += f", preset {spec.preset}"
+    device = "GPU" if spec.preprocesses_on_gpu else "CPU"
+    rows = [
+        ("Preprocessing", preprocessing),
+        ("Engine", f"{engine_for(spec).describe(spec)}, on the {device}"),
+    ]
+    for stage in spec.stages:
+        if network := stage.model:
+            decoder = f"decoder {stage.decoder}" if stage.decoder else "no decoder"
+            rows.append(
+                ("Network", f"{network.path}, {decoder}{', fused' if network.fuse else ''}")
+            )
+    server = f"Triton {spec.serving.triton}"
+    if spec.serving.cores:
+        server += f", {spec.serving.cores} {'core' if spec.serving.cores == 1 else 'cores'}"
+    return [*rows, ("Server", server)]
+
+
+def _next_steps(spec: "Spec", output: Path) -> list[str]:
+    """Return the commands that check and serve what was written."""
+    from preproc_gen.models.network_file import is_plan
+
     folder = shlex.quote(str(output))
-    if spec.model and spec.serving.device == "cpu" and not spec.model.threads:
-        click.echo(f"It uses {spec.serving.instances} cores. For more, run `preproc-gen tune`.")
-    in_container = spec.serving.device == "gpu" or (spec.model and is_plan(spec.model.path))
-    serve = f"cd {folder} && docker compose up" if in_container else f"preproc-gen serve {folder}"
-    serve = f"preproc-gen deploy {folder} --name {spec.name}" if spec.version else serve
-    click.echo(f"Check it:  preproc-gen verify {folder} --name {spec.ensemble}\nServe it:  {serve}")
+    if spec.version:
+        serve = f"preproc-gen deploy {folder} --name {spec.name} --images PHOTOS"
+    elif spec.serving.device == "gpu" or (spec.model and is_plan(spec.model.path)):
+        serve = f"cd {folder} && docker compose up"
+    else:
+        serve = f"preproc-gen serve {folder}"
+    return [f"Check it:  preproc-gen verify {folder} --name {spec.ensemble}", f"Serve it:  {serve}"]

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import glob
+import logging
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from preproc_gen.protocol.errors import InputError, WarningNote
+from preproc_gen.protocol.errors import InputError, Reasoning, WarningNote
 
 if TYPE_CHECKING:
     from preproc_gen.client import Client
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from preproc_gen.resolve.settings import Layer
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_log = logging.getLogger(__name__)
 
 PATH = click.Path(path_type=Path)
 DEFAULT_REPOSITORY = "model_repository"
@@ -104,7 +107,7 @@ spec_options = _together(
     click.option(
         "--from",
         "from_file",
-        metavar="FILE|MODULE:NAME|HUB_ID",
+        metavar="FILE|FOLDER|MODULE:NAME|HUB_ID",
         help="A processor's config, an Ultralytics export, your own transform (which is run), or "
         "a Hugging Face or timm model.",
     ),
@@ -152,6 +155,8 @@ def explicit_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Laye
     from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings
 
     layers = [file_layer(spec_file)] if spec_file else []
+    if flags.get("fuse") and flags.get("no_fuse"):
+        raise InputError("--fuse contradicts --no-fuse. Give only one of them.")
     if flags["size"] is not None and (flags["height"], flags["width"]) != (None, None):
         raise InputError("--size contradicts --height and --width. Give one or the other.")
     for side, key in (("height", NETWORK_HEIGHT), ("width", NETWORK_WIDTH)):
@@ -171,11 +176,12 @@ def explicit_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Laye
 
 
 def resolved(spec_file: Path | None, flags: dict[str, Any]) -> "Resolved":
-    from preproc_gen.checks.training.origins import imported_from
+    from preproc_gen.checks.training.origins import imported_from, recover_processor
     from preproc_gen.resolve.stages import resolve_pipeline
 
     layers = explicit_layers(spec_file, flags)
-    return resolve_pipeline(layers, imported_from(flags["from_file"], flags["takes"]))
+    imported = imported_from(flags["from_file"], flags["takes"])
+    return resolve_pipeline(layers, imported, recover=recover_processor)
 
 
 def _headers(_context: object, _parameter: object, lines: tuple[str, ...]) -> dict[str, str]:
@@ -215,8 +221,11 @@ def take_connection(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def say(note: str) -> None:
-    is_warning = isinstance(note, WarningNote)
-    click.echo(f"Warning: {note}" if is_warning else note, err=is_warning)
+    """Print a note. A warning goes to stderr, and reasoning is shown only under --verbose."""
+    if isinstance(note, WarningNote):
+        click.echo(f"Warning: {note}", err=True)
+    elif not isinstance(note, Reasoning) or _log.isEnabledFor(logging.DEBUG):
+        click.echo(note)
 
 
 def open_client(

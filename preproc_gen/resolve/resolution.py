@@ -14,7 +14,7 @@ from preproc_gen.models.network_file import (
     read_network,
     stored_network,
 )
-from preproc_gen.protocol.errors import InputError, WarningNote
+from preproc_gen.protocol.errors import InputError, Reasoning, WarningNote
 from preproc_gen.resolve import network_inputs as inputs
 from preproc_gen.resolve.contradictions import settle
 from preproc_gen.resolve.flags import preprocessing_of
@@ -121,7 +121,9 @@ def _resolve_with_model(
         if family_preset := preset_of_family(spec):
             layer = Layer(file.path.name, {"preset": family_preset}, explicit=False)
             resolved = _resolve_with_model(file, [layer, *explicit], None, allow_guess)
-            note = f"The model has the outputs of {family_preset}, so it gets that preset."
+            note = Reasoning(
+                f"The model has the outputs of {family_preset}, so it gets that preset."
+            )
             return replace(resolved, notes=[note, *resolved.notes])
         if not allow_guess:
             refuse_to_guess(spec, file, explicit)
