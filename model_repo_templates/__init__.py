@@ -1,1 +1,1 @@
-"""Files that preproc-gen copies into a model repository or parses."""
+"""This package holds the files that preproc-gen copies into a model repository, or parses."""

@@ -1,5 +1,5 @@
-# The generator fills in the empty fields, and drops `deploy` for a CPU repository.
-# Compose would take the name from the folder, and fails on one without Latin letters.
+# build/repository/compose.py fills in the empty fields, and drops `deploy` for a CPU repository.
+# Without a name, Compose would use the folder's, and it fails on one that has no Latin letters.
 name: preproc-gen
 services:
   triton:
@@ -13,12 +13,12 @@ services:
       - 127.0.0.1:8000:8000
       - 127.0.0.1:8001:8001
       - 127.0.0.1:8002:8002
-    shm_size: 2gb
+    shm_size:
     healthcheck:
       test:
       interval: 10s
       timeout: 5s
-      start_period: 120s
+      start_period:
     deploy:
       resources:
         reservations:

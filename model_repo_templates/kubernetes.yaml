@@ -1,18 +1,22 @@
-# The generator fills in the empty fields. It expects the repository's volume and mount first,
-# and the documents in this order.
+# build/repository/kubernetes.py replaces $name, fills in the empty fields, and leaves out the
+# resources and volumes that a repository does not need.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: triton
+  name: "$name"
 spec:
+  replicas:
+  progressDeadlineSeconds:
+  # Kubernetes does not allow a selector to change, so it holds nothing but the name.
   selector:
-    matchLabels: {app.kubernetes.io/name: triton}
+    matchLabels: {app.kubernetes.io/name: "$name"}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: triton}
+      labels: {app.kubernetes.io/name: "$name"}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8002"}
     spec:
       automountServiceAccountToken: false
+      # This covers the preStop pause and Triton's --exit-timeout-secs.
       terminationGracePeriodSeconds: 45
       securityContext:
         runAsNonRoot: true
@@ -24,8 +28,9 @@ spec:
           image:
           command:
           args:
+          env:
           lifecycle:
-            # Clients go on sending until they hear that this replica is leaving.
+            # Clients keep sending until they learn that this replica is leaving.
             preStop: {exec: {command: [sleep, "10"]}}
           ports:
             - {name: http, containerPort: 8000}
@@ -34,7 +39,7 @@ spec:
           startupProbe:
             periodSeconds: 5
             timeoutSeconds: 5
-            failureThreshold: 120
+            failureThreshold:
           readinessProbe:
             periodSeconds: 5
             timeoutSeconds: 5
@@ -43,28 +48,20 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
           resources:
-            requests: {cpu: "4", memory: 8Gi}
-            limits: {memory: 16Gi}
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: models, mountPath: /models, readOnly: true}
-            - {name: shared-memory, mountPath: /dev/shm}
-      volumes:
-        - name: models
-          persistentVolumeClaim: {claimName: null, readOnly: true}
-        - name: shared-memory
-          emptyDir: {medium: Memory, sizeLimit: 2Gi}
+          volumeMounts: []
+      volumes: []
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  name: triton
+  name: "$name"
 spec:
-  # Headless, so that gRPC clients see every replica instead of sticking to one.
+  # The Service is headless, so that gRPC clients see every replica instead of sticking to one.
   clusterIP: None
-  selector: {app.kubernetes.io/name: triton}
+  selector: {app.kubernetes.io/name: "$name"}
   ports:
     - {name: http, port: 8000, targetPort: http}
     - {name: grpc, port: 8001, targetPort: grpc}
@@ -73,33 +70,55 @@ spec:
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
-  name: triton
+  name: "$name"
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: triton}
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: "$name"}
   minReplicas:
   maxReplicas:
   metrics:
-    - type: Resource
-      resource:
-        name: cpu
-        target: {type: Utilization, averageUtilization: 70}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: triton
+  name: "$name"
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/name: triton}
+    matchLabels: {app.kubernetes.io/name: "$name"}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
   name:
 spec:
-  # Replicas on several nodes read it while new versions are written to it.
+  # Replicas on several nodes read the volume while new versions are written to it.
   accessModes: [ReadWriteMany]
   storageClassName:
   resources:
     requests: {storage: 20Gi}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: "$name"
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: "$name"}
+  policyTypes: [Ingress]
+  ingress:
+    # With model control, whoever reaches these two ports can run code in the pod.
+    - ports: [{port: 8000}, {port: 8001}]
+      from:
+        # Kustomize would add an overlay's labels to matchLabels, and clients do not have those.
+        - podSelector:
+            matchExpressions: [{key: "$name-client", operator: In, values: ["true"]}]
+    # Prometheus usually runs in another namespace.
+    - ports: [{port: 8002}]
+      from:
+        - namespaceSelector: {}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: "$name-watchdog"
+data:

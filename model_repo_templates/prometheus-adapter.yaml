@@ -1,4 +1,5 @@
-# Values for the prometheus-adapter Helm chart: a request's mean wait in its slowest step's queue.
+# These are values for the prometheus-adapter Helm chart. The metric is the mean time, in
+# milliseconds, that a request waits in the queue of its slowest step.
 rules:
   custom:
     - seriesQuery: nv_inference_queue_duration_us{namespace!="",pod!=""}

@@ -1,29 +1,34 @@
-# Each name in capitals stands for a query of repository/monitoring.py.
+# build/repository/monitoring.py replaces each $variable in an `expr` with a query.
 groups:
   - name: preproc-gen
     rules:
       - alert: PipelineIsAbsent
-        expr: absent(nv_inference_request_success{LIVE})
+        expr: absent(nv_inference_request_success{$ensembles})
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: Prometheus sees no server that has a pipeline loaded.}
+        annotations:
+          summary: Prometheus sees no server with a pipeline loaded. Check the pods and the scrape.
       - alert: RequestsAreFailing
-        expr: FAILED > 0.01 * EVERY
+        expr: $failed > 0.01 * $total
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: Over 1% of requests fail in a step. The server's log has the cause.}
+        annotations:
+          summary: Over 1% of requests fail in a step. Read the server's log for the cause.
       - alert: RequestsAreShed
-        expr: SHED > 0.01 * EVERY
+        expr: $shed > 0.01 * $total
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: Over 1% of requests meet a full queue or wait too long. Add a replica.}
+        annotations:
+          summary: Over 1% of requests are shed because the server is overloaded. Add a replica.
       - alert: UploadsAreRefused
-        expr: REFUSED > 0.2 * EVERY
+        expr: $refused > 0.2 * $total
         for: 15m
         labels: {severity: warning}
-        annotations: {summary: Over 20% of uploads are bad. The server's log says how.}
+        annotations:
+          summary: Over 20% of requests are refused as invalid. Read the server's log for the reason.
       - alert: AnswersAreSlow
-        expr: P99 > 2000
+        expr: $p99 > 2000
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: "One answer in 100 of {{ $labels.model }} takes over 2 seconds."}
+        annotations:
+          summary: "The p99 latency of {{ $labels.model }} is over 2 seconds. Add a replica, or tune."

@@ -1,6 +1,10 @@
-"""The files that serve a whole repository, which all of its pipelines share.
+"""This module plans the files that serve a whole repository, such as docker-compose.yml.
 
-No one manifest can own them, so each opens with a hash of its own text, which shows an edit.
+All pipelines share these files, so no pipeline's manifest lists them. Instead, each file begins
+with a seal: a line with the hash of the rest of the file. A file whose hash does not match has been
+edited, and a file without a seal is the user's.
+
+The files lie directly in the repository, because Triton takes every folder there for a model.
 """
 
 import hashlib
@@ -10,81 +14,193 @@ from pathlib import Path
 
 from preproc_gen.build.engines.registry import engine_for
 from preproc_gen.build.repository.compose import compose_file
-from preproc_gen.build.repository.container import WATCHDOG, Container, template_bytes
-from preproc_gen.build.repository.kubernetes import adapter_values, cluster_notes, kubernetes_file
+from preproc_gen.build.repository.container import (
+    LARGEST_POOL_BYTES,
+    MEBIBYTE,
+    WATCHDOG,
+    Container,
+    template_bytes,
+)
+from preproc_gen.build.repository.dockerfiles import (
+    MODELS_DOCKERFILE,
+    models_dockerfile,
+    packages_dockerfile,
+)
+from preproc_gen.build.repository.kubernetes import (
+    Workload,
+    adapter_values,
+    resource_name,
+    resources_in,
+)
 from preproc_gen.build.repository.monitoring import alert_rules, dashboard
+from preproc_gen.build.repository.pod_resources import pod_resources
 from preproc_gen.protocol.errors import WarningNote
 from preproc_gen.spec.model import Spec
 
 COMPOSE = "docker-compose.yml"
-KUBERNETES = "kubernetes.yaml"
 DOCKERFILE = "Dockerfile"
+KUBERNETES = "kubernetes.yaml"
+KUSTOMIZATION = "kustomization.yaml"
 ADAPTER = "prometheus-adapter.yaml"
 RULES = "prometheus-rules.yaml"
 DASHBOARD = "grafana-dashboard.json"
+_CONTAINER_FILES = (COMPOSE, DOCKERFILE, WATCHDOG)
+_CLUSTER_FILES = (KUBERNETES, KUSTOMIZATION, MODELS_DOCKERFILE, ADAPTER, RULES, DASHBOARD)
 _SEAL = b"Written by preproc-gen. sha256:"
 
 
 @dataclass
 class SharedFiles:
+    """Holds the planned changes to a repository's shared files."""
+
+    # The files to write, by name.
     contents: dict[str, bytes] = field(default_factory=dict)
     removed: list[str] = field(default_factory=list)
+    # The files among `contents` and `removed` that the user has edited.
     edited: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def _sealed(name: str, body: bytes) -> bytes:
-    """JSON has no comments, so there the seal is the first key, and follows the opening brace."""
-    if name.endswith(".json"):
-        body = body.removeprefix(b"{\n")
-    seal = _SEAL + hashlib.sha256(body).hexdigest().encode()
-    first_line = b'{"description": "%s",' if name.endswith(".json") else b"# %s"
-    return first_line % seal + b"\n" + body
+def plan_files(
+    folder: Path,
+    specs: Sequence[Spec],
+    staged: Path | None = None,
+    keep_cluster_edits: bool = False,
+) -> SharedFiles:
+    """Work out which shared files to write and remove. This function changes nothing on disk.
 
-
-def plan_files(folder: Path, specs: Sequence[Spec]) -> SharedFiles:
-    """The first spec chooses the container. With none, the files go."""
-    shared = SharedFiles()
-    bodies: dict[str, bytes | None] = dict.fromkeys(
-        [COMPOSE, DOCKERFILE, WATCHDOG, KUBERNETES, ADAPTER, RULES, DASHBOARD]
-    )
+    Args:
+        folder: The repository.
+        specs: Every pipeline version that it will hold. The first one chooses the container's
+            image. With none, all shared files are removed.
+        staged: A folder with models that are about to be moved into the repository.
+        keep_cluster_edits: Whether to leave edited Kubernetes and monitoring files as they are,
+            instead of listing them in `edited`.
+    """
+    plan = SharedFiles()
+    bodies: dict[str, bytes] = {}
+    workload = None
+    previous_resources = resources_in(_read(folder / KUBERNETES) or b"")
     if specs:
         container = Container.for_pipelines(specs)
-        bodies |= {COMPOSE: compose_file(container), DOCKERFILE: container.dockerfile()}
-        bodies[WATCHDOG] = template_bytes(WATCHDOG)
-        if cluster := next((each.kubernetes for each in specs if each.kubernetes), None):
-            bodies[KUBERNETES] = kubernetes_file(container, cluster)
-            bodies[RULES] = alert_rules(container.pipelines)
-            bodies[DASHBOARD] = dashboard(container.pipelines)
-            bodies[ADAPTER] = adapter_values() if cluster.queue_milliseconds else None
-            shared.notes += cluster_notes(container, cluster) if specs[0].kubernetes else []
-    for name, body in bodies.items():
-        present = (folder / name).read_bytes() if (folder / name).exists() else None
-        if present is not None and _SEAL not in present:
-            if body:
-                shared.notes.append(f"Kept your own {name}. Remove it to have one generated.")
-            continue
-        if present is not None and present != _sealed(name, present.partition(b"\n")[2]):
-            shared.edited.append(name)
-        if body:
-            shared.contents[name] = _sealed(name, body)
-        elif present is not None:
-            shared.removed.append(name)
-    shared.notes += _of_other_containers(specs)
-    return shared
-
-
-def _of_other_containers(specs: Sequence[Spec]) -> Iterator[str]:
-    for other in specs[1:]:
-        if not engine_for(other).loads_in(other, specs[0].serving.triton):
-            warning = (
-                f"'{other.ensemble}' was written for Triton {other.serving.triton} and will not "
-                f"load in {specs[0].serving.triton}. Generate it again with that --triton."
+        bodies |= _container_files(container)
+        plan.notes += _pool_notes(container)
+        if owner := next((spec for spec in specs if spec.kubernetes), None):
+            assert owner.kubernetes
+            workload = Workload(
+                name=resource_name(owner.kubernetes, owner.name, previous_resources),
+                container=container,
+                settings=owner.kubernetes,
+                resources=pod_resources(specs, [staged, folder] if staged else [folder]),
             )
-            yield WarningNote(warning)
+            bodies |= _cluster_files(workload)
+
+    for name in (*_CONTAINER_FILES, *_CLUSTER_FILES):
+        keep_edits = keep_cluster_edits and name in _CLUSTER_FILES
+        _plan_file(plan, folder / name, bodies.get(name), keep_edits)
+
+    if workload and KUBERNETES in plan.contents:
+        if plan.contents[KUBERNETES] != _read(folder / KUBERNETES):
+            plan.notes += workload.notes()
+        plan.notes += workload.leftover_warnings(previous_resources)
+    plan.notes += _incompatible_pipeline_warnings(specs)
+    return plan
 
 
 def in_container_order(folder: Path, specs: Sequence[Spec]) -> list[Spec]:
-    """Those first whose tag the repository's compose file has."""
-    compose = (folder / COMPOSE).read_bytes() if (folder / COMPOSE).is_file() else b""
+    """Sort specs so that those for the Triton tag in the repository's Compose file come first."""
+    compose = _read(folder / COMPOSE) or b""
     return sorted(specs, key=lambda spec: f":{spec.serving.triton}".encode() not in compose)
+
+
+def _container_files(container: Container) -> dict[str, bytes]:
+    bodies = {COMPOSE: compose_file(container), WATCHDOG: template_bytes(WATCHDOG)}
+    if container.packages:
+        bodies[DOCKERFILE] = packages_dockerfile(container)
+    return bodies
+
+
+def _cluster_files(workload: Workload) -> dict[str, bytes]:
+    bodies = {
+        KUBERNETES: workload.as_bytes(),
+        KUSTOMIZATION: template_bytes(KUSTOMIZATION),
+        RULES: alert_rules(workload.container.pipelines),
+        DASHBOARD: dashboard(workload.container.pipelines),
+    }
+    if workload.settings.queue_milliseconds:
+        bodies[ADAPTER] = adapter_values()
+    if workload.settings.models_in_image:
+        bodies[MODELS_DOCKERFILE] = models_dockerfile(workload.container)
+    return bodies
+
+
+def _plan_file(plan: SharedFiles, path: Path, body: bytes | None, keep_edits: bool) -> None:
+    """Add one file to the plan. `body` is None if the repository does not need the file."""
+    name = path.name
+    existing = _read(path)
+    wanted = None if body is None else _sealed(name, body)
+    if existing is not None and _SEAL not in existing:
+        if wanted:
+            plan.notes.append(f"Kept your own {name}. Remove it to have one generated.")
+        return
+    if existing is not None and _is_edited(name, existing):
+        if keep_edits:
+            # The seal is the hash of what was generated, so it shows whether that has changed.
+            if wanted is None or wanted.partition(b"\n")[0] not in existing:
+                plan.notes.append(_outdated_warning(name))
+            return
+        plan.edited.append(name)
+    if wanted:
+        plan.contents[name] = wanted
+    elif existing is not None:
+        plan.removed.append(name)
+
+
+def _read(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None
+
+
+def _sealed(name: str, body: bytes) -> bytes:
+    """Return the body with its seal as the first line."""
+    first_line = b"# %s"
+    if name.endswith(".json"):
+        # JSON has no comments, so the first line holds the opening brace and a key with the seal.
+        first_line = b'{"description": "%s",'
+        body = body.removeprefix(b"{\n")
+    seal = _SEAL + hashlib.sha256(body).hexdigest().encode()
+    return first_line % seal + b"\n" + body
+
+
+def _is_edited(name: str, content: bytes) -> bool:
+    _, _, body = content.partition(b"\n")
+    return content != _sealed(name, body)
+
+
+def _outdated_warning(name: str) -> str:
+    advice = "Move your edits to a Kustomize overlay" if name == KUBERNETES else "Keep a copy"
+    return WarningNote(
+        f"kept {name}, which you have edited, but it no longer matches the repository. {advice}, "
+        "then delete the file and run `preproc-gen regenerate` to get a current one."
+    )
+
+
+def _pool_notes(container: Container) -> Iterator[str]:
+    if container.needed_pool_bytes > LARGEST_POOL_BYTES:
+        yield (
+            f"The requests in flight can hold {container.needed_pool_bytes // MEBIBYTE} MiB of "
+            f"tensors, and the CUDA pool is capped at {LARGEST_POOL_BYTES // MEBIBYTE} MiB. Under "
+            "heavy load the rest pass through host memory, which is slower. To avoid that, lower "
+            "serving.max_queue or serving.max_batch_size."
+        )
+
+
+def _incompatible_pipeline_warnings(specs: Sequence[Spec]) -> Iterator[str]:
+    """Warn of each pipeline that will not load in the container that the first spec chooses."""
+    for other in specs[1:]:
+        tag = specs[0].serving.triton
+        if not engine_for(other).loads_in(other, tag):
+            warning = (
+                f"'{other.ensemble}' was written for Triton {other.serving.triton} and will not "
+                f"load in {tag}. Generate it again with --triton {tag}."
+            )
+            yield WarningNote(warning)
