@@ -1,6 +1,7 @@
-"""A served pipeline, and the job that each of the SDK's methods stands for.
+"""This module holds the logic that `Client` and `AsyncClient` share.
 
-Client and AsyncClient differ only in how they wait for these jobs.
+`ServedPipeline` reads a pipeline's contract from the server, and builds the `Job` behind each of
+the SDK's methods. The two clients differ only in how they wait for these jobs.
 """
 
 import json
@@ -12,7 +13,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,20 +37,30 @@ from preproc_gen.protocol.results import (
 from preproc_gen.protocol.transport import Tensors, TransportError
 
 T = TypeVar("T")
-Given = Mapping[str, ArrayLike | None]
+# The caller's value for each input beside the image, such as a threshold. None is the default.
+OptionValues = Mapping[str, ArrayLike | None]
+
+# A client asks this often whether another version has become live.
+_REFRESH_SECONDS = 1
 
 
 def check_pace(concurrency: int, timeout: float) -> None:
-    if concurrency < 1 or timeout <= 0:
-        raise InputError("concurrency must be at least 1, and timeout more than 0.")
+    """Refuse a concurrency or a timeout with which no request could succeed."""
+    if concurrency < 1:
+        raise InputError(f"concurrency must be at least 1, but it is {concurrency}.")
+    if timeout <= 0:
+        raise InputError(f"timeout must be more than 0 seconds, but it is {timeout}.")
 
 
 def open_local(
     repository: str | Path, name: str | None, version: int | None, concurrency: int | None
 ) -> tuple[Connect, str, int]:
-    """How to reach the local runner, the pipeline's name there, and the concurrency."""
+    """Open a repository in this process.
+
+    Returns a function that gives the transport, the name of the ensemble, and the concurrency.
+    """
     if concurrency is not None:
-        check_pace(concurrency, 1)
+        check_pace(concurrency, timeout=1)
     # The SDK also installs alone, so the full package registers its runner as an entry point.
     for entry_point in entry_points(group="preproc_gen.transports", name="local"):
         try:
@@ -67,25 +78,46 @@ def open_local(
 
 
 def good(result: T | ImageError) -> T:
+    """Return one image's result, or raise the error that stands in its place."""
     if isinstance(result, ImageError):
         raise result
     return result
 
 
-def all_good(found: Iterable[T | ImageError]) -> list[T]:
-    return [good(result) for result in found]
+def all_good(image_results: Iterable[T | ImageError]) -> list[T]:
+    """Return every image's result, or raise the first image's error."""
+    return [good(result) for result in image_results]
 
 
 def as_rows(vectors: list[np.ndarray]) -> np.ndarray:
+    """Stack vectors as the rows of a matrix, which is empty if there are none."""
     return np.stack(vectors) if vectors else np.zeros((0, 0), np.float32)
 
 
 def spec_in(ensemble: Any) -> dict[str, Any]:
+    """Return the spec that is stored in an ensemble's config."""
     return json.loads(ensemble.parameters[tensors.SPEC_PARAMETER].string_value or "{}")
 
 
+def _unchanged_outputs(contract: Contract, outputs: Tensors, options: Tensors) -> Tensors:
+    return outputs
+
+
+class _Route(NamedTuple):
+    """Says where to send a request so that it reaches one particular version of a pipeline."""
+
+    model: str
+    # Triton's own version of that model. An empty text means whichever is loaded.
+    triton_version: str = ""
+
+
 class ServedPipeline:
-    """One state of a pipeline. Its jobs raise Changed rather than mix it with another."""
+    """Represents one version of a pipeline on a server, and builds jobs that call it.
+
+    A deploy can replace the pipeline while a client is connected. A job never reads the new
+    version's reply with the old version's contract, but raises `Changed` instead. This object then
+    links to a successor for the new version, and a job from `following` continues with that.
+    """
 
     def __init__(
         self,
@@ -97,117 +129,151 @@ class ServedPipeline:
         **connection: Any,
     ) -> None:
         self.connection = Connection(url, **connection)
-        self._asked, self._pinned, self._bgr = name, version, bgr
+        self._pinned_version, self._bgr = version, bgr
         self._successor: ServedPipeline | None = None
         try:
-            # In this order, so that a first deploy in between is seen in the config.
-            only_first = self.connection.versions(name) == ["1"]
-            self._adopt(self._current(self.connection.config))
+            self._requested_name = name
+            self._adopt(self._current_ensemble(self.connection.config))
+            self._route = self._find_route(self.connection.versions)
         except BaseException:
             self.close()
             raise
-        # Naming the version makes a request fail, where it would have reached the next one.
-        self._first = "1" if only_first else ""
 
-    def _current(self, config_of: Callable[[str], Any]) -> Any:
-        """The config of the ensemble that serves what was asked for."""
-        ensemble = config_of(self._asked)
+    def _current_ensemble(self, read_config: Callable[[str], Any]) -> Any:
+        """Return the config of the ensemble that serves the requested name and version."""
+        ensemble = read_config(self._requested_name)
         contract = read_contract(ensemble)
-        if self._pinned in (None, contract.release or 1):
+        if self._pinned_version is None or self._pinned_version == (contract.release or 1):
             return ensemble
-        return config_of(tensors.versioned(contract.name, self._pinned or 1))
+        return read_config(tensors.versioned(contract.name, self._pinned_version))
 
     def _adopt(self, ensemble: Any) -> None:
+        """Take the contract and the models' names from an ensemble's config."""
         self.ensemble, self.contract = ensemble, read_contract(ensemble)
-        self._checked = time.monotonic()
-        own, release = self.contract.name, self.contract.release
-        if release:
-            self.name = tensors.versioned(own, release)
+        self._refreshed_at = time.monotonic()
+        pipeline_name, version = self.contract.name, self.contract.release
+        if version:
+            self.name = tensors.versioned(pipeline_name, version)
+        elif self._requested_name == tensors.base64_ensemble(pipeline_name):
+            self.name = pipeline_name
         else:
-            # NAME_base64 stands for NAME. Any other difference is a folder that was renamed.
-            self.name = own if self._asked == tensors.base64_ensemble(own) else self._asked
-        self._stem = own if release == 1 else self.name
+            # This differs from the contract's name if the user has renamed the ensemble's folder.
+            self.name = self._requested_name
+        # The steps of version 1 keep the names that they had before there were versions.
+        self._step_prefix = pipeline_name if version == 1 else self.name
+
+    def _find_route(self, read_versions: Callable[[str], list[str]]) -> _Route:
+        """Return a route that reaches this contract's version, and never a later one."""
+        if self.contract.release:
+            return _Route(self.name)
+        # Before its first deploy, a pipeline is Triton's version 1 of NAME. Naming that version
+        # makes a request fail after the switch, where it would otherwise reach the new pipeline.
+        if read_versions(self.name) == ["1"]:
+            return _Route(self.name, "1")
+        # Once `generate --new-version` has added the folder NAME/2, reloading any step makes
+        # Triton serve the old pipeline as version 2. NAME_v1 is then the safe way to reach it.
+        first_version = tensors.versioned(self.name, 1)
+        with suppress(TransportError):
+            config = self.connection.transport.config(first_version, self.connection.timeout)
+            if read_contract(config).fingerprint == self.contract.fingerprint:
+                return _Route(first_version)
+        return _Route(self.name)
 
     @property
     def latest(self) -> "ServedPipeline":
-        """As far as has been noticed."""
-        found = self
-        while found._successor:
-            found = found._successor
-        return found
+        """The newest version of the pipeline that this client has seen so far."""
+        pipeline = self
+        while pipeline._successor:
+            pipeline = pipeline._successor
+        return pipeline
 
-    def _notice(self, surely: bool) -> bool:
-        """Whether the pipeline has moved on. Asks the server at most once a second, or `surely`."""
-        if not self._successor and (surely or time.monotonic() - self._checked > 1):
-            transport, timeout = self.connection.transport, self.connection.timeout
-            ensemble = self._current(lambda name: transport.config(name, timeout))
-            self._checked = time.monotonic()
-            if read_contract(ensemble) != self.contract:
-                successor = copy(self)
-                successor._adopt(ensemble)
-                self._successor = successor
+    def _has_changed(self, ask_now: bool) -> bool:
+        """Return whether the pipeline has been replaced, and if so create its successor.
+
+        The server is asked at most once a second, unless `ask_now` is set.
+        """
+        if self._successor:
+            return True
+        if not ask_now and time.monotonic() - self._refreshed_at <= _REFRESH_SECONDS:
+            return False
+        transport, timeout = self.connection.transport, self.connection.timeout
+        current = copy(self)
+        current._adopt(self._current_ensemble(lambda model: transport.config(model, timeout)))
+        self._refreshed_at = time.monotonic()
+        if ask_now or current.contract != self.contract:
+            current._route = current._find_route(lambda model: transport.versions(model, timeout))
+        if (current.contract, current._route) != (self.contract, self._route):
+            self._successor = current
         return self._successor is not None
 
-    def following(self, job_of: Callable[["ServedPipeline"], Job[T]]) -> Job[T]:
-        """A job that moves to the pipeline's next state when there is one."""
+    def following(self, build_job: Callable[["ServedPipeline"], Job[T]]) -> Job[T]:
+        """Return a job that moves to the pipeline's next version when one becomes live."""
         with suppress(TransportError):
-            self.latest._notice(surely=False)
-        made = lru_cache(maxsize=1)(job_of)
-        first = made(self.latest)
+            self.latest._has_changed(ask_now=False)
+        cached_job = lru_cache(maxsize=1)(build_job)
 
         def renewed() -> Job[T]:
             try:
-                return made(self.latest)
+                return cached_job(self.latest)
             except InputError as error:
-                raise ServerError(f"{self._changed()} {error}") from error
+                raise ServerError(f"{self._changed_error()} {error}") from error
 
-        return replace(first, renewed=renewed)
+        return replace(cached_job(self.latest), renewed=renewed)
 
     def close(self) -> None:
+        """Close the connection, which every successor shares."""
         self.connection.close()
 
     @property
     def spec(self) -> dict[str, Any]:
+        """The resolved spec, in the shape of a spec file."""
         return spec_in(self.ensemble)
 
-    def preprocessing(self, given: Given) -> Job[Preprocessed]:
+    def preprocessing(self, options: OptionValues) -> Job[Preprocessed]:
+        """Return the job that gives the tensor which the network receives."""
         if self.contract.result == "pixels":
-            return self._job(self.name, self.contract, given, results.preprocessed)
-        # With a network, the ensemble keeps the pixels to itself.
-        alone = replace(self.contract, exact_batch=False, batched_outputs=True)
-        return self._job(tensors.preprocess_model(self._stem), alone, given, results.preprocessed)
+            return self._job(self.name, self.contract, options, results.preprocessed)
+        # An ensemble with a network does not return the pixels, so call its preprocessing alone.
+        contract = replace(self.contract, exact_batch=False, batched_outputs=True)
+        model = tensors.preprocess_model(self._step_prefix)
+        return self._job(model, contract, options, results.preprocessed)
 
-    def detecting(self, given: Given) -> Job[Detections]:
-        self._require("boxes", "detector")
-        return self._job(self.name, self.contract, given, results.detections, self.contract.answer)
+    def detecting(self, options: OptionValues) -> Job[Detections]:
+        """Return the job that detects objects."""
+        return self._result_job("boxes", "detector", results.detections, options)
 
     def classifying(self) -> Job[Classification]:
-        self._require("classes", "classifier")
-        return self._job(self.name, self.contract, {}, results.classification, self.contract.answer)
+        """Return the job that classifies images."""
+        return self._result_job("classes", "classifier", results.classification, {})
 
     def embedding(self, normalize: bool) -> Job[np.ndarray]:
-        self._require("vectors", "embedding model")
-        build = partial(results.vector, normalize=normalize)
-        return self._job(self.name, self.contract, {}, build, self.contract.answer)
+        """Return the job that computes a vector for each image."""
+        build_result = partial(results.vector, normalize=normalize)
+        return self._result_job("vectors", "embedding model", build_result, {})
 
     def segmenting(self) -> Job[ClassMap]:
-        self._require("segments", "semantic segmentation model")
-        return self._job(self.name, self.contract, {}, results.class_map, self.contract.answer)
+        """Return the job that gives a class for each pixel."""
+        return self._result_job("segments", "semantic segmentation model", results.class_map, {})
 
     def measuring_depth(self) -> Job[DepthMap]:
-        self._require("depth", "depth model")
-        return self._job(self.name, self.contract, {}, results.depth_map, self.contract.answer)
+        """Return the job that gives a depth for each pixel."""
+        return self._result_job("depth", "depth model", results.depth_map, {})
 
     def reading(self) -> Job[Text]:
-        self._require("text", "text recogniser")
-        return self._job(self.name, self.contract, {}, results.text, self.contract.answer)
+        """Return the job that reads text."""
+        return self._result_job("text", "text recogniser", results.text, {})
 
     def posing(self) -> Job[Pose]:
-        self._require("points", "top-down pose model")
-        return self._job(self.name, self.contract, {}, results.pose, self.contract.answer)
+        """Return the job that finds the keypoints of one object."""
+        return self._result_job("points", "top-down pose model", results.pose, {})
 
-    def outputs(self, given: Given) -> Job[Tensors]:
-        return self._job(self.name, self.contract, given, lambda _, outputs, __: outputs)
+    def outputs(self, options: OptionValues) -> Job[Tensors]:
+        """Return the job that gives every output tensor of the ensemble."""
+        return self._job(self.name, self.contract, options, _unchanged_outputs)
+
+    def answers(self) -> Job[Tensors]:
+        """Return the job that gives only the output tensors which make up the result."""
+        return self._job(self.name, self.contract, {}, _unchanged_outputs, self.contract.answer)
 
     def job_for(self, result: str, options: Mapping[str, float | None]) -> Job[Any]:
         """Return the job for a kind of result, by the name that the contract gives it."""
@@ -225,56 +291,64 @@ class ServedPipeline:
             return jobs[result]()
         return self._job(self.name, self.contract, {}, results.finite_outputs)
 
-    def answers(self) -> Job[Tensors]:
-        """Only the outputs that make up the result."""
-        return self._job(
-            self.name, self.contract, {}, lambda _, outputs, __: outputs, self.contract.answer
-        )
-
-    def _require(self, result: str, what: str) -> None:
+    def _result_job(
+        self,
+        result: str,
+        kind_of_model: str,
+        build_result: Callable[[Contract, Tensors, Tensors], T],
+        options: OptionValues,
+    ) -> Job[T]:
+        """Return a job for one kind of result, and refuse a pipeline that gives another kind."""
         if self.contract.result != result:
             raise InputError(
-                f"'{self.name}' has no {what}. Generate it with --model and --decoder."
+                f"'{self.name}' has no {kind_of_model}: it returns {self.contract.result}, and "
+                f"this call needs {result}. Use the method for {self.contract.result}, or generate "
+                "the pipeline with another --model or --decoder."
             )
+        return self._job(self.name, self.contract, options, build_result, self.contract.answer)
 
     def _job(
         self,
         model: str,
         contract: Contract,
-        given: Given,
-        build: Callable[[Contract, Tensors, Tensors], T],
-        wanted: Sequence[str] | None = None,
+        options: OptionValues,
+        build_result: Callable[[Contract, Tensors, Tensors], T],
+        output_names: Sequence[str] | None = None,
     ) -> Job[T]:
-        promised = wanted or [each.name for each in self.ensemble.output]
+        """Return a job that calls `model`. It asks for every output, unless some are named."""
+        is_ensemble = model == self.name
+        route = self._route if is_ensemble else _Route(model)
+        expected_outputs = output_names or [output.name for output in self.ensemble.output]
 
-        version = self._first if model == self.name and not contract.release else ""
-
-        def check(surely: bool) -> None:
-            if self._notice(surely):
-                raise self._changed()
+        def refuse_if_changed(ask_now: bool) -> None:
+            if self._has_changed(ask_now):
+                raise self._changed_error()
 
         def infer(inputs: Tensors) -> Tensors:
             try:
-                reply = self.connection.infer(model, inputs, wanted or (), version, check)
+                reply = self.connection.infer(
+                    route.model, inputs, output_names or (), route.triton_version, refuse_if_changed
+                )
             except RequestFailed as failure:
+                # Any failure but a bad image may mean that the pipeline has been replaced.
                 with suppress(TransportError):
-                    check(surely=not failure.refusal)
+                    refuse_if_changed(ask_now=not failure.refusal)
                 raise
-            if model == self.name and not all(name in reply for name in promised):
-                raise self._changed()
+            if is_ensemble and not all(name in reply for name in expected_outputs):
+                raise self._changed_error()
             return reply
 
-        def result(outputs: Tensors, options: Tensors) -> T:
+        def result(outputs: Tensors, image_options: Tensors) -> T:
             try:
-                return build(contract, outputs, options)
+                return build_result(contract, outputs, image_options)
             except results.OffContract as error:
-                raise self._changed() from error
+                raise self._changed_error() from error
 
         uploader = Uploader.of(contract, self._bgr)
-        return Job(contract, uploader, Options(contract, given), infer, result)
+        return Job(contract, uploader, Options(contract, options), infer, result)
 
-    def _changed(self) -> Changed:
+    def _changed_error(self) -> Changed:
         return Changed(
-            f"'{self._asked}' at {self.connection.url} has changed since this client connected. "
-            "Run the command again, or make a new client."
+            f"'{self._requested_name}' at {self.connection.url} has changed since this client "
+            "connected. Run the command again, or make a new client."
         )
