@@ -14,6 +14,7 @@ from preproc_gen import __version__
 from preproc_gen.cli import (
     audit,
     bench,
+    compare,
     deploy,
     doctor,
     evaluate,
@@ -109,6 +110,7 @@ for module in (
     remove,
     doctor,
     verify,
+    compare,
     evaluate,
     infer,
     audit,

@@ -7,10 +7,13 @@ import click
 
 from preproc_gen.protocol.errors import warn
 
+# In this file, each string is a list of flags that are separated by spaces.
 _CONNECTION = "--timeout --header --ssl --root-certificates --private-key --certificate-chain"
 _IN_PROCESS = "--cores --batch-size"
 _PIPELINE = "--size --preset --engine --dtype --fuse --set --device"
-# For each command: flags, and the others of which they need one.
+_GATE = "--images --annotations --class-map --max-drop --min-agreement --accept-changes"
+
+# By command: the flags on the left have no effect without one of the flags on the right.
 _NEEDS = {
     "infer": {"--font": "--draw", "--annotations --class-map": "--coco"},
     "eval": {"--sample": "--search"},
@@ -18,12 +21,17 @@ _NEEDS = {
     "tune": {_CONNECTION: "--url"},
     "status": {_CONNECTION: "--url --watch"},
     "bench": {f"--name {_CONNECTION}": "--url"},
+    "compare": {"--max-drop --class-map": "--annotations"},
+    "deploy": {
+        "--max-drop --class-map": "--annotations",
+        "--min-agreement": "--images --annotations",
+    },
 }
-# The same, with the others beside which they do nothing.
-_YIELDS_TO = {
+# By command: the flags on the left have no effect together with any of the flags on the right.
+_OVERRIDDEN_BY = {
     "eval": {f"--name {_CONNECTION}": "--search", _CONNECTION: "--repository"},
     "infer": {_CONNECTION.removeprefix("--timeout"): "--repository"},
-    "deploy": {"--keep": "--rollback"},
+    "deploy": {f"--keep {_GATE}": "--rollback"},
     "bench": {
         _IN_PROCESS: "--url --model --free",
         _PIPELINE: "--url",
@@ -34,23 +42,27 @@ _YIELDS_TO = {
 
 
 def warn_of_unused_flags(command: click.Command, arguments: list[str]) -> None:
-    # The command's own parsing reports what is wrong with them.
+    """Warn about each flag that is repeated, lacks another flag, or is overridden by one."""
+    # The command reports wrong arguments itself, when it parses them.
     with suppress(click.UsageError):
-        context = click.Context(command)
-        order = command.make_parser(context).parse_args(list(arguments))[2]
-        options = Counter(each for each in order if isinstance(each, click.Option))
-        for option, count in options.items():
+        parser = command.make_parser(click.Context(command))
+        _, _, parameters = parser.parse_args(list(arguments))
+        counts = Counter(option for option in parameters if isinstance(option, click.Option))
+        for option, count in counts.items():
             if count > 1 and not (option.multiple or option.is_flag):
                 warn(f"{option.opts[-1]} is given {count} times, and only the last has an effect.")
-        _warn_of_pairs(str(command.name), {option.opts[-1] for option in options})
+        _warn_of_combinations(str(command.name), {option.opts[-1] for option in counts})
 
 
-def _warn_of_pairs(command: str, explicit: set[str]) -> None:
+def _warn_of_combinations(command: str, explicit_flags: set[str]) -> None:
+    def explicit_among(flags: str) -> list[str]:
+        return sorted(explicit_flags.intersection(flags.split()))
+
     for flags, needed in _NEEDS.get(command, {}).items():
-        if not explicit & {*needed.split()}:
-            for flag in sorted(explicit & {*flags.split()}):
+        if not explicit_among(needed):
+            for flag in explicit_among(flags):
                 warn(f"{flag} has no effect without {' or '.join(needed.split())}.")
-    for flags, stronger in _YIELDS_TO.get(command, {}).items():
-        for other in sorted(explicit & {*stronger.split()}):
-            for flag in sorted(explicit & {*flags.split()}):
-                warn(f"{flag} has no effect with {other}.")
+    for flags, overriding in _OVERRIDDEN_BY.get(command, {}).items():
+        for overriding_flag in explicit_among(overriding):
+            for flag in explicit_among(flags):
+                warn(f"{flag} has no effect with {overriding_flag}.")
