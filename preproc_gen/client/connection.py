@@ -1,10 +1,12 @@
-"""A Triton over either protocol, with bounded retries and errors that say what to do."""
+"""This module connects to Triton over gRPC or HTTP, with bounded retries and clear errors."""
 
-import itertools
 import logging
 import os
+import random
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +16,9 @@ import tenacity
 
 from preproc_gen.client.grpc_transport import GrpcTransport
 from preproc_gen.client.http_transport import HttpTransport
+from preproc_gen.client.pacing import Shed, Window
 from preproc_gen.protocol import tensors
+from preproc_gen.protocol.contract import read_contract
 from preproc_gen.protocol.errors import REFUSED, InputError, ServerError, suggest
 from preproc_gen.protocol.transport import (
     Rejected,
@@ -27,41 +31,57 @@ from preproc_gen.protocol.transport import (
 )
 
 T = TypeVar("T")
-# Makes a transport. It is called once in each process.
+# Creates a transport. It is called once in each process.
 Connect = Callable[[], Transport]
 
 _FIRST_CONTACT_SECONDS = 2.0
+# A shed request waits about this long before each of its retries. The last value repeats.
+_SHED_WAIT_SECONDS = (0.25, 1.0, 4.0, 8.0)
+# These are the errors of a pipeline's own shedding, of Triton's queue policies, and of a gateway.
+_SHED_ERROR = re.compile("overloaded: |maximum queue size|timeout expired|^429 ")
+_DEAD_WORKER_ERROR = re.compile("Stub process .*is not healthy|obtain the health mutex")
 _log = logging.getLogger(__name__)
 
 
 class RequestFailed(ServerError):
-    """The server answered with an error. `refusal` is its reason, if it blamed an image."""
+    """The server returned an error. If it refused an image, `refusal` holds the reason."""
 
     def __init__(self, model: str, message: str) -> None:
         super().__init__(f"'{model}' failed the request: {message}")
-        found = re.search(re.escape(REFUSED) + r"([^`\n]*)", message)
-        self.refusal = found[1] if found else None
+        match = re.search(re.escape(REFUSED) + r"([^`\n]*)", message)
+        self.refusal = match[1] if match else None
 
 
 class Changed(ServerError):
-    """The pipeline is no longer the one whose contract was read."""
+    """The pipeline on the server is no longer the one whose contract the client read."""
 
 
 def closed_error() -> InputError:
+    """Return the error for a call on a client that has been closed."""
     return InputError("This client is closed. Use it inside its `with` block, or make a new one.")
 
 
-def _retried(call: Callable[[], T], seconds: float) -> T:
+def _seconds_before_retry(state: tenacity.RetryCallState) -> float:
+    """Return a long wait for an overloaded server, and a short one for a server that is down."""
+    if state.outcome and isinstance(state.outcome.exception(), Shed):
+        index = min(state.attempt_number, len(_SHED_WAIT_SECONDS)) - 1
+        # The random factor keeps clients that were shed together from returning together.
+        return _SHED_WAIT_SECONDS[index] * random.uniform(0.5, 1.5)
+    return tenacity.wait_random_exponential(0.02, max=1)(state)
+
+
+def _with_retries(call: Callable[[], T], seconds: float) -> T:
+    """Return the result of `call`, repeating it for up to `seconds` while it is Unavailable."""
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Unavailable),
-        wait=tenacity.wait_random_exponential(0.02, max=1),
+        wait=_seconds_before_retry,
         stop=tenacity.stop_before_delay(seconds),
         before_sleep=tenacity.before_sleep_log(_log, logging.DEBUG),
         reraise=True,
     )(call)
 
 
-def _to_server(
+def _connector(
     url: str,
     headers: Mapping[str, str] | None = None,
     ssl: bool = False,
@@ -69,33 +89,42 @@ def _to_server(
     private_key: str | Path | None = None,
     certificate_chain: str | Path | None = None,
 ) -> Connect:
+    """Check the connection options, and return a function that creates the transport for `url`."""
     headers = {name.lower(): value for name, value in (headers or {}).items()}
     for name, value in headers.items():
         if not re.fullmatch(r"[a-z0-9_.-]+", name) or not re.fullmatch(r"[ -~]*", value):
-            raise InputError(f"The header '{name}' must have a plain ASCII name and value.")
+            raise InputError(
+                f"The header '{name}' must have a plain ASCII name and value. Remove any line "
+                "break or other special character from it."
+            )
     pem_files = (root_certificates, private_key, certificate_chain)
-    tls = Tls(*pem_files) if ssl or any(pem_files) else None
-    addresses = [address.strip() for address in url.split(",")]
-    over_http = addresses[0].lower().startswith(("http://", "https://"))
     try:
         for path in filter(None, pem_files):
-            # Python's ssl would not name the file that it cannot read.
+            # Python's ssl module would not say which file it cannot read.
             Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    return partial(HttpTransport if over_http else GrpcTransport, addresses, headers, tls)
+    tls = Tls(*pem_files) if ssl or any(pem_files) else None
+    addresses = [address.strip() for address in url.split(",")]
+    is_http = addresses[0].lower().startswith(("http://", "https://"))
+    return partial(HttpTransport if is_http else GrpcTransport, addresses, headers, tls)
 
 
 class Connection:
+    """Talks to one server, or to its replicas. Threads and forked processes may share one."""
+
     def __init__(self, url: str | Connect, timeout: float = 60, **security: Any) -> None:
         self.timeout = timeout
-        self._connect = _to_server(url, **security) if isinstance(url, str) else url
+        self._connect = _connector(url, **security) if isinstance(url, str) else url
         transport = self._connect()
         self.url = url if isinstance(url, str) else str(transport)
+        # These are kept by process id. A fork that shared its parent's sockets would get its
+        # parent's responses, and its window would count its parent's requests.
         self._transports = {os.getpid(): transport}
+        self._windows: dict[int, Window] = {}
         self._is_closed = False
         try:
-            self.server_name, self.server_version = _retried(
+            self.server_name, self.server_version = _with_retries(
                 lambda: self.transport.server(min(timeout, 10)),
                 min(timeout, _FIRST_CONTACT_SECONDS),
             )
@@ -110,40 +139,45 @@ class Connection:
 
     @property
     def transport(self) -> Transport:
-        """Each process's own. A fork that shared its parent's sockets would get its replies."""
+        """This process's transport, which is created when it is first needed."""
         if self._is_closed:
             raise closed_error()
-        process = os.getpid()
-        return self._transports.get(process) or self._transports.setdefault(
-            process, self._connect()
-        )
+        pid = os.getpid()
+        return self._transports.get(pid) or self._transports.setdefault(pid, self._connect())
+
+    @property
+    def _window(self) -> Window:
+        pid = os.getpid()
+        return self._windows.get(pid) or self._windows.setdefault(pid, Window())
 
     @property
     def is_local(self) -> bool:
+        """Whether the pipeline runs in this process, with no server."""
         return not isinstance(self.transport, ServerTransport)
 
     @property
     def server(self) -> ServerTransport:
+        """The transport, for a caller that knows that there is a real server behind it."""
         transport = self.transport
         assert isinstance(transport, ServerTransport)
         return transport
 
     def backend(self) -> tuple[str, str | None]:
-        """What runs DALI models there, and its DALI version, which only `serve` reports."""
-        name, _, dali_version = self.server_name.partition(", DALI ")
+        """Return what runs the server's DALI models, and its DALI version if `serve` reports it."""
+        name, _, details = self.server_name.partition(", DALI ")
         if name == tensors.LOCAL_SERVER_NAME:
-            return f"the Python-based dali backend of `{name}`", dali_version.partition(",")[0]
+            return f"the Python-based dali backend of `{name}`", details.partition(",")[0]
         return "the server's own dali backend", None
 
     def close(self) -> None:
+        """Close this process's transport. Any later call raises InputError."""
         self._is_closed = True
-        if own := self._transports.pop(os.getpid(), None):
-            own.close()
-
-    def config(self, model: str) -> Any:
-        return self._about(model, self.transport.config)
+        transport = self._transports.pop(os.getpid(), None)
+        if transport:
+            transport.close()
 
     def ready_models(self) -> list[str]:
+        """Return the names of all models that are ready, including the pipelines' steps."""
         try:
             return self.transport.models(self.timeout)
         except TransportError as error:
@@ -151,25 +185,57 @@ class Connection:
                 f"The server at {self.url} does not list its models: {error}"
             ) from error
 
+    def pipeline_names(self) -> list[str]:
+        """Return the sorted names of the ready pipelines, without their steps and versions."""
+        names = []
+        for model in sorted(set(self.ready_models())):
+            # A model may be unloaded meanwhile, and most models have no contract.
+            with suppress(TransportError, InputError):
+                contract = read_contract(self.transport.config(model, self.timeout))
+                version_name = tensors.versioned(contract.name, contract.release or 1)
+                base64_names = map(tensors.base64_ensemble, (contract.name, version_name))
+                if model not in (version_name, *base64_names):
+                    names.append(model)
+        return names
+
+    def config(self, model: str) -> Any:
+        """Return a model's config, as Triton's protobuf message."""
+        return self._ask_about(model, self.transport.config)
+
     def statistics(self, model: str) -> Any:
-        return self._about(model, self.server.statistics)
+        """Return the statistics of a model's newest version, as Triton's protobuf message."""
+        return self._ask_about(model, self.server.statistics)
 
     def versions(self, model: str) -> list[str]:
-        return self._about(model, self.transport.versions)
+        """Return the version numbers under which Triton serves a model."""
+        return self._ask_about(model, self.transport.versions)
 
-    def _about(self, model: str, ask: Callable[[str, float], T]) -> T:
+    def _ask_about(self, model: str, ask: Callable[[str, float], T]) -> T:
+        """Return what `ask` learns about a model, or raise ServerError if it is not ready."""
+        # With several replicas, a short retry passes over one that is down.
+        retry_seconds = min(self.timeout, _FIRST_CONTACT_SECONDS) if "," in self.url else 0
         try:
-            # Briefly, so as to pass over a replica that is down.
-            patience = min(self.timeout, _FIRST_CONTACT_SECONDS) if "," in self.url else 0
-            return _retried(lambda: ask(model, self.timeout), patience)
+            return _with_retries(lambda: ask(model, self.timeout), retry_seconds)
         except TransportError as error:
             try:
-                advice = suggest(model, self.transport.models(self.timeout))
-            except TransportError:
+                advice = self._advice_on_missing(model)
+            except ServerError:
                 advice = f"It says: {error}"
             raise ServerError(
                 f"The server at {self.url} has no model '{model}' ready. {advice}"
             ) from error
+
+    def _advice_on_missing(self, model: str) -> str:
+        """Suggest a name among the pipelines and the user's own models, but never a step's."""
+        pipelines = self.pipeline_names()
+        step_prefixes = tuple(f"{name}_" for name in pipelines)
+        user_models = {
+            name
+            for name in self.ready_models()
+            if name not in pipelines and not name.startswith(step_prefixes)
+        }
+        choices = [*pipelines, *sorted(user_models)]
+        return suggest(model, choices) if choices else "It has no model ready at all."
 
     def infer(
         self,
@@ -177,32 +243,54 @@ class Connection:
         inputs: Mapping[str, np.ndarray],
         outputs: Sequence[str] = (),
         version: str = "",
-        before: Callable[[bool], None] = lambda is_retry: None,
+        before: Callable[[bool], None] = lambda may_have_restarted: None,
     ) -> Tensors:
-        """`before` runs ahead of each attempt, and may fail it."""
-        attempts = itertools.count()
+        """Return a model's outputs: those that `outputs` names, or else all of them.
+
+        The request is retried until the timeout while the server is down or overloaded. `before`
+        runs ahead of each attempt, and may raise. Its argument says whether the server may have
+        restarted since the previous attempt.
+        """
+        start, may_have_restarted = time.monotonic(), False
 
         def attempt() -> Tensors:
-            before(next(attempts) > 0)
+            nonlocal may_have_restarted
             try:
-                return self.transport.infer(model, inputs, self.timeout, outputs, version)
-            except Rejected as error:
-                # A worker has died, and the server is about to be started again.
-                if re.search(r"Stub process .*is not healthy|obtain the health mutex", str(error)):
-                    raise Unavailable(str(error)) from error
+                with self._window.slot(start, self.timeout):
+                    before(may_have_restarted)
+                    return self._infer_once(model, inputs, outputs, version)
+            except Unavailable as error:
+                may_have_restarted = not isinstance(error, Shed)
                 raise
 
         try:
-            return _retried(attempt, self.timeout)
+            return _with_retries(attempt, self.timeout)
         except Rejected as error:
             raise RequestFailed(model, str(error)) from error
+        except Shed as error:
+            raise ServerError(
+                f"The server at {self.url} was overloaded, and had no room for a request within "
+                f"{self.timeout:g} s. Send fewer at once, raise the timeout or add a replica. "
+                f"Cause: {error}"
+            ) from error
         except TransportError as error:
-            if re.search("maximum queue size|timeout expired", str(error)):
-                raise ServerError(
-                    f"The server at {self.url} was overloaded for {self.timeout:g} s. Send fewer "
-                    f"at once, raise the timeout or add a replica. It says: {error}"
-                ) from error
             raise ServerError(
                 f"The server at {self.url} did not answer within {self.timeout:g} s. Check that it "
                 f"is running, or raise the timeout. {self.transport.protocol} says: {error}"
             ) from error
+
+    def _infer_once(
+        self, model: str, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], version: str
+    ) -> Tensors:
+        """Send one request, and sort its error by whether and when a retry can help."""
+        try:
+            return self.transport.infer(model, inputs, self.timeout, outputs, version)
+        except Unavailable as error:
+            if _SHED_ERROR.search(str(error)):
+                raise Shed(str(error)) from error
+            raise
+        except Rejected as error:
+            # A worker has died, so the server is about to be restarted.
+            if _DEAD_WORKER_ERROR.search(str(error)):
+                raise Unavailable(str(error)) from error
+            raise

@@ -1,4 +1,4 @@
-"""gRPC to one Triton, or to several replicas in turn."""
+"""This module speaks gRPC to one Triton, or to several replicas in turn."""
 
 import itertools
 import re
@@ -28,6 +28,7 @@ _ERRORS = {
     "StatusCode.NOT_FOUND": Unavailable,
     "StatusCode.DEADLINE_EXCEEDED": TimedOut,
 }
+_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}")
 _CHANNEL_OPTIONS = [
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
@@ -38,23 +39,26 @@ _CHANNEL_OPTIONS = [
 
 
 def _target(addresses: list[str]) -> str:
+    """Return gRPC's name for a channel to these addresses."""
     url = ",".join(addresses)
-    if not all(re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}", each) for each in addresses):
+    if not all(_HOST_AND_PORT.fullmatch(address) for address in addresses):
         raise InputError(
-            f"url = {url}: give HOST:PORT for gRPC, such as localhost:8001, or "
-            "http://HOST:PORT for HTTP; or several of one kind, with commas."
+            f"The url '{url}' is not valid. Give HOST:PORT for gRPC, such as localhost:8001, or "
+            "http://HOST:PORT for HTTP. Separate several addresses of one kind with commas."
         )
     if len(addresses) == 1:
         return f"dns:///{url}"
     try:
-        # gRPC takes a list only of numeric addresses.
-        pairs = [each.rsplit(":", 1) for each in addresses]
+        # gRPC accepts a list of addresses only if they are numeric.
+        pairs = [address.rsplit(":", 1) for address in addresses]
         return "ipv4:" + ",".join(f"{socket.gethostbyname(host)}:{port}" for host, port in pairs)
     except OSError as error:
         raise ServerError(f"Cannot resolve {url}: {error.strerror}. Check the names.") from error
 
 
 class GrpcTransport:
+    """Implements ServerTransport over gRPC. Each method makes one attempt."""
+
     protocol = "gRPC"
 
     def __init__(self, addresses: list[str], headers: Mapping[str, str], tls: Tls | None) -> None:
@@ -66,33 +70,47 @@ class GrpcTransport:
             "channel_args": _CHANNEL_OPTIONS,
             **(asdict(tls) if tls else {}),
         }
-        self._clients = [triton.InferenceServerClient(_target(each), **options) for each in groups]
-        # Each its own turns, or a question before every retry would keep it on a dead replica.
-        self._for_questions = itertools.cycle(self._clients)
-        self._for_images = itertools.cycle(self._clients)
+        self._clients = [
+            triton.InferenceServerClient(_target(group), **options) for group in groups
+        ]
+        # A retry asks for the config and then sends the image. With one rotation for both calls
+        # and two replicas, the image would go to the same dead replica every time.
+        self._metadata_clients = itertools.cycle(self._clients)
+        self._inference_clients = itertools.cycle(self._clients)
 
     @property
     def _client(self) -> Any:
-        return next(self._for_questions)
+        return next(self._metadata_clients)
 
     def _call(self, method: Callable[..., Any], timeout: float, *arguments: Any) -> Any:
+        """Call one of tritonclient's methods, and turn its error into a TransportError."""
         try:
             return method(*arguments, headers=self._headers, client_timeout=timeout)
         except InferenceServerException as error:
             raise _ERRORS.get(error.status(), Rejected)(error.message()) from error
 
     def server(self, timeout: float) -> tuple[str, str]:
+        """Return the server's name and version."""
         metadata = self._call(self._client.get_server_metadata, timeout)
         return metadata.name, metadata.version
 
     def models(self, timeout: float) -> list[str]:
+        """Return the names of the models that are ready."""
         index = self._call(self._client.get_model_repository_index, timeout)
         return [entry.name for entry in index.models if entry.state == "READY"]
 
+    def unready_models(self, timeout: float) -> dict[str, str]:
+        """Return the reason why each model with no ready version is not ready."""
+        entries = self._call(self._client.get_model_repository_index, timeout).models
+        ready = {entry.name for entry in entries if entry.state == "READY"}
+        return {entry.name: entry.reason for entry in entries if entry.name not in ready}
+
     def config(self, model: str, timeout: float) -> Any:
+        """Return a model's config, as Triton's protobuf message."""
         return self._call(self._client.get_model_config, timeout, model).config
 
     def versions(self, model: str, timeout: float) -> list[str]:
+        """Return the version numbers under which a model is served."""
         return list(self._call(self._client.get_model_metadata, timeout, model).versions)
 
     def infer(
@@ -103,24 +121,30 @@ class GrpcTransport:
         outputs: Sequence[str] = (),
         version: str = "",
     ) -> Tensors:
-        sent = []
+        """Run a model, and return the outputs that `outputs` names, or else all of them."""
+        request_inputs = []
         for name, values in inputs.items():
             tensor = triton.InferInput(name, values.shape, np_to_triton_dtype(values.dtype))
-            sent.append(tensor.set_data_from_numpy(values))
+            request_inputs.append(tensor.set_data_from_numpy(values))
         wanted = [triton.InferRequestedOutput(name) for name in outputs]
-        infer = partial(next(self._for_images).infer, timeout=queue_microseconds(timeout))
-        reply = self._call(infer, timeout, model, sent, version, wanted)
-        return {output.name: reply.as_numpy(output.name) for output in reply.get_response().outputs}
+        infer = partial(next(self._inference_clients).infer, timeout=queue_microseconds(timeout))
+        result = self._call(infer, timeout, model, request_inputs, version, wanted)
+        names = [output.name for output in result.get_response().outputs]
+        return {name: result.as_numpy(name) for name in names}
 
     def statistics(self, model: str, timeout: float) -> Any:
+        """Return the statistics of a model's newest version, as Triton's protobuf message."""
         return self._call(self._client.get_inference_statistics, timeout, model).model_stats[-1]
 
     def load(self, model: str, config: str | None, timeout: float) -> None:
+        """Load or reload a model. If `config` is given as JSON, it replaces the stored one."""
         self._call(partial(self._client.load_model, config=config), timeout, model)
 
     def unload(self, model: str, timeout: float) -> None:
+        """Unload a model."""
         self._call(self._client.unload_model, timeout, model)
 
     def close(self) -> None:
+        """Close every connection."""
         for client in self._clients:
             client.close()

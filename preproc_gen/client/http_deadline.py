@@ -1,4 +1,7 @@
-"""HTTP whose timeout bounds a whole reply. urllib3's own starts again with every byte."""
+"""This module makes an HTTP timeout apply to a whole response.
+
+urllib3's timeout starts again with every byte, so a server that trickles would never time out.
+"""
 
 import http.client
 import io
@@ -10,19 +13,22 @@ from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 
-class _UntilDeadline(io.RawIOBase):
-    def __init__(self, stream: Any, link: socket.socket) -> None:
-        self._stream, self._link = stream, link
-        # urllib3 has just set this to what is left of the request's time.
-        self._deadline = time.monotonic() + (link.gettimeout() or 0)
+class _DeadlineReader(io.RawIOBase):
+    """Reads from a socket, and raises TimeoutError once the request's time is up."""
+
+    def __init__(self, stream: Any, connection: socket.socket) -> None:
+        self._stream, self._socket = stream, connection
+        # urllib3 has just set the socket's timeout to what is left of the request's time.
+        self._deadline = time.monotonic() + (connection.gettimeout() or 0)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if (left := self._deadline - time.monotonic()) <= 0:
+        seconds_left = self._deadline - time.monotonic()
+        if seconds_left <= 0:
             raise TimeoutError("timed out")
-        self._link.settimeout(left)
+        self._socket.settimeout(seconds_left)
         return self._stream.readinto(buffer)
 
     def close(self) -> None:
@@ -30,26 +36,36 @@ class _UntilDeadline(io.RawIOBase):
         super().close()
 
 
-class _Reply(http.client.HTTPResponse):
-    def __init__(self, link: socket.socket, *arguments: Any, **options: Any) -> None:
-        super().__init__(link, *arguments, **options)
-        self.fp = io.BufferedReader(_UntilDeadline(self.fp.detach(), link))
+class _DeadlineResponse(http.client.HTTPResponse):
+    """Reads a response's headers and body through a _DeadlineReader."""
+
+    def __init__(self, connection: socket.socket, *arguments: Any, **options: Any) -> None:
+        super().__init__(connection, *arguments, **options)
+        self.fp = io.BufferedReader(_DeadlineReader(self.fp.detach(), connection))
 
 
-class _Plain(HTTPConnection):
-    response_class = _Reply
+class _PlainConnection(HTTPConnection):
+    """Makes HTTP requests whose responses have a deadline."""
+
+    response_class = _DeadlineResponse
 
 
-class _Secure(HTTPSConnection):
-    response_class = _Reply
+class _SecureConnection(HTTPSConnection):
+    """Makes HTTPS requests whose responses have a deadline."""
+
+    response_class = _DeadlineResponse
 
 
 class _PlainPool(HTTPConnectionPool):
-    ConnectionCls = _Plain
+    """Holds HTTP connections whose responses have a deadline."""
+
+    ConnectionCls = _PlainConnection
 
 
 class _SecurePool(HTTPSConnectionPool):
-    ConnectionCls = _Secure
+    """Holds HTTPS connections whose responses have a deadline."""
+
+    ConnectionCls = _SecureConnection
 
 
 POOLS = {"http": _PlainPool, "https": _SecurePool}

@@ -1,6 +1,6 @@
-"""Triton's HTTP protocol, with tensors in binary.
+"""This module speaks Triton's HTTP protocol, with tensors in its binary format.
 
-tritonclient's own HTTP client is built on gevent, and threads cannot share one.
+It does not use tritonclient's HTTP client, which is built on gevent and which threads cannot share.
 """
 
 import json
@@ -36,11 +36,13 @@ from preproc_gen.protocol.transport import (
 )
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
-_PASSING_STATUSES = (404, 429, 502, 503, 504)
+# After these statuses, the same request may succeed later.
+_TEMPORARY_STATUSES = (404, 429, 502, 503, 504)
 _KEPT_CONNECTIONS = 256
 
 
-def _base(address: str) -> str:
+def _base_url(address: str) -> str:
+    """Check one address, and return it without a trailing slash."""
     try:
         parts = urllib3.util.parse_url(address)
     except ValueError:
@@ -49,8 +51,8 @@ def _base(address: str) -> str:
         raise InputError("The url holds a user name or a password. Send those in a header.")
     if parts.scheme not in ("http", "https") or not parts.host or parts.query or parts.fragment:
         raise InputError(
-            f"url = {address}: give http://HOST:PORT, such as http://localhost:8000, and after "
-            "it only a gateway's path."
+            f"The url '{address}' is not valid. Give http://HOST:PORT, such as "
+            "http://localhost:8000. Only a gateway's path may follow it."
         )
     return parts.url.rstrip("/")
 
@@ -66,36 +68,40 @@ def _tls_context(tls: Tls) -> ssl.SSLContext:
 
 
 @contextmanager
-def _understood() -> Iterator[None]:
+def _parsing_response() -> Iterator[None]:
+    """Turn an error in parsing a response into a TransportError."""
     try:
         yield
     except (ValueError, LookupError, TypeError, json_format.ParseError) as error:
-        raise Rejected(f"the reply is not in Triton's protocol ({error!r})") from error
+        raise Rejected(f"the response is not in Triton's protocol ({error!r})") from error
 
 
 class HttpTransport:
+    """Implements ServerTransport over HTTP. Each method makes one attempt."""
+
     protocol = "HTTP"
 
     def __init__(self, addresses: list[str], headers: Mapping[str, str], tls: Tls | None) -> None:
-        bases = list(map(_base, addresses))
+        bases = list(map(_base_url, addresses))
         if tls and not all(base.startswith("https:") for base in bases):
-            raise InputError(f"url = {bases[0]} contradicts the TLS options. Use https://.")
-        # Each its own turns, or a question before every retry would keep it on a dead replica.
-        self._for_questions, self._for_images = cycle(bases), cycle(bases)
+            raise InputError(f"TLS options were given, but the url is {bases[0]}. Use https://.")
+        # These are two rotations for the reason that GrpcTransport gives.
+        self._metadata_urls, self._inference_urls = cycle(bases), cycle(bases)
         self._headers = dict(headers)
-        secure: dict[str, Any] = {"ssl_context": _tls_context(tls)} if tls else {}
+        tls_options: dict[str, Any] = {"ssl_context": _tls_context(tls)} if tls else {}
         self._pool = urllib3.PoolManager(
-            len(bases), maxsize=_KEPT_CONNECTIONS, retries=False, **secure
+            len(bases), maxsize=_KEPT_CONNECTIONS, retries=False, **tls_options
         )
         self._pool.pool_classes_by_scheme = POOLS
 
     def _request(
         self, path: str, timeout: float, body: bytes | None = None, json_length: int | None = None
     ) -> urllib3.BaseHTTPResponse:
+        """Send a GET, or a POST if there is a body, and raise TransportError unless it succeeds."""
         headers = self._headers | ({_JSON_LENGTH: str(json_length)} if json_length else {})
-        base = next(self._for_images if json_length else self._for_questions)
+        base = next(self._inference_urls if json_length else self._metadata_urls)
         try:
-            reply = self._pool.request(
+            response = self._pool.request(
                 "GET" if body is None else "POST",
                 f"{base}/v2{path}",
                 body=body,
@@ -107,33 +113,49 @@ class HttpTransport:
             raise TimedOut(str(error)) from error
         except urllib3.exceptions.HTTPError as error:
             raise Unavailable(str(error)) from error
-        if reply.status == 200:
-            return reply
+        if response.status == 200:
+            return response
         try:
-            message = str(reply.json()["error"])
+            message = str(response.json()["error"])
         except (ValueError, LookupError, TypeError):
-            # A gateway's own page.
-            message = f"{reply.status} {reply.reason}: {reply.data[:200].decode(errors='replace')}"
-        raise (Unavailable if reply.status in _PASSING_STATUSES else Rejected)(message)
+            # The error page comes from a gateway, and not from Triton.
+            page = response.data[:200].decode(errors="replace")
+            message = f"{response.status} {response.reason}: {page}"
+        raise (Unavailable if response.status in _TEMPORARY_STATUSES else Rejected)(message)
 
     def server(self, timeout: float) -> tuple[str, str]:
-        with _understood():
+        """Return the server's name and version."""
+        with _parsing_response():
             metadata = self._request("", timeout).json()
             return metadata["name"], metadata["version"]
 
     def models(self, timeout: float) -> list[str]:
-        with _understood():
+        """Return the names of the models that are ready."""
+        with _parsing_response():
             index = self._request("/repository/index", timeout, b'{"ready": true}').json()
             return [entry["name"] for entry in index]
 
+    def unready_models(self, timeout: float) -> dict[str, str]:
+        """Return the reason why each model with no ready version is not ready."""
+        with _parsing_response():
+            entries = self._request("/repository/index", timeout, b"{}").json()
+            ready = {entry["name"] for entry in entries if entry.get("state") == "READY"}
+            return {
+                entry["name"]: entry.get("reason", "")
+                for entry in entries
+                if entry["name"] not in ready
+            }
+
     def config(self, model: str, timeout: float) -> Any:
-        with _understood():
-            content = self._request(f"{_path(model)}/config", timeout).json()
+        """Return a model's config, as Triton's protobuf message."""
+        with _parsing_response():
+            content = self._request(f"{_model_path(model)}/config", timeout).json()
             return json_format.ParseDict(content, pb.ModelConfig(), ignore_unknown_fields=True)
 
     def versions(self, model: str, timeout: float) -> list[str]:
-        with _understood():
-            return self._request(_path(model), timeout).json()["versions"]
+        """Return the version numbers under which a model is served."""
+        with _parsing_response():
+            return self._request(_model_path(model), timeout).json()["versions"]
 
     def infer(
         self,
@@ -143,47 +165,59 @@ class HttpTransport:
         outputs: Sequence[str] = (),
         version: str = "",
     ) -> Tensors:
-        described, blocks = [], []
+        """Run a model, and return the outputs that `outputs` names, or else all of them."""
+        descriptions, blocks = [], []
         for name, values in inputs.items():
             is_text = values.dtype == object
             blocks.append(serialize_byte_tensor(values).item() if is_text else values.tobytes())
-            described.append(
+            descriptions.append(
                 {"name": name, "shape": values.shape, "datatype": np_to_triton_dtype(values.dtype)}
                 | {"parameters": {"binary_data_size": len(blocks[-1])}}
             )
         parameters = {"binary_data_output": True, "timeout": queue_microseconds(timeout)}
-        request: dict[str, Any] = {"inputs": described, "parameters": parameters}
+        request: dict[str, Any] = {"inputs": descriptions, "parameters": parameters}
         if outputs:
             request["outputs"] = [
                 {"name": name, "parameters": {"binary_data": True}} for name in outputs
             ]
         head = json.dumps(request).encode()
-        path = _path(model) + (f"/versions/{version}" if version else "")
-        reply = self._request(f"{path}/infer", timeout, b"".join([head, *blocks]), len(head))
-        with _understood():
-            return dict(_outputs(reply.data, int(reply.headers.get(_JSON_LENGTH, len(reply.data)))))
+        path = _model_path(model) + (f"/versions/{version}" if version else "")
+        response = self._request(f"{path}/infer", timeout, b"".join([head, *blocks]), len(head))
+        with _parsing_response():
+            return dict(
+                _parse_outputs(
+                    response.data, int(response.headers.get(_JSON_LENGTH, len(response.data)))
+                )
+            )
 
     def statistics(self, model: str, timeout: float) -> Any:
-        with _understood():
-            content = self._request(f"{_path(model)}/stats", timeout).json()["model_stats"][-1]
+        """Return the statistics of a model's newest version, as Triton's protobuf message."""
+        with _parsing_response():
+            content = self._request(f"{_model_path(model)}/stats", timeout).json()["model_stats"][
+                -1
+            ]
             return json_format.ParseDict(content, ModelStatistics(), ignore_unknown_fields=True)
 
     def load(self, model: str, config: str | None, timeout: float) -> None:
+        """Load or reload a model. If `config` is given as JSON, it replaces the stored one."""
         body = json.dumps({"parameters": {"config": config}} if config else {}).encode()
-        self._request(f"/repository{_path(model)}/load", timeout, body)
+        self._request(f"/repository{_model_path(model)}/load", timeout, body)
 
     def unload(self, model: str, timeout: float) -> None:
-        self._request(f"/repository{_path(model)}/unload", timeout, b"{}")
+        """Unload a model."""
+        self._request(f"/repository{_model_path(model)}/unload", timeout, b"{}")
 
     def close(self) -> None:
+        """Close every connection."""
         self._pool.clear()
 
 
-def _path(model: str) -> str:
+def _model_path(model: str) -> str:
     return f"/models/{quote(model, safe='')}"
 
 
-def _outputs(body: bytes, json_length: int) -> Iterator[tuple[str, np.ndarray]]:
+def _parse_outputs(body: bytes, json_length: int) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each output's name and values from a JSON header and the binary data after it."""
     start = json_length
     for output in json.loads(body[:json_length])["outputs"]:
         shape, datatype = output["shape"], output["datatype"]
