@@ -1,9 +1,11 @@
-"""One model of a pipeline: its tensors, how it runs here, and what Triton needs to run it."""
+"""This module describes one model of a pipeline: its config, its tensors and its files."""
 
 import ast
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.resources import files
 
 from tritonclient.grpc import model_config_pb2 as pb
@@ -18,33 +20,52 @@ Content = bytes | FileTail
 
 @dataclass(frozen=True)
 class Step:
+    """Holds one Triton model, and what is needed to wire it into an ensemble."""
+
     config: pb.ModelConfig
-    # The pipeline's tensors, by this model's own names for them. A step takes what the nearest
-    # step before it gives under that name, or else the request's.
+    # Each key is this model's name for a tensor, and each value is the pipeline's tensor. An input
+    # comes from the nearest earlier step that outputs that tensor, or else from the request.
     input_tensors: Mapping[str, Signature]
     output_tensors: Mapping[str, Signature]
-    # By their paths inside the model's folder. A function, since building a graph takes a while.
+    # Returns the model's files by their paths in its folder. Building a graph takes a while.
     files: Callable[[], Mapping[str, Content]]
     # Starts an instance in this process.
     open: Callable[[Host], Run]
     # The most images that one request may hold.
     batch_size: int
-    # What a client gets when this is the last step.
+    # The pipeline's tensors that a client gets when this is the last step.
     client_outputs: Sequence[str] = ()
-    # False where what it gives has no batch axis, so that its shapes are whole.
+    # This is False if some output has no batch axis. The outputs' dims are then whole shapes.
     batched: bool = True
-    # Of a model of the Python backend.
+    # Only a model of the Python backend has an operation.
     operation: Operation | None = None
 
     def running(self, operation: Operation) -> "Step":
-        settings = as_json(operation)
-        self.config.parameters[tensors.SETTINGS_PARAMETER].string_value = settings
+        """Return a copy of this Python step that runs another operation."""
+        config, settings = deepcopy(self.config), as_json(operation)
+        config.parameters[tensors.SETTINGS_PARAMETER].string_value = settings
         return replace(
-            self, files=lambda: _code(settings), open=operation.open, operation=operation
+            self,
+            config=config,
+            files=lambda: _runtime_files(settings),
+            open=operation.open,
+            operation=operation,
+        )
+
+    def with_tensors(self, inputs: Sequence[Signature], outputs: Sequence[Signature]) -> "Step":
+        """Return a copy of this step that has these inputs and outputs too."""
+        config = deepcopy(self.config)
+        config.MergeFrom(configs.declare(config.name, config.max_batch_size, inputs, outputs))
+        return replace(
+            self,
+            config=config,
+            input_tensors={**self.input_tensors, **by_name(inputs)},
+            output_tensors={**self.output_tensors, **by_name(outputs)},
         )
 
 
 def by_name(signatures: Iterable[Signature]) -> dict[str, Signature]:
+    """Return the tensors in a dict whose keys are their names."""
     return {tensor.name: tensor for tensor in signatures}
 
 
@@ -56,38 +77,65 @@ def python_step(
     batch_size: int,
     instances: int | None,
 ) -> Step:
-    """A model of Triton's Python backend."""
-    inputs, outputs = (
-        [replace(each, name=own) for own, each in side.items()]
-        for side in (input_tensors, output_tensors)
-    )
+    """Return a step that runs an operation in Triton's Python backend."""
+    inputs = [replace(tensor, name=key) for key, tensor in input_tensors.items()]
+    outputs = [replace(tensor, name=key) for key, tensor in output_tensors.items()]
     config = configs.declare(name, batch_size, inputs, outputs)
     config.backend = "python"
     configs.add_instances(config, "cpu", instances)
     client_outputs = [tensor.name for tensor in output_tensors.values()]
-    return Step(
+    step = Step(
         config, input_tensors, output_tensors, dict, operation.open, batch_size, client_outputs
-    ).running(operation)
+    )
+    return step.running(operation)
 
 
-def _code(settings: str) -> dict[str, bytes]:
-    """The runtime's modules that hold the classes in these settings, and all that those import."""
+def _runtime_files(settings: str) -> dict[str, bytes]:
+    """Return the code of a Python step, by its paths in the model's folder.
+
+    The server does not have preproc-gen installed. So each Python step gets its own copy of
+    `preproc_gen/runtime`, as the package `runtime` beside its model.py. A repository then keeps
+    working, unchanged, when preproc-gen is upgraded.
+
+    Only the modules that the step needs are copied: those whose classes its settings name, and
+    all that they import. That is why the runtime may import itself only by relative imports.
+    """
+    contents = {"1/model.py": (files("model_repo_templates") / "model.py").read_bytes()}
+    pending = ["triton_model", *re.findall(rf'"{CLASS_KEY}": "\.([\w.]+):', settings)]
+    while pending:
+        module = _read_runtime_module(pending.pop())
+        if module and f"1/runtime/{module.path}" not in contents:
+            contents[f"1/runtime/{module.path}"] = module.source
+            pending += module.dependencies
+    return contents
+
+
+@dataclass(frozen=True)
+class _RuntimeModule:
+    """Holds one source file of the runtime, and the dotted names that it may need."""
+
+    path: str
+    source: bytes
+    dependencies: Sequence[str]
+
+
+@cache
+def _read_runtime_module(name: str) -> _RuntimeModule | None:
+    """Return the runtime's module of this dotted name, or None if the name is not a module."""
     root = files("preproc_gen") / "runtime"
-    found = {"1/model.py": (files("model_repo_templates") / "model.py").read_bytes()}
-
-    def add(parts: list[str]) -> None:
-        is_package = root.joinpath("/".join(parts)).is_dir()
-        path = "/".join([*parts, "__init__"] if is_package else parts) + ".py"
-        if f"1/runtime/{path}" in found or not root.joinpath(path).is_file():
-            return
-        source = found[f"1/runtime/{path}"] = root.joinpath(path).read_bytes()
-        add(parts[:-1])
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.ImportFrom) and node.level:
-                module = [*parts[: -node.level], *(node.module.split(".") if node.module else ())]
-                for imported in ([], *([each.name] for each in node.names)):
-                    add(module + imported)
-
-    for module in ["triton_model", *re.findall(rf'"{CLASS_KEY}": "\.([\w.]+):', settings)]:
-        add(module.split("."))
-    return found
+    parts = name.split(".") if name else []
+    if root.joinpath("/".join(parts)).is_dir():
+        parts.append("__init__")
+    path = "/".join(parts) + ".py"
+    if not root.joinpath(path).is_file():
+        return None
+    source = root.joinpath(path).read_bytes()
+    parent_package = name.rpartition(".")[0]
+    dependencies = [parent_package]
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            origin = [*parts[: -node.level], *filter(None, [node.module])]
+            dependencies.append(".".join(origin))
+            # In `from . import canvas`, the imported name is itself a module.
+            dependencies += [".".join([*origin, alias.name]) for alias in node.names]
+    return _RuntimeModule(path, source, dependencies)

@@ -1,4 +1,4 @@
-"""Triton's config.pbtxt, as its own protobuf message."""
+"""This module reads, builds and writes Triton's config.pbtxt, as its protobuf message."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,33 +16,38 @@ CONFIG = "config.pbtxt"
 
 
 def config_type(dtype: str) -> str:
-    """A config's word for one of numpy's types."""
+    """Return Triton's config name for a NumPy type, such as TYPE_FP32 for float32."""
     return "TYPE_" + np_to_triton_dtype(np.dtype(dtype)).replace("BYTES", "STRING")
 
 
 def numpy_type(tensor: Any) -> str:
-    """The type of a config's input or output, by numpy's name."""
+    """Return the NumPy name for the type of a config's input or output."""
     name = pb.DataType.Name(tensor.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
     dtype = triton_to_np_dtype(name)
     return np.dtype(dtype).name if dtype else "unknown"
 
 
 def as_text(config: pb.ModelConfig) -> bytes:
+    """Return the contents of config.pbtxt for this config."""
     return text_format.MessageToString(config, use_short_repeated_primitives=True).encode()
 
 
 def read_config(folder: Path) -> pb.ModelConfig:
-    """Empty for a model that leaves its config to Triton."""
+    """Return the config in a model's folder, or an empty one if the folder has none."""
     path = folder / CONFIG
     try:
         return text_format.Parse(path.read_bytes() if path.exists() else b"", pb.ModelConfig())
     except (text_format.ParseError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not a valid Triton config: {error}") from error
+        raise InputError(
+            f"{path} is not a valid Triton config: {error}. Fix that line, or restore the file "
+            "with `preproc-gen regenerate --force`."
+        ) from error
 
 
 def declare(
     name: str, batch_size: int, inputs: Iterable[Signature], outputs: Iterable[Signature]
 ) -> pb.ModelConfig:
+    """Return a new config with this name, max_batch_size, inputs and outputs."""
     config = pb.ModelConfig(name=name, max_batch_size=batch_size)
     for tensor in inputs:
         config.input.add(**_fields(tensor), optional=tensor.optional)
@@ -52,34 +57,30 @@ def declare(
 
 
 def _fields(tensor: Signature) -> dict[str, object]:
+    """Return the fields of a config's entry for one input or output."""
     fields = {"name": tensor.name, "data_type": config_type(tensor.dtype)}
-    # Triton writes a scalar as one value, reshaped to nothing.
-    return fields | ({"dims": tensor.dims} if tensor.dims else {"dims": [1], "reshape": {}})
+    if tensor.dims:
+        return fields | {"dims": tensor.dims}
+    # Triton declares a scalar as one value that is reshaped to no axes.
+    return fields | {"dims": [1], "reshape": {}}
 
 
 def add_instances(config: pb.ModelConfig, device: str, count: int | None) -> None:
+    """Add a group of `count` instances on the device, which is "cpu" or "gpu"."""
     config.instance_group.add(kind=f"KIND_{device.upper()}", count=count)
 
 
 def merge_requests(config: pb.ModelConfig, delay_microseconds: int) -> None:
+    """Turn on dynamic batching, in which a request waits at most so long for others."""
     config.dynamic_batching.max_queue_delay_microseconds = delay_microseconds
     config.dynamic_batching.SetInParent()
 
 
-def bound_queue(config: pb.ModelConfig, length: int, seconds: float) -> None:
-    """Only Triton's dynamic batcher sheds requests, so a model that merges none gets one too."""
-    if not config.HasField("dynamic_batching") and config.max_batch_size:
-        config.dynamic_batching.preferred_batch_size.append(1)
-    policy = config.dynamic_batching.default_queue_policy
-    policy.max_queue_size = length
-    policy.default_timeout_microseconds = round(seconds * 1e6)
-    # A client that waits less than that may say so.
-    policy.allow_timeout_override = True
-
-
 def runs_on_gpu(config: pb.ModelConfig) -> bool:
+    """Return whether any of the model's instances runs on a GPU."""
     return any(group.kind == pb.ModelInstanceGroup.KIND_GPU for group in config.instance_group)
 
 
 def parameter(config: pb.ModelConfig, name: str) -> str | None:
+    """Return the value of one of the config's parameters, or None if it has no such key."""
     return config.parameters[name].string_value if name in config.parameters else None

@@ -1,4 +1,4 @@
-"""The names that a server, its configs and its clients agree on."""
+"""This module defines the names of tensors and models that the server and its clients share."""
 
 from dataclasses import dataclass
 
@@ -13,10 +13,10 @@ GEOMETRY = "geometry"
 MASK = "mask"
 # The padded image as uint8, with its channels last, before it is normalised.
 UINT8_CANVAS = "levels"
-# The score that a fused network's candidates must pass.
+# The score threshold of a prefilter, which drops boxes before they leave the network's device.
 CUT_THRESHOLD = "cut_threshold"
 CHECKED_IMAGE = "checked_image"
-# From a guard to DALI: only requests in which it has one length are merged.
+# A guard sends this to DALI to keep large requests out of shared batches. See runtime/guard.py.
 LANE = "lane"
 BOXES = "boxes"
 SCORES = "scores"
@@ -37,7 +37,7 @@ VECTOR = "vector"
 CLASS_MAP = "class_map"
 DEPTH_MAP = "depth_map"
 
-# Second inputs of a network that the preprocessing can feed.
+# The preprocessing can also feed a network's inputs of these names.
 PIXEL_MASK = "pixel_mask"
 ORIG_TARGET_SIZES = "orig_target_sizes"
 SCALE_FACTOR = "scale_factor"
@@ -51,11 +51,12 @@ CONTRACT_PARAMETER = "preproc_gen_contract"
 SETTINGS_PARAMETER = "settings"
 SPEC_PARAMETER = "preproc_gen_spec"
 DALI_PARAMETER = "preproc_gen_target_dali"
-# How a server started by `serve` introduces itself, and how its DALI backend hears of --no-driver.
+# A server that `serve` started reports this name.
 LOCAL_SERVER_NAME = "preproc-gen serve"
+# This environment variable tells that server's DALI backend of --no-driver.
 NO_DRIVER_VARIABLE = "PREPROC_GEN_NO_DRIVER"
 
-# Each border's out_of_bounds_policy. DALI's "reflect" repeats the edge, as numpy's symmetric does.
+# This maps each border to DALI's out_of_bounds_policy. DALI's "reflect" repeats the edge pixel.
 DALI_BORDERS = {
     "constant": "pad",
     "reflect": "reflect_101",
@@ -67,7 +68,7 @@ DALI_BORDERS = {
 
 @dataclass(frozen=True)
 class Signature:
-    """One tensor. `dims` leaves out the batch axis, and -1 is any length."""
+    """Describes one tensor. `dims` leaves out the batch axis, and -1 means any length."""
 
     name: str
     dtype: str
@@ -77,9 +78,11 @@ class Signature:
 
 @dataclass(frozen=True)
 class InputKind:
-    # A letter for each axis between the batch and the channels.
+    """Describes the axes of one kind of input, such as a video clip or a volume."""
+
+    # This has one letter for each axis between the batch and the channels.
     axes: str
-    # Whether it is one picture or several, which are resized each by itself.
+    # Whether the input holds one or more images, each of which is resized on its own.
     has_pictures: bool
 
 
@@ -93,45 +96,65 @@ INPUT_KINDS = {
 
 
 def channel_axis(layout: str, axes: int) -> int:
-    """Where a sample has its channels, among so many other axes."""
+    """Return the index of a sample's channel axis, given how many other axes it has."""
     return {"chw": 0, "tchw": 1, "hwc": axes}[layout]
 
 
 def versioned(name: str, version: int) -> str:
+    """Return the name of the ensemble for one version of a pipeline."""
     return f"{name}_v{version}"
 
 
 def preprocess_model(name: str) -> str:
+    """Return the name of the model that turns `image` into `pixels`."""
     return f"{name}_preprocess"
 
 
 def dali_model(name: str) -> str:
+    """Return the name of the model that runs the DALI graph behind a guard."""
     return f"{name}_dali"
 
 
 def network_model(name: str) -> str:
+    """Return the name of the model that runs the user's network."""
     return f"{name}_model"
 
 
 def normalize_model(name: str) -> str:
+    """Return the name of the model that normalises a uint8 canvas."""
     return f"{name}_normalize"
 
 
 def candidates_model(name: str) -> str:
+    """Return the name of the model that drops boxes under the score threshold."""
     return f"{name}_candidates"
 
 
 def postprocess_model(name: str) -> str:
+    """Return the name of the model that decodes the network's outputs."""
     return f"{name}_postprocess"
 
 
 def stages_model(name: str) -> str:
+    """Return the name of the model that runs a pipeline with tiles or later stages."""
     return f"{name}_stages"
 
 
 def guard_model(name: str) -> str:
+    """Return the name of the model that screens uploads."""
     return f"{name}_guard"
 
 
+def gate_model(name: str) -> str:
+    """Return the name of the model that admits requests in front of a slow first step."""
+    return f"{name}_gate"
+
+
+def exit_model(name: str) -> str:
+    """Return the name of the model that reports the end of a request after a native step."""
+    return f"{name}_exit"
+
+
 def base64_ensemble(name: str) -> str:
+    """Return the name of the ensemble that takes a file as base64 text."""
     return f"{name}_base64"

@@ -1,62 +1,96 @@
-"""An operation is a frozen dataclass of settings, which can be stored as JSON and opened to run."""
+"""This module defines an operation, which is the work of one Python step.
+
+An operation is a frozen dataclass of settings. `generate` stores it as JSON in the step's config,
+and the server rebuilds it from there and opens it.
+"""
 
 import json
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field, fields, is_dataclass
 from importlib import import_module
 from typing import Protocol
 
 import numpy as np
 
 Tensors = dict[str, np.ndarray]
-# From one request's inputs to the outputs that it wants. BadRequest refuses the request.
+# Takes one request's inputs and the names of the outputs that it wants, and returns those outputs.
 Run = Callable[[Mapping[str, np.ndarray], Collection[str]], Tensors]
 
+# The JSON key that names a dataclass, as ".module:Class".
 CLASS_KEY = "@class"
 
 
 @dataclass(frozen=True)
+class RequestSettings:
+    """Holds what a Triton request carries besides its tensors."""
+
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    # How long the client lets the request wait in a queue. 0 means that it does not say.
+    timeout_seconds: float = 0
+
+
+@dataclass(frozen=True)
 class Host:
-    """What runs an operation: one instance of a model in Triton, or the local runner."""
+    """Describes what runs an operation: one model instance in Triton, or the local runner."""
 
     instance: int
     # Runs another model of the repository.
     call: Callable[[str, Mapping[str, np.ndarray], Collection[str]], Tensors]
-    # False in a user's own program, whose libraries must keep their settings.
+    # This is False in a user's program, whose libraries must keep their global settings.
     owns_process: bool = False
+    # Returns the settings of the request that is running now.
+    request: Callable[[], RequestSettings] = RequestSettings
+    # The host closes this stack when it unloads the model.
+    cleanup: ExitStack = field(default_factory=ExitStack)
 
 
 class Operation(Protocol):
+    """Holds the settings of one Python step."""
+
     def open(self, host: Host) -> Run:
-        """What it returns is for one thread at a time."""
+        """Return the function that handles a request. Only one thread may call it at a time."""
 
 
 class ModelFault(ValueError):
-    """The request was good, and the network's answer is not."""
+    """The request was valid, but the network's output is not."""
 
 
 class CallFailed(RuntimeError):
-    """Another model gave an error, and has counted it."""
+    """A call to another model of the repository returned an error."""
+
+
+class Overloaded(RuntimeError):
+    """The request was shed. It may succeed if it is sent again later."""
+
+    def __init__(self, reason: str) -> None:
+        # The SDK recognises a shed request by this first word.
+        super().__init__(f"overloaded: {reason}")
 
 
 def as_json(settings: object) -> str:
-    def described(part: object) -> dict[str, object]:
+    """Return a dataclass as JSON, with the class name of it and of each dataclass inside it."""
+
+    def encode(part: object) -> dict[str, object]:
         assert is_dataclass(part)
         module = type(part).__module__.removeprefix(str(__package__))
-        values = {field.name: getattr(part, field.name) for field in fields(part)}
+        values = {entry.name: getattr(part, entry.name) for entry in fields(part)}
         return {CLASS_KEY: f"{module}:{type(part).__name__}", **values}
 
-    return json.dumps(settings, default=described)
+    return json.dumps(settings, default=encode)
 
 
 def from_json(text: str) -> Operation:
-    def built(content: dict[str, object]) -> object:
+    """Return the operation that `as_json` stored. Lists in its fields become tuples."""
+
+    def decode(content: dict[str, object]) -> object:
         if not isinstance(content.get(CLASS_KEY), str):
             return content
-        module, _, name = str(content.pop(CLASS_KEY)).partition(":")
+        module, _, class_name = str(content.pop(CLASS_KEY)).partition(":")
         values = {
-            key: tuple(each) if isinstance(each, list) else each for key, each in content.items()
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in content.items()
         }
-        return getattr(import_module(module, __package__), name)(**values)
+        return getattr(import_module(module, __package__), class_name)(**values)
 
-    return json.loads(text, object_hook=built)
+    return json.loads(text, object_hook=decode)

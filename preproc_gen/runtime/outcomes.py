@@ -1,6 +1,7 @@
-"""Counts and logs the requests that a Python step does not answer.
+"""This module counts and logs the requests for which a Python step returns an error.
 
-Triton's own statistics take such a request for a success, or cannot tell a refusal from a fault.
+Triton's own statistics count such a request as a success, or cannot tell its causes apart. So each
+step counts three outcomes: "refused" for a bad request, "shed" under overload, and "failed".
 """
 
 import os
@@ -10,47 +11,63 @@ from contextlib import suppress
 
 import triton_python_backend_utils as pb_utils
 
-from .operation import CallFailed, ModelFault
+from .operation import CallFailed, ModelFault, Overloaded
 from .refusals import BadRequest
 
+_OUTCOMES = ("refused", "shed", "failed")
 _LOG_EVERY_SECONDS = 10
+_MODEL_NOT_LOADED = re.compile(
+    "is not ready|not at ready state|unknown model|is not found|no available versions"
+)
 
 
 class Outcomes:
+    """Turns one model instance's exceptions into Triton's error responses, and counts them."""
+
     def __init__(self, model: str) -> None:
         self._model = model
         self._counters = {}
-        self._quiet_until = {"refused": 0.0, "failed": 0.0}
+        self._next_log_time = dict.fromkeys(_OUTCOMES, 0.0)
         # A server may have its metrics switched off.
         with suppress(pb_utils.TritonModelException):
             self._family = pb_utils.MetricFamily(
                 name="preproc_gen_requests_total",
+                # Triton refuses a second description of one metric, and stored pipelines use this.
                 description="Requests that a step refused as bad, or failed on",
                 kind=pb_utils.MetricFamily.COUNTER,
             )
-            # Each process has its own, since a counter goes when any of its owners is unloaded.
+            # Unloading one owner of a counter removes that counter, so each process has its own.
             labels = {"model": model, "worker": str(os.getpid())}
-            for outcome in self._quiet_until:
+            for outcome in _OUTCOMES:
                 self._counters[outcome] = self._family.Metric(labels=labels | {"outcome": outcome})
 
-    def response_to(self, problem: Exception) -> "pb_utils.InferenceResponse":
-        if isinstance(problem, BadRequest | ModelFault):
-            outcome = "failed" if isinstance(problem, ModelFault) else "refused"
-            return self._error(outcome, problem, pb_utils.TritonError.INVALID_ARG)
-        if isinstance(problem, CallFailed):
-            was_shed = re.search("maximum queue size|timeout expired", str(problem))
-            code = pb_utils.TritonError.UNAVAILABLE if was_shed else pb_utils.TritonError.INTERNAL
-            return pb_utils.InferenceResponse(error=pb_utils.TritonError(str(problem), code))
-        return self.failure(problem, pb_utils.TritonError.INTERNAL)
+    def response_to(self, error: Exception) -> "pb_utils.InferenceResponse":
+        """Count the exception under its outcome, and return the response with the right status."""
+        codes = pb_utils.TritonError
+        if isinstance(error, BadRequest):
+            return self._counted("refused", error, codes.INVALID_ARG)
+        if isinstance(error, Overloaded):
+            return self._counted("shed", error, codes.UNAVAILABLE)
+        if isinstance(error, ModelFault):
+            return self.failure(error, codes.INVALID_ARG)
+        if isinstance(error, CallFailed) and not _MODEL_NOT_LOADED.search(str(error)):
+            # The model that was called has already counted this request.
+            return _error_response(error, codes.INTERNAL)
+        return self.failure(error, codes.INTERNAL)
 
-    def failure(self, problem: object, code: object) -> "pb_utils.InferenceResponse":
-        return self._error("failed", problem, code)
+    def failure(self, error: object, code: object) -> "pb_utils.InferenceResponse":
+        """Count a request as failed, and return a response with this status code."""
+        return self._counted("failed", error, code)
 
-    def _error(self, outcome: str, problem: object, code: object) -> "pb_utils.InferenceResponse":
+    def _counted(self, outcome: str, error: object, code: object) -> "pb_utils.InferenceResponse":
         if self._counters:
             self._counters[outcome].increment(1)
-        if time.monotonic() > self._quiet_until[outcome]:
-            self._quiet_until[outcome] = time.monotonic() + _LOG_EVERY_SECONDS
-            reason = " ".join(str(problem).split())[:300]
+        if time.monotonic() > self._next_log_time[outcome]:
+            self._next_log_time[outcome] = time.monotonic() + _LOG_EVERY_SECONDS
+            reason = " ".join(str(error).split())[:300]
             pb_utils.Logger.log_warn(f"preproc-gen: '{self._model}' {outcome} a request: {reason}")
-        return pb_utils.InferenceResponse(error=pb_utils.TritonError(str(problem), code))
+        return _error_response(error, code)
+
+
+def _error_response(error: object, code: object) -> "pb_utils.InferenceResponse":
+    return pb_utils.InferenceResponse(error=pb_utils.TritonError(str(error), code))

@@ -1,4 +1,4 @@
-"""A network's raw outputs as each image's answer."""
+"""This module turns a network's raw outputs into each image's result, and batches the results."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,50 +7,71 @@ import numpy as np
 
 from .operation import Host, Run, Tensors
 from .postprocessors.base import Postprocessor
+from .thresholds import THRESHOLDS
 
-# What the names of the network's outputs, and of inputs that are passed on, begin with.
-NETWORK, FORWARDED = "network_", "forwarded_"
-_OPTIONS = ("score_threshold", "iou_threshold")
+# An input whose name has this prefix is an output of the network.
+NETWORK = "network_"
+# An output whose name has this prefix is a copy of an input.
+FORWARDED = "forwarded_"
+# Every other tensor is padded with zeros.
 _PADDING = {"classes": -1, "class_map": -1, "labels": b"", "texts": b"", "parent": -1}
 
 
 @dataclass(frozen=True)
 class Postprocess:
+    """Decodes the network's outputs, as the operation of NAME_postprocess."""
+
     postprocessor: Postprocessor
 
     def open(self, host: Host) -> Run:
+        """Return the function that handles one request."""
         return self._run
 
     def _run(self, inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
-        outputs = {
+        network_outputs = {
             name.removeprefix(NETWORK): values
             for name, values in inputs.items()
             if name.startswith(NETWORK)
         }
-        answers = [
-            self.postprocessor.for_request(options_of(inputs, index)).read(outputs, index, geometry)
-            for index, geometry in enumerate(inputs["geometry"])
-        ]
-        forwarded = {FORWARDED + name: values for name, values in inputs.items()}
-        return as_batch(answers) | {name: forwarded[name] for name in wanted if name in forwarded}
+        results = []
+        for index, geometry in enumerate(inputs["geometry"]):
+            postprocessor = self.postprocessor.for_request(options_of(inputs, index))
+            results.append(postprocessor.read(network_outputs, index, geometry))
+        outputs = as_batch(results)
+        for name, values in inputs.items():
+            if FORWARDED + name in wanted:
+                outputs[FORWARDED + name] = values
+        return outputs
 
 
 def options_of(inputs: Mapping[str, np.ndarray], index: int) -> dict[str, float]:
-    return {name: inputs[name][index].item() for name in _OPTIONS if name in inputs}
+    """Return the thresholds that a request gives for one of its images."""
+    return {name: inputs[name][index].item() for name in THRESHOLDS if name in inputs}
 
 
-def as_batch(answers: Sequence[Tensors]) -> Tensors:
-    """Each tensor padded to the largest."""
-    return {name: _padded(name, [each[name] for each in answers]) for name in answers[0]}
-
-
-def _padded(name: str, samples: list[np.ndarray]) -> np.ndarray:
-    if len(samples) == 1 and samples[0].size:
-        return samples[0][None]
-    # At least one row, since some clients cannot read an empty tensor.
-    shape = np.max([sample.shape for sample in samples], axis=0).clip(1)
-    padding = _PADDING.get(name.rpartition(".")[2], 0)
-    batch = np.full((len(samples), *shape), padding, samples[0].dtype)
-    for row, sample in zip(batch, samples, strict=True):
-        row[tuple(map(slice, sample.shape))] = sample
+def as_batch(results: Sequence[Tensors]) -> Tensors:
+    """Stack the tensors of several results, each padded to the largest of its name."""
+    if len(results) == 1:
+        return {name: values[None] for name, values in results[0].items()}
+    batch = {}
+    for name in results[0]:
+        samples = [result[name] for result in results]
+        shape = np.max([sample.shape for sample in samples], axis=0)
+        batch[name] = _padding(name, (len(samples), *shape), samples[0].dtype)
+        for row, sample in zip(batch[name], samples, strict=True):
+            row[tuple(slice(length) for length in sample.shape)] = sample
     return batch
+
+
+def with_padding_rows(outputs: Tensors) -> Tensors:
+    """Give each empty result one row of padding, since some clients cannot read an empty tensor."""
+    padded = dict(outputs)
+    for name, values in outputs.items():
+        if values.size == 0 and not name.startswith(FORWARDED):
+            padded[name] = _padding(name, [max(length, 1) for length in values.shape], values.dtype)
+    return padded
+
+
+def _padding(name: str, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    # A later stage's outputs are named STAGE.OUTPUT.
+    return np.full(shape, _PADDING.get(name.rpartition(".")[2], 0), dtype)

@@ -1,4 +1,4 @@
-"""Any operation as a model of Triton's Python backend. Each request succeeds or fails alone."""
+"""This module runs any operation as a model of Triton's Python backend."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -6,39 +6,66 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from .operation import CallFailed, Host, Tensors, from_json
+from .operation import CallFailed, Host, RequestSettings, Tensors, from_json
 from .outcomes import Outcomes
 
 
-def _call(model: str, inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
-    reply = pb_utils.InferenceRequest(
+def _call_model(model: str, inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
+    """Run another model of this server, and return its outputs in host memory."""
+    response = pb_utils.InferenceRequest(
         model_name=model,
-        inputs=[pb_utils.Tensor(*each) for each in inputs.items()],
+        inputs=[pb_utils.Tensor(name, values) for name, values in inputs.items()],
         requested_output_names=list(wanted),
         preferred_memory=pb_utils.PreferredMemory(pb_utils.TRITONSERVER_MEMORY_CPU, 0),
     ).exec()
-    if reply.has_error():
-        raise CallFailed(f"'{model}': {reply.error().message()}")
-    # Copies, since the shared memory behind them goes with the reply.
-    return {tensor.name(): tensor.as_numpy().copy() for tensor in reply.output_tensors()}
+    if response.has_error():
+        raise CallFailed(f"'{model}': {response.error().message()}")
+    # The shared memory behind these arrays is freed with the response, so they are copied.
+    return {tensor.name(): tensor.as_numpy().copy() for tensor in response.output_tensors()}
 
 
 class TritonPythonModel:
+    """Runs the operation that the config's `settings` name. Each request fails on its own."""
+
     def initialize(self, args: dict[str, str]) -> None:
+        """Rebuild the operation from the config, and open it."""
         settings = json.loads(args["model_config"])["parameters"]["settings"]["string_value"]
-        instance = int(args["model_instance_name"].rpartition("_")[2])
-        self._run = from_json(settings).open(Host(instance, _call, "shares_process" not in args))
+        self._request: pb_utils.InferenceRequest | None = None
+        self._host = Host(
+            instance=int(args["model_instance_name"].rpartition("_")[2]),
+            call=_call_model,
+            # Only the local runner passes this argument.
+            owns_process="shares_process" not in args,
+            request=self._request_settings,
+        )
+        self._run = from_json(settings).open(self._host)
         self._outcomes = Outcomes(args["model_name"])
 
     def execute(
         self, requests: Sequence["pb_utils.InferenceRequest"]
     ) -> list["pb_utils.InferenceResponse"]:
-        return list(map(self._response, requests))
+        """Return one response for each request."""
+        return [self._respond_to(request) for request in requests]
 
-    def _response(self, request: "pb_utils.InferenceRequest") -> "pb_utils.InferenceResponse":
-        inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+    def finalize(self) -> None:
+        """Release what the operation holds."""
+        self._host.cleanup.close()
+
+    def _request_settings(self) -> RequestSettings:
+        assert self._request is not None
+        parameters = json.loads(self._request.parameters() or "{}")
+        return RequestSettings(parameters, self._request.timeout() / 1e6)
+
+    def _respond_to(self, request: "pb_utils.InferenceRequest") -> "pb_utils.InferenceResponse":
+        self._request = request
         try:
+            inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
             outputs = self._run(inputs, request.requested_output_names())
-            return pb_utils.InferenceResponse([pb_utils.Tensor(*each) for each in outputs.items()])
-        except Exception as problem:  # Whatever goes wrong fails this request alone.
-            return self._outcomes.response_to(problem)
+            return pb_utils.InferenceResponse(
+                [pb_utils.Tensor(name, values) for name, values in outputs.items()]
+            )
+        except Exception as error:  # Whatever goes wrong must fail only this request.
+            return self._outcomes.response_to(error)
+        finally:
+            # A request that is still referenced keeps its shared memory.
+            self._request = None

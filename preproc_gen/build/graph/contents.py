@@ -1,4 +1,4 @@
-"""Every file of one pipeline, by its path in the repository."""
+"""This module produces every file of one pipeline, by its path in the repository."""
 
 import hashlib
 import json
@@ -18,40 +18,47 @@ KEEP = b"Triton needs this folder, which git and S3 drop when empty.\n"
 
 
 def pipeline_configs(spec: Spec) -> dict[str, pb.ModelConfig]:
-    """Each model's config by its name. The ensembles lack their parameters."""
-    ensembles = ensembles_of(spec)
-    found = {name: step.config for name, step in all_steps(spec).items()}
-    return found | {name: ensemble(name, steps) for name, steps in ensembles.items()}
+    """Return each model's config by its name. The ensembles' configs lack their parameters."""
+    model_configs = {name: step.config for name, step in all_steps(spec).items()}
+    for name, steps in ensembles_of(spec).items():
+        model_configs[name] = ensemble(name, steps)
+    return model_configs
 
 
 def pipeline_files(spec: Spec, network: NetworkFile | None) -> dict[str, Content]:
-    ensembles = ensembles_of(spec, network)
+    """Return the contents of every file of the pipeline's models, by their relative paths."""
     contents: dict[str, Content] = {}
     for name, step in all_steps(spec, network).items():
-        contents |= {f"{name}/{path}": content for path, content in step.files().items()}
+        for path, content in step.files().items():
+            contents[f"{name}/{path}"] = content
         contents[f"{name}/{configs.CONFIG}"] = configs.as_text(step.config)
-    for name, config in ensemble_configs(spec, ensembles, _fingerprint(contents)).items():
-        contents |= {f"{name}/{configs.CONFIG}": configs.as_text(config), f"{name}/1/.keep": KEEP}
+    fingerprint = _fingerprint(contents)
+    for name, config in ensemble_configs(spec, ensembles_of(spec, network), fingerprint).items():
+        contents[f"{name}/{configs.CONFIG}"] = configs.as_text(config)
+        contents[f"{name}/1/.keep"] = KEEP
     return contents
 
 
 def ensemble_configs(
     spec: Spec, ensembles: Mapping[str, Sequence[Step]], fingerprint: str
 ) -> dict[str, pb.ModelConfig]:
-    contract = contract_of(spec, ensembles[spec.ensemble], fingerprint)
-    found = {name: ensemble(name, steps) for name, steps in ensembles.items()}
-    for name, config in found.items():
+    """Return each ensemble's config. All but NAME_preprocess carry the contract and the spec."""
+    contract = contract_of(spec, ensembles[spec.ensemble], fingerprint).as_json()
+    stored_spec = json.dumps(spec.model_dump(mode="json"))
+    model_configs = {name: ensemble(name, steps) for name, steps in ensembles.items()}
+    for name, config in model_configs.items():
         if name != tensors.preprocess_model(spec.stem):
-            config.parameters[tensors.CONTRACT_PARAMETER].string_value = contract.as_json()
-            stored = json.dumps(spec.model_dump(mode="json"))
-            config.parameters[tensors.SPEC_PARAMETER].string_value = stored
-    return found
+            config.parameters[tensors.CONTRACT_PARAMETER].string_value = contract
+            config.parameters[tensors.SPEC_PARAMETER].string_value = stored_spec
+    return model_configs
 
 
 def _fingerprint(contents: Mapping[str, Content]) -> str:
+    """Return a short hash that changes with the path or the content of any of these files."""
     digest = hashlib.sha256()
     for path, content in sorted(contents.items()):
         digest.update(path.encode())
-        for chunk in [content] if isinstance(content, bytes) else content.chunks():
+        chunks = [content] if isinstance(content, bytes) else content.chunks()
+        for chunk in chunks:
             digest.update(chunk)
     return digest.hexdigest()[:16]

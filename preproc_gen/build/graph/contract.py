@@ -1,4 +1,4 @@
-"""The contract that a spec's ensemble offers its clients."""
+"""This module builds the contract, which tells a client how to call a pipeline's ensemble."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +16,7 @@ from preproc_gen.spec.model import Spec
 
 
 def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Contract:
+    """Return the contract of the ensemble that runs these steps."""
     kind, network, resize = kind_of(spec), spec.model, spec.resize
     options = {}
     if "fill" in spec.per_request:
@@ -26,22 +27,26 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
         options[tensors.SIZE] = Option.size(resize.height, resize.width, spec.limits.request_size)
     if network and spec.decoder:
         options |= kind.options(network, decoder_of(network))
-    exact = bool(network and network.batching.exact)
-    answer = kind.outputs(network) if network and spec.decoder else []
+    needs_full_batch = bool(network and network.batching.exact)
+    result_names = None
+    if network and spec.decoder:
+        result_names = [*(tensor.name for tensor in kind.outputs(network)), tensors.GEOMETRY]
+    fit = None
+    if resize.mode == "not_larger" and spec.has_pictures:
+        fit = Fit(resize.height, resize.width, resize.upscale)
     contract = Contract(
         name=spec.name,
         fingerprint=fingerprint,
         input=spec.input,
         limits=upload_limits(spec),
         options=options,
-        batch_size=1 if kind.bulky and not exact else batch_size_of(steps),
-        exact_batch=exact,
+        # A result at the photo's size is padded to the largest in its request, so it goes alone.
+        batch_size=1 if kind.bulky and not needs_full_batch else batch_size_of(steps),
+        exact_batch=needs_full_batch,
         batched_outputs=steps[-1].batched,
         merges_requests=bool(spec.serving.dynamic_batching),
         layout=spec.tensor.layout,
-        fit=Fit(resize.height, resize.width, resize.upscale)
-        if resize.mode == "not_larger" and spec.has_pictures
-        else None,
+        fit=fit,
         result=kind.name,
         input_dtype=spec.input_dtype,
         channels=spec.source_channels,
@@ -49,13 +54,14 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
         frames=spec.clip.frames,
         release=spec.version,
         labels=network.labels if network and kind.name in ("boxes", "segments") else None,
-        answer=[*(tensor.name for tensor in answer), tensors.GEOMETRY] if answer else None,
+        answer=result_names,
     )
     return _with_stages(contract, spec, steps[-1]) if spec.is_staged else contract
 
 
 def _with_stages(contract: Contract, spec: Spec, step: Step) -> Contract:
-    later = [
+    """Return the contract of a pipeline with tiles or later stages, whose only job is `step`."""
+    later_stages = [
         LaterStage(
             stage.name,
             kind_of(stage).name,
@@ -72,6 +78,6 @@ def _with_stages(contract: Contract, spec: Spec, step: Step) -> Contract:
         merges_requests=False,
         result=result_of(spec).name,
         answer=[name for name in step.client_outputs if name != tensors.MASK],
-        stages=[] if spec.reads_text else later,
-        calls=[each.config.name for each in called_steps(spec)],
+        stages=[] if spec.reads_text else later_stages,
+        calls=[called.config.name for called in called_steps(spec)],
     )

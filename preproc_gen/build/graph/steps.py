@@ -1,12 +1,10 @@
-"""The steps of a spec, in order."""
+"""This module lists the steps of each of a pipeline's ensembles, in the order in which they run."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from dataclasses import replace
-from itertools import chain
 
 from preproc_gen.build.engines.registry import engine_for
-from preproc_gen.build.graph.fusing import fusion_of
+from preproc_gen.build.graph.admission import with_admission
 from preproc_gen.build.graph.network import CUT_THRESHOLD, network_step, placement, read_outputs
 from preproc_gen.build.graph.onnx_steps import candidates_step, normalize_step
 from preproc_gen.build.graph.stages import called_steps, stages_step
@@ -14,171 +12,167 @@ from preproc_gen.build.step import Step, by_name, python_step
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.result_kinds.kind import postprocessor_of
 from preproc_gen.models.result_kinds.registry import kind_of
-from preproc_gen.protocol import configs, tensors
+from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.guard import Guard
 from preproc_gen.runtime.postprocess import FORWARDED, Postprocess
-from preproc_gen.runtime.threshold import WithThreshold
 from preproc_gen.spec import signatures
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
-_TEXT = Signature(tensors.IMAGE, "object", (1,))
+_BASE64_IMAGE = Signature(tensors.IMAGE, "object", (1,))
 
 
 def ensembles_of(spec: Spec, file: NetworkFile | None = None) -> dict[str, list[Step]]:
-    """The steps of each ensemble, by its name. They share all but the first."""
-    ensembles = _of_stages(spec) if spec.is_staged else _of_one_network(spec, file)
-    for step in chain(*ensembles.values()):
-        configs.bound_queue(step.config, spec.serving.queue_length, spec.serving.queue_seconds)
+    """Return the steps of each ensemble by its name. The pipeline's main ensemble comes first."""
+    preprocess_name = tensors.preprocess_model(spec.stem)
+    if spec.is_staged:
+        whole_job, preprocessing_only = stages_step(spec)
+        guards, steps, preprocess_steps = [], [whole_job], [preprocessing_only]
+    else:
+        engine, image = _engine_step(spec), signatures.preprocess_inputs(spec)[0]
+        guards = [_guard_step(spec, spec.stem, image, engine)] if spec.serving.guard else []
+        steps, preprocess_steps = [engine], [*guards, engine]
+        if spec.model:
+            network = network_step(spec, spec.model, file)
+            steps += _steps_from_network(spec, spec.model, network)
+            if spec.normalizes_later and spec.model.fuse:
+                # The fused network normalises, but a client of NAME_preprocess expects `pixels`.
+                other_outputs = signatures.preprocess_outputs(spec)[1:]
+                preprocess_steps.append(normalize_step(spec, network, other_outputs))
+
+    ensembles = {spec.ensemble: with_admission(spec, spec.stem, [*guards, *steps])}
+    # NAME_preprocess is the engine's own model, unless it needs other steps around it.
+    if steps[0].config.name != preprocess_name:
+        ensembles[preprocess_name] = preprocess_steps
+    if spec.serving.base64:
+        ensembles[tensors.base64_ensemble(spec.ensemble)] = _base64_steps(spec, steps)
     return ensembles
 
 
 def all_steps(spec: Spec, file: NetworkFile | None = None) -> dict[str, Step]:
-    """Every model that is no ensemble, by its name."""
-    listed = chain(*reversed(ensembles_of(spec, file).values()))
-    return {step.config.name: step for step in (*listed, *called_steps(spec, file))}
-
-
-def _of_stages(spec: Spec) -> dict[str, list[Step]]:
-    whole, alone = stages_step(spec)
-    ensembles = {spec.ensemble: [whole], tensors.preprocess_model(spec.stem): [alone]}
-    if spec.serving.base64:
-        guard = _guard(spec, tensors.base64_ensemble(spec.stem), _TEXT, whole)
-        ensembles[tensors.base64_ensemble(spec.ensemble)] = [guard, whole]
-    return ensembles
-
-
-def _of_one_network(spec: Spec, file: NetworkFile | None) -> dict[str, list[Step]]:
-    engine, image = _preprocess(spec), signatures.preprocess_inputs(spec)[0]
-    guards = [_guard(spec, spec.stem, image, engine)] if spec.serving.guard else []
-    from_text = _guard(spec, tensors.base64_ensemble(spec.stem), _TEXT, engine)
-    later, alone = [], [engine]
-    if spec.model:
-        network = network_step(spec, spec.model, file)
-        later = _from_network_on(spec, spec.model, network)
-        if spec.normalizes_later and spec.model.fuse:
-            alone.append(normalize_step(spec, network, signatures.preprocess_outputs(spec)[1:]))
-        if fusion_of(spec, spec.model).back:
-            default = spec.model.score_threshold
-            if engine.operation:
-                engine = _with_threshold(engine, default)
-            else:
-                guards, from_text = (
-                    [_with_threshold(guards[0], default)],
-                    _with_threshold(from_text, default),
-                )
-    ensembles = {spec.ensemble: [*guards, engine, *later]}
-    if engine.config.name != (name := tensors.preprocess_model(spec.stem)):
-        # So that a client of the preprocessing alone passes the guard too, and gets `pixels`.
-        ensembles[name] = [*map(_without_threshold, guards), *alone]
-    if spec.serving.base64:
-        steps = [from_text, engine, *later]
-        last = steps.pop()
-        if spec.model and spec.model.keep_outputs:
-            # No earlier program reads them from this ensemble, and as JSON they are megabytes.
-            own = {tensor.name for tensor in steps[-1].output_tensors.values()}
-            last = replace(
-                last, client_outputs=[each for each in last.client_outputs if each not in own]
-            )
-        ensembles[tensors.base64_ensemble(spec.ensemble)] = [*steps, last]
-    return ensembles
-
-
-def _from_network_on(spec: Spec, network: Network, step: Step) -> list[Step]:
-    steps = [normalize_step(spec, step), step] if network.normalize_beside else [step]
-    if spec.decoder:
-        cut = candidates_step(spec, network, step)
-        steps += [*cut, _postprocess(spec, network, step, cut)]
+    """Return every model that is not an ensemble, by its name."""
+    steps: dict[str, Step] = {}
+    for ensemble_steps in [*ensembles_of(spec, file).values(), called_steps(spec, file)]:
+        for step in ensemble_steps:
+            # Ensembles share models. The main ensemble's step has the full config, with a ticket.
+            steps.setdefault(step.config.name, step)
     return steps
 
 
-def _with_threshold(step: Step, default: float) -> Step:
-    assert step.operation
-    asked = Signature(tensors.SCORE_THRESHOLD, "float32", (1,), optional=True)
-    config = deepcopy(step.config)
-    config.MergeFrom(configs.declare(config.name, config.max_batch_size, [asked], [CUT_THRESHOLD]))
-    input_tensors, output_tensors = (
-        {**step.input_tensors, asked.name: asked},
-        {**step.output_tensors, **by_name([CUT_THRESHOLD])},
-    )
-    return replace(
-        step, config=config, input_tensors=input_tensors, output_tensors=output_tensors
-    ).running(WithThreshold(step.operation, default))
+def _base64_steps(spec: Spec, steps: Sequence[Step]) -> list[Step]:
+    """Return the steps of NAME_base64: a guard that decodes the text, and then `steps`."""
+    stem = tensors.base64_ensemble(spec.stem)
+    *earlier, last = [_guard_step(spec, stem, _BASE64_IMAGE, steps[0]), *steps]
+    if spec.model and spec.model.keep_outputs and spec.decoder and not spec.is_staged:
+        # As JSON, the network's raw outputs would be megabytes.
+        raw_names = {tensor.name for tensor in earlier[-1].output_tensors.values()}
+        decoded_names = [name for name in last.client_outputs if name not in raw_names]
+        last = replace(last, client_outputs=decoded_names)
+    return with_admission(spec, stem, [*earlier, last])
 
 
-def _without_threshold(step: Step) -> Step:
-    input_tensors, output_tensors = dict(step.input_tensors), dict(step.output_tensors)
-    input_tensors.pop(tensors.SCORE_THRESHOLD, None)
-    output_tensors.pop(tensors.CUT_THRESHOLD, None)
-    return replace(step, input_tensors=input_tensors, output_tensors=output_tensors)
+def _steps_from_network(spec: Spec, network: Network, step: Step) -> list[Step]:
+    """Return the network's step, with those that normalise before it and decode after it."""
+    steps = [normalize_step(spec, step), step] if network.normalize_beside else [step]
+    if not spec.decoder:
+        return steps
+    # The prefilter gets its threshold from the first step, which also reads request parameters.
+    prefilters = [
+        replace(
+            prefilter,
+            input_tensors={**prefilter.input_tensors, tensors.SCORE_THRESHOLD: CUT_THRESHOLD},
+        )
+        for prefilter in candidates_step(spec, network, step)
+    ]
+    return [*steps, *prefilters, _postprocess_step(spec, network, step, prefilters)]
 
 
-def _guard(spec: Spec, ensemble: str, upload: Signature, engine: Step) -> Step:
-    (image, *others), serving = signatures.preprocess_inputs(spec), spec.serving
-    limits = upload_limits(spec)
-    lanes = {name: each for name, each in engine.input_tensors.items() if name == tensors.LANE}
+def _guard_step(spec: Spec, stem: str, upload: Signature, engine: Step) -> Step:
+    """Return the step that screens each upload before `engine` gets it."""
+    serving, limits = spec.serving, upload_limits(spec)
+    image, *other_inputs = signatures.preprocess_inputs(spec)
+    inputs = [upload, *(tensor for tensor in other_inputs if tensor.name == tensors.SIZE)]
+    outputs = {tensors.CHECKED_IMAGE: image}
+    if tensors.LANE in engine.input_tensors:
+        outputs[tensors.LANE] = engine.input_tensors[tensors.LANE]
+    is_base64 = upload.dtype == "object"
+    # On a GPU there is one guard for each of DALI's threads, so that the GPU never waits for one.
+    instances = serving.threads if serving.device == "gpu" else _light_instances(spec)
     return python_step(
-        tensors.guard_model(ensemble),
-        Guard(limits, upload.dtype == "object", limits.max_batch_pixels / serving.max_batch_size),
-        by_name([upload, *(tensor for tensor in others if tensor.name == tensors.SIZE)]),
-        {tensors.CHECKED_IMAGE: image} | lanes,
+        tensors.guard_model(stem),
+        Guard(limits, is_base64, limits.max_batch_pixels / serving.max_batch_size),
+        by_name(inputs),
+        outputs,
         serving.max_batch_size,
-        # A process for each of DALI's threads, so that Python is never what a GPU waits for.
-        serving.threads if serving.device == "gpu" else _light_instances(spec),
+        instances,
     )
 
 
 def _light_instances(spec: Spec) -> int:
-    """Of a step that has little to do. One instance of a GPU's would outrun one of these."""
-    return min(spec.serving.instances or 2, 2) if spec.serving.device == "cpu" else 2
+    """Return the number of instances for a Python step that has little to do."""
+    serving = spec.serving
+    if serving.device == "gpu":
+        return max((serving.cores or 1) // 2, 2)
+    instances = serving.instances or 2
+    return max(instances // 4, min(instances, 2))
 
 
-def _preprocess(spec: Spec) -> Step:
+def _engine_step(spec: Spec) -> Step:
     step = engine_for(spec).step(spec)
-    # The DALI backend silently corrupts a reply whose samples differ in shape.
+    # The DALI backend silently corrupts a response whose samples differ in shape.
     batch_size = 1 if -1 in spec.extent else spec.serving.max_batch_size
     return replace(step, batch_size=batch_size, client_outputs=[*step.output_tensors])
 
 
-def _postprocess(spec: Spec, network: Network, before: Step, cut: Sequence[Step]) -> Step:
-    kind, placed = kind_of(spec), placement(spec)
-    roles = {port.name: name for name, port in read_outputs(spec, network).items()}
-    raw = {roles.get(own, f"other_{own}"): tensor for own, tensor in before.output_tensors.items()}
-    for step in cut:
-        raw |= step.output_tensors
-    optional_mask = [replace(tensor, optional=tensor.name == tensors.MASK) for tensor in placed]
-    input_tensors = raw | by_name([*optional_mask, *kind.inputs()])
-    # Triton drops a step none of whose outputs is asked for, then every step that fed it, even
-    # one whose output was asked for, and deadlocks. So all outputs pass through this last one.
-    forwarded = (raw if network.keep_outputs else {}) | by_name(placed)
-    output_tensors = by_name(kind.outputs(network)) | {
-        FORWARDED + own: each for own, each in forwarded.items()
+def _postprocess_step(
+    spec: Spec, network: Network, network_step: Step, prefilters: Sequence[Step]
+) -> Step:
+    """Return the step that decodes the outputs of `network_step`."""
+    kind, placement_tensors = kind_of(spec), placement(spec)
+    roles = {port.name: role for role, port in read_outputs(spec, network).items()}
+    raw_tensors = {
+        roles.get(port_name, f"other_{port_name}"): tensor
+        for port_name, tensor in network_step.output_tensors.items()
     }
+    for prefilter in prefilters:
+        raw_tensors |= prefilter.output_tensors
+    placement_inputs = [
+        replace(tensor, optional=tensor.name == tensors.MASK) for tensor in placement_tensors
+    ]
+    input_tensors = raw_tensors | by_name([*placement_inputs, *kind.inputs()])
 
-    def whole(side: Mapping[str, Signature]) -> dict[str, Signature]:
-        """Beside outputs that have no batch axis, the others' is spelled out."""
-        return {
-            own: tensor
-            if before.batched or tensor in raw.values()
-            else replace(tensor, dims=(before.batch_size, *tensor.dims))
-            for own, tensor in side.items()
-        }
+    # Triton skips a step if none of its outputs is asked for. It then also skips the steps that
+    # feed it, even if one of their outputs is asked for, and deadlocks. So every output of the
+    # ensemble passes through this last step.
+    forwarded = (raw_tensors if network.keep_outputs else {}) | by_name(placement_tensors)
+    output_tensors = by_name(kind.outputs(network))
+    output_tensors |= {FORWARDED + name: tensor for name, tensor in forwarded.items()}
 
+    def as_declared(named_tensors: Mapping[str, Signature]) -> dict[str, Signature]:
+        """Spell out the batch axis if Triton's batching is off, because a raw output has none."""
+        declared = dict(named_tensors)
+        for name, tensor in named_tensors.items():
+            if not network_step.batched and tensor not in raw_tensors.values():
+                declared[name] = replace(tensor, dims=(network_step.batch_size, *tensor.dims))
+        return declared
+
+    # A map at the photo's size takes as long as the preprocessing, so it needs as many instances.
+    is_heavy = kind.bulky and spec.serving.device == "cpu"
     step = python_step(
         tensors.postprocess_model(spec.stem),
         Postprocess(postprocessor_of(network)),
-        whole(input_tensors),
-        whole(output_tensors),
-        spec.serving.max_batch_size if before.batched else 0,
-        _light_instances(spec),
+        as_declared(input_tensors),
+        as_declared(output_tensors),
+        spec.serving.max_batch_size if network_step.batched else 0,
+        spec.serving.instances if is_heavy else _light_instances(spec),
     )
-    batched = before.batched or not network.keep_outputs
+    is_batched = network_step.batched or not network.keep_outputs
     return replace(
         step,
         input_tensors=input_tensors,
-        output_tensors=output_tensors if batched else whole(output_tensors),
+        output_tensors=output_tensors if is_batched else as_declared(output_tensors),
         batch_size=spec.serving.max_batch_size,
-        batched=batched,
+        batched=is_batched,
     )

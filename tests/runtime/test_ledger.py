@@ -1,0 +1,131 @@
+"""Counting requests in flight, with a clock that the tests move."""
+
+import multiprocessing
+import os
+import random
+from collections import deque
+
+import pytest
+
+from preproc_gen.runtime.ledger import Ledger, QueueLimits
+
+
+class Clock:
+    now = 100.0
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "preproc_gen_1_a.ledger"
+
+
+def admitted(ledger, count, max_wait=0):
+    return [number for _ in range(count) if (number := ledger.admit(max_wait))]
+
+
+def test_the_first_and_last_steps_share_one_limit(path, clock):
+    first, second, last = (Ledger(path, QueueLimits("a", 4, 0, 2), clock) for _ in range(3))
+    assert admitted(first, 3) + admitted(second, 9) == [1, 2, 3, 4, 5, 6]
+    last.finish(1, clock.now)
+    assert admitted(first, 9) == [7]
+
+
+def test_a_bad_request_frees_only_its_own_place(path, clock):
+    ledger = Ledger(path, QueueLimits("a", 4, 0, 1), clock)
+    admitted(ledger, 5)
+    for number in (5, 5, 99, 0):
+        ledger.drop(number)
+    ledger.finish(99, clock.now)
+    assert admitted(ledger, 9) == [6]
+
+
+def test_it_recovers_when_every_request_in_flight_is_lost(path, clock):
+    ledger = Ledger(path, QueueLimits("a", 4, 0, 1), clock)
+    assert len(admitted(ledger, 9)) == 5
+    clock.now += 1
+    (probe,) = admitted(ledger, 9)
+    ledger.finish(probe, clock.now)
+    assert len(admitted(ledger, 9)) == 5
+
+
+def test_one_slow_request_sheds_nothing_but_a_slow_pipeline_does(path, clock):
+    ledger = Ledger(path, QueueLimits("a", 32, 4, 1), clock)
+
+    def serve(seconds):
+        number, start = ledger.admit(4), clock.now
+        clock.now += seconds
+        ledger.finish(number, start)
+
+    serve(30)
+    burst = admitted(ledger, 8, max_wait=4)
+    assert len(burst) == 8
+    ledger.finish(burst[-1], clock.now)
+    for _ in range(16):
+        serve(1)
+    # One runs, and four wait for up to 4 s.
+    assert len(admitted(ledger, 32, max_wait=4)) == 5
+
+
+def simulate(ledger, clock, load, reported_share, seed):
+    """Serve 100 requests a second. Return the longest queue, the results, and the requests shed."""
+    generator, queue = random.Random(seed), deque()
+    longest = served = shed = 0
+    for _ in range(2000):
+        for _ in range(load):
+            if number := ledger.admit(4):
+                queue.append((number, clock.now))
+            else:
+                shed += 1
+        longest = max(longest, len(queue))
+        clock.now += 0.01
+        if queue:
+            request, served = queue.popleft(), served + 1
+            if generator.random() < reported_share:
+                ledger.finish(*request)
+    return longest, served, shed
+
+
+@pytest.mark.parametrize("may_skip", [False, True])
+@pytest.mark.parametrize("reported_share", [1, 0.7])
+def test_a_flood_is_bounded_and_the_pipeline_stays_busy(path, clock, may_skip, reported_share):
+    ledger = Ledger(path, QueueLimits("a", 32, 4, 1, may_skip), clock)
+    longest, served, shed = simulate(ledger, clock, 5, reported_share, seed=1)
+    assert longest <= 40 and served == 2000 and shed > 7000
+
+
+@pytest.mark.parametrize("reported_share", [0, 0.01, 0.5])
+def test_clients_that_skip_the_last_step_are_never_shed_at_ordinary_load(
+    path, clock, reported_share
+):
+    ledger = Ledger(path, QueueLimits("a", 32, 4, 1, may_skip_last_step=True), clock)
+    assert simulate(ledger, clock, 1, reported_share, seed=2) == (1, 2000, 0)
+
+
+def _die_while_counting(path):
+    ledger = Ledger(path, QueueLimits("a", 4, 0, 1))
+    with ledger._locked():
+        os._exit(0)
+
+
+def test_a_dead_worker_leaves_neither_a_lock_nor_a_file(path, clock):
+    stale = path.with_name("preproc_gen_2_b.ledger")
+    first, last = (Ledger(path, QueueLimits("a", 4, 0, 1), clock) for _ in range(2))
+    for target in (path, stale):
+        worker = multiprocessing.get_context("fork").Process(
+            None, _die_while_counting, args=[target]
+        )
+        worker.start()
+        worker.join()
+    assert first.admit(0) == 1 and stale.exists()
+    first.close()
+    assert list(path.parent.iterdir()) == [path]
+    last.close()
+    assert not path.exists()
