@@ -1,4 +1,7 @@
-"""The command line. Each command imports what is heavy inside its body, so --help stays quick."""
+"""This package is the command line. It registers every command, and turns errors into messages.
+
+Each command imports the heavy modules inside its function, so that --help stays quick.
+"""
 
 import logging
 import signal
@@ -34,14 +37,16 @@ from preproc_gen.protocol.errors import InputError, InputWarning, PreprocGenErro
 
 
 @contextmanager
-def _warnings_said_once() -> Iterator[None]:
-    said, usual = set(), warnings.showwarning
+def _printing_warnings_once() -> Iterator[None]:
+    """Print each distinct InputWarning once, without Python's file name and line number."""
+    printed: set[str] = set()
+    default_show = warnings.showwarning
 
-    def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+    def show(message: Warning | str, category: type[Warning], *location: Any) -> None:
         if category is not InputWarning:
-            usual(message, category, *place)
-        elif str(message) not in said:
-            said.add(str(message))
+            default_show(message, category, *location)
+        elif str(message) not in printed:
+            printed.add(str(message))
             click.echo(f"Warning: {message}", err=True)
 
     with warnings.catch_warnings():
@@ -51,22 +56,30 @@ def _warnings_said_once() -> Iterator[None]:
 
 
 class _Commands(click.Group):
+    """Runs a command, and ends an expected error with a message and an exit status."""
+
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """Find the command as click does, and warn about its flags that have no effect."""
         name, command, rest = super().resolve_command(ctx, args)
         if command:
             warn_of_unused_flags(command, rest)
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run the command, and report an expected error without a traceback."""
         try:
-            with _warnings_said_once():
+            with _printing_warnings_once():
                 return super().invoke(ctx)
         except PreprocGenError as error:
             status, message = error.exit_status, str(error)
         except ModuleNotFoundError as error:
             status = SetupError.exit_status
-            message = f"{error.name} is not installed. Reinstall preproc-gen; DALI needs Linux."
+            message = (
+                f"This command needs the module {error.name}, which is not installed. Install "
+                "preproc-gen again. DALI is available only on Linux."
+            )
         except BrokenPipeError:
+            # click ends quietly when a reader such as `head` closes the pipe.
             raise
         except OSError as error:
             status = InputError.exit_status if error.filename else SetupError.exit_status
@@ -84,7 +97,7 @@ def main() -> None:
 
     Exit status: 0 success, 1 a mismatch, 2 bad input, 3 the environment or the server.
     """
-    # The spec's own limit on megapixels applies instead of Pillow's.
+    # The spec's limits.megapixels applies, so Pillow's warning about its own limit would mislead.
     warnings.filterwarnings("ignore", message="Image size .* exceeds limit")
 
 
@@ -94,12 +107,12 @@ def _set_verbosity(_context: click.Context, _option: click.Parameter, verbose: b
         logging.getLogger("preproc_gen").setLevel(logging.DEBUG)
 
 
-_verbose = click.option(
+_verbose_option = click.option(
     "--verbose",
     is_flag=True,
     expose_value=False,
     callback=_set_verbosity,
-    help="Log each step, and a local Triton's own output.",
+    help="Explain each choice, and show a local Triton's log.",
 )
 for module in (
     generate,
@@ -119,4 +132,4 @@ for module in (
     bench,
     tune,
 ):
-    main.add_command(_verbose(module.command))
+    main.add_command(_verbose_option(module.command))

@@ -1,3 +1,5 @@
+"""This module defines `preproc-gen doctor`."""
+
 import json
 import sys
 from pathlib import Path
@@ -9,7 +11,11 @@ from preproc_gen.cli import options
 
 @click.command("doctor")
 @options.repository_argument
-@click.option("--triton", metavar="TAG", help="The container.  [default: the repository's]")
+@click.option(
+    "--triton",
+    metavar="TAG",
+    help="The tag of Triton's image to check for.  [default: the repository's]",
+)
 @options.json_option
 def command(repository: Path, triton: str | None, as_json: bool) -> None:
     """Check a repository and this host, before you pull Triton's image."""

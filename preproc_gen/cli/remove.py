@@ -1,3 +1,5 @@
+"""This module defines `preproc-gen remove`."""
+
 from pathlib import Path
 
 import click
@@ -8,11 +10,17 @@ from preproc_gen.cli.options import say
 
 @click.command("remove")
 @options.repository_argument
-@click.option("--name", required=True, help="The pipeline.")
-@click.option("--version", "numbers", type=int, multiple=True, help="Only this version.")
-@click.option("--force", is_flag=True, help="Delete generated files that you have edited too.")
+@click.option("--name", required=True, help="The pipeline to delete.")
+@click.option(
+    "--version",
+    "numbers",
+    type=int,
+    multiple=True,
+    help="Delete only this version. Can be repeated.",
+)
+@click.option("--force", is_flag=True, help="Also delete generated files that you edited.")
 def command(repository: Path, name: str, numbers: tuple[int, ...], force: bool) -> None:
-    """Delete a pipeline's own files from a repository."""
+    """Delete a pipeline, or some of its versions, from a repository."""
     from preproc_gen.build.repository.removing import remove
 
     for note in remove(repository, name, numbers, force):

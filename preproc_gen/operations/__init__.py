@@ -1,1 +1,1 @@
-"""Running a repository over time: deploy, status and doctor."""
+"""This package maintains a repository over time: generate, deploy, status and doctor."""

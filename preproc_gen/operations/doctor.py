@@ -1,188 +1,275 @@
-"""Whether a repository will load in a container of some tag, on this host."""
+"""This module checks whether a repository will load in Triton's container on this host.
+
+The checks read files and ask the host. They start no container, so they can run before the user
+pulls an image of many gigabytes.
+"""
 
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from preproc_gen.build.engines.registry import ENGINES, engine_for
-from preproc_gen.build.repository import manifest as manifests
 from preproc_gen.build.repository.container import batch_bytes
 from preproc_gen.build.repository.deployment import COMPOSE, in_container_order
+from preproc_gen.build.repository.manifest import (
+    Manifest,
+    all_manifests,
+    engine_folder,
+    known_faults,
+    stray_folders,
+)
 from preproc_gen.models.network_file import too_new
-from preproc_gen.operations.findings import Checkup, Finding, judged
+from preproc_gen.operations.findings import Checkup, Finding, count_errors, ok_or_error
 from preproc_gen.operations.host import PORTS, Host
 from preproc_gen.protocol import configs
+from preproc_gen.protocol.contract import read_contract
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.serving.server.preflight import read_configs
 from preproc_gen.spec import targets
 from preproc_gen.spec.files import parse_yaml, read_bytes
 from preproc_gen.spec.model import Spec
 
-_GIGABYTE = 1 << 30
-# The image's layers are on disk twice while it is unpacked.
-_DISK_BYTES = 35 * _GIGABYTE
-_DOCKER_DEFAULT_SHM = 64 << 20
-_TOOLKIT = (
-    "Install the NVIDIA Container Toolkit, run `sudo nvidia-ctk runtime configure "
-    "--runtime=docker`, and restart Docker."
-)
-_DOCKER = {
+# Each model's config, as Triton's protobuf message, by the model's name.
+ModelConfigs = Mapping[str, Any]
+
+_MEBIBYTE = 1 << 20
+_GIBIBYTE = 1 << 30
+# The image's layers are on disk twice while Docker unpacks them.
+_DISK_BYTES_TO_PULL = 35 * _GIBIBYTE
+_MEMORY_OF_TRITON = 2 * _GIBIBYTE
+_DOCKER_DEFAULT_SHARED_MEMORY = 64 * _MEBIBYTE
+_SIZE_UNITS = {"k": 1 << 10, "m": _MEBIBYTE, "g": _GIBIBYTE}
+# The message and the fix, for each value of `Host.docker`.
+_DOCKER_PROBLEMS = {
     "missing": ("Docker is not installed.", "Install Docker Engine, or use `preproc-gen serve`."),
-    "stopped": ("Docker's engine does not answer.", "Start it, and join the group `docker`."),
+    "stopped": (
+        "Docker is installed, but its engine does not respond.",
+        "Start the engine, and add your user to the group `docker`.",
+    ),
     "no compose": ("Docker has no `compose` command.", "Install docker-compose-plugin."),
 }
 
 
 def checkup(repository: Path, tag: str | None, host: Host) -> Checkup:
+    """Run every check for this tag of Triton's image. The default is the repository's own tag."""
     models = read_configs(repository)
-    specs = in_container_order(
-        repository, [each.spec for each in manifests.all_manifests(repository)]
-    )
+    manifests = all_manifests(repository)
+    specs = in_container_order(repository, [manifest.spec for manifest in manifests])
+    tag = _validated_tag(tag or (specs[0] if specs else Spec()).serving.triton)
+
+    repository_findings = [
+        *_check_files(repository, manifests),
+        *_check_releases(repository, specs),
+        *_check_against_tag(repository, tag, specs, models),
+    ]
+    if not count_errors(repository_findings):
+        message = f"All {len(models)} models are compatible with Triton {tag}."
+        repository_findings.append(Finding("repository", "ok", message))
+    repository_findings.append(_check_shared_memory(repository, specs))
+    host_findings = [*_check_gpus(host, tag, models), *_check_host(host, specs)]
+    return Checkup(tag, repository_findings, host_findings)
+
+
+def _validated_tag(tag: str) -> str:
     try:
-        tag = TypeAdapter(targets.Tag).validate_python(
-            tag or (specs[0] if specs else Spec()).serving.triton
-        )
+        return TypeAdapter(targets.Tag).validate_python(tag)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise InputError(f"--triton {tag}: {reason}.") from error
-    assert tag
-    in_files = [*_of_files(repository, specs), *_against_tag(repository, tag, specs, models)]
-    if not any(each.level == "error" for each in in_files):
-        in_files.append(Finding("repository", "ok", f"{len(models)} models fit Triton {tag}."))
-    in_files.append(_of_shared_memory(repository, specs))
-    return Checkup(tag, in_files, [*_of_gpu(host, tag, models), *_of_host(host, specs)])
 
 
-def _of_files(repository: Path, specs: Sequence[Spec]) -> Iterator[Finding]:
-    for name in manifests.stray_folders(repository):
+def _regenerate_command(repository: Path) -> str:
+    return f"preproc-gen regenerate {shlex.quote(str(repository))}"
+
+
+def _check_files(repository: Path, manifests: Sequence[Manifest]) -> Iterator[Finding]:
+    """Report folders that are not models, and generated files that are edited or missing."""
+    for name in stray_folders(repository):
+        message = f"{name}/ is not a model, but Triton would try to load it and fail to start."
         fix = "Move it out, or keep the models in a folder below this one."
-        yield Finding("folders", "error", f"Triton would take {name}/ for a model, and stop.", fix)
-    fix = f"Restore it with `preproc-gen regenerate {shlex.quote(str(repository))} --force`."
-    for manifest in manifests.all_manifests(repository):
+        yield Finding("folders", "error", message, fix)
+    fix = f"Restore it with `{_regenerate_command(repository)} --force`."
+    for manifest in manifests:
         for path in manifest.edited(repository):
             if (repository / path).exists():
                 yield Finding("files", "warning", f"{path} was edited.", fix)
             elif not path.endswith(".keep"):
                 yield Finding("files", "error", f"{path} is missing.", fix)
+
+
+def _check_releases(repository: Path, specs: Sequence[Spec]) -> Iterator[Finding]:
+    """Report each pipeline that an earlier release wrote and that must be written again."""
+    fix = f"Run `{_regenerate_command(repository)}`."
     for spec in specs:
-        if any((manifests.engine_folder(repository, spec) / "1").glob("model.*")):
-            for fault in manifests.known_faults(spec, repository):
-                cause, _, cure = fault.rpartition(" Run ")
-                yield Finding("release", "error", cause, f"Run {cure}")
+        messages = []
+        # `_check_files` reports missing files.
+        if any((engine_folder(repository, spec) / "1").glob("model.*")):
+            messages = known_faults(spec, repository)
+        if not messages and (repository / spec.ensemble / configs.CONFIG).exists():
+            try:
+                read_contract(configs.read_config(repository / spec.ensemble))
+            except InputError as error:
+                messages = [str(error)]
+        for message in messages:
+            # These messages end with advice, which a finding shows separately.
+            yield Finding("release", "error", message.partition(" Run `")[0], fix)
 
 
-def _against_tag(
-    repository: Path, tag: str, specs: Sequence[Spec], models: dict[str, Any]
+def _check_against_tag(
+    repository: Path, tag: str, specs: Sequence[Spec], models: ModelConfigs
 ) -> Iterator[Finding]:
-    again = f"Generate it again with --triton {tag}"
+    """Report files that the DALI, ONNX Runtime or TensorRT of this image may not load."""
+    generate_again = f"Generate it again with --triton {tag}"
     if not targets.is_known(tag):
-        problem = f"Triton {tag} is newer than this release knows."
-        yield Finding("tag", "warning", problem, "Check it with `verify --url`.")
+        message = f"Triton {tag} is newer than any that this release of preproc-gen knows."
+        yield Finding("tag", "warning", message, "Start it, and check it with `verify --url`.")
     for spec in specs:
         if not engine_for(spec).loads_in(spec, tag):
-            written, has = map(targets.dali_version, (spec.serving.triton, tag))
-            problem = f"'{spec.ensemble}' is for DALI {written}, and Triton {tag} has {has}."
-            yield Finding("dali", "error", problem, f"{again}.")
+            message = (
+                f"'{spec.ensemble}' was written for DALI "
+                f"{targets.dali_version(spec.serving.triton)}, but Triton {tag} has DALI "
+                f"{targets.dali_version(tag)}."
+            )
+            yield Finding("dali", "error", message, f"{generate_again}.")
     for path in sorted(repository.glob("*/[0-9]*/model.onnx")):
-        if path.is_file() and (newness := too_new(path, tag)):
-            fix = f"{again}, and if need be export with an older opset."
-            yield Finding(
-                "onnx", "error" if targets.is_known(tag) else "warning", f"{newness}.", fix
-            )
+        if path.is_file() and (reason := too_new(path, tag)):
+            fix = f"{generate_again}. If that fails, export the model with an older opset."
+            is_certain = targets.is_known(tag)
+            yield Finding("onnx", "error" if is_certain else "warning", f"{reason}.", fix)
     for name, config in models.items():
-        if "tensorrt" in config.backend + config.platform:
-            yield Finding(
-                "tensorrt",
-                "warning",
-                f"'{name}' loads only under the TensorRT that built it, which cannot be read here.",
-                f"Build it in nvcr.io/nvidia/tensorrt:{tag}-py3 on this kind of GPU, for batches "
-                f"of {config.max_batch_size or 1}.",
+        if "tensorrt" in config.backend or "tensorrt" in config.platform:
+            message = (
+                f"'{name}' is a TensorRT plan. It loads only in the version of TensorRT that built "
+                "it, and `doctor` cannot read which version that was."
             )
+            fix = (
+                f"Build it in nvcr.io/nvidia/tensorrt:{tag}-py3 on this kind of GPU, for batches "
+                f"of {config.max_batch_size or 1}."
+            )
+            yield Finding("tensorrt", "warning", message, fix)
 
 
-def _of_shared_memory(repository: Path, specs: Sequence[Spec]) -> Finding:
-    """Each Python step passes its tensors through /dev/shm."""
-    path, needed = repository / COMPOSE, _shared_memory_needed(specs)
-    gigabytes, given = needed // _GIGABYTE + 1, _DOCKER_DEFAULT_SHM
-    if not path.is_file():
-        fix = f"Give the container --shm-size={gigabytes}g."
+def _check_shared_memory(repository: Path, specs: Sequence[Spec]) -> Finding:
+    """Check the size of /dev/shm, through which every Python step passes its tensors."""
+    needed = _shared_memory_needed(specs)
+    gibibytes = needed // _GIBIBYTE + 1
+    if not (repository / COMPOSE).is_file():
+        fix = f"Give the container --shm-size={gibibytes}g."
         return Finding("shared memory", "warning", f"There is no {COMPOSE} to check.", fix)
-    with suppress(LookupError, TypeError, AttributeError, ValueError, StopIteration):
-        services = parse_yaml(read_bytes(path), str(path))["services"].values()
-        size = next(each["shm_size"] for each in services if "shm_size" in each)
-        text = str(size).lower().rstrip("b")
-        given = int(float(text.rstrip("kmg")) * 1024 ** (1 + "kmg".find(text[-1])))
-    sizes = f"The container gets {given >> 20} MiB, and needs about {needed >> 20}."
-    fix = f"Set shm_size: {gigabytes}gb in {COMPOSE}."
-    return judged("shared memory", given >= needed, sizes, fix)
+    available = _shared_memory_in(repository / COMPOSE)
+    message = (
+        f"The container gets {available // _MEBIBYTE} MiB of shared memory, and needs about "
+        f"{needed // _MEBIBYTE} MiB."
+    )
+    fix = f"Set shm_size: {gibibytes}gb in {COMPOSE}."
+    return ok_or_error("shared memory", available >= needed, message, fix)
+
+
+def _shared_memory_in(compose_file: Path) -> int:
+    """Return a Compose file's first shm_size in bytes, or Docker's default if it has none."""
+    try:
+        services = parse_yaml(read_bytes(compose_file), str(compose_file))["services"].values()
+        sizes = [service["shm_size"] for service in services if "shm_size" in service]
+        # Compose accepts forms such as 2gb, 2G and 2147483648.
+        text = str(sizes[0]).lower().removesuffix("b")
+        return int(float(text.rstrip("kmg")) * _SIZE_UNITS.get(text[-1], 1))
+    except (LookupError, TypeError, AttributeError, ValueError):
+        return _DOCKER_DEFAULT_SHARED_MEMORY
 
 
 def _shared_memory_needed(specs: Sequence[Spec]) -> int:
-    in_python = [
-        spec for each in specs for spec in each.stages if spec.decoder or spec.engine == "python"
-    ]
-    return _DOCKER_DEFAULT_SHM + sum(2 * batch_bytes(spec) for spec in in_python)
+    needed = _DOCKER_DEFAULT_SHARED_MEMORY
+    for spec in specs:
+        for stage in spec.stages:
+            has_python_step = stage.decoder or stage.engine == "python"
+            if has_python_step:
+                needed += 2 * batch_bytes(stage)
+    return needed
 
 
-def _of_gpu(host: Host, tag: str, models: dict[str, Any]) -> Iterator[Finding]:
-    least, oldest = targets.least_driver(tag), targets.LEAST_COMPUTE_CAPABILITY
+def _check_gpus(host: Host, tag: str, models: ModelConfigs) -> Iterator[Finding]:
+    """Check the driver, the GPUs and Docker's runtime, as far as the models need them."""
     if host.is_jetson:
-        yield from _of_jetson(tag, models)
-    elif not any(map(configs.runs_on_gpu, models.values())):
+        yield from _check_jetson(tag, models)
+        return
+    if not any(configs.runs_on_gpu(config) for config in models.values()):
         yield Finding("gpu", "ok", "No model needs a GPU.")
-        yield from _without_driver(models)
-    elif not host.gpus:
-        fix = f"Install NVIDIA's driver {least} or later, or generate with --device cpu."
-        yield Finding("driver", "error", "nvidia-smi finds no GPU.", fix)
-    else:
-        for name, driver, capability in host.gpus:
-            fact = f"The driver is {driver}, and Triton {tag} needs {least}."
-            fix = f"Install driver {least} or later, or choose an older --triton."
-            yield judged("driver", driver >= least, fact, fix)
-            fact = f"{name} has compute capability {capability}, and {oldest} is needed."
-            fix = "Use a T4, an RTX 20 or anything newer, or --device cpu."
-            yield judged("gpu", capability >= oldest, fact, fix)
-        fact = f"Docker {'has' if host.has_nvidia_runtime else 'lacks'} NVIDIA's runtime."
-        yield judged("runtime", host.has_nvidia_runtime, fact, _TOOLKIT)
+        yield from _check_runs_without_driver(models)
+        return
+    least_driver, least_capability = targets.least_driver(tag), targets.LEAST_COMPUTE_CAPABILITY
+    if not host.gpus:
+        fix = f"Install NVIDIA's driver {least_driver} or later, or generate with --device cpu."
+        yield Finding("driver", "error", "The models need a GPU, but nvidia-smi finds none.", fix)
+        return
+    for gpu in host.gpus:
+        yield ok_or_error(
+            "driver",
+            gpu.driver >= least_driver,
+            f"The driver's version is {gpu.driver}. Triton {tag} needs {least_driver} or later.",
+            f"Install driver {least_driver} or later, or choose an older --triton.",
+        )
+        yield ok_or_error(
+            "gpu",
+            gpu.compute_capability >= least_capability,
+            f"{gpu.name} has compute capability {gpu.compute_capability}. Triton needs "
+            f"{least_capability} or more.",
+            "Use a T4, an RTX 20 or anything newer, or generate with --device cpu.",
+        )
+    yield ok_or_error(
+        "runtime",
+        host.has_nvidia_runtime,
+        f"Docker {'has' if host.has_nvidia_runtime else 'lacks'} NVIDIA's container runtime.",
+        "Install the NVIDIA Container Toolkit, run `sudo nvidia-ctk runtime configure "
+        "--runtime=docker`, and restart Docker.",
+    )
 
 
-def _of_jetson(tag: str, models: dict[str, Any]) -> Iterator[Finding]:
+def _check_jetson(tag: str, models: ModelConfigs) -> Iterator[Finding]:
     for name, config in models.items():
         if config.backend == "dali":
-            problem = f"'{name}' needs DALI, which Jetson's Triton lacks."
-            yield Finding("gpu", "error", problem, "Generate it with --engine python.")
+            message = f"'{name}' needs the DALI backend, which Triton for Jetson does not have."
+            yield Finding("gpu", "error", message, "Generate it with --engine python.")
+    message = "This host is a Jetson, on which Triton's usual image does not run."
     fix = f"Use the tag {tag}-py3-igpu, if your JetPack supports it."
-    yield Finding("gpu", "warning", "A Jetson has images of its own.", fix)
+    yield Finding("gpu", "warning", message, fix)
 
 
-def _without_driver(models: dict[str, Any]) -> Iterator[Finding]:
-    """Compose gives a CPU repository no driver, even where the host has one."""
+def _check_runs_without_driver(models: ModelConfigs) -> Iterator[Finding]:
+    """Report CPU models that still need NVIDIA's driver, which Compose gives only to GPU ones."""
     for name, config in models.items():
-        for warning in (each for engine in ENGINES.values() for each in engine.warnings(config)):
-            problem, _, fix = warning.partition(". There, ")
-            problem = f"'{name}' {problem}, as in a container with no GPU."
-            yield Finding("driver", "error", problem, f"{fix[0].upper()}{fix[1:]}.")
+        for engine in ENGINES.values():
+            for warning in engine.warnings(config):
+                # An engine's warning states the problem in its first sentence, and then the fix.
+                problem, _, fix = warning.partition(". ")
+                message = f"'{name}' {problem}. A container with no GPU has no driver."
+                yield Finding("driver", "error", message, f"{fix}.")
 
 
-def _of_host(host: Host, specs: Sequence[Spec]) -> Iterator[Finding]:
+def _check_host(host: Host, specs: Sequence[Spec]) -> Iterator[Finding]:
+    """Check Docker, the free disk and memory, and the ports."""
     if host.docker:
-        yield Finding("docker", "error", *_DOCKER[host.docker])
+        yield Finding("docker", "error", *_DOCKER_PROBLEMS[host.docker])
     else:
-        yield Finding("docker", "ok", "Docker and Compose answer.")
-    if (free := host.free_disk_bytes) is not None and free < _DISK_BYTES:
-        problem = f"Docker has {free >> 30} GiB free, and pulling may take {_DISK_BYTES >> 30}."
-        yield Finding("disk", "warning", problem, "Free some, as with `docker image prune`.")
-    free, needed = host.free_memory_bytes, _shared_memory_needed(specs) + 2 * _GIGABYTE
-    if free < needed:
-        problem = f"{free >> 20} MiB is free, and the server may take {needed >> 20}."
-        fix = "Stop something, or lower serving.max_batch_size."
-        yield Finding("memory", "warning", problem, fix)
+        yield Finding("docker", "ok", "Docker and Compose are working.")
+    if host.free_disk_bytes is not None and host.free_disk_bytes < _DISK_BYTES_TO_PULL:
+        message = (
+            f"Docker's disk has {host.free_disk_bytes // _GIBIBYTE} GiB free, and pulling the "
+            f"image may take {_DISK_BYTES_TO_PULL // _GIBIBYTE} GiB."
+        )
+        yield Finding("disk", "warning", message, "Free some space, as with `docker image prune`.")
+    needed_memory = _MEMORY_OF_TRITON + _shared_memory_needed(specs)
+    if host.free_memory_bytes < needed_memory:
+        message = (
+            f"This host has {host.free_memory_bytes // _MEBIBYTE} MiB of memory free, and the "
+            f"server may take {needed_memory // _MEBIBYTE} MiB."
+        )
+        fix = "Stop other programs, or lower serving.max_batch_size."
+        yield Finding("memory", "warning", message, fix)
     for port in host.taken_ports:
-        fix = f"Stop what listens there, or change the port in {COMPOSE}."
+        fix = f"Stop the program that listens there, or change the port in {COMPOSE}."
         yield Finding("ports", "error", f"Port {port} is in use.", fix)
     if not host.taken_ports:
-        yield Finding("ports", "ok", f"{', '.join(map(str, PORTS))} are free.")
+        yield Finding("ports", "ok", f"The ports {', '.join(map(str, PORTS))} are free.")

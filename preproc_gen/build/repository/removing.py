@@ -1,4 +1,4 @@
-"""Deleting a pipeline, or some of its versions, and nothing else."""
+"""This module deletes a pipeline, or some of its versions, and leaves every other file alone."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ from preproc_gen.build.repository.manifest import (
     MANIFEST,
     VERSIONS,
     Manifest,
+    Versions,
     all_manifests,
     pipeline_names,
     read_versions,
@@ -22,73 +23,116 @@ from preproc_gen.protocol.errors import InputError, WarningNote, suggest
 
 
 def remove(repository: Path, name: str, numbers: Collection[int], force: bool) -> list[str]:
-    """Every version, unless some are named. Returns what to tell the user."""
+    """Delete the versions with these numbers, or with no numbers the whole pipeline.
+
+    Returns messages for the user.
+    """
     if not repository.is_dir():
-        raise InputError(f"{repository} has no pipeline '{name}'. It is not a folder.")
-    with turn(repository, name) as was_interrupted:
+        raise InputError(
+            f"{repository} has no pipeline '{name}', because it is not a folder. Check the path."
+        )
+    with turn(repository, name) as finished_removal:
+        if finished_removal and _is_gone(repository, name, numbers):
+            return [f"Finished an interrupted removal from '{name}'."]
         names = pipeline_names(repository)
-        left = {each.spec.version for each in all_manifests(repository) if each.spec.name == name}
-        if was_interrupted and (not left & {*numbers} if numbers else name not in names):
-            return [f"Finished the removal from '{name}' that was cut off."]
         if name not in names:
-            advice = suggest(name, names) if names else "It holds none."
+            advice = suggest(name, names) if names else "It holds no generated pipeline."
             raise InputError(f"{repository} has no pipeline '{name}'. {advice}")
-        gone, notes = remove_in_turn(repository, name, numbers, force)
-    ensembles = ", ".join(f"'{each.spec.ensemble}'" for each in gone)
+        removed, notes = remove_in_turn(repository, name, numbers, force)
+    ensembles = ", ".join(f"'{manifest.spec.ensemble}'" for manifest in removed)
     return [*notes, f"Removed {ensembles}. A running server keeps it until it restarts."]
 
 
 def remove_in_turn(
     repository: Path, name: str, numbers: Collection[int], force: bool
 ) -> tuple[Sequence[Manifest], list[str]]:
-    """Returns what went, and notes."""
+    """Do the work of `remove`, for a caller that already holds the pipeline's turn.
+
+    Returns the manifests of the versions that were deleted, and notes for the user.
+    """
     with changing(repository) as (folder, staged):
-        everything, record = all_manifests(folder), read_versions(folder, name)
-        own = {each.spec.version or 1: each for each in everything if each.spec.name == name}
-        if unknown := sorted(set(numbers) - set(own)):
-            raise InputError(
-                f"'{name}' has no version {unknown[0]}. It has {', '.join(map(str, own))}."
-            )
-        if (record.live if record else 1) in numbers:
-            raise InputError(
-                f"That version of '{name}' is live. Deploy another first or, to remove the whole "
-                "pipeline, leave out --version."
-            )
-        going = [each for number, each in own.items() if number in numbers or not numbers]
-        staying = [each.spec for each in everything if each not in going]
-        shared = deployment.plan_files(folder, deployment.in_container_order(folder, staying))
+        manifests, record = all_manifests(folder), read_versions(folder, name)
+        removed = _manifests_to_remove(manifests, name, numbers, record)
         edited = [
-            path for each in going for path in each.edited(folder) if (folder / path).exists()
+            path
+            for manifest in removed
+            for path in manifest.edited(folder)
+            if (folder / path).exists()
         ]
         refuse_edited(edited, folder, force, "removing would delete")
 
-        aliases = [name, tensors.base64_ensemble(name)] if record else []
-        aliases = [each for each in aliases if is_live_copy(folder / each)]
-        paths = [f"{each}/{configs.CONFIG}" for each in aliases if not numbers]
-        paths += [f"{alias}/{each.spec.version}/.keep" for alias in aliases for each in going]
-        paths += [path for each in going for path in each.files]
-        paths += [f"{each.spec.ensemble}/{MANIFEST}" for each in going]
-        paths += [f"{name}/{VERSIONS}"] if record and not numbers else []
-        contents = {
+        # Files such as docker-compose.yml describe all pipelines, so they are written again.
+        remaining = [manifest.spec for manifest in manifests if manifest not in removed]
+        shared = deployment.plan_files(folder, deployment.in_container_order(folder, remaining))
+        to_write = {
             path: data for path, data in shared.contents.items() if path not in shared.edited
         }
         if record and numbers:
             earlier = [number for number in record.earlier if number not in numbers]
-            contents[f"{name}/{VERSIONS}"] = replace(record, earlier=earlier).as_bytes()
-        paths += [path for path in shared.removed if path not in shared.edited]
-        contents |= removal_journal(name, paths)
-        stage(staged, contents)
-        apply_in_place(staged, folder, list(contents), [])
+            to_write[f"{name}/{VERSIONS}"] = replace(record, earlier=earlier).as_bytes()
+        to_delete = _paths_to_delete(folder, name, removed, is_whole_pipeline=not numbers)
+        to_delete += [path for path in shared.removed if path not in shared.edited]
+        # The journal is written last, and nothing is deleted before it exists.
+        to_write |= removal_journal(name, to_delete)
+        stage(staged, to_write)
+        apply_in_place(staged, folder, list(to_write), [])
     with locked(folder):
         finish_removals(folder)
-    models = {model for each in going for model in each.models}
-    left = sorted(model for model in models if (folder / model).exists())
+
     notes = [f"Kept {path}, which you have edited." for path in shared.edited]
-    notes += [
-        WarningNote(
-            f"{model}/ still holds files that were not generated. Triton will not "
-            "start until it is gone."
+    for model in sorted({model for manifest in removed for model in manifest.models}):
+        if (folder / model).exists():
+            notes.append(
+                WarningNote(
+                    f"{model}/ still holds files that were not generated. Move them away and "
+                    "delete that folder, because Triton cannot start while it is there."
+                )
+            )
+    return removed, notes
+
+
+def _is_gone(repository: Path, name: str, numbers: Collection[int]) -> bool:
+    """Return whether these versions, or with no numbers the whole pipeline, no longer exist."""
+    if not numbers:
+        return name not in pipeline_names(repository)
+    specs = [manifest.spec for manifest in all_manifests(repository)]
+    return not any(spec.name == name and spec.version in numbers for spec in specs)
+
+
+def _manifests_to_remove(
+    manifests: Sequence[Manifest], name: str, numbers: Collection[int], record: Versions | None
+) -> list[Manifest]:
+    """Return the chosen versions, and refuse one that does not exist or is live."""
+    by_number = {
+        manifest.spec.version or 1: manifest for manifest in manifests if manifest.spec.name == name
+    }
+    if unknown := sorted(set(numbers) - set(by_number)):
+        raise InputError(
+            f"'{name}' has no version {unknown[0]}. It has {', '.join(map(str, by_number))}. "
+            "Choose one of those with --version."
         )
-        for model in left
-    ]
-    return going, notes
+    live = record.live if record else 1
+    if live in numbers:
+        raise InputError(
+            f"Version {live} of '{name}' is live, so it cannot be removed. Deploy another version "
+            "first. To remove the whole pipeline, leave out --version."
+        )
+    return [manifest for number, manifest in by_number.items() if number in numbers or not numbers]
+
+
+def _paths_to_delete(
+    folder: Path, name: str, removed: Sequence[Manifest], is_whole_pipeline: bool
+) -> list[str]:
+    """Return the files of these versions, in the order in which to delete them."""
+    has_versions = read_versions(folder, name) is not None
+    paths = []
+    for public_name in (name, tensors.base64_ensemble(name)):
+        if has_versions and is_live_copy(folder / public_name):
+            if is_whole_pipeline:
+                paths.append(f"{public_name}/{configs.CONFIG}")
+            paths += [f"{public_name}/{manifest.spec.version}/.keep" for manifest in removed]
+    for manifest in removed:
+        paths += [*manifest.files, f"{manifest.spec.ensemble}/{MANIFEST}"]
+    if has_versions and is_whole_pipeline:
+        paths.append(f"{name}/{VERSIONS}")
+    return paths

@@ -1,4 +1,8 @@
-"""One deploy or removal of a pipeline at a time, each of which a later run can finish."""
+"""This module lets only one deploy or removal work on a pipeline at a time.
+
+A removal first writes a journal that lists the files to delete. If it is killed after that, the
+next command that takes a turn finishes it.
+"""
 
 import fcntl
 import json
@@ -13,12 +17,15 @@ from preproc_gen.spec.files import read_json, real_path
 
 
 def removal_journal(name: str, paths: list[str]) -> dict[str, bytes]:
-    """Once this file is in the repository, the removal is as good as done."""
+    """Return the path and the content of the journal for a removal from this pipeline."""
     return {f".{name}.removing.json": json.dumps({"name": name, "paths": paths}).encode()}
 
 
 def finish_removals(folder: Path) -> list[str]:
-    """The caller holds the folder's lock. Returns the pipelines that they were of."""
+    """Delete the files that any journal lists, and return the names of their pipelines.
+
+    The caller must hold the folder's lock.
+    """
     names = []
     for journal in sorted(folder.glob(".*.removing.json")):
         content = read_json(journal)
@@ -31,15 +38,20 @@ def finish_removals(folder: Path) -> list[str]:
 
 @contextmanager
 def turn(repository: Path, name: str) -> Iterator[bool]:
-    """Waits for others. Yields whether it has finished a removal from this pipeline."""
+    """Wait until no other command works on this pipeline, and keep others waiting.
+
+    Yields whether an interrupted removal from this pipeline had to be finished first.
+    """
     folder = real_path(repository)
-    # Opened under the lock, as a swap puts a copy of the folder in its place for a moment.
+    # `generate` puts a copy of the repository in its place for a moment. Opening the folder under
+    # the repository's lock ensures that this is the real one.
     with locked(folder):
         clear_scratch(folder)
-        has_finished = name in finish_removals(folder)
-        own = os.open(folder / name if (folder / name).is_dir() else folder, os.O_RDONLY)
+        finished_removal = name in finish_removals(folder)
+        folder_to_lock = folder / name if (folder / name).is_dir() else folder
+        descriptor = os.open(folder_to_lock, os.O_RDONLY)
     try:
-        fcntl.flock(own, fcntl.LOCK_EX)
-        yield has_finished
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield finished_removal
     finally:
-        os.close(own)
+        os.close(descriptor)
