@@ -1,3 +1,5 @@
+"""This module defines `preproc-gen eval`."""
+
 import json
 import sys
 from pathlib import Path
@@ -9,34 +11,53 @@ from preproc_gen.cli import options
 from preproc_gen.cli.options import PATH
 from preproc_gen.protocol.errors import InputError
 
-_OF_THE_MODEL = ("model", "labels", "decoder", "size", "height", "width")
+# These flags describe the model to search for, and are repeated in the printed command.
+_MODEL_FLAGS = ("model", "labels", "decoder", "size", "height", "width")
 
 
 @click.command("eval")
-@click.option("--images", metavar="DIR", type=PATH, help="The photos, or a folder for each class.")
 @click.option(
-    "--annotations", type=PATH, help="COCO JSON, a data.yaml, or a folder of YOLO labels."
+    "--images",
+    metavar="DIR",
+    type=PATH,
+    help="The folder of the photos, or the folder that has a subfolder for each class.",
+)
+@click.option(
+    "--annotations",
+    type=PATH,
+    help="The labels: COCO JSON, a data.yaml, or a folder of YOLO labels.",
 )
 @click.option("--url", metavar="URL", help=f"The server.  [default: {options.DEFAULT_URL}]")
 @options.repository_option
-@click.option("--name", help="The pipeline.  [default: letterbox, or the repository's only one]")
-@click.option("--min", "least", type=click.FloatRange(0, 1), help="Fail under this mAP or top-1.")
-@click.option("--search", is_flag=True, help="Find the preprocessing of --model, with no server.")
-@click.option("--model", metavar="FILE", help="The ONNX file to search for.")
-@click.option("--labels", metavar="FILE|SET", help="Its class names.")
-@click.option("--decoder", metavar="NAME", help="How to read its outputs.")
-@click.option("--size", metavar="N", help="Its height and width, where they are open.")
-@click.option("--height", metavar="H", help="Its height.")
-@click.option("--width", metavar="W", help="Its width.")
+@click.option("--name", help="The pipeline to score.  [default: the only one]")
 @click.option(
-    "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="A key under `model`."
+    "--min",
+    "least",
+    type=click.FloatRange(0, 1),
+    help="Exit with status 1 if mAP, top-1 or text accuracy is lower. Classes must have names.",
+)
+@click.option("--search", is_flag=True, help="Find the preprocessing of --model, with no server.")
+@click.option("--model", metavar="FILE", help="For --search: the ONNX file.")
+@click.option("--labels", metavar="FILE|SET", help="For --search: the model's class names.")
+@click.option("--decoder", metavar="NAME", help="For --search: how to read the model's outputs.")
+@click.option(
+    "--size", metavar="N", help="For --search: the height and width, if the model leaves them open."
+)
+@click.option("--height", metavar="H", help="For --search: the height alone.")
+@click.option("--width", metavar="W", help="For --search: the width alone.")
+@click.option(
+    "--set",
+    "assignments",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="For --search: any spec key under `model`.",
 )
 @click.option(
     "--sample",
     type=click.IntRange(1),
     default=200,
     show_default=True,
-    help="The most photos to search on.",
+    help="For --search: the largest number of photos to use.",
 )
 @options.class_map_option
 @options.chart_option
@@ -58,14 +79,18 @@ def command(
 ) -> None:
     """Score a pipeline on labelled photos, or search for a model's preprocessing."""
     connection = options.take_connection(flags)
-    words = [word for key in _OF_THE_MODEL if flags[key] for word in (f"--{key}", flags[key])]
-    words += [word for each in flags["assignments"] for word in ("--set", each)]
+    model_flags = []
+    for flag in _MODEL_FLAGS:
+        if flags[flag]:
+            model_flags += [f"--{flag}", flags[flag]]
+    for assignment in flags["assignments"]:
+        model_flags += ["--set", assignment]
     if search and (url or repository or not flags["model"]):
         raise InputError(
-            "--search runs a file here. Give it --model, and no --url or --repository."
+            "--search runs an ONNX file with no server. Give --model, and no --url or --repository."
         )
-    if words and not search:
-        raise InputError(f"{words[0]} is for --search. To score a model, generate it first.")
+    if model_flags and not search:
+        raise InputError(f"{model_flags[0]} is for --search. To score a model, generate it first.")
     if not images and not annotations:
         raise InputError("Name the photos with --images, and their labels with --annotations.")
 
@@ -75,7 +100,7 @@ def command(
     report: Any
     if search:
         layers = options.explicit_layers(None, flags)
-        report = run_search(layers, words, images, annotations, sample, least, class_map)
+        report = run_search(layers, model_flags, images, annotations, sample, least, class_map)
     else:
         with options.open_client(url, repository, name, connection) as client:
             report = evaluate(client, images, annotations, least, class_map)

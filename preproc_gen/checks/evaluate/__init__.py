@@ -1,1 +1,1 @@
-"""A model's score on labelled photos, through a server or under each likely preprocessing."""
+"""This package runs `eval`: it scores a pipeline on labelled photos, or ranks conventions."""

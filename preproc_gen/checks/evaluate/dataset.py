@@ -1,4 +1,4 @@
-"""Labelled photos, and their classes as the model numbers them."""
+"""This module defines a labelled set of photos, and matches its classes to the model's."""
 
 import re
 import shlex
@@ -10,87 +10,141 @@ from typing import Any
 
 from preproc_gen.protocol.errors import InputError, listing, suggest, warn
 
+NAME_THE_MODELS_CLASSES = (
+    "Give the model's class names, in the order of its outputs, with --labels when you generate "
+    "or search"
+)
+
 
 @dataclass
 class Photo:
+    """Holds one photo with its ground truth."""
+
     path: Path
-    # COCO's annotations, less their ids. `category_id` is the model's class number.
+    # For a detector: COCO annotations without ids. `category_id` is the model's class number.
     objects: list[dict[str, Any]] = field(default_factory=list)
-    # The height and width that they were drawn at. None where they are fractions of the photo.
+    # The height and width that the objects were drawn at. None if they are fractions of the photo.
     size: tuple[int, int] | None = None
-    # For a classifier.
+    # For a classifier: the model's number for the photo's class.
     number: int | None = None
+    # For a text recogniser: all the text in the photo.
     text: str = ""
+
+
+@dataclass(frozen=True)
+class NumberMatch:
+    """Says why a set's classes were matched to the model's by number, and how to name them."""
+
+    reason: str
+    fix: str
+
+    @property
+    def note(self) -> str:
+        """Return the sentences that a report shows beside the score."""
+        return (
+            f"Classes are matched by number, because {self.reason}. If the two orders differ, the "
+            f"score is wrong. {self.fix}."
+        )
 
 
 @dataclass
 class Dataset:
+    """Holds labelled photos, whose classes are numbered as the model numbers them."""
+
     photos: list[Photo]
+    # The name of each class that has labels, by the model's class number.
     names: dict[int, str]
     notes: list[str] = field(default_factory=list)
+    # None if the classes were matched by name.
+    number_match: NumberMatch | None = None
+
+    def require_named_classes(self, flag: str) -> None:
+        """Refuse to let a flag pass or fail on a score that may rest on the wrong classes."""
+        if self.number_match:
+            raise InputError(
+                f"{flag} needs classes that are matched by name, but these could only be matched "
+                f"by number, because {self.number_match.reason}. {self.number_match.fix}. To see "
+                f"the score by number, leave out {flag}."
+            )
 
 
 def refuse_missing(labels: Sequence[object], images: Path) -> None:
+    """Raise an error if there are labels whose photos are missing."""
     if labels:
         raise InputError(
-            f"{images} has no image for {listing(labels)}. Add the images, or remove their labels: "
-            "a score without them would be another set's."
+            f"{images} has no image for {listing(labels)}. Add the images or remove their labels, "
+            "because the score would not be that of the whole set."
         )
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
+    """Return a class name without the case, spaces, dashes and underscores that tools vary."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 @dataclass(frozen=True)
 class ModelClasses:
-    """Either may be unknown."""
+    """Holds what is known of a model's classes. Their names and their count may be unknown."""
 
     labels: Sequence[str] | None
     count: int | None
-    # The model's name for each of the set's classes that has another.
+    # From --class-map: the model's name for each class that has another name in the set.
     renamed: Mapping[str, str] = field(default_factory=dict)
 
-    def _own_name(self, name: str) -> str:
-        return {_plain(theirs): own for theirs, own in self.renamed.items()}.get(_plain(name), name)
+    def _model_name(self, name: str) -> str:
+        for set_name, model_name in self.renamed.items():
+            if _normalized(set_name) == _normalized(name):
+                return model_name
+        return name
 
     def knows(self, name: str) -> bool:
-        return _plain(self._own_name(name)) in map(_plain, self.labels or ())
+        """Return whether the model has the class that the set calls `name`."""
+        return _normalized(self._model_name(name)) in map(_normalized, self.labels or ())
 
     def warn_of_unused(self, names: Iterable[str]) -> None:
-        known = set(map(_plain, names))
+        """Warn about each --class-map entry that names none of the set's classes."""
+        set_names = set(map(_normalized, names))
         for name in self.renamed:
-            if _plain(name) not in known:
-                warn(f"--class-map {name}: the set names no such class, so it has no effect.")
+            if _normalized(name) not in set_names:
+                warn(
+                    f"--class-map {name} has no effect, because the set has no class of that name."
+                )
 
     def by_name(self, names: Iterable[str], origin: object) -> dict[str, int]:
+        """Return the model's class number for each name. `origin` is where the names come from."""
         if not self.labels:
             raise InputError(
-                f"The model names no classes, so those of {origin} cannot be matched to its own. "
-                "Give them with --labels, when you generate or search."
+                f"The model has no class names, so those of {origin} cannot be matched to it. "
+                f"{NAME_THE_MODELS_CLASSES}."
             )
-        known, numbers = [_plain(label) for label in self.labels], {}
+        model_names = [_normalized(label) for label in self.labels]
+        numbers = {}
         for name in names:
-            own = _plain(self._own_name(name))
-            if (count := known.count(own)) != 1:
-                problem = "names several of" if count else "is not one of"
-                mapping = shlex.quote(f"{name}=NAME")
-                advice = f"{suggest(own, self.labels)[:300]} Map it with --class-map {mapping}."
+            model_name = _normalized(self._model_name(name))
+            if model_name not in model_names:
                 raise InputError(
-                    f"The class '{name}' of {origin} {problem} the model's classes. "
-                    + ("Give each its own name." if count else advice)
+                    f"The class '{name}' of {origin} is not one of the model's classes. "
+                    f"{suggest(model_name, self.labels)[:300]} Map it with --class-map "
+                    f"{shlex.quote(f'{name}=NAME')}."
                 )
-            numbers[name] = known.index(own)
+            if model_names.count(model_name) > 1:
+                raise InputError(
+                    f"The class '{name}' of {origin} matches several of the model's classes. "
+                    "Generate the pipeline with --labels in which every name is different."
+                )
+            numbers[name] = model_names.index(model_name)
         return numbers
 
     def by_number(self, number: int, origin: object) -> int:
+        """Return a class number of the set unchanged, after checking that the model has it."""
         count = len(self.labels or ()) or self.count
-        if number < 0 or (count and number >= count):
+        if count and number >= count:
             raise InputError(
-                f"{origin} has class {number}, and the model's run from 0 to {(count or 0) - 1}. "
+                f"{origin} has class {number}, but the model's classes run from 0 to {count - 1}. "
                 "Correct it, or evaluate the model that was trained on this set."
             )
         return number
 
     def name_of(self, number: int) -> str:
+        """Return the model's name for a class, or the number as text if it has no names."""
         return self.labels[number] if self.labels else str(number)

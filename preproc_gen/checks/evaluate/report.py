@@ -1,4 +1,4 @@
-"""A score or a ranking as a table, JSON and a chart."""
+"""This module presents a score, or a ranking of conventions, as a table, as JSON and as a chart."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -10,12 +10,14 @@ from preproc_gen.checks.text_table import table
 from preproc_gen.protocol.errors import MISMATCH_STATUS, warn
 
 _GREEN, _GREY = "#76b900", "#bab0ac"
-_MOST_CLASSES, _MOST_TRIALS = 40, 12
+_MAX_CLASSES_SHOWN = 40
+_MAX_TRIALS_SHOWN = 12
 
 
-def _bars(
-    names: Sequence[str], values: Sequence[float], title: str, unit: str, **style: Any
+def _bar_chart(
+    names: Sequence[str], values: Sequence[float], title: str, axis_label: str, **style: Any
 ) -> Any:
+    """Return matplotlib axes with a horizontal bar for each value, the first at the top."""
     from matplotlib.figure import Figure
 
     width = 6 + 0.07 * max(map(len, names))
@@ -23,7 +25,7 @@ def _bars(
     bars = axes.barh(range(len(names)), values, **{"color": _GREEN, **style})
     axes.bar_label(bars, fmt="%.3f", fontsize=8, padding=3)
     axes.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)
-    axes.set(xlabel=unit, ylim=(len(names) - 0.4, -0.6))
+    axes.set(xlabel=axis_label, ylim=(len(names) - 0.4, -0.6))
     axes.margins(x=0.1)
     axes.figure.suptitle(title, fontsize=11, parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
@@ -32,28 +34,42 @@ def _bars(
 
 @dataclass(frozen=True)
 class Evaluation:
+    """Holds a pipeline's scores on a labelled set."""
+
     pipeline: str
     photos: int
     scores: Scores
+    # The lowest headline score that passes, from --min.
     least: float | None
+    # The number of photos whose results a limit cut short.
+    truncated: int = 0
+    # Whether the set's classes could be matched to the model's only by number.
+    matched_by_number: bool = False
 
     @property
     def exit_status(self) -> int:
+        """Return 1 if the headline score is under --min, and otherwise 0."""
         return MISMATCH_STATUS if self.scores.headline[1] < (self.least or 0) else 0
 
     @property
     def verdict(self) -> str:
+        """Return the report's last line."""
         name, value = self.scores.headline
         result = f"{name} is {value:.4f} on {self.photos} photos"
+        if self.matched_by_number:
+            result += ", if the set numbers its classes as the model does"
         if self.least is None:
             return f"'{self.pipeline}': {result}."
         return f"FAIL: {result}, under {self.least:g}." if self.exit_status else f"PASS: {result}."
 
-    def _worst_first(self) -> list[tuple[str, tuple[float, int]]]:
-        return sorted(self.scores.by_class.items(), key=lambda item: item[1][0])
+    def _weakest_classes(self) -> list[tuple[str, float, int]]:
+        """Return the name, score and label count of the classes to show, the weakest first."""
+        classes = [(name, score, count) for name, (score, count) in self.scores.by_class.items()]
+        return sorted(classes, key=lambda row: row[1])[:_MAX_CLASSES_SHOWN]
 
     def as_json(self) -> dict[str, Any]:
-        (_, headline), *others = self.scores.kinds.items()
+        """Return the report for --json. The first kind's metrics are at the top level."""
+        (_, main_metrics), *other_kinds = self.scores.kinds.items()
         classes = [
             {"name": name, "score": score, "labels": count}
             for name, (score, count) in self.scores.by_class.items()
@@ -63,89 +79,114 @@ class Evaluation:
             "verdict": self.verdict,
             "pipeline": self.pipeline,
             "images": self.photos,
-            **headline,
-            **dict(others),
+            **main_metrics,
+            **dict(other_kinds),
+            "truncated": self.truncated,
+            "matched_by_number": self.matched_by_number,
             "classes": classes,
             "notes": self.scores.notes,
         }
 
     def as_text(self) -> str:
-        kinds, ranked = self.scores.kinds, self._worst_first()
-        by_class = [[name, str(count), f"{score:.4f}"] for name, (score, count) in ranked]
-        parts = [table(["class", "labels", self.scores.headline[0]], by_class[:_MOST_CLASSES])]
-        parts = parts if by_class else []
-        if by_class[_MOST_CLASSES:]:
-            parts[0] += f"\nThese are the weakest of {len(by_class)} classes. --json has them all."
+        """Return the report for the terminal."""
+        parts = []
+        if weakest := self._weakest_classes():
+            rows = [[name, str(count), f"{score:.4f}"] for name, score, count in weakest]
+            class_table = table(["class", "labels", self.scores.headline[0]], rows)
+            if (total := len(self.scores.by_class)) > len(weakest):
+                class_table += f"\nThese are the weakest of {total} classes. --json has them all."
+            parts.append(class_table)
+        metric_names = next(iter(self.scores.kinds.values()))
         rows = [
-            [kind, *("-" if value is None else f"{value:.4f}" for value in figures.values())]
-            for kind, figures in kinds.items()
+            [kind, *("-" if value is None else f"{value:.4f}" for value in metrics.values())]
+            for kind, metrics in self.scores.kinds.items()
         ]
-        parts.append(table(["", *next(iter(kinds.values()))], rows))
+        parts.append(table(["", *metric_names], rows))
         return "\n\n".join([*parts, *self.scores.notes, self.verdict])
 
     def save_chart(self, path: Path) -> None:
+        """Save a bar chart of each class's score."""
         if not self.scores.by_class:
-            warn("--chart has no effect: it shows classes, and text has none.")
+            warn("--chart has no effect, because it shows classes and text has none.")
             return
-        ranked, (name, value) = self._worst_first()[:_MOST_CLASSES][::-1], self.scores.headline
-        weakest = f"; the weakest {len(ranked)}" if len(ranked) < len(self.scores.by_class) else ""
-        axes = _bars(
-            [f"{each} ({count})" for each, (_, count) in ranked],
-            [score for _, (score, _) in ranked],
-            self.verdict,
-            f"{name} of each class (with its number of labels){weakest}. The line is that of all",
+        classes = self._weakest_classes()[::-1]
+        metric, overall = self.scores.headline
+        shown = "each class"
+        if len(classes) < len(self.scores.by_class):
+            shown = f"the {len(classes)} weakest classes"
+        axes = _bar_chart(
+            [f"{name} ({count})" for name, _, count in classes],
+            [score for _, score, _ in classes],
+            f"'{self.pipeline}': {metric} is {overall:.4f} on {self.photos} photos (dashed line)",
+            f"{metric} of {shown}, with the number of labels in brackets",
         )
-        axes.axvline(value, color="black", linewidth=0.8, linestyle="--", zorder=0)
+        axes.axvline(overall, color="black", linewidth=0.8, linestyle="--", zorder=0)
         axes.figure.savefig(path, dpi=110)
 
 
 @dataclass(frozen=True)
 class Ranked:
-    # A word for each of the things that are searched.
+    """Holds the score of one convention. Its fields are the keys of `ranking` in the JSON."""
+
+    # The convention's channels, scaling, padding and filter.
     choices: dict[str, str]
     score: float
+    # The 95% bootstrap interval of the score.
     interval: tuple[float, float]
-    # Whether the resamples cannot tell it from the best.
+    # Whether the photos cannot show that it is worse than the best convention.
     ties: bool
+    # The command that generates a pipeline with this convention.
     command: str
 
 
 @dataclass(frozen=True)
 class Ranking:
+    """Holds the result of `eval --search`."""
+
     measure: str
     photos: int
     labelled: bool
+    # The conventions that were tried, the best first.
     trials: Sequence[Ranked]
     notes: Sequence[str]
     least: float | None
 
     @property
     def exit_status(self) -> int:
-        return MISMATCH_STATUS * (self.trials[0].score < (self.least or 0))
+        """Return 1 if the best score is under --min, and otherwise 0."""
+        return MISMATCH_STATUS if self.trials[0].score < (self.least or 0) else 0
 
-    def _leading(self) -> dict[str, list[str]]:
-        leaders = [each.choices for each in self.trials if each.ties]
-        return {key: list(dict.fromkeys(each[key] for each in leaders)) for key in leaders[0]}
+    def _settled(self) -> dict[str, str]:
+        """Return the choices that all the leading conventions share."""
+        leaders = [trial.choices for trial in self.trials if trial.ties]
+        return {
+            aspect: choice
+            for aspect, choice in leaders[0].items()
+            if all(leader[aspect] == choice for leader in leaders)
+        }
 
     @property
     def verdict(self) -> str:
+        """Return the sentences that say what the search has settled, and what it has not."""
         if not self.trials[0].score:
             return "Nothing scored above 0. Check the decoder, the labels and the photos."
-        leading = self._leading()
-        settled = [f"{key} {values[0]}" for key, values in leading.items() if not values[1:]]
-        undecided = [key for key, values in leading.items() if values[1:]]
-        lines = [f"Settled: {'; '.join(settled)}."] if settled else []
-        if undecided:
-            lines.append(
-                f"The data cannot tell the {sum(each.ties for each in self.trials)} leaders apart, "
-                f"which differ in {', '.join(undecided)}. More photos may."
+        sentences = []
+        if settled := self._settled():
+            choices = "; ".join(f"{aspect} {choice}" for aspect, choice in settled.items())
+            sentences.append(f"Settled: {choices}.")
+        if undecided := [aspect for aspect in self.trials[0].choices if aspect not in settled]:
+            leader_count = sum(trial.ties for trial in self.trials)
+            sentences.append(
+                f"These photos cannot tell the {leader_count} leading conventions apart, which "
+                f"differ in {', '.join(undecided)}. More photos may decide."
             )
-        lines += [f"The best is under {self.least:g}."] if self.exit_status else []
-        return " ".join(lines)
+        if self.exit_status:
+            sentences.append(f"The best score is under {self.least:g}.")
+        return " ".join(sentences)
 
     def as_json(self) -> dict[str, Any]:
+        """Return the report for --json."""
         best = self.trials[0]
-        leading = self._leading()
         return {
             "ok": not self.exit_status,
             "verdict": self.verdict,
@@ -153,33 +194,32 @@ class Ranking:
             self.measure: best.score,
             "images": self.photos,
             "labelled": self.labelled,
-            "settled": {key: values[0] for key, values in leading.items() if not values[1:]},
+            "settled": self._settled(),
             "command": best.command if best.score else None,
-            "ranking": [asdict(each) for each in self.trials],
+            "ranking": [asdict(trial) for trial in self.trials],
             "notes": list(self.notes),
         }
 
-    def _shown(self) -> list[Ranked]:
-        """The best, and then the best with each channel order and scaling that those lack."""
-        shown = list(self.trials[:_MOST_TRIALS])
-        for each in self.trials[_MOST_TRIALS:]:
-            if any(
-                all(other.choices[key] != each.choices[key] for other in shown)
-                for key in ("channels", "scaling")
-            ):
-                shown.append(each)
+    def _shown_trials(self) -> list[Ranked]:
+        """Return the best trials, and the best one of each other channel order and scaling."""
+        shown = list(self.trials[:_MAX_TRIALS_SHOWN])
+        for trial in self.trials[_MAX_TRIALS_SHOWN:]:
+            for aspect in ("channels", "scaling"):
+                if trial.choices[aspect] not in {other.choices[aspect] for other in shown}:
+                    shown.append(trial)
         return shown
 
     def as_text(self) -> str:
-        rows = [
-            [
-                *each.choices.values(),
-                f"{each.score:.3f}",
-                "{:.3f} to {:.3f}".format(*each.interval),
-                "yes" * each.ties,
+        """Return the report for the terminal."""
+        rows = []
+        for trial in self._shown_trials():
+            low, high = trial.interval
+            figures = [
+                f"{trial.score:.3f}",
+                f"{low:.3f} to {high:.3f}",
+                "yes" if trial.ties else "",
             ]
-            for each in self._shown()
-        ]
+            rows.append([*trial.choices.values(), *figures])
         best = self.trials[0]
         parts = [
             f"{len(self.trials)} conventions on {self.photos} photos:",
@@ -187,23 +227,22 @@ class Ranking:
             *self.notes,
             self.verdict,
         ]
-        return "\n\n".join(
-            parts + ([f"The highest score:\n  {best.command}"] if best.score else [])
-        )
+        if best.score:
+            parts.append(f"To use the convention with the highest score:\n  {best.command}")
+        return "\n\n".join(parts)
 
     def save_chart(self, path: Path) -> None:
-        shown = self._shown()
-        reach = [
-            [max(each.score - each.interval[0], 0), max(each.interval[1] - each.score, 0)]
-            for each in shown
-        ]
-        axes = _bars(
-            [", ".join(each.choices.values()) for each in shown],
-            [each.score for each in shown],
-            f"Conventions on {self.photos} photos. Green ones cannot be told from the best",
+        """Save a bar chart of the conventions' scores and intervals."""
+        trials = self._shown_trials()
+        below = [max(trial.score - trial.interval[0], 0) for trial in trials]
+        above = [max(trial.interval[1] - trial.score, 0) for trial in trials]
+        axes = _bar_chart(
+            [", ".join(trial.choices.values()) for trial in trials],
+            [trial.score for trial in trials],
+            f"Conventions on {self.photos} photos. The green ones tie with the best",
             f"{self.measure}, with its 95% interval",
-            color=[_GREEN if each.ties else _GREY for each in shown],
-            xerr=list(zip(*reach, strict=True)),
+            color=[_GREEN if trial.ties else _GREY for trial in trials],
+            xerr=[below, above],
             error_kw={"linewidth": 0.8},
         )
         axes.figure.savefig(path, dpi=110)

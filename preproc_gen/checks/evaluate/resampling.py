@@ -1,7 +1,7 @@
-"""Average precision with each photo counted any number of times, as resampling needs.
+"""This module computes average precision on bootstrap resamples of a set of photos.
 
-pycocotools matches each photo's boxes. Its own averaging would keep every box as a dictionary, and
-take minutes for all the resamples.
+A resample counts each photo zero or more times. pycocotools matches the boxes of each photo, but
+its own averaging keeps every box as a dictionary, and would take minutes for all the resamples.
 """
 
 from collections import defaultdict
@@ -9,62 +9,82 @@ from typing import Any
 
 import numpy as np
 
-_RESAMPLES = 400
-# COCO's thresholds of overlap are 0.5, 0.55 and so on to 0.95.
-_OVERLAPS, _RECALLS = 10, np.linspace(0, 1, 101)
-_ROW = np.dtype(
-    [("photo", "i4"), ("score", "f4"), ("matched", "?", _OVERLAPS), ("ignored", "?", _OVERLAPS)]
+_RESAMPLE_COUNT = 400
+# COCO averages over the IoU thresholds 0.5, 0.55, ..., 0.95, and over 101 levels of recall.
+_IOU_COUNT = 10
+_RECALL_LEVELS = np.linspace(0, 1, 101)
+_DETECTION = np.dtype(
+    [("photo", "i4"), ("score", "f4"), ("matched", "?", _IOU_COUNT), ("ignored", "?", _IOU_COUNT)]
 )
 
 
-def resamples(photos: int) -> np.ndarray:
-    """How often each photo counts, in each resample. The first row is the set itself."""
-    drawn = np.random.default_rng(0).multinomial(photos, np.full(photos, 1 / photos), _RESAMPLES)
-    return np.vstack([np.ones(photos), drawn]).astype(np.float32)
+def resamples(photo_count: int) -> np.ndarray:
+    """Return how often each photo counts, with a row for each resample.
+
+    The first row is all ones, and stands for the set itself.
+    """
+    probabilities = np.full(photo_count, 1 / photo_count)
+    drawn = np.random.default_rng(0).multinomial(photo_count, probabilities, _RESAMPLE_COUNT)
+    return np.vstack([np.ones(photo_count), drawn]).astype(np.float32)
 
 
 class Matches:
-    """What pycocotools made of each detection, in 28 bytes."""
+    """Holds whether pycocotools matched each detection to a label, in 28 bytes a detection."""
 
     def __init__(self) -> None:
-        self._rows: dict[int, bytearray] = defaultdict(bytearray)
-        # For each class, the photo of each of its labels.
-        self._labels: dict[int, list[int]] = defaultdict(list)
+        # Both are by class number. `_label_photos` has the photo's index for each label.
+        self._detections: dict[int, bytearray] = defaultdict(bytearray)
+        self._label_photos: dict[int, list[int]] = defaultdict(list)
 
-    def add(self, photo: int, entry: dict[str, Any]) -> None:
-        """`entry` is one of a COCOeval's `evalImgs`, and photos count from 0."""
-        rows = np.empty(len(entry["dtScores"]), _ROW)
-        rows["photo"], rows["score"] = photo, entry["dtScores"]
+    def add(self, photo_index: int, entry: dict[str, Any]) -> None:
+        """Store one item of a COCOeval's `evalImgs`, which covers one class in one photo."""
+        rows = np.empty(len(entry["dtScores"]), _DETECTION)
+        rows["photo"], rows["score"] = photo_index, entry["dtScores"]
         rows["matched"], rows["ignored"] = entry["dtMatches"].T != 0, entry["dtIgnore"].T != 0
-        self._rows[entry["category_id"]] += rows.tobytes()
-        self._labels[entry["category_id"]] += [photo] * int(np.sum(entry["gtIgnore"] == 0))
+        label_count = int(np.sum(entry["gtIgnore"] == 0))
+        self._detections[entry["category_id"]] += rows.tobytes()
+        self._label_photos[entry["category_id"]] += [photo_index] * label_count
 
     def precisions(self, counts: np.ndarray) -> dict[int, np.ndarray]:
-        """By class: for each row of `counts` and each overlap. NaN where it has no label."""
+        """Return each class's average precision, as [resamples, IoU thresholds].
+
+        `counts` is an array like that of `resamples`. Where a resample has no label of a class,
+        the value is NaN.
+        """
         return {
-            number: _precisions(np.frombuffer(self._rows[number], _ROW), labels, counts)
-            for number, labels in sorted(self._labels.items())
-            if labels
+            number: _average_precisions(
+                np.frombuffer(self._detections[number], _DETECTION), label_photos, counts
+            )
+            for number, label_photos in sorted(self._label_photos.items())
+            if label_photos
         }
 
     def mean_precision(self, counts: np.ndarray) -> np.ndarray:
-        """mAP, for each row of `counts`."""
-        by_class = np.array([*self.precisions(counts).values()]).reshape(-1, len(counts), _OVERLAPS)
-        means = by_class.mean(axis=2)
-        return np.nansum(means, axis=0) / np.isfinite(means).sum(axis=0).clip(1)
+        """Return the mAP of each resample."""
+        by_class = np.reshape([*self.precisions(counts).values()], (-1, len(counts), _IOU_COUNT))
+        class_means = by_class.mean(axis=2)
+        return np.nansum(class_means, axis=0) / np.isfinite(class_means).sum(axis=0).clip(1)
 
 
-def _precisions(rows: np.ndarray, labels: list[int], counts: np.ndarray) -> np.ndarray:
-    rows = rows[np.argsort(-rows["score"], kind="stable")]
-    truths, weights = counts[:, labels].sum(axis=1, dtype=float), counts[:, rows["photo"]]
-    by_overlap = []
-    for matched, skipped in zip(rows["matched"].T, rows["ignored"].T, strict=True):
-        hits = matched & ~skipped
-        found = weights[:, hits].cumsum(axis=1, dtype=float)
-        precision = found / (weights * ~skipped).cumsum(axis=1, dtype=float)[:, hits].clip(1)
-        best_from_here = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-        # How many of the points of recall each hit is the first to reach.
-        reached = np.searchsorted(_RECALLS, found / truths.clip(1)[:, None], "right")
-        shares = np.diff(reached, axis=1, prepend=0) / len(_RECALLS)
-        by_overlap.append((best_from_here * shares).sum(axis=1))
-    return np.where(truths[:, None] > 0, np.transpose(by_overlap), np.nan)
+def _average_precisions(
+    detections: np.ndarray, label_photos: list[int], counts: np.ndarray
+) -> np.ndarray:
+    """Return one class's average precision, as [resamples, IoU thresholds]."""
+    detections = detections[np.argsort(-detections["score"], kind="stable")]
+    label_counts = counts[:, label_photos].sum(axis=1, dtype=float)
+    weights = counts[:, detections["photo"]]
+    by_threshold = []
+    for matched, ignored in zip(detections["matched"].T, detections["ignored"].T, strict=True):
+        # Recall rises only at a true positive, so precision is needed only there.
+        is_hit = matched & ~ignored
+        hits = weights[:, is_hit].cumsum(axis=1, dtype=float)
+        predictions = (weights * ~ignored).cumsum(axis=1, dtype=float)[:, is_hit]
+        precision = hits / predictions.clip(1)
+        # COCO uses the best precision at this recall or at any higher one.
+        envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+        # Each hit is weighted by the share of the recall levels that it is the first to reach.
+        recall = hits / label_counts.clip(1)[:, None]
+        levels_reached = np.searchsorted(_RECALL_LEVELS, recall, "right")
+        shares = np.diff(levels_reached, axis=1, prepend=0) / len(_RECALL_LEVELS)
+        by_threshold.append((envelope * shares).sum(axis=1))
+    return np.where(label_counts[:, None] > 0, np.transpose(by_threshold), np.nan)

@@ -1,6 +1,6 @@
-"""A labelled set through a pipeline."""
+"""This module runs a labelled set through a pipeline and scores the results."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,41 +8,33 @@ from typing import Any
 import numpy as np
 
 from preproc_gen.checks.evaluate.coco_format import SCORE_THRESHOLD
-from preproc_gen.checks.evaluate.dataset import ModelClasses
+from preproc_gen.checks.evaluate.dataset import Dataset, ModelClasses
 from preproc_gen.checks.evaluate.readers import read_dataset
 from preproc_gen.checks.evaluate.report import Evaluation
 from preproc_gen.checks.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.checks.evaluate.text import TextScorer, read_transcripts
+from preproc_gen.checks.evaluate.truncation import describe_limits, is_truncated
 from preproc_gen.client import Client, Detections, ImageError
 from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import kind_of, result_of
-from preproc_gen.protocol.errors import InputError, listing
+from preproc_gen.protocol.contract import Contract
+from preproc_gen.protocol.errors import InputError, listing, warn
 from preproc_gen.spec.migrations import stored_spec
 from preproc_gen.spec.model import Spec
 
 
 def model_classes(spec: Spec, renamed: Mapping[str, str]) -> ModelClasses:
-    """Refuses a pipeline that has no score."""
+    """Return the classes of a detector or a classifier, and refuse any other pipeline."""
     kind = kind_of(spec).name
     if spec.model is None or kind not in ("boxes", "classes"):
         raise InputError(
-            f"'{spec.name}' returns {kind}, and eval scores detectors, classifiers and text. "
-            "Name one with --model and --decoder."
+            f"eval scores detectors, classifiers and text, but '{spec.name}' returns {kind}. "
+            "Generate one of those with --model and --decoder."
         )
     decoder = decoder_of(spec.model)
-    return ModelClasses(
-        spec.model.labels, decoder.class_count(decoder.roles(spec.model.outputs) or {}), renamed
-    )
-
-
-def _with_poses(found: Detections, spec: Spec, name: str) -> Detections:
-    """A later stage's points as the boxes' own. A box that it passed over has none that match."""
-    network = next(stage.model for stage in spec.then if stage.name == name)
-    assert network
-    none = np.zeros((network.outputs[0].shape[1], 3))
-    points = [pose.keypoints if pose else none for pose in found.stages[name]]
-    return replace(found, keypoints=np.reshape(points, (len(found), *none.shape)))
+    class_count = decoder.class_count(decoder.roles(spec.model.outputs) or {})
+    return ModelClasses(spec.model.labels, class_count, renamed)
 
 
 def evaluate(
@@ -52,35 +44,102 @@ def evaluate(
     least: float | None,
     renamed: Mapping[str, str],
 ) -> Evaluation:
+    """Score a pipeline on labelled photos.
+
+    Args:
+        client: The client of the pipeline.
+        images: The folder of the photos, unless the annotations say where they are.
+        annotations: The labels, unless each class has a folder under `images`.
+        least: The lowest score that passes, from --min.
+        renamed: The model's name for each class that has another name in the set.
+
+    Raises:
+        InputError: The set is faulty, a photo failed, or `least` is given and the classes could
+            only be matched by number.
+    """
     served = pipeline_of(client)
     spec = stored_spec(served.spec, f"'{client.name}' at {served.connection.url}")
     kind = result_of(spec)
     scorer: Any
     if kind.name == "text":
         dataset = read_transcripts(images, annotations)
-        scorer = TextScorer(dataset)
+        scorer = TextScorer()
     else:
         dataset = read_dataset(images, annotations, model_classes(spec, renamed), kind.locates)
         scorer = BoxScorer(dataset) if kind.locates else ClassScorer(dataset)
-    poses = [
-        stage.name
-        for stage in served.contract.stages
-        if (stage.result, stage.detector) == ("points", None)
-    ]
+    if least is not None:
+        dataset.require_named_classes("--min")
+
+    pose_stage = _pose_stage(served.contract)
     job = served.job_for(kind.name, {"score_threshold": SCORE_THRESHOLD} if kind.locates else {})
-    paths, failures = [photo.path for photo in dataset.photos], []
+    paths = [photo.path for photo in dataset.photos]
     results = run_job(job, paths, concurrency_of(client), progress=True)
+    failures, truncated, crowded = [], [], []
     for photo, result in zip(dataset.photos, results, strict=True):
         if isinstance(result, ImageError):
             failures.append(result)
-        else:
-            scorer.add(photo, _with_poses(result, spec, poses[0]) if poses else result)
+            continue
+        scorer.add(photo, _with_poses(result, spec, pose_stage) if pose_stage else result)
+        if is_truncated(result):
+            truncated.append(photo.path)
+            if _loses_confident_results(result, served.contract):
+                crowded.append(photo.path)
     if failures:
-        raise InputError(f"No score is given, since photos failed: {listing(failures)}.")
+        raise InputError(
+            f"No score is given, because photos failed: {listing(failures)}. Fix or remove them."
+        )
+
     scores = scorer.scores()
-    scores.notes += dataset.notes
-    if unscored := [each.name for each in served.contract.stages if each.name not in poses[:1]]:
-        scores.notes.append(f"The answers of {listing(unscored)} are not scored.")
-    if kind.locates and spec.model and decoder_of(spec.model).model_selects:
-        scores.notes.append("The model selects its own boxes. A threshold in it lowers its mAP.")
-    return Evaluation(client.name, len(dataset.photos), scores, least)
+    scores.notes += _notes(dataset, spec, served.contract, pose_stage)
+    if truncated:
+        scores.notes.append(_report_truncation(truncated, crowded, describe_limits(served.spec)))
+    return Evaluation(
+        client.name, len(paths), scores, least, len(truncated), dataset.number_match is not None
+    )
+
+
+def _pose_stage(contract: Contract) -> str | None:
+    """Return the name of the first stage that finds keypoints in the detector's boxes."""
+    for stage in contract.stages:
+        if stage.result == "points" and stage.detector is None:
+            return stage.name
+    return None
+
+
+def _with_poses(detections: Detections, spec: Spec, stage_name: str) -> Detections:
+    """Return the detections with a later stage's keypoints. A box that it skipped gets zeros."""
+    network = next(stage.model for stage in spec.then if stage.name == stage_name)
+    assert network
+    zeros = np.zeros((network.outputs[0].shape[1], 3))
+    keypoints = [pose.keypoints if pose else zeros for pose in detections.stages[stage_name]]
+    return replace(detections, keypoints=np.reshape(keypoints, (len(detections), *zeros.shape)))
+
+
+def _loses_confident_results(result: object, contract: Contract) -> bool:
+    """Return whether a truncated result would be truncated at the usual threshold too."""
+    if not isinstance(result, Detections) or not len(result):
+        return True
+    (usual_threshold,) = contract.options["score_threshold"].default
+    return bool(result.scores[-1] > usual_threshold)
+
+
+def _report_truncation(truncated: Sequence[Path], crowded: Sequence[Path], limits: str) -> str:
+    """Return the note on truncated results, and warn if more than weak detections were lost."""
+    if crowded:
+        warn(
+            f"A limit cut short the results of {listing(crowded)}, which lowers the score. {limits}"
+        )
+        return f"A limit cut short the results of {len(truncated)} photos. {limits}"
+    return (
+        f"A limit cut short the results of {len(truncated)} photos, as is usual at a score "
+        f"threshold of {SCORE_THRESHOLD}. {limits}"
+    )
+
+
+def _notes(dataset: Dataset, spec: Spec, contract: Contract, pose_stage: str | None) -> list[str]:
+    notes = list(dataset.notes)
+    if unscored := [stage.name for stage in contract.stages if stage.name != pose_stage]:
+        notes.append(f"The results of {listing(unscored)} are not scored.")
+    if result_of(spec).locates and spec.model and decoder_of(spec.model).model_selects:
+        notes.append("The model selects its own boxes. A score threshold inside it lowers its mAP.")
+    return notes

@@ -1,4 +1,4 @@
-"""COCO's mAP from pycocotools' matches, and top-k accuracy."""
+"""This module computes COCO's mAP from pycocotools' matches, and top-k accuracy."""
 
 import io
 from collections import Counter
@@ -17,149 +17,194 @@ from preproc_gen.checks.evaluate.resampling import Matches
 from preproc_gen.client import Classification, Detections
 from preproc_gen.protocol.errors import InputError
 
-Entry = dict[str, Any]
+# A label or a detection, as COCO's JSON holds it.
+Annotation = dict[str, Any]
 
-# By pycocotools' word for each kind: our name, and its key in a label and in a result.
-_KINDS = {
+# For each of pycocotools' IoU types: its name in our reports, and its key in an annotation.
+_IOU_TYPES = {
     "bbox": ("boxes", "bbox"),
     "segm": ("masks", "segmentation"),
     "keypoints": ("keypoints", "keypoints"),
 }
+# The IoU thresholds that each metric averages over, as indices into 0.5, 0.55, ..., 0.95.
+_METRICS = {"map": slice(None), "map50": slice(0, 1), "map75": slice(5, 6)}
 
 
 @dataclass
 class Scores:
-    # By kind, the first being the headline: "boxes", "masks" and "keypoints", or "classes".
+    """Holds the metrics of one evaluation."""
+
+    # The metrics by name, for "boxes", "masks" and "keypoints", or for "classes" or "text".
     kinds: dict[str, dict[str, float | None]]
-    # The headline figure of each class that has labels, and how many.
+    # For each class that has labels: its headline metric, and its number of labels.
     by_class: dict[str, tuple[float, int]]
     notes: list[str] = field(default_factory=list)
 
     @property
     def headline(self) -> tuple[str, float]:
-        name, value = next(iter(next(iter(self.kinds.values())).items()))
+        """Return the name and the value of the first metric, which is the one that --min tests."""
+        first_metrics = next(iter(self.kinds.values()))
+        name, value = next(iter(first_metrics.items()))
         return name, value or 0
 
 
 class BoxScorer:
-    """Give `add` every photo's result, in the dataset's order."""
+    """Scores detections. Call `add` for every photo, in the dataset's order, and then `scores`."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._photos = 0
-        # By pycocotools' word for each kind that is scored.
-        self.matches: dict[str, Matches] = {}
-        self._points = 0
+        self._photo_count = 0
+        self._keypoint_count = 0
         self._notes: set[str] = set()
+        # The matches for each IoU type that is scored.
+        self.matches: dict[str, Matches] = {}
 
-    def add(self, photo: Photo, found: Detections) -> None:
-        height, width = found.geometry.source_height, found.geometry.source_width
+    def add(self, photo: Photo, detections: Detections) -> None:
+        """Match one photo's detections to its labels."""
+        height, width = detections.geometry.source_height, detections.geometry.source_width
         if photo.size and all(photo.size) and photo.size != (height, width):
             raise InputError(
-                f"{photo.path} is {width}x{height} to the pipeline, and its labels are for "
-                f"{photo.size[1]}x{photo.size[0]}. Use the photo that was labelled or, if EXIF "
+                f"The pipeline reads {photo.path} as {width}x{height}, but its labels are for "
+                f"{photo.size[1]}x{photo.size[0]}. Use the photo that was labelled. If EXIF "
                 "turns it, generate with --set decode.exif_orientation=false."
             )
-        if not self._photos:
-            self._choose_kinds(found)
+        if not self._photo_count:
+            self._choose_iou_types(detections)
         scale = (1, 1) if photo.size else (width, height)
-        labels = [_in_pixels(each, scale) for each in photo.objects]
-        answers = [
-            each | {"area": each["bbox"][2] * each["bbox"][3]}
-            for each in coco_entries(found)
-            if each["category_id"] in self._dataset.names
+        labels = [_in_pixels(label, scale) for label in photo.objects]
+        predictions = [
+            entry | {"area": entry["bbox"][2] * entry["bbox"][3]}
+            for entry in coco_entries(detections)
+            if entry["category_id"] in self._dataset.names
         ]
-        for kind, matches in self.matches.items():
-            for entry in self._matched(kind, labels, answers, {"height": height, "width": width}):
-                matches.add(self._photos, entry)
-        self._photos += 1
+        for iou_type, matches in self.matches.items():
+            for class_matches in self._match(iou_type, labels, predictions, (height, width)):
+                matches.add(self._photo_count, class_matches)
+        self._photo_count += 1
 
-    def _choose_kinds(self, found: Detections) -> None:
-        kinds = ["bbox"]
-        if found.packed_masks is not None:
-            kinds.append("segm")
-        if found.keypoints is not None:
-            kinds.append("keypoints")
-            self._points = found.keypoints.shape[1]
-        if found.corners is not None:
+    def _choose_iou_types(self, detections: Detections) -> None:
+        """Score boxes, and also masks and keypoints if both the model and the labels have them."""
+        iou_types = ["bbox"]
+        if detections.packed_masks is not None:
+            iou_types.append("segm")
+        if detections.keypoints is not None:
+            iou_types.append("keypoints")
+            self._keypoint_count = detections.keypoints.shape[1]
+        if detections.corners is not None:
             self._notes.add("Rotated boxes are scored by the upright box around each.")
-        self.matches = {kind: Matches() for kind in kinds if self._is_labelled(kind)}
+        self.matches = {name: Matches() for name in iou_types if self._is_labelled(name)}
 
-    def _is_labelled(self, kind: str) -> bool:
-        name, key = _KINDS[kind]
-        values = [
-            _in_pixels(each, (1, 1)).get(key)
+    def _is_labelled(self, iou_type: str) -> bool:
+        name, key = _IOU_TYPES[iou_type]
+        shapes = [
+            _in_pixels(label, (1, 1)).get(key)
             for photo in self._dataset.photos
-            for each in photo.objects
+            for label in photo.objects
         ]
-        if kind == "keypoints" and any(len(each) != 3 * self._points for each in values if each):
-            raise InputError(f"The model has {self._points} keypoints, and the labels have not.")
-        enough = any(values) if kind == "keypoints" else all(values)
-        if not enough:
+        is_labelled = all(shapes)
+        if iou_type == "keypoints":
+            # COCO leaves out the keypoints of small and hidden people, so some labels are enough.
+            is_labelled = any(shapes)
+            for keypoints in filter(None, shapes):
+                if len(keypoints) != 3 * self._keypoint_count:
+                    raise InputError(
+                        f"The model gives {self._keypoint_count} keypoints, but a label has "
+                        f"{len(keypoints) // 3}. Use labels with the model's keypoints."
+                    )
+        if not is_labelled:
             self._notes.add(f"The model's {name} were not scored, since not every label has them.")
-        return enough
+        return is_labelled
 
-    def _matched(
-        self, kind: str, labels: list[Entry], answers: list[Entry], size: dict[str, int]
-    ) -> list[Entry]:
-        """pycocotools' matches in one photo, for objects of every size together."""
-        categories = [
-            {"id": number} for number in {each["category_id"] for each in labels + answers}
-        ]
-
-        def indexed(entries: Sequence[Entry]) -> Any:
-            coco = COCO()
-            coco.dataset = {
-                "images": [{"id": 1, **size}],
-                "categories": categories,
-                "annotations": [
-                    each | {"id": number, "image_id": 1} for number, each in enumerate(entries, 1)
-                ],
-            }
-            coco.createIndex()
-            return coco
-
-        if kind == "keypoints":
-            unlabelled = {"keypoints": [0, 0, 0] * self._points, "num_keypoints": 0}
-            labels = [each if each.get("keypoints") else each | unlabelled for each in labels]
+    def _match(
+        self,
+        iou_type: str,
+        labels: list[Annotation],
+        predictions: list[Annotation],
+        size: tuple[int, int],
+    ) -> list[dict[str, Any]]:
+        """Return pycocotools' matches in one photo, for each class and for objects of any size."""
+        class_numbers = {entry["category_id"] for entry in labels + predictions}
+        if iou_type == "keypoints":
+            unlabelled = {"keypoints": [0, 0, 0] * self._keypoint_count, "num_keypoints": 0}
+            labels = [label if label.get("keypoints") else label | unlabelled for label in labels]
+        # pycocotools prints its progress.
         with redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(indexed(labels), indexed(answers), kind)
+            evaluation = COCOeval(
+                _as_coco(labels, class_numbers, size),
+                _as_coco(predictions, class_numbers, size),
+                iou_type,
+            )
             parameters = evaluation.params
-            if kind == "keypoints" and self._points != len(parameters.kpt_oks_sigmas):
-                parameters.kpt_oks_sigmas = np.full(self._points, 1 / self._points)
-                self._notes.add(f"Each keypoint's sigma is 1/{self._points}, as in Ultralytics.")
-            parameters.areaRng, parameters.maxDets = parameters.areaRng[:1], parameters.maxDets[-1:]
+            count = self._keypoint_count
+            if iou_type == "keypoints" and count != len(parameters.kpt_oks_sigmas):
+                parameters.kpt_oks_sigmas = np.full(count, 1 / count)
+                self._notes.add(f"Each keypoint's sigma is 1/{count}, as in Ultralytics.")
+            parameters.areaRng = parameters.areaRng[:1]
+            parameters.maxDets = [self._max_scored(parameters.maxDets[-1], labels, predictions)]
             evaluation.evaluate()
         return list(filter(None, evaluation.evalImgs))
 
-    def scores(self) -> Scores:
-        kinds: dict[str, dict[str, float | None]] = {}
-        once = np.ones((1, self._photos), np.float32)
-        for kind, matches in self.matches.items():
-            table = np.array([each[0] for each in matches.precisions(once).values()])
-            kinds[_KINDS[kind][0]] = {
-                name: float(table[:, columns].mean()) if len(table) else None
-                for name, columns in (("map", slice(None)), ("map50", 0), ("map75", 5))
-            }
-        counts = Counter(
-            each["category_id"] for photo in self._dataset.photos for each in photo.objects
+    def _max_scored(
+        self, coco_limit: int, labels: list[Annotation], predictions: list[Annotation]
+    ) -> int:
+        """Return how many detections of one class count in this photo."""
+        labels_by_class = Counter(label["category_id"] for label in labels)
+        if max(labels_by_class.values(), default=0) <= coco_limit:
+            return coco_limit
+        # Under COCO's limit, even a perfect detector would miss the remaining labels.
+        self._notes.add(
+            f"COCO scores only {coco_limit} detections of a class in a photo. In photos with more "
+            "labels than that, all detections were scored."
         )
-        precisions = self.matches["bbox"].precisions(once)
+        return max(len(predictions), coco_limit)
+
+    def scores(self) -> Scores:
+        """Return the metrics of the photos that were added."""
+        each_photo_once = np.ones((1, self._photo_count), np.float32)
+        kinds: dict[str, dict[str, float | None]] = {}
+        for iou_type, matches in self.matches.items():
+            # This has a row for each class, and a column for each IoU threshold.
+            table = np.array([rows[0] for rows in matches.precisions(each_photo_once).values()])
+            kinds[_IOU_TYPES[iou_type][0]] = {
+                name: float(table[:, thresholds].mean()) if len(table) else None
+                for name, thresholds in _METRICS.items()
+            }
+        label_counts = Counter(
+            label["category_id"] for photo in self._dataset.photos for label in photo.objects
+        )
+        precisions = self.matches["bbox"].precisions(each_photo_once)
         by_class = {
-            name: (float(np.mean(precisions.get(number, 0))), counts[number])
+            name: (float(np.mean(precisions.get(number, 0))), label_counts[number])
             for number, name in sorted(self._dataset.names.items())
         }
         return Scores(kinds, by_class, sorted(self._notes))
 
 
-def _in_pixels(label: dict[str, Any], scale: tuple[int, int]) -> dict[str, Any]:
-    def scaled(values: Sequence[float], factors: Sequence[int] = scale) -> list[float]:
+def _as_coco(entries: Sequence[Annotation], class_numbers: set[int], size: tuple[int, int]) -> Any:
+    """Return pycocotools' index of a set that has only one photo."""
+    coco = COCO()
+    coco.dataset = {
+        "images": [{"id": 1, "height": size[0], "width": size[1]}],
+        "categories": [{"id": number} for number in class_numbers],
+        "annotations": [
+            entry | {"id": number, "image_id": 1} for number, entry in enumerate(entries, 1)
+        ],
+    }
+    coco.createIndex()
+    return coco
+
+
+def _in_pixels(label: Annotation, scale: tuple[int, int]) -> Annotation:
+    """Return a label with its x and y coordinates multiplied by `scale`, and with an area."""
+
+    def scaled(values: Sequence[float], factors: Sequence[int]) -> list[float]:
         return (np.resize(factors, len(values)) * values).tolist()
 
-    label = label | {"bbox": scaled(label["bbox"])}
+    label = label | {"bbox": scaled(label["bbox"], scale)}
     if isinstance(label.get("segmentation"), list):
-        # pycocotools takes four numbers for a box, and fails on fewer.
-        label["segmentation"] = [scaled(each) for each in label["segmentation"] if len(each) >= 6]
+        # A polygon needs three points. pycocotools would take two for a box, and fail on one.
+        polygons = [polygon for polygon in label["segmentation"] if len(polygon) >= 6]
+        label["segmentation"] = [scaled(polygon, scale) for polygon in polygons]
     if label.get("keypoints"):
         label["keypoints"] = scaled(label["keypoints"], (*scale, 1))
         label["num_keypoints"] = int(np.count_nonzero(label["keypoints"][2::3]))
@@ -167,30 +212,33 @@ def _in_pixels(label: dict[str, Any], scale: tuple[int, int]) -> dict[str, Any]:
 
 
 class ClassScorer:
+    """Scores a classifier. Call `add` for every photo, in the dataset's order, then `scores`."""
+
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._shortest = 5
-        # Where each photo's own class came, from 0.
+        self._has_five_classes = True
+        # The position of each photo's true class in its result, from 0, or infinity if absent.
         self.ranks: list[float] = []
 
-    def add(self, photo: Photo, found: Classification) -> None:
-        classes = found.classes.tolist()
-        self._shortest = min(self._shortest, len(classes))
+    def add(self, photo: Photo, result: Classification) -> None:
+        """Note the rank of one photo's true class."""
+        classes = result.classes.tolist()
+        self._has_five_classes &= len(classes) >= 5
         self.ranks.append(classes.index(photo.number) if photo.number in classes else np.inf)
 
     def scores(self) -> Scores:
+        """Return the metrics of the photos that were added."""
         ranks = np.array(self.ranks)
-        numbers = np.array([photo.number for photo in self._dataset.photos])
-        # A shorter list is whole if the model has no more classes than that.
-        known = self._shortest == 5 or bool(np.isfinite(ranks).all())
-        figures = {
+        true_classes = np.array([photo.number for photo in self._dataset.photos])
+        # Fewer than five classes in a result are enough if the true class was always among them.
+        knows_top5 = self._has_five_classes or bool(np.isfinite(ranks).all())
+        metrics = {
             "top1": float(np.mean(ranks < 1)),
-            "top5": float(np.mean(ranks < 5)) if known else None,
+            "top5": float(np.mean(ranks < 5)) if knows_top5 else None,
         }
-        by_class = {
-            name: (float(np.mean(ranks[numbers == number] < 1)), int(np.sum(numbers == number)))
-            for number, name in self._dataset.names.items()
-        }
-        return Scores(
-            {"classes": figures}, by_class, [] if known else ["top5 needs model.top_k=5."]
-        )
+        by_class = {}
+        for number, name in self._dataset.names.items():
+            class_ranks = ranks[true_classes == number]
+            by_class[name] = float(np.mean(class_ranks < 1)), len(class_ranks)
+        notes = [] if knows_top5 else ["To get top5, generate with --set model.top_k=5."]
+        return Scores({"classes": metrics}, by_class, notes)

@@ -1,252 +1,169 @@
-"""Ranking the usual conventions by how well a model does under each, in this process."""
+"""This module runs `eval --search`, which ranks preprocessing conventions by a model's scores."""
 
 import random
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from preproc_gen.checks.agreement.boxes import box_overlaps
 from preproc_gen.checks.evaluate import conventions
-from preproc_gen.checks.evaluate.coco_format import SCORE_THRESHOLD
 from preproc_gen.checks.evaluate.dataset import Dataset, Photo
 from preproc_gen.checks.evaluate.readers import read_dataset
 from preproc_gen.checks.evaluate.report import Ranked, Ranking
-from preproc_gen.checks.evaluate.resampling import resamples
-from preproc_gen.checks.evaluate.run import model_classes
-from preproc_gen.checks.evaluate.scoring import BoxScorer, ClassScorer
-from preproc_gen.client import Classification, Detections, Geometry
-from preproc_gen.client.client import run_job
-from preproc_gen.client.connection import RequestFailed
+from preproc_gen.checks.evaluate.trials import TrialRunner
 from preproc_gen.client.folders import find_images
-from preproc_gen.client.job import Job
-from preproc_gen.client.uploads import Uploader
-from preproc_gen.models.result_kinds.registry import kind_of
-from preproc_gen.protocol import tensors
-from preproc_gen.protocol.errors import ImageError, InputError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.flags import as_flags
-from preproc_gen.resolve.resolution import resolve, settled_for
 from preproc_gen.resolve.settings import Layer
-from preproc_gen.runtime.refusals import Refused
-from preproc_gen.serving.in_process.transport import of_spec
-from preproc_gen.spec.limits import upload_limits
-from preproc_gen.spec.model import Spec
 
-_SEARCHED = ("channels", "scaling", "padding", "filter")
-_COLOURINGS_KEPT = 2
-# Resampling fewer photos shows nothing.
-_FEWEST_TO_TELL = 5
-_FAINTEST_UNLABELLED = 0.1
-_WEAKER = (
+_ASPECTS = ("channels", "scaling", "padding", "filter")
+# The number of normalisations that go on to the second round.
+_FINALISTS = 2
+# Resampling fewer photos than this says nothing, so all conventions then count as ties.
+_MIN_PHOTOS_TO_DECIDE = 5
+_UNLABELLED_NOTE = (
     "With no labels, this ranks by the model's confidence and its agreement with the mirrored "
-    "photo. That is weaker evidence: a model can be sure, consistent and wrong."
+    "photo. That is weaker evidence: a model can be confident, consistent and wrong."
 )
+
+# A choice for each of the aspects, in their order.
+Convention = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class _Trial:
-    choices: dict[str, str]
-    values: dict[str, Any]
-    # On the photos themselves, and then on each resample of them.
+    """Holds one convention's settings, and its scores on the photos and on each resample."""
+
+    convention: Convention
+    settings: conventions.Settings
     scores: np.ndarray
-
-
-class _Bench:
-    def __init__(self, layers: Sequence[Layer], renamed: Mapping[str, str]) -> None:
-        self._layers, resolved = layers, resolve(layers)
-        self.spec, self._file = resolved.spec, resolved.network
-        if self._file is None or self._file.session is None or not self.spec.takes_photos:
-            raise InputError("--search runs an ONNX model of RGB photos here. Give one as --model.")
-        self.classes, self.locates = model_classes(self.spec, renamed), kind_of(self.spec).locates
-
-    def spec_with(self, values: Mapping[str, Any]) -> Spec | None:
-        """None where the model cannot take them."""
-        assert self._file
-        with suppress(InputError):
-            named = Layer("the search", {"preset": self.spec.preset}, explicit=False)
-            spec = settled_for(self._file, [named], [*self._layers, Layer("the search", values)])[1]
-            return spec.model_copy(update={"model": self.spec.model})
-        return None
-
-    def job(self, spec: Spec, threshold: float) -> Job:
-        """For photos that are decoded already."""
-        own = spec.model_copy(update={"input": "raw", "engine": "python"})
-        own = own.changed("serving", guard=False, base64=False, warmup=False)
-        options = {tensors.SCORE_THRESHOLD: threshold} if self.locates else {}
-        return of_spec(own, self._file).pipeline().job_for(kind_of(spec).name, options)
-
-    def answer(self, job: Job, rgb: np.ndarray) -> Any:
-        """An empty one where the network's values overflow, as a wrong scale can make them."""
-        try:
-            (found,) = run_job(job, [rgb])
-        except RequestFailed as error:
-            if "does not fit this model" not in str(error):
-                raise InputError(f"The model fails on a photo: {error}") from error
-        else:
-            if not isinstance(found, ImageError):
-                return found
-        none, (height, width, _) = np.zeros(0), rgb.shape
-        if not self.locates:
-            return Classification(none, none, [])
-        return Detections(
-            np.zeros((0, 4)),
-            none,
-            none,
-            [],
-            Geometry(height, width, height, width, 0, 0, height, width, (1, 1)),
-        )
-
-
-def _consistency(plain: Any, mirrored: Any) -> float:
-    """One photo's confidence, weighted by how much of it the mirrored photo repeats."""
-    same = plain.classes[:, None] == mirrored.classes
-    if not isinstance(plain, Detections):
-        return float((same * np.outer(plain.scores, mirrored.scores)).sum())
-    boxes = mirrored.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [plain.geometry.source_width, 0] * 2
-    shared = (
-        np.minimum.outer(plain.scores, mirrored.scores) * same * box_overlaps(plain.boxes, boxes)
-    )
-    agreed = shared.max(axis=1, initial=0).sum() + shared.max(axis=0, initial=0).sum()
-    return float(agreed**2 / (2 * max(plain.scores.sum() + mirrored.scores.sum(), 1e-9)))
-
-
-def _scores(bench: _Bench, specs: Sequence[Spec], dataset: Dataset) -> list[np.ndarray]:
-    """Photo by photo, so that each is decoded once and only one is held."""
-    photos = dataset.photos
-    scorers: list[Any] = [(BoxScorer if bench.locates else ClassScorer)(dataset) for _ in specs]
-    threshold = SCORE_THRESHOLD if dataset.names else _FAINTEST_UNLABELLED
-    jobs, consistencies = [bench.job(spec, threshold) for spec in specs], []
-    # Two at once, so that one is prepared while the network has the other.
-    with ThreadPoolExecutor(2) as pool:
-
-        def answers(rgb: np.ndarray) -> list[Any]:
-            return list(pool.map(lambda job: bench.answer(job, rgb), jobs))
-
-        for index, photo in enumerate(tqdm(photos, unit="photo", disable=None)):
-            rgb = _decoded(bench.spec, index, photo)
-            if dataset.names:
-                for scorer, answer in zip(scorers, answers(rgb), strict=True):
-                    scorer.add(photo, answer)
-            else:
-                consistencies.append(
-                    [*map(_consistency, answers(rgb), answers(rgb[:, ::-1].copy()))]
-                )
-    counts = resamples(len(photos))
-    if not dataset.names:
-        return list((counts @ consistencies).T / len(photos))
-    if bench.locates:
-        return [scorer.matches["bbox"].mean_precision(counts) for scorer in scorers]
-    return [counts @ np.less(scorer.ranks, 1) / len(photos) for scorer in scorers]
-
-
-def _is_behind(gaps: np.ndarray) -> bool:
-    """The gaps are taken resample by resample, so that what is hard for both cancels."""
-    return bool(np.percentile(gaps[1:], 2.5) > 1e-9)
-
-
-def _leading(ranked: Sequence[_Trial], key: str) -> set[str]:
-    """The values that do no worse than the best one, over the trials that are otherwise alike."""
-    best, gaps = ranked[0].choices[key], defaultdict(list)
-    with_best = {tuple(each.choices.values()): each for each in ranked if each.choices[key] == best}
-    for trial in ranked:
-        if partner := with_best.get(tuple((trial.choices | {key: best}).values())):
-            gaps[trial.choices[key]].append(partner.scores - trial.scores)
-    values = {trial.choices[key] for trial in ranked}
-    return {
-        value
-        for value in values
-        if value not in gaps or not _is_behind(np.mean(gaps[value], axis=0))
-    }
-
-
-def _decoded(spec: Spec, index: int, photo: Photo) -> np.ndarray:
-    reader = Uploader(upload_limits(spec))
-    try:
-        return reader.decode(reader.read(photo.path))
-    except Refused as reason:
-        raise ImageError(index, str(photo.path), str(reason)) from reason
 
 
 def search(
     layers: Sequence[Layer],
-    words: Sequence[str],
+    model_flags: Sequence[str],
     images: Path | None,
     annotations: Path | None,
-    most_photos: int,
+    max_photos: int,
     least: float | None,
     renamed: Mapping[str, str],
 ) -> Ranking:
-    """`words` are the user's own flags, for the command that is printed."""
-    bench = _Bench(layers, renamed)
-    files = find_images([images]) if images and not annotations else []
-    if files and (bench.locates or all(images in (file, file.parent) for file in files)):
-        dataset = Dataset([Photo(file) for file in files], {}, [_WEAKER])
-    else:
-        dataset = read_dataset(images, annotations, bench.classes, bench.locates)
-    if (count := len(dataset.photos)) > most_photos:
-        dataset.photos = random.Random(0).sample(dataset.photos, most_photos)
-        dataset.notes.append(f"These are {most_photos} of the {count} photos; see --sample.")
+    """Score a model under the usual conventions, and rank them.
 
-    colourings, filters = conventions.colourings(bench.spec), conventions.filters()
-    framings = conventions.framings(bench.spec, crops=not bench.locates)
-    framings = {name: values for name, values in framings.items() if bench.spec_with(values)}
-    trials: dict[tuple, _Trial] = {}
-
-    def run(*options: Any) -> list[tuple]:
-        """Every combination. Returns all that have been tried, the best first."""
-        values = {
-            key: {**colourings[key[0]], **framings[key[1]], **filters[key[2]]}
-            for key in product(*options)
-            if key not in trials
-        }
-        specs = {key: spec for key in values if (spec := bench.spec_with(values[key]))}
-        for key, scores in zip(specs, _scores(bench, [*specs.values()], dataset), strict=True):
-            choices = dict(zip(_SEARCHED, (*key[0], *key[1:]), strict=True))
-            trials[key] = _Trial(choices, values[key], scores)
-        return sorted(trials, key=lambda key: -trials[key].scores[0])
-
-    # A wrong colouring costs far more than the rest, so it is narrowed down first.
-    first = run(colourings, list(framings)[:1], list(filters)[:1])
-    ranked = [
-        trials[key] for key in run([key[0] for key in first[:_COLOURINGS_KEPT]], framings, filters)
-    ]
-    if not ranked:
-        raise InputError("No usual convention fits this model and these settings. Remove some.")
-
-    leading = {key: _leading(ranked, key) for key in ranked[0].choices}
-
-    def row(trial: _Trial) -> Ranked:
+    Args:
+        layers: The user's settings, which name the model.
+        model_flags: The same settings as flags, for the `generate` command in the report.
+        images: The folder of the photos.
+        annotations: Their labels, if they have any and are not in a folder for each class.
+        max_photos: The size of the random sample to use from a larger set.
+        least: The lowest best score that passes, from --min.
+        renamed: The model's name for each class that has another name in the set.
+    """
+    runner = TrialRunner(layers, renamed)
+    dataset = _read_photos(runner, images, annotations, max_photos)
+    if least is not None:
+        dataset.require_named_classes("--min")
+    trials = _run_trials(runner, dataset)
+    if not trials:
+        raise InputError(
+            "None of the usual conventions fits this model with these settings. Remove the --set "
+            "and size flags that the model does not need."
+        )
+    leading_choices = [_leading_choices(trials, index) for index in range(len(_ASPECTS))]
+    generate_command = f"preproc-gen generate {shlex.join(model_flags)}"
+    ranking = []
+    for trial in trials:
         low, high = np.percentile(trial.scores[1:], [2.5, 97.5]).tolist()
-        leads = all(value in leading[key] for key, value in trial.choices.items())
-        ties = leads and not _is_behind(ranked[0].scores - trial.scores)
-        command = f"preproc-gen generate {shlex.join(words)} {as_flags(trial.values)}"
-        return Ranked(
-            trial.choices,
-            float(trial.scores[0]),
-            (low, high),
-            ties or len(dataset.photos) < _FEWEST_TO_TELL,
-            command,
+        pairs = zip(trial.convention, leading_choices, strict=True)
+        ties = all(choice in leaders for choice, leaders in pairs)
+        ties = ties and not _is_significant(trials[0].scores - trial.scores)
+        ranking.append(
+            Ranked(
+                choices=dict(zip(_ASPECTS, trial.convention, strict=True)),
+                score=float(trial.scores[0]),
+                interval=(low, high),
+                ties=ties or len(dataset.photos) < _MIN_PHOTOS_TO_DECIDE,
+                command=f"{generate_command} {as_flags(trial.settings)}",
+            )
         )
-
-    if bench.spec.preset:
+    if preset := runner.spec.preset:
         dataset.notes.append(
-            f"Its outputs look like {bench.spec.preset}'s. If that family's "
-            f"convention leads, prefer --preset {bench.spec.preset}."
+            f"The model's outputs look like those of {preset}. If that family's convention leads, "
+            f"prefer --preset {preset}."
         )
-    measure = "consistency" if not dataset.names else "map" if bench.locates else "top1"
-    return Ranking(
-        measure,
-        len(dataset.photos),
-        bool(dataset.names),
-        list(map(row, ranked)),
-        dataset.notes,
-        least,
-    )
+    is_labelled = bool(dataset.names)
+    measure = "consistency"
+    if is_labelled:
+        measure = "map" if runner.is_detector else "top1"
+    return Ranking(measure, len(dataset.photos), is_labelled, ranking, dataset.notes, least)
+
+
+def _read_photos(
+    runner: TrialRunner, images: Path | None, annotations: Path | None, max_photos: int
+) -> Dataset:
+    """Return the photos to search on, with their labels if they have any."""
+    files = find_images([images]) if images and not annotations else []
+    has_class_folders = any(images not in (file, file.parent) for file in files)
+    if files and (runner.is_detector or not has_class_folders):
+        dataset = Dataset([Photo(file) for file in files], {}, [_UNLABELLED_NOTE])
+    else:
+        dataset = read_dataset(images, annotations, runner.classes, runner.is_detector)
+    if (count := len(dataset.photos)) > max_photos:
+        dataset.photos = random.Random(0).sample(dataset.photos, max_photos)
+        dataset.notes.append(
+            f"These are {max_photos} of the {count} photos. --sample sets how many."
+        )
+    return dataset
+
+
+def _run_trials(runner: TrialRunner, dataset: Dataset) -> list[_Trial]:
+    """Score the conventions in two rounds, and return them with the best first."""
+    normalizations, filters = conventions.normalizations(runner.spec), conventions.filters()
+    all_geometries = conventions.geometries(runner.spec, may_crop=not runner.is_detector)
+    geometries = {name: keys for name, keys in all_geometries.items() if runner.spec_with(keys)}
+    trials: dict[Convention, _Trial] = {}
+
+    def try_combinations(*choices: Iterable) -> list[_Trial]:
+        pending = {}
+        for normalization, geometry, filter_name in product(*choices):
+            convention = (*normalization, geometry, filter_name)
+            settings = normalizations[normalization] | geometries[geometry] | filters[filter_name]
+            if convention not in trials and (spec := runner.spec_with(settings)):
+                pending[convention] = settings, spec
+        all_scores = runner.score([spec for _, spec in pending.values()], dataset)
+        for (convention, (settings, _)), scores in zip(pending.items(), all_scores, strict=True):
+            trials[convention] = _Trial(convention, settings, scores)
+        return sorted(trials.values(), key=lambda trial: -trial.scores[0])
+
+    # A wrong normalisation costs far more than a wrong geometry or filter, so it is found first.
+    first_round = try_combinations(normalizations, list(geometries)[:1], list(filters)[:1])
+    finalists = [trial.convention[:2] for trial in first_round[:_FINALISTS]]
+    return try_combinations(finalists, geometries, filters)
+
+
+def _is_significant(gaps: np.ndarray) -> bool:
+    """Return whether the gap between two scores is positive in at least 97.5% of the resamples.
+
+    Both scores come from the same resamples, so a photo that is hard for both does not matter.
+    """
+    return bool(np.percentile(gaps[1:], 2.5) > 1e-9)
+
+
+def _leading_choices(trials: Sequence[_Trial], aspect: int) -> set[str]:
+    """Return the choices for one aspect that are not significantly worse than the best trial's.
+
+    Each choice is judged by the pairs of trials that differ only in this aspect.
+    """
+    best_choice = trials[0].convention[aspect]
+    by_convention = {trial.convention: trial for trial in trials}
+    gaps = defaultdict(list)
+    for trial in trials:
+        with_best = (*trial.convention[:aspect], best_choice, *trial.convention[aspect + 1 :])
+        if partner := by_convention.get(with_best):
+            gaps[trial.convention[aspect]].append(partner.scores - trial.scores)
+    worse = {choice for choice, rows in gaps.items() if _is_significant(np.mean(rows, axis=0))}
+    return {trial.convention[aspect] for trial in trials} - worse

@@ -1,10 +1,10 @@
-"""Text by its character error rate."""
+"""This module reads transcripts, and scores recognised text by its character error rate."""
 
 import json
 import unicodedata
 from pathlib import Path
 
-import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from preproc_gen.checks.evaluate.dataset import Dataset, Photo, refuse_missing
 from preproc_gen.checks.evaluate.scoring import Scores
@@ -13,79 +13,89 @@ from preproc_gen.client.folders import find_images
 from preproc_gen.protocol.errors import InputError, listing
 from preproc_gen.spec.files import read_text
 
-# PaddleOCR's marks for a line that cannot be read.
+# PaddleOCR's label files mark an illegible line with one of these.
 _ILLEGIBLE = ("###", "*")
+
+edit_distance = Levenshtein.distance
 
 
 def read_transcripts(images: Path | None, annotations: Path | None) -> Dataset:
-    """A .txt for each photo, beside it or in a folder; or PaddleOCR's one label file."""
+    """Read PaddleOCR's label file, or a .txt file for each photo."""
     if annotations and annotations.is_file():
-        folder = images or annotations.parent
-        lines = enumerate(read_text(annotations).splitlines(), 1)
-        photos = [
-            _listed(line, folder, f"{annotations}, line {number}")
-            for number, line in lines
-            if line.strip()
-        ]
-        refuse_missing([photo.path for photo in photos if not photo.path.is_file()], folder)
+        photos = _read_label_file(annotations, images or annotations.parent)
     elif images:
-        places = {
-            file: ((annotations or images) / file.relative_to(images)).with_suffix(".txt")
-            for file in find_images([images])
-        }
-        if missing := [place for place in places.values() if not place.is_file()]:
-            raise InputError(f"{listing(missing)}: missing. Give each photo a file with its text.")
-        photos = [Photo(file, text=read_text(place)) for file, place in places.items()]
+        photos = _read_text_files(images, annotations or images)
     else:
         raise InputError("Add --images, the folder of the photos.")
-    if not any(_characters(photo.text) for photo in photos):
+    if not any(_scored_characters(photo.text) for photo in photos):
         raise InputError(f"{annotations or images} has no text to score. Check the path.")
     return Dataset(photos, {})
 
 
-def _listed(line: str, folder: Path, origin: str) -> Photo:
+def _read_text_files(images: Path, texts: Path) -> list[Photo]:
+    text_files = {
+        photo: (texts / photo.relative_to(images)).with_suffix(".txt")
+        for photo in find_images([images])
+    }
+    if missing := [file for file in text_files.values() if not file.is_file()]:
+        raise InputError(
+            f"Each photo needs a file with its text, but these are missing: {listing(missing)}. "
+            "Add them, or give PaddleOCR's label file as --annotations."
+        )
+    return [Photo(photo, text=read_text(file)) for photo, file in text_files.items()]
+
+
+def _read_label_file(file: Path, images: Path) -> list[Photo]:
+    photos = []
+    for line_number, line in enumerate(read_text(file).splitlines(), 1):
+        if line.strip():
+            photos.append(_parse_label_line(line, images, f"{file}, line {line_number}"))
+    refuse_missing([photo.path for photo in photos if not photo.path.is_file()], images)
+    return photos
+
+
+def _parse_label_line(line: str, images: Path, origin: str) -> Photo:
+    """Parse a photo's name, a tab, and either its text or a JSON list of its lines."""
     name, tab, text = line.partition("\t")
     if not tab:
         raise InputError(f"{origin} has no tab. Write the photo's name, a tab, and its text.")
     if text.lstrip().startswith("[{") or text.strip() == "[]":
         try:
-            texts = [each["transcription"] for each in json.loads(text)]
-            text = "".join(each for each in texts if each not in _ILLEGIBLE)
+            transcriptions = [entry["transcription"] for entry in json.loads(text)]
+            text = "".join(words for words in transcriptions if words not in _ILLEGIBLE)
         except (ValueError, LookupError, TypeError) as error:
-            raise InputError(f"{origin} is not a list of transcriptions ({error}).") from error
-    path = Path(name.strip().replace("\\", "/"))
-    # PPOCRLabel's paths begin with the photos' own folder.
-    return Photo(folder / path if (folder / path).exists() else folder.parent / path, text=text)
+            raise InputError(
+                f"{origin} is not a JSON list of entries with a `transcription` ({error}). "
+                "Export the labels again."
+            ) from error
+    relative_path = Path(name.strip().replace("\\", "/"))
+    if (images / relative_path).exists():
+        return Photo(images / relative_path, text=text)
+    # PPOCRLabel begins each path with the name of the photos' folder.
+    return Photo(images.parent / relative_path, text=text)
 
 
-def _characters(text: str) -> str:
+def _scored_characters(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).split())
 
 
-def edit_distance(first: str, second: str) -> int:
-    others, steps = np.array([*map(ord, second)]), np.arange(len(second) + 1)
-    row = steps
-    for count, letter in enumerate(first, 1):
-        without_insertions = np.append(
-            count, np.minimum(row[1:] + 1, row[:-1] + (others != ord(letter)))
-        )
-        row = np.minimum.accumulate(without_insertions - steps) + steps
-    return int(row[-1])
-
-
 class TextScorer:
-    def __init__(self, dataset: Dataset) -> None:
-        self._errors = self._length = 0
+    """Scores recognised text. Call `add` for every photo, and then `scores`."""
 
-    def add(self, photo: Photo, found: Text) -> None:
-        wanted = _characters(photo.text)
-        self._errors += edit_distance(wanted, _characters("".join(found.texts)))
-        self._length += len(wanted)
+    def __init__(self) -> None:
+        self._edits = self._characters = 0
+
+    def add(self, photo: Photo, result: Text) -> None:
+        """Count the edits that turn one photo's result into its true text."""
+        expected = _scored_characters(photo.text)
+        self._edits += Levenshtein.distance(expected, _scored_characters("".join(result.texts)))
+        self._characters += len(expected)
 
     def scores(self) -> Scores:
-        rate = self._errors / self._length
+        """Return the character error rate, and 1 minus that rate as the accuracy."""
+        rate = self._edits / self._characters
         note = (
-            f"The character error rate (cer) is {self._errors} edits in {self._length} characters, "
-            "without white space and with the lines in reading order."
+            f"The character error rate (cer) is {self._edits} edits in {self._characters} "
+            "characters, without white space and with the lines in reading order."
         )
         return Scores({"text": {"accuracy": max(1 - rate, 0), "cer": rate}}, {}, [note])

@@ -11,9 +11,9 @@ from preproc_gen.inference.coco_ids import coco_ids
 from preproc_gen.models.labels import read_labels
 from preproc_gen.protocol.errors import InputError, InputWarning
 from tests.checks.evaluate.test_readers import CLASSES, write
-from tests.support.images import photo
+from tests.support import images as sample_images
 
-PHOTO, LINE, NAMES = photo(16, 16), "0 0.5 0.5 0.2 0.4\n", "no\ncat\n"
+PHOTO, LINE, NAMES = sample_images.photo(16, 16), "0 0.5 0.5 0.2 0.4\n", "no\ncat\n"
 APART, TOGETHER = (
     {f"{images}/a.jpg": PHOTO, f"{labels}/a.txt": LINE}
     for images, labels in (("images", "labels"), ("obj", "obj"))
@@ -59,18 +59,90 @@ def read(files, images, annotations, classes=CLASSES):
 
 
 @pytest.mark.parametrize("tool", SETS)
-def test_its_names_are_found_and_used(tool, here):
+def test_each_tools_class_names_are_found_and_used(tool, here):
     dataset = read(*SETS[tool])
-    assert [[each["category_id"] for each in photo.objects] for photo in dataset.photos] == [[2]]
+    assert [[label["category_id"] for label in photo.objects] for photo in dataset.photos] == [[2]]
     assert "by their names" in dataset.notes[-1]
     ids = coco_ids([Path("a.jpg")], CLASSES, Path("set", SETS[tool][2]))
     assert ids.categories == {2: 0, 0: 1}
 
 
-def test_matching_by_number_is_said(here):
-    assert "by number, as the labels name none" in read(APART, "images", "labels").notes[-1]
-    unnamed = read(*SETS["Label Studio"], ModelClasses(None, 3))
-    assert "by number, as the model names none" in unnamed.notes[-1]
+@pytest.mark.parametrize(
+    ("files", "classes", "fix"),
+    [
+        (APART, CLASSES, "the labels have no class names. Put a classes.txt"),
+        (SETS["Label Studio"][0], ModelClasses(None, 3), "model has no class names. .* --labels"),
+    ],
+)
+def test_classes_without_names_cannot_pass_or_fail_a_minimum(files, classes, fix, here):
+    dataset = read(files, "images", "labels", classes)
+    assert "matched by number" in dataset.notes[-1]
+    with pytest.raises(InputError, match=fix):
+        dataset.require_named_classes("--min")
+
+
+def test_a_class_map_can_name_the_numbers(here):
+    dataset = read(APART, "images", "labels", ModelClasses(CLASSES.labels, 3, {"0": "no"}))
+    assert (dataset.number_match, dataset.names) == (None, {2: "no"})
+
+
+def test_coco_ids_are_not_guessed_for_a_model_without_names(here):
+    write(here, {"truth.json": coco_json(["a.jpg"])})
+    with pytest.raises(InputError, match="--labels"):
+        coco_ids([Path("a.jpg")], ModelClasses(None, 3), Path("truth.json"))
+
+
+def test_labels_in_a_linked_folder_are_found(here):
+    write(here, {"set/images/b.jpg": PHOTO, "set/labels/b.txt": LINE})
+    write(here, {f"disk/{name}": content for name, content in APART.items()})
+    for kind in ("images", "labels"):
+        Path("set", kind, "more").symlink_to(here / "disk" / kind)
+    assert [len(photo.objects) for photo in read({}, "images", "labels").photos] == [1, 1]
+
+
+def coco_json(file_names):
+    images = [{"id": index, "file_name": name} for index, name in enumerate(file_names)]
+    label = {"image_id": 0, "category_id": 0, "bbox": [1, 2, 3, 4], "segmentation": [], "ignore": 0}
+    categories = [{"id": 0, "name": "cat"}]
+    return json.dumps({"images": images, "annotations": [label], "categories": categories})
+
+
+@pytest.mark.parametrize(
+    ("listed", "file"),
+    [
+        ("/data/local-files/?d=photo.jpg", "photo.jpg"),
+        ("/data/local-files/?d=sets%5Cval%5Cmy%20caf%C3%A9%2B1.jpg", "val/my café+1.jpg"),
+        ("http://localhost:8080/data/local-files/?d=home/me/a+b #1.jpg", "a+b #1.jpg"),
+        ("images\\?d=photo.jpg", "photo.jpg"),
+        ("/data/upload/3/8f2a1b3c-photo.jpg", "8f2a1b3c-photo.jpg"),
+        ("/data/upload/3/12345678-my_photo.jpg", "my photo.jpg"),
+        ("..\\..\\label-studio\\media\\upload\\4\\cb0618f6-photo.jpg", "photo.jpg"),
+        ("images/8f2a1b3c__photo.jpg", "photo.jpg"),
+        ("s3://bucket/val/photo.jpg", "photo.jpg"),
+        ("https://example.com/val/my%20photo.jpg?Signature=" + "a" * 300, "my photo.jpg"),
+        ("/tasks/1/resolve/?fileuri=czM6Ly9idWNrZXQvcGhvdG8uanBn", "photo.jpg"),
+        ("100%20.jpg", "100%20.jpg"),
+    ],
+    ids=lambda name: name[:40],
+)
+def test_label_studios_names_lead_to_their_photos(listed, file, here):
+    dataset = read({file: PHOTO, "truth.json": coco_json([listed])}, ".", "truth.json")
+    assert [photo.path for photo in dataset.photos] == [Path("set", file)]
+    ids = coco_ids([Path("set", file)], CLASSES, Path("set/truth.json"))
+    assert list(ids.images.values()) == [0]
+
+
+@pytest.mark.parametrize(
+    ("listed", "words"),
+    [
+        (["/data/upload/1/aaaaaaaa-a.jpg", "/data/upload/1/bbbbbbbb-a.jpg"], "may be"),
+        (["a.jpg", "/data/upload/1/aaaaaaaa-a.jpg"], "no image for /data/upload"),
+        (["20240131-a.jpg"], "no image for 20240131"),
+    ],
+)
+def test_a_photo_is_not_taken_for_another_with_a_similar_name(listed, words, here):
+    with pytest.raises(InputError, match=words):
+        read({"a.jpg": PHOTO, "truth.json": coco_json(listed)}, ".", "truth.json")
 
 
 def test_two_lists_of_names_are_refused(here):
@@ -95,7 +167,7 @@ def test_photos_of_one_name_keep_their_own_ids(here):
     }
     files = dict.fromkeys(["val/1.png", "train/1.png", "test/1.png"], PHOTO)
     dataset = read(files | {"truth.json": json.dumps(truth)}, ".", "truth.json")
-    assert [(each.path.parent.name, len(each.objects)) for each in dataset.photos] == [
+    assert [(photo.path.parent.name, len(photo.objects)) for photo in dataset.photos] == [
         ("val", 1),
         ("train", 0),
     ]

@@ -1,3 +1,5 @@
+"""Reading YOLO labels, COCO JSON and folders of classes."""
+
 import json
 
 import pytest
@@ -5,9 +7,10 @@ import pytest
 from preproc_gen.checks.evaluate.dataset import ModelClasses
 from preproc_gen.checks.evaluate.readers import read_dataset
 from preproc_gen.protocol.errors import InputError
-from tests.support.images import photo
+from tests.support import images
 
 CLASSES = ModelClasses(["cat", "hot dog", "no"], 3)
+PHOTO = images.photo(16, 16)
 SETTINGS = "val: images/val\nnames:\n  0: no\n  1: Hot_Dog\n"
 LINES = "1 0.5 0.5 0.2 0.4\n0 0.1 0.1 0.3 0.1 0.3 0.6\n"
 
@@ -19,7 +22,7 @@ def write(folder, files):
 
 
 def yolo(folder, files=()):
-    usual = {"data.yaml": SETTINGS, "images/val/a.jpg": photo(), "labels/val/a.txt": LINES}
+    usual = {"data.yaml": SETTINGS, "images/val/a.jpg": PHOTO, "labels/val/a.txt": LINES}
     write(folder, usual | dict(files))
     return read_dataset(None, folder / "data.yaml", CLASSES, True)
 
@@ -30,16 +33,16 @@ def coco(folder, **changes):
         "annotations": [{"image_id": 7, "category_id": 90, "bbox": [1, 2, 3, 4]}],
         "categories": [{"id": 1, "name": "unused"}, {"id": 90, "name": "hot dog"}],
     }
-    write(folder, {"a.jpg": photo(), "truth.json": json.dumps(truth | changes)})
+    write(folder, {"a.jpg": PHOTO, "truth.json": json.dumps(truth | changes)})
     return read_dataset(folder, folder / "truth.json", CLASSES, True)
 
 
 def test_yolos_classes_are_matched_by_name_and_a_photo_without_labels_is_named(here):
-    found = yolo(here, {"images/val/empty.jpg": photo()})
-    (box, polygon), none = (each.objects for each in found.photos)
+    dataset = yolo(here, {"images/val/empty.jpg": PHOTO})
+    (box, polygon), none = (photo.objects for photo in dataset.photos)
     assert (box["category_id"], polygon["category_id"], none) == (1, 2, [])
     assert box["bbox"] + polygon["bbox"] == pytest.approx([0.4, 0.3, 0.2, 0.4, 0.1, 0.1, 0.2, 0.5])
-    assert "empty.jpg" in found.notes[0]
+    assert "empty.jpg" in dataset.notes[0]
 
 
 def test_files_as_windows_saves_them_read_the_same(here):
@@ -59,17 +62,17 @@ def test_files_as_windows_saves_them_read_the_same(here):
         ({"labels/val/a.txt": LINES + "0 0,5 0,5 0,1 0,1"}, "line 3: expected"),
         ({"labels/val/a.txt": "0 0.5 0.5 0.1 0.1 0.9"}, "line 1: expected"),
         ({"labels/val/a.txt": ""}, "labels no object"),
-        ({"images/val/a.png": photo()}, "share one label file"),
+        ({"images/val/a.png": PHOTO}, "share one label file"),
     ],
 )
-def test_a_faulty_yolo_set_is_named(files, words, here):
+def test_a_faulty_yolo_set_gets_a_clear_error(files, words, here):
     with pytest.raises(InputError, match=words):
         yolo(here, files)
 
 
 def test_cocos_ids_become_the_models_numbers(here):
-    (found,) = coco(here).photos
-    assert (found.path, found.objects[0]["category_id"]) == (here / "a.jpg", 1)
+    (photo,) = coco(here).photos
+    assert (photo.path, photo.objects[0]["category_id"]) == (here / "a.jpg", 1)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +84,7 @@ def test_cocos_ids_become_the_models_numbers(here):
         ({"annotations": [{"image_id": 7, "category_id": 90}]}, "annotations.0.bbox"),
     ],
 )
-def test_a_faulty_coco_set_is_named(changes, words, here):
+def test_a_faulty_coco_set_gets_a_clear_error(changes, words, here):
     with pytest.raises(InputError, match=words):
         coco(here, **changes)
 
@@ -90,14 +93,32 @@ def test_a_faulty_coco_set_is_named(changes, words, here):
     ("folders", "numbers"),
     [(["cat", "no"], [0, 2]), (["1", "2"], [1, 2]), (["n00000001", "n00000002"], "not one of")],
 )
-def test_a_folder_for_each_class(folders, numbers, here):
-    write(here, {f"{name}/a.jpg": photo() for name in folders})
+def test_folders_are_matched_by_name_or_by_number(folders, numbers, here):
+    write(here, {f"{name}/a.jpg": PHOTO for name in folders})
     if isinstance(numbers, str):
         with pytest.raises(InputError, match=numbers):
             read_dataset(here, None, CLASSES, False)
     else:
-        assert [each.number for each in read_dataset(here, None, CLASSES, False).photos] == numbers
+        assert [
+            photo.number for photo in read_dataset(here, None, CLASSES, False).photos
+        ] == numbers
 
 
 def test_a_name_as_macos_spells_a_folder_is_the_same_name():
     assert ModelClasses(["a", "caf\u00e9"], 2).by_name(["Cafe\u0301"], "set") == {"Cafe\u0301": 1}
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        (["0", "1"], CLASSES),
+        (["a", "b"], ModelClasses(None, 2)),
+        (["n00000001", "n00000002", "n00000003"], CLASSES),
+    ],
+)
+def test_folders_matched_by_number_cannot_pass_or_fail_a_minimum(folders, classes, here):
+    write(here, {f"{name}/a.jpg": PHOTO for name in folders})
+    with pytest.raises(InputError, match=r"only be matched by number.* --labels"):
+        read_dataset(here, None, classes, False).require_named_classes("--min")
+    named = read_dataset(here, None, ModelClasses(folders[::-1], len(folders)), False)
+    assert (named.number_match, named.photos[-1].number) == (None, 0)

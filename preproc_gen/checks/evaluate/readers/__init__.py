@@ -1,4 +1,4 @@
-"""COCO's JSON, YOLO's text files, and a folder for each class."""
+"""This package reads labelled sets: COCO JSON, YOLO text files, and a folder for each class."""
 
 from pathlib import Path
 
@@ -11,22 +11,20 @@ from preproc_gen.spec.files import real_path
 
 
 def read_dataset(
-    images: Path | None, annotations: Path | None, classes: ModelClasses, locates: bool
+    images: Path | None, annotations: Path | None, classes: ModelClasses, is_detector: bool
 ) -> Dataset:
-    if not locates:
+    """Read the set that --images and --annotations name, for a detector or a classifier."""
+    if not is_detector:
         folder = images or annotations
-        if (
-            folder is None
-            or real_path(annotations or folder) != real_path(folder)
-            or not folder.is_dir()
-        ):
+        names_two_paths = images and annotations and real_path(images) != real_path(annotations)
+        if folder is None or names_two_paths or not folder.is_dir():
             raise InputError(
                 "A classifier is scored on a folder for each class. Give the folder above those "
                 "as --images, and no --annotations."
             )
         return read_folders(folder, classes)
     if annotations is None:
-        raise InputError("Add --annotations: COCO JSON, a data.yaml, or a folder of YOLO's labels.")
+        raise InputError("Add --annotations: COCO JSON, a data.yaml, or a folder of YOLO labels.")
     if images and not images.is_dir():
         raise InputError(f"--images {images} is not a folder. Check the path.")
     if annotations.suffix.lower() != ".json":

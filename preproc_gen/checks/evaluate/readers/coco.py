@@ -1,18 +1,18 @@
-"""COCO's ground truth."""
+"""This module reads ground truth in COCO's JSON format."""
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from preproc_gen.checks.evaluate.dataset import Dataset, ModelClasses, Photo, refuse_missing
-from preproc_gen.checks.evaluate.readers.paths import Listed, found_in
+from preproc_gen.checks.evaluate.readers.paths import ListedPaths
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.spec.files import read_json
 
 Id = int | str
-Extent = Annotated[float, Field(ge=0)]
+Length = Annotated[float, Field(ge=0)]
 
 
 class _Entry(BaseModel):
@@ -34,7 +34,7 @@ class _RunLengths(_Entry):
 class _Annotation(_Entry):
     image_id: Id
     category_id: Id
-    bbox: tuple[float, float, Extent, Extent]
+    bbox: tuple[float, float, Length, Length]
     area: float | None = None
     iscrowd: int = 0
     segmentation: list[list[float]] | _RunLengths | None = None
@@ -46,67 +46,81 @@ class _Category(_Entry):
     name: str
 
 
-class Truth(_Entry):
+class GroundTruth(_Entry):
+    """Holds the parts of a COCO file that scoring needs."""
+
     images: list[_Image]
-    # A test set's file has none.
+    # The file of a test set has no annotations.
     annotations: list[_Annotation] = []
     categories: list[_Category]
 
 
-def read_truth(path: Path) -> Truth:
+def read_ground_truth(path: Path) -> GroundTruth:
+    """Read a COCO file, and check its structure and its ids."""
     try:
-        truth = Truth.model_validate(read_json(path))
+        truth = GroundTruth.model_validate(read_json(path))
     except ValidationError as error:
         problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"][:4]))
-        raise InputError(f"{path} is not COCO ground truth: {place}: {problem['msg']}.") from error
+        location = ".".join(map(str, problem["loc"][:4]))
+        raise InputError(
+            f"{path} is not COCO ground truth: {location}: {problem['msg']}. Correct it, or export "
+            "the labels as COCO again."
+        ) from error
     for kind, entries in (("image", truth.images), ("category", truth.categories)):
-        for key, count in Counter(entry.id for entry in entries).items():
+        for entry_id, count in Counter(entry.id for entry in entries).items():
             if count > 1:
-                raise InputError(f"{path} gives the {kind} id {key} twice. Keep one.")
-
+                raise InputError(f"{path} gives the {kind} id {entry_id} twice. Keep one.")
     return truth
 
 
-def _files_of(images: Path, names: list[str], origin: Path) -> list[Path]:
-    listed, files = Listed(names), {name: found_in(images, name) for name in names}
-    owners = {name: listed.best_for(file) if file else [] for name, file in files.items()}
-    for name, claimants in owners.items():
-        if claimants[1:]:
+def _find_photos(images: Path, names: list[str], origin: Path) -> list[Path]:
+    """Return the file for each listed name, and refuse a name with no file or a shared one."""
+    listed = ListedPaths(names)
+    files, missing = [], []
+    for name in names:
+        file = listed.file_for(name, images)
+        best_names = listed.names_for(file) if file else []
+        if len(best_names) > 1:
             raise InputError(
-                f"{files[name]} may be {' or '.join(claimants[:2])} of {origin}. Give the folder "
-                "that those paths start from as --images, and list each photo once."
+                f"{file} may be {' or '.join(best_names[:2])} of {origin}. Give the folder that "
+                "those paths start from as --images, and list each photo once."
             )
-    refuse_missing([name for name in names if owners[name] != [name]], images)
-    return [files[name] or images for name in names]
+        if file and best_names == [name]:
+            files.append(file)
+        else:
+            missing.append(name)
+    refuse_missing(missing, images)
+    return files
 
 
 def read_coco(images: Path, path: Path, classes: ModelClasses) -> Dataset:
-    truth = read_truth(path)
-    files = _files_of(images, [image.file_name for image in truth.images], path)
+    """Read a COCO file and find its photos. Classes are matched to the model's by name."""
+    truth = read_ground_truth(path)
+    files = _find_photos(images, [image.file_name for image in truth.images], path)
     photos = {
         image.id: Photo(file, size=(image.height or 0, image.width or 0))
         for image, file in zip(truth.images, files, strict=True)
     }
     names = {category.id: category.name for category in truth.categories}
-    for each in truth.annotations:
-        for kind, key, known in (
-            ("image", each.image_id, photos),
-            ("category", each.category_id, names),
-        ):
-            if key not in known:
-                raise InputError(
-                    f"{path} has a label for the {kind} {key!r}, which it does not list."
-                )
+    for label in truth.annotations:
+        if label.image_id not in photos:
+            raise InputError(
+                f"{path} has a label for the image {label.image_id!r}, which is not among its "
+                "`images`. Add the image, or remove the label."
+            )
+        if label.category_id not in names:
+            raise InputError(
+                f"{path} has a label for the category {label.category_id!r}, which is not among "
+                "its `categories`. Add the category, or remove the label."
+            )
     classes.warn_of_unused(names.values())
-    numbers = classes.by_name(sorted({names[each.category_id] for each in truth.annotations}), path)
-    for each in truth.annotations:
-        entry: dict[str, Any] = each.model_dump(
-            mode="json", exclude={"image_id"}, exclude_none=True
-        )
-        photos[each.image_id].objects.append(
-            entry | {"category_id": numbers[names[each.category_id]]}
-        )
-    # pycocotools breaks ties between scores by the order of the ids.
-    ordered = [photos[key] for key in sorted(photos, key=lambda key: (isinstance(key, str), key))]
-    return Dataset(ordered, {number: name for name, number in numbers.items()})
+    used_names = sorted({names[label.category_id] for label in truth.annotations})
+    numbers = classes.by_name(used_names, path)
+    for label in truth.annotations:
+        entry = label.model_dump(mode="json", exclude={"image_id"}, exclude_none=True)
+        entry["category_id"] = numbers[names[label.category_id]]
+        photos[label.image_id].objects.append(entry)
+    # pycocotools breaks ties between scores by the order of the image ids.
+    ids = sorted(photos, key=lambda image_id: (isinstance(image_id, str), image_id))
+    class_names = {number: name for name, number in numbers.items()}
+    return Dataset([photos[image_id] for image_id in ids], class_names)

@@ -1,146 +1,220 @@
-"""YOLO's text labels: a class, then a box, a box with keypoints, or a polygon, in fractions."""
+"""This module reads YOLO labels: a text file for each photo, with a line for each object.
+
+A line has a class number, and then a box, a box with keypoints, or a polygon. Coordinates are
+fractions of the photo's width and height.
+"""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from preproc_gen.checks.evaluate.dataset import Dataset, ModelClasses, Photo, refuse_missing
+from preproc_gen.checks.evaluate.dataset import (
+    NAME_THE_MODELS_CLASSES,
+    Dataset,
+    ModelClasses,
+    NumberMatch,
+    Photo,
+    refuse_missing,
+)
 from preproc_gen.checks.evaluate.readers.yolo_layout import (
-    Description,
-    beside_images,
+    SetDescription,
     describe_set,
+    labels_path_for,
     validation_photos,
 )
-from preproc_gen.client.folders import find_images
+from preproc_gen.client.folders import files_in, find_images
 from preproc_gen.protocol.errors import InputError, listing
 from preproc_gen.spec.files import read_text
 
+# Tools put these files among the labels, although they label no photo.
 _NOT_LABELS = ("classes.txt", "train.txt", "val.txt", "valid.txt", "test.txt")
+# Tools round coordinates, so a fraction may lie this far outside the photo.
+_COORDINATE_TOLERANCE = 0.01
+
+# The number of keypoints, and the number of values for each: 2, or 3 with a visibility flag.
+KeypointShape = tuple[int, int]
 
 
 def read_yolo(images: Path | None, annotations: Path, classes: ModelClasses) -> Dataset:
-    described = describe_set(annotations)
-    labels = annotations if annotations.is_dir() else None
-    files: dict[Path, Path | None] = {}
-    for place in [images] if images else validation_photos(described):
-        if isinstance(place, Path):
-            files |= _label_files(place, labels or _labels_of(place, described.origin))
-        else:
-            files |= {photo: _label_file(photo) for photo in place}
+    """Read a YOLO set from its data.yaml, its obj.data or its folder of labels."""
+    description = describe_set(annotations)
+    label_files = _find_label_files(images, annotations, description)
+    keypoint_shape = _keypoint_shape(description)
+    photos = []
+    # For each class number in the set: the first file that uses it, for error messages.
+    first_uses: dict[int, Path] = {}
+    for path, label_file in label_files.items():
+        objects = _read_objects(label_file, keypoint_shape) if label_file else []
+        photos.append(Photo(path, objects))
+        for label in objects:
+            first_uses.setdefault(label["category_id"], label_file or path)
 
-    points, photos = _keypoint_shape(described.settings, described.origin), []
-    used: dict[int, Path] = {}
-    for path, file in files.items():
-        photos.append(Photo(path, _objects(file, points) if file else []))
-        used = {each["category_id"]: file or path for each in photos[-1].objects} | used
-    numbers, note = _model_numbers(used, described, classes)
+    model_numbers, number_match = _match_classes(first_uses, description, classes)
     for photo in photos:
-        for each in photo.objects:
-            each["category_id"] = numbers[each["category_id"]]
-    named = {
-        own: described.names[number] if described.names else classes.name_of(own)
-        for number, own in numbers.items()
+        for label in photo.objects:
+            label["category_id"] = model_numbers[label["category_id"]]
+    names = {
+        model_number: description.names[number]
+        if description.names
+        else classes.name_of(model_number)
+        for number, model_number in model_numbers.items()
     }
-    bare = [path.name for path, file in files.items() if not file]
-    notes = [f"Photos with no label file count as empty scenes: {listing(bare)}."] if bare else []
-    return Dataset(photos, named, [*notes, note])
+    notes = []
+    if unlabelled := [path.name for path, label_file in label_files.items() if not label_file]:
+        notes.append(f"Photos with no label file count as empty scenes: {listing(unlabelled)}.")
+    if number_match:
+        notes.append(number_match.note)
+    elif description.names:
+        notes.append(f"Classes are matched by their names in {description.origin}.")
+    return Dataset(photos, names, notes, number_match)
 
 
-def _model_numbers(
-    used: dict[int, Path], described: Description, classes: ModelClasses
-) -> tuple[dict[int, int], str]:
-    """The model's number for each of the set's, and how they were matched."""
-    names, origin, numbers = described.names, described.origin, {}
-    classes.warn_of_unused(names or ())
-    for number, where in sorted(used.items()):
-        if names and number >= len(names):
-            raise InputError(f"{where} has class {number}, and {origin} names only {len(names)}.")
-        if names and classes.labels:
-            (numbers[number],) = classes.by_name([names[number]], origin).values()
+def _find_label_files(
+    images: Path | None, annotations: Path, description: SetDescription
+) -> dict[Path, Path | None]:
+    """Return every photo of the set, with its label file if it has one."""
+    label_files: dict[Path, Path | None] = {}
+    for photo_source in [images] if images else validation_photos(description):
+        if isinstance(photo_source, list):
+            label_files |= {photo: _label_file_near(photo) for photo in photo_source}
+        elif annotations.is_dir():
+            label_files |= _pair_with_labels(photo_source, annotations)
         else:
-            numbers[number] = classes.by_number(number, where)
-    if names and classes.labels:
-        return numbers, f"Classes are matched by their names in {origin}."
-    cure = "Generate it with --labels" if names else "Put a classes.txt or a data.yaml beside them"
-    return numbers, (
-        f"Classes are matched by number, as the {'model names' if names else 'labels name'} none. "
-        f"If the two orders differ, the score is wrong. {cure}."
-    )
+            labels = _find_labels_folder(photo_source, description.origin)
+            label_files |= _pair_with_labels(photo_source, labels)
+    return label_files
 
 
-def _labels_of(images: Path, origin: Path) -> Path:
-    for folder in (beside_images(images), origin.parent / "labels", images):
-        if any(folder.rglob("*.txt")):
+def _match_classes(
+    first_uses: dict[int, Path], description: SetDescription, classes: ModelClasses
+) -> tuple[dict[int, int], NumberMatch | None]:
+    """Return the model's number for each of the set's, and why any had to be matched by number."""
+    # Without a file of names, a class is called by its number, which --class-map can rename.
+    names = {number: str(number) for number in sorted(first_uses)}
+    if description.names:
+        for number in names:
+            if number >= len(description.names):
+                raise InputError(
+                    f"{first_uses[number]} has class {number}, but {description.origin} names only "
+                    f"{len(description.names)} classes. Correct one of the two files."
+                )
+            names[number] = description.names[number]
+    classes.warn_of_unused(description.names or names.values())
+    is_mapped = any(name in classes.renamed for name in names.values())
+    if is_mapped or (classes.labels and description.names):
+        by_name = classes.by_name(names.values(), description.origin)
+        return {number: by_name[name] for number, name in names.items()}, None
+
+    reasons, fixes = [], []
+    if not description.names:
+        reasons.append("the labels have no class names")
+        fixes.append("Put a classes.txt or a data.yaml with the names beside the labels")
+    if not classes.labels:
+        reasons.append("the model has no class names")
+        fixes.append(NAME_THE_MODELS_CLASSES)
+    numbers = {number: classes.by_number(number, first_uses[number]) for number in names}
+    return numbers, NumberMatch(" and ".join(reasons), ". ".join(fixes))
+
+
+def _text_files_in(folder: Path) -> list[Path]:
+    files = files_in(folder) if folder.is_dir() else []
+    return [
+        file
+        for file in files
+        if file.suffix.lower() == ".txt" and not file.name.startswith("README")
+    ]
+
+
+def _find_labels_folder(images: Path, origin: Path) -> Path:
+    for folder in (labels_path_for(images), origin.parent / "labels", images):
+        if _text_files_in(folder):
             return folder
     raise InputError(
-        f"No .txt labels are in {beside_images(images)}. Give their folder as --annotations."
+        f"No .txt labels are in {labels_path_for(images)}. Give their folder as --annotations."
     )
 
 
-def _label_file(photo: Path) -> Path | None:
-    places = (beside_images(photo).with_suffix(".txt"), photo.with_suffix(".txt"))
-    return next((each for each in places if each.is_file()), None)
+def _label_file_near(photo: Path) -> Path | None:
+    for path in (labels_path_for(photo), photo):
+        if path.with_suffix(".txt").is_file():
+            return path.with_suffix(".txt")
+    return None
 
 
-def _keypoint_shape(settings: dict[str, Any], file: Path) -> tuple[int, int] | None:
-    shape = settings.get("kpt_shape")
+def _pair_with_labels(images: Path, labels: Path) -> dict[Path, Path | None]:
+    """Return each photo's label file, which has the same relative path apart from its extension."""
+
+    def key(path: Path, root: Path) -> Path:
+        return path.relative_to(root).with_suffix("")
+
+    photos: dict[Path, Path] = {}
+    for photo in find_images([images]):
+        first_photo = photos.setdefault(key(photo, images), photo)
+        if first_photo != photo:
+            raise InputError(f"{first_photo} and {photo} would share one label file. Rename one.")
+    label_files = {key(file, labels): file for file in _text_files_in(labels)}
+    without_photo = [file for name, file in label_files.items() if name not in photos]
+    refuse_missing([file for file in without_photo if file.name.lower() not in _NOT_LABELS], images)
+    return {photo: label_files.get(name) for name, photo in photos.items()}
+
+
+def _keypoint_shape(description: SetDescription) -> KeypointShape | None:
+    shape = description.settings.get("kpt_shape")
     if shape is None:
         return None
-    if (
-        not isinstance(shape, list)
-        or shape[1:] not in (["2"], ["3"])
-        or not str(shape[0]).isdecimal()
-    ):
-        raise InputError(f"{file}: kpt_shape is a count and then 2 or 3, such as [17, 3].")
-    return int(shape[0]), int(shape[1])
+    if isinstance(shape, list) and shape[1:] in (["2"], ["3"]) and str(shape[0]).isdecimal():
+        return int(shape[0]), int(shape[1])
+    raise InputError(
+        f"{description.origin}: kpt_shape must be a count and then 2 or 3, such as [17, 3], but it "
+        f"is {shape}."
+    )
 
 
-def _key(path: Path, root: Path) -> str:
-    return path.relative_to(root).with_suffix("").as_posix()
+def _read_objects(file: Path, keypoint_shape: KeypointShape | None) -> list[dict[str, Any]]:
+    return [
+        _parse_object(line, keypoint_shape, f"{file}, line {line_number}")
+        for line_number, line in enumerate(read_text(file).splitlines(), 1)
+        if line.strip()
+    ]
 
 
-def _label_files(images: Path, labels: Path) -> dict[Path, Path | None]:
-    photos: dict[str, Path] = {}
-    for path in find_images([images]):
-        if (first := photos.setdefault(_key(path, images), path)) != path:
-            raise InputError(f"{first} and {path} would share one label file. Rename one.")
-    files = {
-        _key(path, labels): path
-        for path in sorted(labels.rglob("*"))
-        if path.suffix.lower() == ".txt" and not path.name.startswith((".", "README"))
-    }
-    strays = [path for key, path in files.items() if key not in photos]
-    refuse_missing([path for path in strays if path.name.lower() not in _NOT_LABELS], images)
-    return {path: files.get(key) for key, path in photos.items()}
-
-
-def _objects(file: Path, points: tuple[int, int] | None) -> list[dict[str, Any]]:
-    lines = enumerate(read_text(file).splitlines(), 1)
-    return [_object(text, points, f"{file}, line {line}") for line, text in lines if text.strip()]
-
-
-def _object(text: str, points: tuple[int, int] | None, place: str) -> dict[str, Any]:
+def _parse_object(line: str, keypoint_shape: KeypointShape | None, origin: str) -> dict[str, Any]:
+    """Return one line as a COCO annotation, with coordinates that are still fractions."""
+    value_count, form = 4, "a box (cx cy w h) or a polygon"
+    if keypoint_shape:
+        value_count += keypoint_shape[0] * keypoint_shape[1]
+        form = f"a box and {keypoint_shape[0]} keypoints"
+    malformed = InputError(
+        f"{origin}: expected a class number and then {form}, with spaces between, but found "
+        f"'{line.strip()[:60]}'."
+    )
     try:
-        number, *values = map(float, text.split())
+        class_number, *values = map(float, line.split())
     except ValueError:
-        number, values = -1, []
-    is_polygon = not points and len(values) >= 6 and len(values) % 2 == 0
-    width = 4 + (points[0] * points[1] if points else 0)
-    if not (number >= 0 and number % 1 == 0) or not (is_polygon or len(values) == width):
-        form = f"a box and {points[0]} keypoints" if points else "a box (cx cy w h) or a polygon"
-        raise InputError(f"{place}: expected a class number and then {form}, with spaces between.")
+        raise malformed from None
+    is_polygon = not keypoint_shape and len(values) >= 6 and len(values) % 2 == 0
+    is_class_number = class_number >= 0 and class_number.is_integer()
+    if not is_class_number or not (is_polygon or len(values) == value_count):
+        raise malformed
     fractions = np.array(values if is_polygon else values[:4])
-    if not np.all((fractions >= -0.01) & (fractions <= 1.01)) or not np.isfinite(values).all():
-        raise InputError(f"{place}: the coordinates must be fractions of the photo, from 0 to 1.")
-    found: dict[str, Any] = {"category_id": int(number), "iscrowd": 0}
+    is_inside = np.abs(fractions - fractions.clip(0, 1)) <= _COORDINATE_TOLERANCE + 1e-9
+    if not is_inside.all() or not np.isfinite(values).all():
+        raise InputError(
+            f"{origin}: the coordinates must be fractions of the photo, from 0 to 1. Divide pixel "
+            "coordinates by the photo's width and height."
+        )
+    label: dict[str, Any] = {"category_id": int(class_number), "iscrowd": 0}
     if is_polygon:
         corners = fractions.reshape(-1, 2)
-        return found | {"bbox": [*corners.min(0), *np.ptp(corners, 0)], "segmentation": [values]}
-    found["bbox"] = [*(fractions[:2] - fractions[2:] / 2), *fractions[2:]]
-    if points:
-        rows = np.reshape(values[4:], points)
-        # Without a flag, a point outside the photo is one that was not labelled.
-        flags = rows[:, 2:] if points[1] == 3 else 2 * (rows >= 0).all(axis=1, keepdims=True)
-        found["keypoints"] = np.hstack([rows[:, :2], flags]).ravel().tolist()
-    return found
+        return label | {"bbox": [*corners.min(0), *np.ptp(corners, 0)], "segmentation": [values]}
+    centre, size = fractions[:2], fractions[2:]
+    label["bbox"] = [*(centre - size / 2), *size]
+    if keypoint_shape:
+        keypoints = np.reshape(values[4:], keypoint_shape)
+        if keypoint_shape[1] == 2:
+            # Without a flag, a negative coordinate marks a keypoint that was not labelled.
+            visibility = np.where((keypoints >= 0).all(axis=1), 2, 0)
+            keypoints = np.column_stack([keypoints, visibility])
+        label["keypoints"] = keypoints.ravel().tolist()
+    return label
