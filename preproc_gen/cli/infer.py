@@ -1,3 +1,5 @@
+"""This module defines `preproc-gen infer`."""
+
 import sys
 from pathlib import Path
 from typing import Any
@@ -25,28 +27,43 @@ _FRACTION = click.FloatRange(0, 1)
 @click.option(
     "--url",
     metavar="URL",
-    help=f"HOST:PORT for gRPC, or http://HOST:PORT. Several with commas.  [default: {DEFAULT_URL}]",
+    help="The server: HOST:PORT for gRPC, or http://HOST:PORT. Separate several with commas.  "
+    f"[default: {DEFAULT_URL}]",
 )
 @repository_option
-@click.option("--name", help="The pipeline.  [default: letterbox, or the repository's only one]")
-@click.option("--score-threshold", type=_FRACTION, help="Instead of the spec's.")
-@click.option("--iou-threshold", type=_FRACTION, help="Instead of the spec's.")
+@click.option("--name", help="The pipeline to use.  [default: the only one]")
+@click.option(
+    "--score-threshold", type=_FRACTION, help="The lowest score to keep.  [default: the spec's]"
+)
+@click.option(
+    "--iou-threshold",
+    type=_FRACTION,
+    help="The overlap above which NMS removes a box.  [default: the spec's]",
+)
 @click.option(
     "--stride", type=click.IntRange(1), default=1, help="Take every Nth frame of a video."
 )
 @click.option("--version", type=click.IntRange(1), help="Pin this version of the pipeline.")
 @json_option
 @click.option(
-    "--output", metavar="FILE.jsonl", type=PATH, help="Write the JSON lines to this file."
+    "--output",
+    metavar="FILE.jsonl|FILE.csv",
+    type=PATH,
+    help="Write the results to this file, as JSON lines or as CSV.",
 )
-@click.option("--resume", is_flag=True, help="Go on with an --output file that was interrupted.")
 @click.option(
-    "--draw", metavar="DIR", type=PATH, help="Save each photo or video with what was found."
+    "--resume", is_flag=True, help="Continue an --output file. Only new and changed files are run."
 )
-@click.option("--font", type=PATH, help="A TrueType font for class names in other scripts.")
-@click.option("--coco", metavar="FILE", type=PATH, help="Save COCO results.")
 @click.option(
-    "--annotations", metavar="FILE", type=PATH, help="Labels, as for `eval`, to take the ids from."
+    "--draw", metavar="DIR", type=PATH, help="Save each photo or video with its results drawn."
+)
+@click.option("--font", type=PATH, help="A TrueType font for --draw, such as one for Chinese.")
+@click.option("--coco", metavar="FILE", type=PATH, help="Save the detections as COCO results.")
+@click.option(
+    "--annotations",
+    metavar="FILE",
+    type=PATH,
+    help="The labels that give --coco its image and category ids, in any form that `eval` reads.",
 )
 @class_map_option
 @click.option("--npy", type=PATH, help="Save embeddings in this file, or maps in this folder.")
@@ -54,7 +71,7 @@ _FRACTION = click.FloatRange(0, 1)
 @click.option(
     "--concurrency",
     type=click.IntRange(1, 256),
-    help="Requests in flight.  [default: 4, or with --repository one for each core]",
+    help="The number of requests in flight.  [default: 4, or with --repository one for each core]",
 )
 @connection_options
 def command(
@@ -68,7 +85,7 @@ def command(
 ) -> None:
     """Send photos, folders, videos, cameras and streams through a pipeline.
 
-    --json prints one line for each image or frame.
+    It prints one line for each photo or frame, as text or with --json as JSON.
     """
     from preproc_gen.checks.evaluate.coco_format import SCORE_THRESHOLD
     from preproc_gen.inference.options import InferOptions
@@ -77,33 +94,29 @@ def command(
     from preproc_gen.inference.videos import check_videos
 
     connection = take_connection(flags)
-    flags["as_json"] |= bool(flags["output"])
-    asked = InferOptions(**flags)
-    if asked.coco and (asked.score_threshold or 0) > SCORE_THRESHOLD:
-        click.echo(
-            f"Warning: at --score-threshold {asked.score_threshold:g}, the mAP of {asked.coco} "
-            f"will be too low. Leave it out, to use {SCORE_THRESHOLD}.",
-            err=True,
-        )
-    videos = [each for each in paths if is_video(each)]
-    check_videos(videos, asked)
-    if asked.resume and (not asked.output or videos or asked.coco or asked.npy):
-        raise InputError(
-            "--resume goes on with the photos of an --output file. It needs that flag, and takes "
-            "no video, --coco or --npy."
-        )
-    if asked.stride > 1 and not videos:
+    videos = [path for path in paths if is_video(path)]
+    photos = [path for path in paths if path not in videos]
+    if flags["stride"] > 1 and not videos:
         warn("--stride has no effect on photos. It takes every Nth frame of a video.")
-    # So that a job that is ended keeps its finished work, as one does after Ctrl-C.
+        flags["stride"] = 1
+    options = InferOptions(**flags)
+    if options.coco and (options.score_threshold or 0) > SCORE_THRESHOLD:
+        warn(
+            f"With --score-threshold {options.score_threshold:g}, the mAP of {options.coco} will "
+            f"be too low. Leave the flag out, to use {SCORE_THRESHOLD}."
+        )
+    if options.resume and not options.output:
+        raise InputError("--resume continues a results file. Name that file with --output.")
+    check_videos(videos, options)
+    # SIGTERM is handled like Ctrl-C, so that a job that a scheduler ends keeps its finished work.
     with (
         stopped_like_ctrl_c(),
         open_client(url, repository, name, connection, concurrency, version) as client,
     ):
-        photos = [each for each in paths if each not in videos]
-        count, failures = run_all(client, photos, videos, asked, connection["timeout"])
-    if asked.output:
-        click.echo(f"{asked.output} has {count} results.", err=True)
-    if failures:
-        heading = "Failed:" if videos else f"{len(failures)} of {count} images failed:"
-        click.echo("\n  ".join([heading, *failures]), err=True)
+        summary = run_all(client, photos, videos, options, connection["timeout"], repository)
+    if options.output:
+        click.echo(f"{options.output} has {summary.count} results.", err=True)
+    if summary.failures:
+        heading = f"{len(summary.failures)} of {summary.count} images failed:"
+        click.echo("\n  ".join(["Failed:" if videos else heading, *summary.failures]), err=True)
         sys.exit(InputError.exit_status)

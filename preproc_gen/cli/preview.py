@@ -1,3 +1,5 @@
+"""This module defines `preproc-gen preview`."""
+
 import os
 from pathlib import Path
 from typing import Any
@@ -13,15 +15,22 @@ from preproc_gen.protocol.errors import InputError
 @click.argument("image", type=PATH)
 @click.argument("spec_file", metavar="[SPEC.yaml]", type=PATH, required=False)
 @click.option(
-    "-o", "--output", type=PATH, default="preview.png", show_default=True, help="The picture."
+    "-o",
+    "--output",
+    type=PATH,
+    default="preview.png",
+    show_default=True,
+    help="The picture to write.",
 )
 @spec_options
 @options.input_options
-@click.option("--model", metavar="FILE", help="An ONNX file to take the size from.")
+@click.option("--model", metavar="FILE", help="An ONNX file whose input gives the size.")
 def command(image: Path, spec_file: Path | None, output: Path, **flags: Any) -> None:
-    """Save a picture of what the network will see, made by the real engine."""
+    """Save a picture of the network's input for IMAGE, as the pipeline's engine computes it."""
     if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf"):
-        raise InputError(f"-o {output}: end the name with .png, .jpg, .webp, .svg or .pdf.")
+        raise InputError(
+            f"-o {output} has an unsupported extension. Use .png, .jpg, .webp, .svg or .pdf."
+        )
     if os.path.realpath(output) == os.path.realpath(image):
         raise InputError(f"-o {output} would replace the image itself. Choose another name.")
 

@@ -1,1 +1,1 @@
-"""A whole run of `infer`."""
+"""This package runs `infer`: it sends photos and videos through a pipeline and saves results."""

@@ -1,98 +1,121 @@
-"""Each photo's result, to every place that was asked for."""
+"""This module runs photos through a pipeline, and saves their pictures, arrays and COCO results."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from preproc_gen.checks.evaluate.coco_format import SCORE_THRESHOLD
 from preproc_gen.checks.evaluate.dataset import ModelClasses
+from preproc_gen.checks.evaluate.truncation import describe_limits
 from preproc_gen.client import Client, ImageError
 from preproc_gen.client.client import pipeline_of, results_of
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.inference.coco_ids import coco_ids
-from preproc_gen.inference.formats import ResultFormat, as_json, kind_named
+from preproc_gen.inference.formats import above_threshold, format_named
 from preproc_gen.inference.options import InferOptions
-from preproc_gen.inference.output import arrays, coco, lines
+from preproc_gen.inference.output.arrays import EmbeddingsFile, MapFolder
+from preproc_gen.inference.output.coco import CocoResults
+from preproc_gen.inference.records import Record
 from preproc_gen.protocol.contract import Contract
-from preproc_gen.protocol.errors import InputError, ServerError
+from preproc_gen.protocol.errors import InputError, ServerError, listing, warn
 from preproc_gen.runtime.refusals import Refused
-from preproc_gen.spec.files import real_path
 
-Writer = Callable[[Path, Any], None]
+if TYPE_CHECKING:
+    from preproc_gen.inference.output.pictures import PictureFolder
 
-
-def infer(
-    client: Client, files: Sequence[Path], asked: InferOptions
-) -> Generator[tuple[str, str | None], None, None]:
-    """Each file's line and, if it failed, why."""
-    contract = pipeline_of(client).contract
-    kind = kind_named(contract.result)
-    asked.check(kind, contract)
-    threshold, shown_from = asked.score_threshold, None
-    if asked.coco and threshold is None:
-        (shown_from,) = contract.options["score_threshold"].default
-        threshold = min(shown_from, SCORE_THRESHOLD)
-    results = results_of(client, partial(kind.job, options=asked.options(kind, threshold)), files)
-    with ExitStack() as stack:
-        writers = list(_writers(stack, kind, contract, files, asked))
-        for_coco = _coco_file(stack, contract, files, asked)
-        for file, result in zip(files, results, strict=True):
-            try:
-                if isinstance(result, ImageError):
-                    raise Refused(result.reason)
-                if (for_coco or asked.npy) and pipeline_of(client).contract != contract:
-                    raise ServerError(
-                        f"'{contract.name}' has changed, and one file must not mix two "
-                        "versions. Run the command again."
-                    )
-                if for_coco:
-                    for_coco.add(file, result)
-                shown = result if shown_from is None else kind.above(result, shown_from)
-                for write in writers:
-                    write(file, shown)
-            except Refused as reason:
-                yield lines.failure(file, str(reason), asked.as_json), f"{file}: {reason}"
-            else:
-                if asked.as_json:
-                    yield (
-                        lines.as_json(file, as_json(kind, shown, pipeline_of(client).contract)),
-                        None,
-                    )
-                else:
-                    yield lines.as_text(file, kind.as_text(shown)), None
+    OutputFolder = PictureFolder | MapFolder
 
 
-def _coco_file(
-    stack: ExitStack, contract: Contract, files: Sequence[Path], asked: InferOptions
-) -> coco.CocoResults | None:
-    if not asked.coco:
-        return None
-    if asked.annotations and real_path(asked.annotations) == real_path(asked.coco):
-        raise InputError(f"--coco {asked.coco} would replace the annotations. Choose another name.")
-    ids = coco_ids(files, ModelClasses(contract.labels, None, asked.class_map), asked.annotations)
-    return stack.enter_context(coco.CocoResults(asked.coco, ids))
+def output_folders(
+    contract: Contract, photos: Sequence[Path], root: Path, options: InferOptions
+) -> list["OutputFolder"]:
+    """Return the writers for `--draw` and `--npy DIR`, which save a file for each photo."""
+    result_format = format_named(contract.result)
+    folders: list[OutputFolder] = []
+    if options.draw:
+        is_8_bit_rgb = (contract.input_dtype, contract.channels) == ("uint8", 3)
+        if contract.input not in ("encoded", "raw") or not is_8_bit_rgb:
+            raise InputError(
+                f"--draw needs 8-bit RGB photos, but '{contract.name}' takes {contract.input} "
+                f"input with {contract.channels} channels of {contract.input_dtype}. Leave it out."
+            )
 
+        from preproc_gen.inference.output.pictures import PictureFolder
 
-def _writers(
-    stack: ExitStack,
-    kind: ResultFormat,
-    contract: Contract,
-    files: Sequence[Path],
-    asked: InferOptions,
-) -> Iterator[Writer]:
-    if asked.draw:
-        is_photo = (contract.input_dtype, contract.channels) == ("uint8", 3)
-        if contract.input not in ("encoded", "raw") or not is_photo:
-            raise InputError(f"--draw needs photos of 8 bits, and '{contract.name}' takes others.")
-
-        from preproc_gen.inference.output.pictures import Pictures
-
-        yield Pictures(asked.draw, files, Uploader(contract.limits), kind.draw, asked.font).add
-    if asked.npy:
-        rows = kind.saves == "rows"
-        saved = (
-            stack.enter_context(arrays.Rows(asked.npy)) if rows else arrays.Each(asked.npy, files)
+        uploader = Uploader(contract.limits)
+        folders.append(
+            PictureFolder(options.draw, root, photos, uploader, result_format.draw, options.font)
         )
-        yield lambda file, result: saved.add(file, kind.array(result))
+    if options.npy and result_format.npy_layout == "files":
+        folders.append(MapFolder(options.npy, root, photos, result_format.as_array))
+    return folders
+
+
+def infer_photos(
+    client: Client,
+    photos: Sequence[Path],
+    options: InferOptions,
+    folders: Sequence["OutputFolder"] = (),
+) -> Generator[Record, None, None]:
+    """Yield a record for each photo, in order, after everything else has been saved for it."""
+    contract = pipeline_of(client).contract
+    result_format = format_named(contract.result)
+    request_options, display_threshold = options.request_options(), None
+    if options.coco and options.score_threshold is None:
+        # The COCO file needs weak detections, but records and pictures keep the usual threshold.
+        (display_threshold,) = contract.options["score_threshold"].default
+        request_options["score_threshold"] = min(display_threshold, SCORE_THRESHOLD)
+    truncated_in_coco = []
+    with ExitStack() as stack:
+        whole_file = _open_whole_file(stack, contract, photos, options)
+        results = results_of(
+            client, lambda served: served.job_for(result_format.name, request_options), photos
+        )
+        for photo, result in zip(photos, results, strict=True):
+            if isinstance(result, ImageError):
+                yield Record(str(photo), error=result.reason)
+                continue
+            if (options.coco or options.npy) and pipeline_of(client).contract != contract:
+                raise ServerError(
+                    f"'{contract.name}' has changed during the run, and "
+                    f"{options.coco or options.npy} must not mix two versions. Run the command "
+                    "again, with --version to pin one."
+                )
+            if whole_file:
+                whole_file.add(photo, result)
+            shown = result
+            if display_threshold is not None:
+                shown = above_threshold(result, display_threshold)
+                if result.truncated and not shown.truncated:
+                    truncated_in_coco.append(photo)
+            error = _save_in_folders(folders, photo, shown)
+            yield Record(str(photo), error=error, **options.present(result_format, shown))
+    if truncated_in_coco:
+        warn(
+            f"{options.coco} lacks the weakest detections of {listing(truncated_in_coco)}, all "
+            f"with scores under {display_threshold:g}. {describe_limits(client.spec)}"
+        )
+
+
+def _open_whole_file(
+    stack: ExitStack, contract: Contract, photos: Sequence[Path], options: InferOptions
+) -> CocoResults | EmbeddingsFile | None:
+    """Open the writer for `--coco` or `--npy FILE`, which put all photos in one file."""
+    if options.coco:
+        classes = ModelClasses(contract.labels, None, options.class_map or {})
+        ids = coco_ids(photos, classes, options.annotations)
+        return stack.enter_context(CocoResults(options.coco, ids))
+    if options.npy and format_named(contract.result).npy_layout == "rows":
+        return stack.enter_context(EmbeddingsFile(options.npy))
+    return None
+
+
+def _save_in_folders(folders: Sequence["OutputFolder"], photo: Path, result: object) -> str | None:
+    """Save a photo's picture and array. If that fails, return the reason."""
+    try:
+        for folder in folders:
+            folder.add(photo, result)
+    except Refused as reason:
+        return str(reason)
+    return None

@@ -1,53 +1,176 @@
-"""Photos and videos through a pipeline, to the terminal or to a file."""
+"""This module runs a whole `infer` job, and sends its records to the terminal or to a file."""
 
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
 from tqdm import tqdm
 
+from preproc_gen.checks.evaluate.truncation import describe_limits
 from preproc_gen.client import Client
 from preproc_gen.client.client import pipeline_of
 from preproc_gen.client.folders import find_images
 from preproc_gen.client.uploads import Uploader
+from preproc_gen.inference.formats import format_named
 from preproc_gen.inference.options import InferOptions
-from preproc_gen.inference.photos import infer
-from preproc_gen.inference.results_file import ResultsFile, stamp_of
+from preproc_gen.inference.output.mirror import common_root
+from preproc_gen.inference.photos import infer_photos, output_folders
+from preproc_gen.inference.records import Record, printable
+from preproc_gen.inference.results_file import stamps
+from preproc_gen.inference.results_file.csv_table import CsvTable
+from preproc_gen.inference.results_file.entries import Entry
+from preproc_gen.inference.results_file.file import ResultsFile, is_csv
+from preproc_gen.inference.results_file.json_lines import JsonLines
+from preproc_gen.inference.results_file.resuming import Progress, check_same_results, find_progress
 from preproc_gen.inference.videos import infer_video
+from preproc_gen.protocol.errors import ServerError, listing, warn
+
+
+@dataclass
+class Summary:
+    """Counts the records of a job, including those of the run that it resumes."""
+
+    count: int = 0
+    # A line for each record that failed, with the reason.
+    failures: list[str] = field(default_factory=list)
+    # The photos and videos that have a truncated result. A dict keeps them unique and in order.
+    truncated: dict[str, None] = field(default_factory=dict)
+
+    def add(self, record: Record | Entry) -> None:
+        """Count one new or stored record."""
+        self.count += 1
+        source = printable(record.source)
+        if record.error is not None:
+            frame = "" if record.frame is None else f", frame {record.frame}"
+            self.failures.append(f"{source}{frame}: {record.error}")
+        if record.truncated:
+            self.truncated[source] = None
+
+
+class _Output:
+    """Writes records to the `--output` file, each with the checksum of its photo or video."""
+
+    def __init__(self, client: Client, options: InferOptions, repository: Path | None) -> None:
+        self._client, self._started_ns = client, time.time_ns()
+        edits = stamps.edited_files(repository, pipeline_of(client)) if repository else {}
+        self._stamp_of = lru_cache(1)(lambda served: stamps.pipeline_stamp(served, options, edits))
+        # The frames of a video come one after another, so its checksum is computed only once.
+        self._checksum_of = lru_cache(1)(self._checksum)
+
+    @property
+    def stamp(self) -> str:
+        """Return the stamp of the pipeline's current version."""
+        return self._stamp_of(pipeline_of(self._client))
+
+    def _checksum(self, source: str) -> str:
+        checksum = stamps.file_checksum(Path(source))
+        # The file is read here for a second time, and may no longer be what the pipeline saw.
+        if stamps.changed_since(Path(source), self._started_ns):
+            return stamps.CHANGED_DURING_RUN
+        return checksum
+
+    def write(self, results: ResultsFile, record: Record) -> None:
+        """Append a record, unless the pipeline has changed since the file was opened."""
+        if self.stamp != results.stamp:
+            raise ServerError(
+                f"The pipeline has changed during the run, and {results.path} must not mix two "
+                "versions. Pin the first with --version and --resume, or choose another name."
+            )
+        results.add(record, self._checksum_of(record.source))
 
 
 def run_all(
     client: Client,
-    photos: Sequence[str],
+    photo_paths: Sequence[str],
     videos: Sequence[str],
-    asked: InferOptions,
+    options: InferOptions,
     timeout: float,
-) -> tuple[int, list[str]]:
-    """How many images and frames there were, and why some failed."""
-    files: Sequence[Path] = find_images(
-        photos, Uploader.of(pipeline_of(client).contract).takes_arrays
-    )
-    options = [asked.score_threshold, asked.iou_threshold, asked.normalize]
-    stamp = lru_cache(1)(lambda served: stamp_of(served, options))
-    count, failures, output = 0, [], None
+    repository: Path | None = None,
+) -> Summary:
+    """Run photos and then videos through the pipeline, and print or save a record for each.
+
+    Args:
+        client: The client of the pipeline.
+        photo_paths: The photos and the folders of photos that the user named.
+        videos: Video files, cameras and streams.
+        options: The command's flags.
+        timeout: How many seconds to wait for a stream.
+        repository: The repository that the client runs in this process, if it does.
+    """
+    contract = pipeline_of(client).contract
+    options.check(contract)
+    photos = find_images(photo_paths, Uploader.of(contract).takes_arrays)
+    summary, progress = Summary(), Progress()
     with ExitStack() as stack:
-        if asked.output:
-            output = ResultsFile(asked.output, stamp(pipeline_of(client)), asked.resume)
-            files = stack.enter_context(output).remaining(files)
-            count = len(output.done)
-            failures = [f"{file}: {why}" for file, why in output.done.items() if why]
-        runs = [infer(client, files, asked)] if files else []
-        runs += [infer_video(client, each, asked, asked.stride, timeout) for each in videos]
-        for line, failure in chain(*(stack.enter_context(closing(run)) for run in runs)):
-            if output:
-                output.add(line, stamp(pipeline_of(client)))
+        results = None
+        if options.output:
+            photos, videos = _without_repeats(photos), list(dict.fromkeys(videos))
+            output = _Output(client, options, repository)
+            encoding: JsonLines | CsvTable = JsonLines()
+            if is_csv(options.output, options.resume):
+                encoding = CsvTable(format_named(contract.result), bool(photos), bool(videos))
+            results = ResultsFile(options.output, encoding, output.stamp, options.resume)
+            progress = find_progress(stack.enter_context(results), [*photos, *map(Path, videos)])
+            check_same_results(
+                results, progress, lambda paths: infer_photos(client, paths, options)
+            )
+
+        runs = [_photo_records(client, photo_paths, photos, options, progress)] if photos else []
+        for video in videos:
+            finished_frames = {entry.frame for entry in progress.finished.get(Path(video), ())}
+            runs.append(infer_video(client, video, options, timeout, finished_frames))
+        if results:
+            results.start_writing(progress.outdated)
+            for entry in results.entries:
+                if entry not in progress.outdated:
+                    summary.add(entry)
+        for record in chain.from_iterable(stack.enter_context(closing(run)) for run in runs):
+            if results:
+                output.write(results, record)
             else:
-                # Through tqdm, so that lines and the progress bar do not overwrite each other.
-                tqdm.write(line)
+                # tqdm.write keeps the lines and the progress bar from overwriting each other.
+                tqdm.write(record.as_json() if options.as_json else record.as_text())
                 sys.stdout.flush()
-            count += 1
-            failures += [failure] if failure else []
-    return count, failures
+            summary.add(record)
+    if summary.truncated:
+        sources = listing(list(summary.truncated))
+        warn(f"A limit cut short the results of {sources}. {describe_limits(client.spec)}")
+    return summary
+
+
+def _without_repeats(photos: Sequence[Path]) -> list[Path]:
+    """Return each path once. Two links to one file have different paths, so both are kept."""
+    unique: dict[Path, Path] = {}
+    for photo in photos:
+        unique.setdefault(photo.absolute(), photo)
+    return list(unique.values())
+
+
+def _photo_records(
+    client: Client,
+    photo_paths: Sequence[str],
+    photos: Sequence[Path],
+    options: InferOptions,
+    progress: Progress,
+) -> Generator[Record, None, None]:
+    """Yield the records of the unfinished photos, and save any missing pictures or arrays."""
+    # The root depends on the whole job, so that a photo's picture has one path in every run.
+    root = common_root([*map(Path, photo_paths), *progress.other_sources])
+    folders = output_folders(pipeline_of(client).contract, photos, root, options)
+    finished = progress.finished
+    succeeded = [photo for photo in photos if photo in finished and not finished[photo][0].error]
+    unsaved = {photo for folder in folders for photo in folder.mirror.unsaved(succeeded)}
+    pending = [photo for photo in photos if photo not in finished or photo in unsaved]
+    if not pending:
+        return
+    with closing(infer_photos(client, pending, options, folders)) as records:
+        for record in records:
+            if Path(record.source) not in finished:
+                yield record
+            elif record.error:
+                warn(f"The picture or array of {record.source} was not saved: {record.error}.")

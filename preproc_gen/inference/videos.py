@@ -1,10 +1,9 @@
-"""Each frame's result, as a line and in a video."""
+"""This module runs the frames of a video through a pipeline, and draws the results in a video."""
 
-import re
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,125 +11,150 @@ import numpy as np
 
 from preproc_gen.client import Client, ImageError, Latest
 from preproc_gen.client.client import pipeline_of, results_of
-from preproc_gen.inference.formats import as_json, kind_named
+from preproc_gen.inference.formats import format_named
 from preproc_gen.inference.options import InferOptions
-from preproc_gen.inference.output import lines
-from preproc_gen.inference.output.pictures import checked_font
-from preproc_gen.inference.video.reading import BrokenVideo, Frame, Video
+from preproc_gen.inference.records import Record
+from preproc_gen.inference.video.reading import (
+    BrokenVideo,
+    Frame,
+    Video,
+    is_video_file,
+    without_password,
+)
+from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.spec.files import real_path
 
-_USUAL_CLIP, _FRAME = 16, "frame"
+# The number of frames in a clip, where the pipeline does not fix it.
+_DEFAULT_CLIP_LENGTH = 16
+
+# The frames that are sent together: a single frame, or all the frames of a clip.
+FrameGroup = Sequence[Frame]
 
 
-def drawn_path(source: str, folder: Path) -> Path:
-    if folder.suffix.lower() == ".mp4":
-        return folder
+def drawn_video_path(source: str, draw: Path) -> Path:
+    """Return where `--draw` saves a video. The flag names a folder, or the .mp4 file itself."""
+    if draw.suffix.lower() == ".mp4":
+        return draw
     stem = "stream" if "://" in source else Path(source).stem
-    return folder / f"{stem}.mp4"
+    return draw / f"{stem}.mp4"
 
 
-def check_videos(sources: list[str], asked: InferOptions) -> None:
-    if sources and (asked.coco or asked.npy):
-        raise InputError("--coco and --npy are for photos. For a video, use --json.")
-    targets = [real_path(drawn_path(source, asked.draw)) for source in sources if asked.draw]
-    if len(set(targets)) < len(targets) or set(targets) & {
-        real_path(Path(each)) for each in sources
-    }:
+def check_videos(sources: Sequence[str], options: InferOptions) -> None:
+    """Refuse flags that do not apply to these videos, or that would overwrite one."""
+    if sources and (options.coco or options.npy):
+        raise InputError("--coco and --npy are for photos. For a video, use --output or --json.")
+    if options.resume and not all(map(is_video_file, sources)):
         raise InputError(
-            f"--draw {asked.draw} would replace a video, or draw two into one file. Choose "
-            "another folder, or give one video at a time."
+            "--resume can continue a video file, but not a camera or a stream. Leave it out, and "
+            "choose another name for --output."
+        )
+    if not options.draw:
+        return
+    targets = {real_path(drawn_video_path(source, options.draw)) for source in sources}
+    if targets & {real_path(Path(source)) for source in sources}:
+        raise InputError(f"--draw {options.draw} would replace a video. Choose another folder.")
+    if len(targets) < len(sources):
+        raise InputError(
+            f"--draw {options.draw} would draw two videos into one file. Give one video at a time, "
+            "each with a folder of its own."
         )
 
 
-def _until_a_break(frames: Iterable[Frame], breaks: list[BrokenVideo]) -> Iterator[Frame]:
+def _check_takes_frames(contract: Contract) -> None:
+    takes_frames = contract.input in ("encoded", "raw", "clip")
+    if not takes_frames or (contract.channels, contract.input_dtype) != (3, "uint8"):
+        raise InputError(
+            f"A video has 8-bit RGB frames, but '{contract.name}' takes {contract.input} input "
+            f"with {contract.channels} channels of {contract.input_dtype}. Use another pipeline."
+        )
+
+
+def _until_broken(frames: Iterable[Frame], errors: list[BrokenVideo]) -> Iterator[Frame]:
+    """Yield frames, and put an error in `errors`, so that frames in flight still get results."""
     try:
         yield from frames
     except BrokenVideo as error:
-        breaks.append(error)
+        errors.append(error)
 
 
-def _groups(frames: Iterable[Frame], size: int) -> Iterator[tuple[Frame, ...]]:
-    group: tuple[Frame, ...] = ()
-    for frame in frames:
-        group += (frame,)
-        if len(group) == size:
-            yield group
-            group = ()
-    if group:
+def _groups(frames: Iterator[Frame], size: int) -> Iterator[FrameGroup]:
+    while group := list(islice(frames, size)):
         yield group
 
 
-class _Live(Latest):
-    """Frames become pixels only once they are chosen."""
+class _LatestGroups(Latest):
+    """Drops stale groups as `Latest` does, and converts only the remaining ones to pixels."""
 
-    def __init__(self, groups: Iterable, samples: Callable[[Iterable], Iterator]) -> None:
+    def __init__(
+        self, groups: Iterable[FrameGroup], to_pixels: Callable[[FrameGroup], np.ndarray]
+    ) -> None:
         super().__init__(groups)
-        self._samples = samples
+        self._to_pixels = to_pixels
 
     def __iter__(self) -> Iterator:
-        return self._samples(super().__iter__())
-
-
-def _failure(
-    name: str, place: dict[str, Any], reason: object, asked: InferOptions
-) -> tuple[str, str]:
-    line = lines.of_frame(
-        name, place | {"error": str(reason)}, [f"FAILED: {reason}"], asked.as_json
-    )
-    return line, f"{name}{f', frame {place[_FRAME]}' if place else ''}: {reason}"
+        return (self._to_pixels(group) for group in super().__iter__())
 
 
 def infer_video(
-    client: Client, source: str, asked: InferOptions, stride: int, timeout: float
-) -> Generator[tuple[str, str | None], None, None]:
-    """Each frame's line and, if it failed, why. A clip pipeline answers for runs of frames."""
+    client: Client,
+    source: str,
+    options: InferOptions,
+    timeout: float,
+    finished_frames: Collection[int | None] = (),
+) -> Generator[Record, None, None]:
+    """Yield a record for each frame, or for each clip if the pipeline takes clips.
+
+    The frames in `finished_frames` get no record. They are not sent either, unless `--draw` needs
+    their results. A broken video ends with a record of its error.
+    """
     contract = pipeline_of(client).contract
-    kind, is_clip = kind_named(contract.result), contract.input == "clip"
-    asked.check(kind, contract)
-    takes_frames = contract.input in ("encoded", "raw", "clip")
-    if not takes_frames or (contract.channels, contract.input_dtype) != (3, "uint8"):
-        raise InputError(f"'{contract.name}' does not take RGB frames of 8 bits, as a video has.")
-    # A camera's address often holds its password.
-    name, font = re.sub(r"(?<=://)[^/]*@", "", source), checked_font(asked.font)
-    breaks: list[BrokenVideo] = []
+    result_format, takes_clips = format_named(contract.result), contract.input == "clip"
+    _check_takes_frames(contract)
+    name = without_password(source)
+    try:
+        video = Video(source, timeout)
+    except BrokenVideo as error:
+        yield Record(name, is_video=True, error=str(error))
+        return
+
+    # Results come back in order, so each belongs to the oldest frame in this queue.
     in_flight: deque[tuple[Frame, np.ndarray]] = deque()
 
-    def samples(groups: Iterable[tuple[Frame, ...]]) -> Iterator[np.ndarray]:
-        for group in groups:
-            pixels = [frame.rgb() for frame in group]
-            in_flight.append((group[0], pixels[0]))
-            # A stream may change its size in the middle of a clip.
-            same = [each for each in pixels if each.shape == pixels[0].shape]
-            yield np.stack(same) if is_clip else pixels[0]
+    def to_pixels(group: FrameGroup) -> np.ndarray:
+        images = [frame.rgb() for frame in group]
+        in_flight.append((group[0], images[0]))
+        if not takes_clips:
+            return images[0]
+        # A stream may change its size in the middle of a clip.
+        return np.stack([image for image in images if image.shape == images[0].shape])
 
+    errors: list[BrokenVideo] = []
+    group_size = (contract.frames or _DEFAULT_CLIP_LENGTH) if takes_clips else 1
+    groups = _groups(_until_broken(video.frames(options.stride), errors), group_size)
+    if not options.draw:
+        groups = (group for group in groups if group[0].number not in finished_frames)
+    inputs = _LatestGroups(groups, to_pixels) if video.is_live else map(to_pixels, groups)
+    request_options = options.request_options()
     with ExitStack() as stack:
-        try:
-            video = Video(source, timeout)
-        except BrokenVideo as error:
-            yield _failure(name, {}, error, asked)
-            return
-        groups = _groups(
-            _until_a_break(video.frames(stride), breaks),
-            (contract.frames or _USUAL_CLIP) if is_clip else 1,
-        )
-        feed: Any = _Live(groups, samples) if video.is_live else samples(groups)
         writer = None
-        if asked.draw:
+        if options.draw:
+            from preproc_gen.inference.output.pictures import checked_font
             from preproc_gen.inference.video.writing import VideoWriter
 
-            writer = stack.enter_context(
-                VideoWriter(drawn_path(source, asked.draw), video.rate / stride)
-            )
-        for result in results_of(client, partial(kind.job, options=asked.options(kind)), feed):
+            font, path = checked_font(options.font), drawn_video_path(source, options.draw)
+            writer = stack.enter_context(VideoWriter(path, video.rate / options.stride))
+        results = results_of(
+            client, lambda served: served.job_for(result_format.name, request_options), inputs
+        )
+        for result in results:
             frame, rgb = in_flight.popleft()
-            place = {_FRAME: frame.number, "timestamp": round(frame.seconds, 6)}
             if isinstance(result, ImageError):
-                yield _failure(name, place, result.reason, asked)
-                continue
-            if writer:
-                writer.add(np.asarray(kind.draw(rgb, result, font)), frame.seconds)
-            answer = as_json(kind, result, pipeline_of(client).contract) if asked.as_json else {}
-            yield lines.of_frame(name, place | answer, kind.as_text(result), asked.as_json), None
-    for problem in breaks:
-        yield _failure(name, {}, problem, asked)
+                outcome: dict[str, Any] = {"error": result.reason}
+            else:
+                outcome = options.present(result_format, result)
+                if writer:
+                    writer.add(np.asarray(result_format.draw(rgb, result, font)), frame.seconds)
+            if frame.number not in finished_frames:
+                yield Record(name, True, frame.number, round(frame.seconds, 6), **outcome)
+    yield from (Record(name, is_video=True, error=str(problem)) for problem in errors)

@@ -1,1 +1,1 @@
-"""Tables, pictures, JSON lines and COCO files."""
+"""This package draws results, and writes them as pictures, arrays and COCO files."""

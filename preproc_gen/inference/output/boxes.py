@@ -1,4 +1,4 @@
-"""Detections drawn on their photo."""
+"""This module draws boxes, masks, keypoints and lines of text on a photo."""
 
 import colorsys
 from collections.abc import Sequence
@@ -9,102 +9,123 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from preproc_gen.inference.output.lines import caption
+from preproc_gen.inference.output.captions import caption
 from preproc_gen.protocol.results import Detections, Pose, Text
 
-# Latin, Greek, Cyrillic, Arabic and more, but no Chinese, Japanese or Korean.
+# This font covers Latin, Greek, Cyrillic and Arabic, but not Chinese, Japanese or Korean.
 DEFAULT_FONT = Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf"
 _GOLDEN_RATIO = 0.618034
-_SURE_KEYPOINT = 0.5
-# Chains of COCO's 17 points: the face, the arms across the shoulders, the legs, and the sides.
-_COCO_LIMBS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
+_MIN_KEYPOINT_SCORE = 0.5
+_COCO_KEYPOINT_COUNT = 17
+# The keypoints to join by lines: the face, the arms and shoulders, the legs, and the two sides.
+_COCO_SKELETON = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12))
+
+Colour = tuple[int, int, int]
 
 
-def colour_of(number: int) -> tuple[int, int, int]:
-    red, green, blue = colorsys.hsv_to_rgb((0.25 + number * _GOLDEN_RATIO) % 1, 0.65, 255)
+def class_colour(class_number: int) -> Colour:
+    """Return a class's colour. Steps of the golden ratio keep the hues of classes far apart."""
+    hue = (0.25 + class_number * _GOLDEN_RATIO) % 1
+    red, green, blue = colorsys.hsv_to_rgb(hue, 0.65, 255)
     return round(red), round(green), round(blue)
 
 
 def font_for(picture: Image.Image, font_file: Path) -> ImageFont.FreeTypeFont:
+    """Load the font at a size that suits the picture."""
     return ImageFont.truetype(font_file, max(max(picture.size) // 50, 11))
 
 
-def draw_detections(rgb: np.ndarray, found: Detections, font_file: Path) -> Image.Image:
-    colours, tinted = [colour_of(number) for number in found.classes.tolist()], rgb.copy()
-    # The best last, so that it lies on top.
-    order = range(len(found))[::-1]
-    for index in order if found.packed_masks else ():
-        place, inside = (found.packed_masks or [])[index].in_box()
-        tinted[place][inside] = rgb[place][inside] // 2 + np.array(colours[index], np.uint8) // 2
+def _line_width(picture: Image.Image) -> int:
+    return max(picture.size) // 400 + 1
+
+
+def draw_detections(rgb: np.ndarray, detections: Detections, font_file: Path) -> Image.Image:
+    """Return the photo with its detections, and with the results of later stages."""
+    colours = [class_colour(number) for number in detections.classes.tolist()]
+    # The best detection is drawn last, so that it lies on top.
+    weakest_first = range(len(detections))[::-1]
+    tinted = rgb.copy()
+    if detections.packed_masks:
+        for index in weakest_first:
+            box, mask = detections.packed_masks[index].in_box()
+            tinted[box][mask] = rgb[box][mask] // 2 + np.array(colours[index], np.uint8) // 2
     picture = Image.fromarray(tinted)
-    draw, font, line = (
-        ImageDraw.Draw(picture),
-        font_for(picture, font_file),
-        max(picture.size) // 400 + 1,
-    )
-    for index in order:
-        colour, (start, end) = (
-            colours[index],
-            np.sort(found.boxes[index].reshape(2, 2), axis=0).tolist(),
-        )
-        if found.corners is None:
-            draw.rectangle([*start, *end], outline=colour, width=line)
-        else:
-            points = found.corners[index].tolist()
-            draw.line([*map(tuple, [*points, *points[:2]])], colour, line, "curve")
-            start = min(points, key=lambda point: point[1])
-        tag(picture, f"{caption(found, index)} {found.scores[index]:.2f}", start, colour, font)
-        if found.keypoints is not None:
-            _draw_points(picture, found.keypoints[index], colour)
-    for answers in found.stages.values():
-        for answer, colour in zip(answers, colours, strict=True):
-            if isinstance(answer, Pose):
-                _draw_points(picture, answer.keypoints, colour)
-            elif isinstance(answer, Detections):
-                picture = draw_detections(np.array(picture), answer, font_file)
+    font = font_for(picture, font_file)
+    for index in weakest_first:
+        label_corner = _draw_outline(picture, detections, index, colours[index])
+        label = f"{caption(detections, index)} {detections.scores[index]:.2f}"
+        draw_label(picture, label, label_corner, colours[index], font)
+        if detections.keypoints is not None:
+            _draw_keypoints(picture, detections.keypoints[index], colours[index])
+    for stage_results in detections.stages.values():
+        for result, colour in zip(stage_results, colours, strict=True):
+            if isinstance(result, Pose):
+                _draw_keypoints(picture, result.keypoints, colour)
+            elif isinstance(result, Detections):
+                picture = draw_detections(np.array(picture), result, font_file)
     return picture
 
 
-def _draw_points(picture: Image.Image, keypoints: np.ndarray, colour: tuple[int, ...]) -> None:
-    draw, line = ImageDraw.Draw(picture), max(picture.size) // 400 + 1
-    sure = {
+def _draw_outline(
+    picture: Image.Image, detections: Detections, index: int, colour: Colour
+) -> Sequence[float]:
+    """Draw one upright or rotated box, and return its top corner."""
+    draw = ImageDraw.Draw(picture)
+    if detections.corners is None:
+        top_left, bottom_right = np.sort(detections.boxes[index].reshape(2, 2), axis=0).tolist()
+        draw.rectangle([*top_left, *bottom_right], outline=colour, width=_line_width(picture))
+        return top_left
+    corners = [(x, y) for x, y in detections.corners[index].tolist()]
+    # Repeating two corners closes the outline, and rounds its last joint too.
+    draw.line([*corners, *corners[:2]], colour, _line_width(picture), "curve")
+    return min(corners, key=lambda corner: corner[1])
+
+
+def _draw_keypoints(picture: Image.Image, keypoints: np.ndarray, colour: Colour) -> None:
+    draw, line_width = ImageDraw.Draw(picture), _line_width(picture)
+    visible = {
         index: (x, y)
         for index, (x, y, score) in enumerate(keypoints.tolist())
-        if score >= _SURE_KEYPOINT
+        if score >= _MIN_KEYPOINT_SCORE
     }
-    for limb in _COCO_LIMBS if len(keypoints) == 17 else ():
-        for start, end in pairwise(limb):
-            if start in sure and end in sure:
-                draw.line([sure[start], sure[end]], colour, line)
-    for point in sure.values():
-        draw.circle(point, line + 2, colour, "black")
+    if len(keypoints) == _COCO_KEYPOINT_COUNT:
+        for chain in _COCO_SKELETON:
+            for start, end in pairwise(chain):
+                if start in visible and end in visible:
+                    draw.line([visible[start], visible[end]], colour, line_width)
+    for point in visible.values():
+        draw.circle(point, line_width + 2, colour, "black")
 
 
 def draw_pose(rgb: np.ndarray, pose: Pose) -> Image.Image:
+    """Return the photo with one object's keypoints."""
     picture = Image.fromarray(rgb.copy())
-    _draw_points(picture, pose.keypoints, colour_of(0))
+    _draw_keypoints(picture, pose.keypoints, class_colour(0))
     return picture
 
 
-def draw_text(rgb: np.ndarray, found: Text, font_file: Path) -> Image.Image:
+def draw_text(rgb: np.ndarray, text: Text, font_file: Path) -> Image.Image:
+    """Return the photo with each line's outline, and the recognised text above it."""
     picture = Image.fromarray(rgb.copy())
-    draw, font, colour = ImageDraw.Draw(picture), font_for(picture, font_file), colour_of(0)
-    for text, corners in zip(found.texts, found.corners.tolist(), strict=True):
+    draw, font, colour = ImageDraw.Draw(picture), font_for(picture, font_file), class_colour(0)
+    for line, corners in zip(text.texts, text.corners.tolist(), strict=True):
         draw.polygon([*map(tuple, corners)], outline=colour, width=max(picture.size) // 600 + 1)
-        # Above the whole outline, so that the tag hides none of a tilted line.
-        tag(picture, text, np.min(corners, axis=0).tolist(), colour, font)
+        # The label goes above the whole outline, so that it hides no part of a tilted line.
+        draw_label(picture, line, np.min(corners, axis=0).tolist(), colour, font)
     return picture
 
 
-def tag(
+def draw_label(
     picture: Image.Image,
     text: str,
-    corner: Sequence[float],
-    colour: tuple[int, ...],
+    bottom_left: Sequence[float],
+    colour: Colour,
     font: ImageFont.FreeTypeFont,
 ) -> None:
+    """Draw black text on a coloured rectangle, moved as needed to stay inside the picture."""
     draw = ImageDraw.Draw(picture)
     _, _, width, height = draw.textbbox((2, 2), text, font)
-    left, top = max(min(corner[0], picture.width - width - 2), 0), max(corner[1] - height, 0)
+    left = max(min(bottom_left[0], picture.width - width - 2), 0)
+    top = max(bottom_left[1] - height, 0)
     draw.rectangle((left, top, left + width + 2, top + height), fill=colour)
     draw.text((left + 2, top), text, "black", font)

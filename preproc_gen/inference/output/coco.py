@@ -1,4 +1,4 @@
-"""Detections as a COCO results file."""
+"""This module writes detections as a COCO results file."""
 
 import json
 from collections import Counter
@@ -9,56 +9,59 @@ from typing import Any
 
 from preproc_gen.checks.evaluate.coco_format import coco_entries
 from preproc_gen.client import Detections
-from preproc_gen.inference.output.whole_file import finish, side_path
+from preproc_gen.inference.output.safe_files import PartialFile
 from preproc_gen.protocol.errors import listing, warn
 
 
 @dataclass(frozen=True)
 class CocoIds:
+    """Holds the ids that a COCO results file uses for photos and classes."""
+
     images: Mapping[Path, Any]
-    # By the model's class number. Without them, that number is the id.
+    # The category id for each of the model's class numbers. None means that they are equal.
     categories: Mapping[int, Any] | None
 
 
 class CocoResults:
-    """Streams to a side file, so that memory does not grow with the number of photos."""
+    """Writes each photo's detections as they arrive, so that memory does not grow."""
 
     def __init__(self, path: Path, ids: CocoIds) -> None:
         self._path, self._ids = path, ids
-        self._left_out: Counter[str] = Counter()
+        self._photo_count = 0
+        self._separator = "\n"
+        # The number of detections that have no category, by class name.
+        self._omitted: Counter[str] = Counter()
 
     def __enter__(self) -> "CocoResults":
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._file, self._photos = side_path(self._path).open("w"), 0
-        self._file.write("[")
-        self._separator = "\n"
+        self._output = PartialFile(self._path)
+        self._output.file.write(b"[")
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        with self._file:
-            self._file.write("\n]\n")
-        finish(self._path, self._photos, error_type)
-        if self._left_out:
+        self._output.file.write(b"\n]\n")
+        self._output.finish(self._photo_count, error_type)
+        if self._omitted:
             warn(
-                f"{self._path} leaves out {self._left_out.total()} detections of classes that have "
-                f"no category: {listing(sorted(self._left_out))}. If one has another name in the "
+                f"{self._path} leaves out {self._omitted.total()} detections of classes that have "
+                f"no category: {listing(sorted(self._omitted))}. If one has another name in the "
                 "annotations, give --class-map."
             )
 
-    def add(self, file: Path, found: Detections) -> None:
-        categories, entries = self._ids.categories, []
-        for entry, label in zip(coco_entries(found), found.labels, strict=True):
-            number = entry["category_id"]
-            if categories is not None and number not in categories:
-                self._left_out[label] += 1
-                continue
-            named = {
-                "image_id": self._ids.images[file],
-                "category_id": categories[number] if categories else number,
-            }
-            entries.append(json.dumps(entry | named))
-        # In one piece, so that an interruption leaves no half of a photo.
-        if entries:
-            text, self._separator = self._separator + ",\n".join(entries), ",\n"
-            self._file.write(text)
-        self._photos += 1
+    def add(self, photo: Path, detections: Detections) -> None:
+        """Append one photo's detections."""
+        categories = self._ids.categories
+        lines = []
+        for entry, label in zip(coco_entries(detections), detections.labels, strict=True):
+            if categories is not None:
+                if entry["category_id"] not in categories:
+                    self._omitted[label] += 1
+                    continue
+                entry["category_id"] = categories[entry["category_id"]]
+            entry["image_id"] = self._ids.images[photo]
+            lines.append(json.dumps(entry))
+        if lines:
+            # One write for the whole photo, so that an interruption cannot leave half of it.
+            text = self._separator + ",\n".join(lines)
+            self._separator = ",\n"
+            self._output.file.write(text.encode())
+        self._photo_count += 1

@@ -1,4 +1,4 @@
-"""Photos with their results drawn, in a folder that mirrors where they came from."""
+"""This module saves photos with their results drawn on them."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,44 +10,53 @@ from PIL import Image, ImageFont
 from preproc_gen.client.uploads import Uploader
 from preproc_gen.inference.output.boxes import DEFAULT_FONT
 from preproc_gen.inference.output.mirror import Mirror
+from preproc_gen.inference.output.safe_files import replacing
 from preproc_gen.protocol.errors import InputError
-from preproc_gen.spec.files import real_path
 
-Painter = Callable[[np.ndarray, Any, Path], Image.Image]
+# Takes a photo's RGB pixels, its result and a font file, and returns the picture.
+DrawFunction = Callable[[np.ndarray, Any, Path], Image.Image]
 
 
 def checked_font(font: Path | None) -> Path:
+    """Return the user's font file if it can be loaded, or the default font if none was given."""
     try:
         ImageFont.truetype(font or DEFAULT_FONT)
     except OSError as error:
-        raise InputError(f"--font {font} is not a TrueType or OpenType font.") from error
+        raise InputError(
+            f"--font {font} is not a TrueType or OpenType font. Name a .ttf or .otf file."
+        ) from error
     return font or DEFAULT_FONT
 
 
-class Pictures:
+def _picture_name(photo: Path) -> str:
+    """Keep the name of a JPEG or PNG. Any other photo is saved as a JPEG, with .jpg added."""
+    keeps_format = photo.suffix.lower() in (".jpg", ".jpeg", ".png")
+    return photo.name if keeps_format else f"{photo.name}.jpg"
+
+
+class PictureFolder:
+    """Writes a picture for each photo, in a folder that mirrors the photos' folders."""
+
     def __init__(
         self,
         folder: Path,
-        files: Sequence[Path],
-        reader: Uploader,
-        paint: Painter,
+        root: Path,
+        photos: Sequence[Path],
+        uploader: Uploader,
+        draw: DrawFunction,
         font: Path | None,
     ) -> None:
-        self._mirror, self._reader, self._paint = Mirror(folder, files), reader, paint
-        originals = set(map(real_path, files))
+        self.mirror = Mirror(folder, root, photos, _picture_name)
+        self._uploader, self._draw = uploader, draw
         self._font = checked_font(font)
-        if any(real_path(self._path(file)) in originals for file in files):
-            raise InputError(f"--draw {folder} would replace the photos. Choose another folder.")
         folder.mkdir(parents=True, exist_ok=True)
 
-    def _path(self, file: Path) -> Path:
-        path = self._mirror.path(file)
-        keeps_format = path.suffix.lower() in (".jpg", ".jpeg", ".png")
-        return path if keeps_format else path.with_name(path.name + ".jpg")
+    def add(self, photo: Path, result: Any) -> None:
+        """Draw and save one photo.
 
-    def add(self, file: Path, result: Any) -> None:
-        """Raises Refused for a file that the server decoded and Pillow cannot."""
-        rgb = self._reader.decode(self._reader.read(file))
-        path = self._path(file)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._paint(rgb, result, self._font).save(path, quality=92)
+        Raises:
+            Refused: The server decoded this photo, but Pillow cannot.
+        """
+        rgb = self._uploader.decode(self._uploader.read(photo))
+        with replacing(self.mirror.path(photo)) as temporary:
+            self._draw(rgb, result, self._font).save(temporary, quality=92)

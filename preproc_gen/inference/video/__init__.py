@@ -1,1 +1,1 @@
-"""Frames from files, cameras and streams, and a video of what was found in them."""
+"""This package reads frames from files, cameras and streams, and writes annotated videos."""

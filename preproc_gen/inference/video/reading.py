@@ -1,4 +1,4 @@
-"""Upright RGB frames, with their times."""
+"""This module reads upright RGB frames, with their times, from files, cameras and streams."""
 
 import re
 from collections.abc import Iterator
@@ -13,42 +13,67 @@ from preproc_gen.protocol.errors import warn
 
 _CAMERA = re.compile(r"/dev/(video\d+|v4l/.+)")
 _STREAM = re.compile(r"(rtsps?|rtmps?|https?|srt|udp|rtp|tcp)://", re.IGNORECASE)
-# Containers round their length, and some count a last frame's duration that no packet has.
-_MISSING_SECONDS = 0.25
+# By default, FFmpeg analyses a stream for five seconds before it gives the first frame.
+_STREAM_OPTIONS = {"rtsp_transport": "tcp", "analyzeduration": "500000"}
+# A whole video may end this much before its stated duration, because containers round it.
+_DURATION_TOLERANCE_SECONDS = 0.25
+_DEFAULT_FRAME_RATE = 25
 
 
 class BrokenVideo(Exception):
-    """Raised after the frames that could be read."""
+    """A video cannot be opened, or is damaged after the frames that were read."""
+
+
+def is_video_file(source: str) -> bool:
+    """Return whether a name on the command line is a video file, judging by its extension."""
+    path = Path(source)
+    return not _STREAM.match(source) and path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
 
 
 def is_video(source: str) -> bool:
-    is_file = Path(source).suffix.lower() in VIDEO_SUFFIXES and not Path(source).is_dir()
-    return is_file or bool(_CAMERA.fullmatch(source) or _STREAM.match(source))
+    """Return whether a name on the command line is a video file, a camera or a stream."""
+    return bool(_CAMERA.fullmatch(source) or _STREAM.match(source)) or is_video_file(source)
+
+
+def without_password(source: str) -> str:
+    """Remove the user name and password that a camera's address often holds."""
+    return re.sub(r"(?<=://)[^/]*@", "", source)
 
 
 @dataclass(frozen=True)
 class Frame:
+    """Holds one decoded frame. It becomes RGB only on request, so a dropped frame costs less."""
+
     number: int
     seconds: float
-    picture: Any
-    matrix: np.ndarray | None
-    # A pixel's width over its height.
+    av_frame: Any
+    # FFmpeg's 3x3 matrix, flattened, that says how a player turns or mirrors the frame.
+    display_matrix: np.ndarray | None
+    # A pixel's width divided by its height.
     pixel_aspect: float = 1
 
     def rgb(self) -> np.ndarray:
-        """Converted only when asked for, so that a dropped frame costs less."""
-        width = max(round(self.picture.width * self.pixel_aspect), 1)
-        pixels = self.picture.to_ndarray(format="rgb24", width=width)
-        if self.matrix is None:
+        """Return the pixels as a player shows them: upright, and with square pixels."""
+        width = max(round(self.av_frame.width * self.pixel_aspect), 1)
+        pixels = self.av_frame.to_ndarray(format="rgb24", width=width)
+        if self.display_matrix is None:
             return pixels
         # A player shows the point (x, y) at (a x + c y, b x + d y).
-        a, b, _, c, d = self.matrix[:5].tolist()
+        a, b, _, c, d = self.display_matrix[:5].tolist()
+        horizontal, vertical = a, d
         if abs(a) < abs(b):
-            pixels, a, d = pixels.transpose(1, 0, 2), c, b
-        return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+            pixels = pixels.transpose(1, 0, 2)
+            horizontal, vertical = c, b
+        if horizontal < 0:
+            pixels = pixels[:, ::-1]
+        if vertical < 0:
+            pixels = pixels[::-1]
+        return np.ascontiguousarray(pixels)
 
 
 class Video:
+    """Holds an open video file, camera or stream. Opening raises BrokenVideo if it fails."""
+
     def __init__(self, source: str, timeout: float) -> None:
         import av
 
@@ -57,8 +82,7 @@ class Video:
             self._container: Any = av.open(
                 source if is_stream else str(Path(source).absolute()),
                 format="v4l2" if is_camera else None,
-                # FFmpeg would study a stream for five seconds first.
-                options={"rtsp_transport": "tcp", "analyzeduration": "500000"} if is_stream else {},
+                options=dict(_STREAM_OPTIONS) if is_stream else {},
                 timeout=timeout if is_stream else None,
                 metadata_errors="replace",
             )
@@ -68,70 +92,85 @@ class Video:
             self._container.close()
             raise BrokenVideo("it has no video track")
         self._stream = self._container.streams.video[0]
-        # What has a length can wait, even when it comes over the network.
+        # A source with a duration is a recording, even over the network, so no frame is dropped.
         self.is_live = is_camera or (is_stream and not self._container.duration)
-        self.rate = float(self._stream.guessed_rate or self._stream.average_rate or 25)
+        self.rate = float(
+            self._stream.guessed_rate or self._stream.average_rate or _DEFAULT_FRAME_RATE
+        )
         self._pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
         name = "The stream" if is_stream else source
         if self._pixel_aspect != 1:
             warn(
                 f"{name} has pixels {self._pixel_aspect:.3g} times as wide as high. Its frames "
-                "are scaled as a player shows them, and the answers are in those pixels."
+                "are scaled as a player shows them, and the results refer to the scaled frames."
             )
         if Path(source).suffix.lower() in BARE_VIDEO_SUFFIXES:
-            warn(f"{name} has no timestamps. Those given are for {self.rate:g} frames a second.")
+            warn(
+                f"{name} has no timestamps, so they are computed for {self.rate:g} frames a "
+                "second. If its rate is another, use the frame numbers."
+            )
 
     def frames(self, stride: int) -> Iterator[Frame]:
-        """Closes the source when it ends."""
-        matrix, start, seconds = None, None, 0.0
-        with self._container:
-            for number, picture in enumerate(self._pictures()):
-                if turn := picture.side_data.get("DISPLAYMATRIX"):
-                    matrix = np.frombuffer(bytes(turn), np.int32)
-                seconds = number / self.rate if picture.time is None else picture.time
-                start = seconds if start is None else start
-                if number % stride == 0:
-                    yield Frame(number, seconds - start, picture, matrix, self._pixel_aspect)
+        """Yield every `stride`-th frame, and close the source at the end.
 
-    def _pictures(self) -> Iterator[Any]:
+        Raises:
+            BrokenVideo: The video is empty, damaged or shorter than its container says.
+        """
+        display_matrix, start = None, None
+        with self._container:
+            for number, av_frame in enumerate(self._decode_all()):
+                if side_data := av_frame.side_data.get("DISPLAYMATRIX"):
+                    display_matrix = np.frombuffer(bytes(side_data), np.int32)
+                seconds = number / self.rate if av_frame.time is None else av_frame.time
+                if start is None:
+                    start = seconds
+                if number % stride == 0:
+                    yield Frame(
+                        number, seconds - start, av_frame, display_matrix, self._pixel_aspect
+                    )
+
+    def _decode_all(self) -> Iterator[Any]:
         import av
 
-        problem, end, count = None, 0.0, 0
+        problem, end_seconds, count = None, 0.0, 0
         try:
             for packet in self._container.demux():
                 if packet.pts is not None:
-                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                    packet_end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                    end_seconds = max(end_seconds, float(packet_end))
                 if packet.stream is not self._stream or not packet.size:
                     continue
                 if packet.is_corrupt:
                     problem = "its data is cut short or damaged"
                     break
-                for picture in self._whole(packet):
+                for av_frame in self._decode(packet):
                     count += 1
-                    yield picture
-            for picture in self._whole(None):
+                    yield av_frame
+            # Decoding None flushes the frames that the decoder still holds.
+            for av_frame in self._decode(None):
                 count += 1
-                yield picture
+                yield av_frame
         except (av.FFmpegError, BrokenVideo) as error:
             problem = str(getattr(error, "strerror", error))
-        length = (self._container.duration or 0) / av.time_base
-        if not problem and end and end < length - _MISSING_SECONDS - 2 / self.rate:
-            problem = f"it ends at {end:.1f} s of {length:.1f}"
+        duration = (self._container.duration or 0) / av.time_base
+        tolerance = _DURATION_TOLERANCE_SECONDS + 2 / self.rate
+        if not problem and 0 < end_seconds < duration - tolerance:
+            problem = f"it ends at {end_seconds:.1f} s of {duration:.1f}"
         if problem or not count:
             raise BrokenVideo(f"it breaks off after {count} frames: {problem or 'it is empty'}")
 
-    def _whole(self, packet: Any) -> Iterator[Any]:
-        """A live source heals at its next key frame, so it only loses a damaged picture."""
+    def _decode(self, packet: Any) -> Iterator[Any]:
+        """Yield a packet's frames. A live source skips damaged ones, since it soon recovers."""
         import av
 
         try:
-            pictures = self._stream.decode(packet)
+            av_frames = self._stream.decode(packet)
         except av.InvalidDataError:
             if not self.is_live:
                 raise
-            pictures = []
-        for picture in pictures:
-            if not picture.is_corrupt:
-                yield picture
+            av_frames = []
+        for av_frame in av_frames:
+            if not av_frame.is_corrupt:
+                yield av_frame
             elif not self.is_live:
                 raise BrokenVideo("a frame is damaged")

@@ -1,4 +1,4 @@
-"""H.264 in MP4, as every player takes it."""
+"""This module writes frames as H.264 in an MP4 file, which every player can open."""
 
 from fractions import Fraction
 from pathlib import Path
@@ -7,22 +7,26 @@ from typing import Any
 import av
 import numpy as np
 
-_TICK = Fraction(1, 90_000)
+from preproc_gen.inference.output.safe_files import open_locked
+
+_TIME_BASE = Fraction(1, 90_000)
+# FFmpeg's number for the BT.601 colour matrix.
+_BT601 = 6
 
 
 class VideoWriter:
-    """A context manager. What was added is playable however the run ends."""
+    """Writes a video inside a `with` block. The file is playable even if the block fails."""
 
     def __init__(self, path: Path, rate: float) -> None:
         self._path, self._rate = path, Fraction(rate).limit_denominator(1001)
         self._container: Any = None
-        self._last = -1
+        self._last_pts = -1
 
     def __enter__(self) -> "VideoWriter":
         return self
 
     def _open(self, height: int, width: int) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._lock = open_locked(self._path)
         self._container = av.open(
             str(self._path.absolute()), "w", options={"movflags": "+faststart"}
         )
@@ -30,22 +34,24 @@ class VideoWriter:
             "libx264", self._rate, {"preset": "veryfast", "crf": "20"}
         )
         stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
-        stream.time_base = stream.codec_context.time_base = _TICK
-        # The conversion from RGB is BT.601's, which players would not assume of a large picture.
-        stream.codec_context.colorspace = 6
+        stream.time_base = stream.codec_context.time_base = _TIME_BASE
+        # PyAV converts RGB with BT.601. Without this tag, players assume BT.709 for large videos.
+        stream.codec_context.colorspace = _BT601
         self._stream = stream
 
     def add(self, rgb: np.ndarray, seconds: float) -> None:
-        # Its colours are stored for pairs of rows and columns.
-        even = np.pad(rgb, [(0, length % 2) for length in rgb.shape[:2]] + [(0, 0)], "edge")
+        """Append a frame that is shown at the given time."""
+        # YUV 4:2:0 needs an even height and width.
+        height, width = rgb.shape[:2]
+        padded = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
         if self._container is None:
-            self._open(*even.shape[:2])
-        frame = av.VideoFrame.from_ndarray(even, format="rgb24")
-        frame.pts = self._last = max(round(seconds / _TICK), self._last + 1)
-        frame.time_base = _TICK
+            self._open(*padded.shape[:2])
+        frame = av.VideoFrame.from_ndarray(padded, format="rgb24")
+        frame.pts = self._last_pts = max(round(seconds / _TIME_BASE), self._last_pts + 1)
+        frame.time_base = _TIME_BASE
         self._container.mux(self._stream.encode(frame))
 
     def __exit__(self, *_: object) -> None:
         if self._container is not None:
-            with self._container:
+            with self._lock, self._container:
                 self._container.mux(self._stream.encode(None))
