@@ -1,0 +1,65 @@
+"""This module finds the pipelines among a server's models."""
+
+from contextlib import suppress
+from typing import Any
+
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.contract import read_contract
+from preproc_gen.protocol.errors import InputError, ServerError
+from preproc_gen.protocol.transport import Transport, TransportError
+
+# The name that `generate` gives a pipeline when it is given none.
+DEFAULT_NAME = "letterbox"
+
+
+def pipeline_names(transport: Transport, timeout: float) -> list[str]:
+    """Return the ready pipelines, without their steps, versions and base64 endpoints.
+
+    Raises TransportError if the server does not list its models.
+    """
+    names = []
+    for model in sorted(set(transport.models(timeout))):
+        # A model may be unloaded after the server has listed it.
+        with suppress(TransportError):
+            if _is_pipeline(transport.config(model, timeout)):
+                names.append(model)
+    return names
+
+
+def _is_pipeline(config: Any) -> bool:
+    if tensors.CONTRACT_PARAMETER not in config.parameters:
+        # Version 0.1 stored only the spec.
+        return tensors.SPEC_PARAMETER in config.parameters
+    try:
+        contract = read_contract(config)
+    except InputError:
+        # The client explains what is wrong with the pipeline if it is chosen.
+        return True
+    version_name = tensors.versioned(contract.name, contract.release or 1)
+    base64_names = map(tensors.base64_ensemble, (contract.name, version_name))
+    return config.name not in (version_name, *base64_names)
+
+
+def default_pipeline(transport: Transport, url: str, timeout: float) -> str:
+    """Return the server's only pipeline or, among several, the one with the default name."""
+    with suppress(TransportError):
+        if _is_pipeline(transport.config(DEFAULT_NAME, timeout)):
+            return DEFAULT_NAME
+    try:
+        names = pipeline_names(transport, timeout)
+    except TransportError as error:
+        raise ServerError(
+            f"No pipeline was named, and the server at {url} does not list its models: {error}. "
+            "Give the pipeline's name, with --name or name=."
+        ) from error
+    if not names:
+        raise ServerError(
+            f"The server at {url} has no ready pipeline that preproc-gen wrote. Check the address, "
+            "and look in the server's log for a model that failed to load."
+        )
+    if len(names) > 1:
+        raise InputError(
+            f"The server at {url} has several pipelines: {', '.join(names)}. Choose one, with "
+            "--name or name=."
+        )
+    return names[0]
