@@ -87,6 +87,8 @@ class Network(Section):
     max_detections: Annotated[int, Field(ge=1, le=100_000)] = 300
     top_k: Annotated[int, Field(ge=1)] = 5
     softmax: bool = True
+    # The class of a text recogniser that is the CTC blank. A negative number counts from the end.
+    blank: int | None = None
     inputs: tuple[Port, ...] = ()
     outputs: tuple[Port, ...] = ()
     # None follows the model's inputs.
