@@ -1,53 +1,54 @@
-"""The spec's `model`: a network's tensors, its batching, and how its outputs are read."""
+"""This module defines the spec's `model` section.
+
+It describes a network's tensors, how the network takes a batch, and how its outputs are decoded.
+"""
 
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
 from preproc_gen.protocol import tensors
-from preproc_gen.spec.fields import (
-    Fraction,
-    Pair,
-    Section,
-    Several,
-    Word,
-)
+from preproc_gen.spec.decoders import decoder_definitions
+from preproc_gen.spec.fields import Fraction, Pair, Section, Several, Word
 
 ElementType = Literal[
     "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
 ]
 
-
+# With this value of `model.decoder`, the network's outputs are returned as they are.
 NO_DECODER = "none"
 
 
 def decoder_names() -> list[str]:
-    """Each file in models/decoders is one decoder, under its own name."""
-    names = (file.name for file in (files("preproc_gen") / "models" / "decoders").iterdir())
-    return sorted(name[:-3] for name in names if name.endswith(".py") and name[0] != "_")
+    """Return the names of all decoders, in alphabetical order."""
+    return list(decoder_definitions())
 
 
-def _known_decoder(name: str) -> str:
-    if name not in (names := [*decoder_names(), NO_DECODER]):
+def _check_decoder_name(name: str) -> str:
+    names = [*decoder_names(), NO_DECODER]
+    if name not in names:
         raise ValueError(f"it must be one of {', '.join(names)}")
     return name
 
 
-DecoderName = Annotated[str, AfterValidator(_known_decoder)]
+DecoderName = Annotated[str, AfterValidator(_check_decoder_name)]
 
 
 class Port(Section):
-    """An input or output of the network. `shape` includes the batch axis."""
+    """Describes one input or output of the network."""
 
     name: str
     dtype: Word[ElementType]
+    # The shape includes the batch axis. A dynamic axis is -1.
     shape: Several[Annotated[int, Field(ge=-1)]]
 
 
 class BoxTable(Section):
-    """A layout of boxes that has no decoder of its own. postprocessors/table.py lists the words."""
+    """Describes a layout of boxes that no named decoder reads.
+
+    runtime/postprocessors/table.py lists the words that may name a column.
+    """
 
     columns: dict[str, Several[Word[str]]]
     nms: bool
@@ -59,23 +60,27 @@ class BoxTable(Section):
 
 @dataclass(frozen=True)
 class Batching:
-    """How a network takes images."""
+    """Describes how a network takes a batch of images."""
 
-    # How many it must be given, or 0 if that is open.
+    # The size of a static batch, or 0 if the batch is dynamic.
     exact: int
-    # Whether its image input has an axis for them.
+    # Whether the image input has a batch axis.
     has_axis: bool
-    # Whether Triton may own the first axis of every tensor, and so merge requests.
+    # Whether the first axis of every tensor counts images, so that Triton can merge requests.
     merges: bool
-    # The most that it is known to answer for, where there is such a limit.
+    # The largest batch for which the network returns right results, where it has such a limit.
     limit: int | None
 
     def most(self, max_batch_size: int) -> int:
-        """In one run."""
-        return min(max_batch_size, self.limit or max_batch_size) if self.merges else self.exact or 1
+        """Return the most images that one run of the network may receive."""
+        if not self.merges:
+            return self.exact or 1
+        return min(max_batch_size, self.limit or max_batch_size)
 
 
 class Network(Section):
+    """Holds the keys under `model`. docs/reference/spec.md describes each of them."""
+
     path: str
     # The hub's name and commit, for a model that came from there.
     source: str | None = None
@@ -84,6 +89,7 @@ class Network(Section):
     score_threshold: Fraction = 0.25
     iou_threshold: Fraction = 0.45
     class_agnostic: bool = False
+    # Resolving raises this default for tiles and for a text detector.
     max_detections: Annotated[int, Field(ge=1, le=100_000)] = 300
     top_k: Annotated[int, Field(ge=1)] = 5
     softmax: bool = True
@@ -91,27 +97,29 @@ class Network(Section):
     blank: int | None = None
     inputs: tuple[Port, ...] = ()
     outputs: tuple[Port, ...] = ()
-    # None follows the model's inputs.
+    # With None, the boxes are in source pixels if the network receives the source's size.
     boxes_in: Word[Literal["canvas", "source"]] | None = None
     table: BoxTable | None = None
+    # The number of keypoints, and the number of values for each.
     keypoints: (
         Pair[Annotated[int, Field(ge=1, le=10_000)], Annotated[int, Field(ge=2, le=3)]] | None
     ) = None
     multi_label: bool = False
-    # Of a map that the network gives.
+    # Whether an output map has its channels on the last axis.
     channels_last: bool = False
     # Whether the last two axes of the outputs are in the opposite order from the decoder's usual
     # layout, such as YOLOv8's [8400, 84] for [84, 8400]. `generate` detects this.
     swapped_axes: bool = False
-    # What the probes found: whether the outputs' first axis counts images, and for how many.
+    # Whether the outputs' first axis counts images. `generate` finds this with a trial batch.
     batch_axis: bool = True
+    # The largest batch for which that trial gave right results.
     max_images: Annotated[int, Field(ge=1)] | None = None
     keep_outputs: bool = False
-    # How many axes its input has beside the batch and the channels.
+    # How many axes the image input has besides the batch and the channels.
     input_axes: Annotated[int, Field(ge=1, le=3)] = 2
-    # None follows the device.
+    # With None, the score prefilter is a separate step only on a GPU.
     prefilter: bool | None = None
-    # None is decided when the spec is resolved: fused, wherever that is possible and faster.
+    # With None, the network is fused wherever that is possible and faster.
     fuse: bool | None = None
     normalize_beside: bool = False
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
@@ -122,17 +130,21 @@ class Network(Section):
 
     @property
     def image_input(self) -> Port:
-        others = (*tensors.SECOND_INPUTS, tensors.CUT_THRESHOLD)
-        return next(port for port in self.inputs if port.name not in others)
+        """Return the input that receives the pixels."""
+        other_inputs = (*tensors.SECOND_INPUTS, tensors.CUT_THRESHOLD)
+        return next(port for port in self.inputs if port.name not in other_inputs)
 
     @property
     def second_inputs(self) -> list[Port]:
+        """Return the other inputs that the preprocessing feeds, such as `pixel_mask`."""
         return [port for port in self.inputs if port.name in tensors.SECOND_INPUTS]
 
     @property
     def batching(self) -> Batching:
+        """Return how the network takes a batch, by its shapes and the trial batch."""
         has_axis = len(self.image_input.shape) > self.input_axes + 1
-        exact = max(self.image_input.shape[0], 0) if has_axis else 1
+        static_size = max(self.image_input.shape[0], 0) if has_axis else 1
         ports = (*self.inputs, *self.outputs)
-        is_open = all(len(port.shape) > 1 and port.shape[0] == -1 for port in ports)
-        return Batching(exact, has_axis, is_open and self.batch_axis and not exact, self.max_images)
+        is_dynamic = all(len(port.shape) > 1 and port.shape[0] == -1 for port in ports)
+        merges = is_dynamic and self.batch_axis and not static_size
+        return Batching(static_size, has_axis, merges, self.max_images)
