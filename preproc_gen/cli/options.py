@@ -242,8 +242,9 @@ def open_client(
         raise InputError("--repository contradicts --url. Give one or the other.")
     if repository:
         return Client.local(repository, name, concurrency=concurrency, version=version)
-    url, name = url or DEFAULT_URL, name or "letterbox"
-    return Client(url, name, concurrency=concurrency or 4, version=version, **connection)
+    return Client(
+        url or DEFAULT_URL, name, concurrency=concurrency or 4, version=version, **connection
+    )
 
 
 @contextmanager

@@ -58,7 +58,7 @@ def command(
 
     files, theirs = images, Transform.load(against, takes) if against else None
     if url:
-        name = name or _only_pipeline(repository, url, connection) or "letterbox"
+        name = name or _only_pipeline(repository, url, connection)
         report = verify_url(url, name, files, repository, connection, theirs)
     elif serve:
         report = verify_serving(repository, name, files, start_timeout, theirs)

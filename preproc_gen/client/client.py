@@ -1,16 +1,22 @@
-"""The client of a generated pipeline."""
+"""This module defines the blocking client of a generated pipeline."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preproc_gen.client.connection import Connect
-from preproc_gen.client.core import ServedPipeline, all_good, as_rows, check_pace, open_local
+from preproc_gen.client.base import (
+    BaseClient,
+    JobFactory,
+    detect_job,
+    embed_job,
+    outputs_job,
+    preprocess_job,
+)
+from preproc_gen.client.core import ServedPipeline, all_good, as_rows
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
 from preproc_gen.protocol.errors import ImageError
@@ -27,85 +33,47 @@ from preproc_gen.protocol.results import (
 T = TypeVar("T")
 
 
-class Client:
-    """Sends paths, folders, bytes, arrays, tensors and Pillow images. Threads may share one.
+class Client(BaseClient):
+    """Sends images to a pipeline on a Triton server, and returns their results.
 
-    `preprocess`, `detect` and the like return their results in the input's order, and raise the
-    ImageError of the first bad image. Their `iter_` forms yield results as they come, with an
-    ImageError in the place of each bad image.
+    An image is a path, bytes, an open file, a NumPy array, a PyTorch tensor or a Pillow image. A
+    folder stands for all the images in it. Threads may share a client. The client follows the
+    pipeline when a new version is deployed, unless `version` pins one.
 
-    `url` is HOST:PORT for gRPC or http://HOST:PORT for HTTP, or several with commas. `timeout`
-    bounds each request and the wait for a server that restarts. `concurrency` is the number of
-    requests in flight. Any PEM file turns TLS on. The progress bar shows only on a terminal.
+    Args:
+        url: HOST:PORT for gRPC, or http://HOST:PORT for HTTP. Separate replicas with commas.
+        name: The pipeline. The default is the server's only pipeline or, if it has several, the
+            one named "letterbox".
+        timeout: The seconds that one request may take, including waiting for a busy or
+            restarting server.
+        concurrency: How many requests one call keeps in flight.
+        progress: Show a progress bar on a terminal.
+        headers: Headers to send with every request, such as a token.
+        ssl: Use TLS. Giving any of the three PEM files also turns it on.
+        root_certificates: A PEM file of the certificates to trust.
+        private_key: A PEM file with the client's key, for mutual TLS.
+        certificate_chain: A PEM file with the client's certificates, for mutual TLS.
+        bgr: Arrays are in OpenCV's channel order, and not RGB.
+        version: Always use this version of the pipeline.
 
-    Arrays are RGB, unless `bgr` says that they are OpenCV's. The client follows the pipeline when
-    it changes, unless a `version` is pinned.
+    Raises:
+        ServerError: No Triton responds at `url`, or the pipeline is not ready there.
+        InputError: An argument is wrong, or the server has several pipelines and none was named.
+
+    Example:
+        with Client("localhost:8001") as client:
+            for result in client.iter_detect("photos/"):
+                print(result if isinstance(result, ImageError) else result.labels)
     """
 
-    def __init__(
-        self,
-        url: str | Connect = "localhost:8001",
-        name: str = "letterbox",
-        *,
-        timeout: float = 60,
-        concurrency: int = 4,
-        progress: bool = True,
-        headers: Mapping[str, str] | None = None,
-        ssl: bool = False,
-        root_certificates: str | Path | None = None,
-        private_key: str | Path | None = None,
-        certificate_chain: str | Path | None = None,
-        bgr: bool = False,
-        version: int | None = None,
-    ) -> None:
-        check_pace(concurrency, timeout)
-        self.name = name
-        self._concurrency = concurrency
-        self._progress = progress
-        self._pipeline = ServedPipeline(
-            url,
-            name,
-            timeout=timeout,
-            headers=headers,
-            ssl=ssl,
-            root_certificates=root_certificates,
-            private_key=private_key,
-            certificate_chain=certificate_chain,
-            bgr=bgr,
-            version=version,
-        )
+    def _set_up(self) -> None:
+        self._pipeline = self._connect()
 
-    @classmethod
-    def local(
-        cls,
-        repository: str | Path,
-        name: str | None = None,
-        *,
-        concurrency: int | None = None,
-        progress: bool = True,
-        bgr: bool = False,
-        version: int | None = None,
-    ) -> "Client":
-        """Runs a repository's own files in this process, with no server.
-
-        `name` may be left out where there is one pipeline. `concurrency` requests share the cores,
-        by default one for each; 1 gives a single image all of them.
-        """
-        connect, ensemble, concurrency = open_local(repository, name, version, concurrency)
-        return cls(connect, ensemble, concurrency=concurrency, progress=progress, bgr=bgr)
-
-    @property
-    def spec(self) -> dict[str, Any]:
-        """The pipeline's resolved spec, in the shape of a spec file."""
-        return self._pipeline.latest.spec
-
-    @property
-    def version(self) -> int:
-        """The pipeline's version that requests go to."""
-        return self._pipeline.latest.contract.release or 1
+    def _latest(self) -> ServedPipeline:
+        return self._pipeline.latest
 
     def close(self) -> None:
-        """Ends the connection. The client cannot be used afterwards."""
+        """Close the connection, or unload a local client's networks. This ends its use."""
         self._pipeline.close()
 
     def __enter__(self) -> "Client":
@@ -117,8 +85,28 @@ class Client:
     def preprocess(
         self, images: Images, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> list[Preprocessed]:
-        """`fill` (R, G, B) and `size` (height, width) take one value, or a row for each image."""
-        return all_good(self.iter_preprocess(images, fill=fill, size=size))
+        """Return the tensors that the network would receive.
+
+        Args:
+            images: One image, a folder, or an iterable of them. See `Client`.
+            fill: The padding's colour as (R, G, B), or one such row for each image. The pipeline
+                must have been generated with `per_request: fill`.
+            size: The canvas as (height, width), or one such row for each image. The pipeline must
+                have been generated with `per_request: size`.
+
+        Returns:
+            One `Preprocessed` for each image, in input order.
+
+        Raises:
+            ImageError: An image is bad. Use `iter_preprocess` to continue past it.
+            InputError: The pipeline does not accept `fill` or `size`, or the value is out of range.
+            ServerError: The server failed, or did not respond within the timeout.
+
+        Example:
+            (result,) = client.preprocess("photo.jpg")
+            print(result.pixels.shape, result.geometry.ratio)
+        """
+        return all_good(self._run(preprocess_job(fill, size), images))
 
     def detect(
         self,
@@ -129,47 +117,156 @@ class Client:
         fill: ArrayLike | None = None,
         size: ArrayLike | None = None,
     ) -> list[Detections]:
-        """Boxes in each image's own pixels. The thresholds replace the spec's for this call."""
-        return all_good(
-            self.iter_detect(
-                images,
-                score_threshold=score_threshold,
-                iou_threshold=iou_threshold,
-                fill=fill,
-                size=size,
-            )
-        )
+        """Detect objects in one or more images.
+
+        Args:
+            images: One image, a folder, or an iterable of them. See `Client`.
+            score_threshold: Keep only boxes that score higher. The default is the pipeline's.
+            iou_threshold: NMS drops a box that overlaps a better one by more than this. The default
+                is the pipeline's.
+            fill: See `preprocess`.
+            size: See `preprocess`.
+
+        Returns:
+            One `Detections` for each image, in input order. Boxes are xyxy in source pixels.
+
+        Raises:
+            ImageError: An image is bad. Use `iter_detect` to continue past it.
+            InputError: The pipeline has no detector, or an argument is out of range.
+            ServerError: The server failed, or did not respond within the timeout.
+
+        Example:
+            (detections,) = client.detect("photo.jpg", score_threshold=0.5)
+            print(detections.labels, detections.boxes)
+        """
+        return all_good(self._run(detect_job(score_threshold, iou_threshold, fill, size), images))
 
     def classify(self, images: Images) -> list[Classification]:
-        """Each image's best classes."""
-        return all_good(self.iter_classify(images))
+        """Find the most probable classes of one or more images.
+
+        Args:
+            images: One image, a folder, or an iterable of them. See `Client`.
+
+        Returns:
+            One `Classification` for each image, in input order.
+
+        Raises:
+            ImageError: An image is bad. Use `iter_classify` to continue past it.
+            InputError: The pipeline has no classifier.
+            ServerError: The server failed, or did not respond within the timeout.
+
+        Example:
+            (top,) = client.classify("photo.jpg")
+            print(top.labels[0], top.scores[0])
+        """
+        return all_good(self._run(ServedPipeline.classifying, images))
 
     def embed(self, images: Images, *, normalize: bool = False) -> np.ndarray:
-        """float32 [N, D]. With `normalize`, each row has a length of 1."""
-        return as_rows(all_good(self.iter_embed(images, normalize=normalize)))
+        """Compute an embedding for each image.
+
+        Args:
+            images: One image, a folder, or an iterable of them. See `Client`.
+            normalize: Scale each embedding to an L2 norm of 1.
+
+        Returns:
+            A float32 array of shape [images, dimensions], in input order.
+
+        Raises:
+            ImageError: An image is bad. Use `iter_embed` to continue past it.
+            InputError: The pipeline has no embedding model.
+            ServerError: The server failed, or did not respond within the timeout.
+
+        Example:
+            vectors = client.embed("photos/", normalize=True)
+            similarities = vectors @ vectors.T
+        """
+        return as_rows(all_good(self._run(embed_job(normalize), images)))
 
     def segment(self, images: Images) -> list[ClassMap]:
-        """A class for each pixel of each image."""
-        return all_good(self.iter_segment(images))
+        """Assign a class to each pixel of one or more images.
+
+        Args:
+            images: One image, a folder, or an iterable of them. See `Client`.
+
+        Returns:
+            One `ClassMap` for each image, in input order and at the image's own size.
+
+        Raises:
+            ImageError: An image is bad. Use `iter_segment` to continue past it.
+            InputError: The pipeline has no semantic segmentation model.
+            ServerError: The server failed, or did not respond within the timeout.
+
+        Example:
+            (class_map,) = client.segment("street.jpg")
+            print(class_map.labels[class_map.classes[0, 0]])
+        """
+        return all_good(self._run(ServedPipeline.segmenting, images))
 
     def depth(self, images: Images) -> list[DepthMap]:
-        """A depth for each pixel of each image."""
-        return all_good(self.iter_depth(images))
+        """Estimate the depth of each pixel of one or more images.
+
+        Args:
+            images: One image, a folder, or an iterable of them. See `Client`.
+
+        Returns:
+            One `DepthMap` for each image, in input order and at the image's own size.
+
+        Raises:
+            ImageError: An image is bad. Use `iter_depth` to continue past it.
+            InputError: The pipeline has no depth model.
+            ServerError: The server failed, or did not respond within the timeout.
+
+        Example:
+            (depth_map,) = client.depth("room.jpg")
+            print(depth_map.values.max())
+        """
+        return all_good(self._run(ServedPipeline.measuring_depth, images))
 
     def read(self, images: Images) -> list[Text]:
-        """Each image's lines of text."""
-        return all_good(self.iter_read(images))
+        """Read the text in one or more images.
+
+        Args:
+            images: One image, a folder, or an iterable of them. See `Client`.
+
+        Returns:
+            One `Text` for each image, in input order, with its lines in reading order.
+
+        Raises:
+            ImageError: An image is bad. Use `iter_read` to continue past it.
+            InputError: The pipeline has no text recogniser.
+            ServerError: The server failed, or did not respond within the timeout.
+
+        Example:
+            (page,) = client.read("page.png")
+            print(*page.texts)
+        """
+        return all_good(self._run(ServedPipeline.reading, images))
 
     def pose(self, images: Images) -> list[Pose]:
-        """The keypoints of the one object that each image shows."""
-        return all_good(self.iter_pose(images))
+        """Find the keypoints of the single object that each image shows.
+
+        Args:
+            images: One image, a folder, or an iterable of them. See `Client`.
+
+        Returns:
+            One `Pose` for each image, in input order.
+
+        Raises:
+            ImageError: An image is bad. Use `iter_pose` to continue past it.
+            InputError: The pipeline has no top-down pose model.
+            ServerError: The server failed, or did not respond within the timeout.
+
+        Example:
+            (person,) = client.pose("person.jpg")
+            print(person.keypoints[:, :2])
+        """
+        return all_good(self._run(ServedPipeline.posing, images))
 
     def iter_preprocess(
         self, images: Images, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
     ) -> Iterator[Preprocessed | ImageError]:
-        """As `preprocess`, one result at a time, with an ImageError for each bad image."""
-        given = {"fill": fill, "size": size}
-        yield from self._run(lambda served: served.preprocessing(given), images)
+        """Yield the results of `preprocess` one by one, with an ImageError for each bad image."""
+        yield from self._run(preprocess_job(fill, size), images)
 
     def iter_detect(
         self,
@@ -180,97 +277,99 @@ class Client:
         fill: ArrayLike | None = None,
         size: ArrayLike | None = None,
     ) -> Iterator[Detections | ImageError]:
-        """As `detect`, one result at a time, with an ImageError for each bad image."""
-        given = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
-        yield from self._run(
-            lambda served: served.detecting({**given, "fill": fill, "size": size}), images
-        )
+        """Yield the results of `detect` one by one, with an ImageError for each bad image."""
+        yield from self._run(detect_job(score_threshold, iou_threshold, fill, size), images)
 
     def iter_classify(self, images: Images) -> Iterator[Classification | ImageError]:
-        """As `classify`, one result at a time, with an ImageError for each bad image."""
+        """Yield the results of `classify` one by one, with an ImageError for each bad image."""
         yield from self._run(ServedPipeline.classifying, images)
 
     def iter_embed(
         self, images: Images, *, normalize: bool = False
     ) -> Iterator[np.ndarray | ImageError]:
-        """As `embed`, one result at a time, with an ImageError for each bad image."""
-        yield from self._run(lambda served: served.embedding(normalize), images)
+        """Yield the results of `embed` one by one, with an ImageError for each bad image."""
+        yield from self._run(embed_job(normalize), images)
 
     def iter_segment(self, images: Images) -> Iterator[ClassMap | ImageError]:
-        """As `segment`, one result at a time, with an ImageError for each bad image."""
+        """Yield the results of `segment` one by one, with an ImageError for each bad image."""
         yield from self._run(ServedPipeline.segmenting, images)
 
     def iter_depth(self, images: Images) -> Iterator[DepthMap | ImageError]:
-        """As `depth`, one result at a time, with an ImageError for each bad image."""
+        """Yield the results of `depth` one by one, with an ImageError for each bad image."""
         yield from self._run(ServedPipeline.measuring_depth, images)
 
     def iter_read(self, images: Images) -> Iterator[Text | ImageError]:
-        """As `read`, one result at a time, with an ImageError for each bad image."""
+        """Yield the results of `read` one by one, with an ImageError for each bad image."""
         yield from self._run(ServedPipeline.reading, images)
 
     def iter_pose(self, images: Images) -> Iterator[Pose | ImageError]:
-        """As `pose`, one result at a time, with an ImageError for each bad image."""
+        """Yield the results of `pose` one by one, with an ImageError for each bad image."""
         yield from self._run(ServedPipeline.posing, images)
 
     def iter_outputs(self, images: Images) -> Iterator[dict[str, np.ndarray] | ImageError]:
-        """Each image's output tensors by name, for a model without a decoder."""
-        yield from self._run(lambda served: served.outputs({}), images)
+        """Yield each image's raw output tensors by name, or an ImageError for a bad image."""
+        yield from self._run(outputs_job, images)
 
-    def _run(
-        self, job_of: Callable[[ServedPipeline], Job[T]], images: Images
-    ) -> Iterator[T | ImageError]:
-        return run_job(self._pipeline.following(job_of), images, self._concurrency, self._progress)
+    def _run(self, make_job: JobFactory[T], images: Images) -> Iterator[T | ImageError]:
+        job = self._pipeline.following(make_job)
+        return run_job(job, images, self._concurrency, self._progress)
+
+
+# The next three functions are for this package's own commands, and are not part of the SDK.
 
 
 def pipeline_of(client: Client) -> ServedPipeline:
-    """For this package's own commands."""
-    return client._pipeline.latest
+    """Return the pipeline that the client's requests go to."""
+    return client._latest()
 
 
 def concurrency_of(client: Client) -> int:
+    """Return how many requests the client keeps in flight."""
     return client._concurrency
 
 
-def results_of(
-    client: Client, job_of: Callable[[ServedPipeline], Job[T]], images: Images
-) -> Iterator[T | ImageError]:
-    """For this package's own commands."""
-    return client._run(job_of, images)
+def results_of(client: Client, make_job: JobFactory[T], images: Images) -> Iterator[T | ImageError]:
+    """Run any job on the client's pipeline, as its `iter_` methods do."""
+    return client._run(make_job, images)
 
 
 def run_job(
     job: Job[T], images: Images, concurrency: int = 1, progress: bool = False
 ) -> Iterator[T | ImageError]:
+    """Yield each image's result, or its error, in input order."""
     feed = Feed(job, images, concurrency)
     if feed.is_one_chunk:
+        # A single request needs neither threads nor a progress bar.
         for chunk in _chunks(feed):
             yield from job.send(chunk)
         return
     with feed.progress_bar(progress) as bar:
-        for results in _in_order(job, feed, concurrency):
+        for results in _send_in_order(job, feed, concurrency):
             bar.update(len(results))
             yield from results
 
 
 def _chunks(feed: Feed) -> Iterator[list[Item]]:
-    feed.asking()
+    """Read the caller's images, and yield them in groups that can share a request."""
+    feed.start_waiting()
     for image in feed.source:
         yield from feed.add(image)
-        feed.asking()
+        feed.start_waiting()
     yield from feed.end()
 
 
-def _in_order(job: Job[T], feed: Feed, concurrency: int) -> Iterator[list[T | ImageError]]:
+def _send_in_order(job: Job[T], feed: Feed, concurrency: int) -> Iterator[list[T | ImageError]]:
+    """Send the chunks on threads, and yield their results in input order."""
     if concurrency == 1:
         yield from map(job.send, _chunks(feed))
         return
     pool = ThreadPoolExecutor(concurrency)
-    # Bounded, so that memory does not grow with the number of images.
+    # The queue is bounded, so that memory does not grow with the number of images.
     pending: deque[Future] = deque()
     try:
         for chunk in _chunks(feed):
             pending.append(pool.submit(job.send, chunk))
-            wait([pending[-1]], feed.patience)
+            wait([pending[-1]], feed.result_timeout)
             while len(pending) > concurrency or (pending and pending[0].done()):
                 yield pending.popleft().result()
         while pending:

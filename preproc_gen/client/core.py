@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from preproc_gen.client.connection import Changed, Connect, Connection, RequestFailed
+from preproc_gen.client.discovery import default_pipeline
 from preproc_gen.client.job import Job
 from preproc_gen.client.options import Options
 from preproc_gen.client.uploads import Uploader
@@ -122,7 +123,7 @@ class ServedPipeline:
     def __init__(
         self,
         url: str | Connect,
-        name: str,
+        name: str | None,
         *,
         version: int | None = None,
         bgr: bool = False,
@@ -132,7 +133,8 @@ class ServedPipeline:
         self._pinned_version, self._bgr = version, bgr
         self._successor: ServedPipeline | None = None
         try:
-            self._requested_name = name
+            transport, timeout = self.connection.transport, self.connection.timeout
+            self.requested_name = name or default_pipeline(transport, self.connection.url, timeout)
             self._adopt(self._current_ensemble(self.connection.config))
             self._route = self._find_route(self.connection.versions)
         except BaseException:
@@ -141,7 +143,7 @@ class ServedPipeline:
 
     def _current_ensemble(self, read_config: Callable[[str], Any]) -> Any:
         """Return the config of the ensemble that serves the requested name and version."""
-        ensemble = read_config(self._requested_name)
+        ensemble = read_config(self.requested_name)
         contract = read_contract(ensemble)
         if self._pinned_version is None or self._pinned_version == (contract.release or 1):
             return ensemble
@@ -154,11 +156,11 @@ class ServedPipeline:
         pipeline_name, version = self.contract.name, self.contract.release
         if version:
             self.name = tensors.versioned(pipeline_name, version)
-        elif self._requested_name == tensors.base64_ensemble(pipeline_name):
+        elif self.requested_name == tensors.base64_ensemble(pipeline_name):
             self.name = pipeline_name
         else:
             # This differs from the contract's name if the user has renamed the ensemble's folder.
-            self.name = self._requested_name
+            self.name = self.requested_name
         # The steps of version 1 keep the names that they had before there were versions.
         self._step_prefix = pipeline_name if version == 1 else self.name
 
@@ -349,6 +351,6 @@ class ServedPipeline:
 
     def _changed_error(self) -> Changed:
         return Changed(
-            f"'{self._requested_name}' at {self.connection.url} has changed since this client "
+            f"'{self.requested_name}' at {self.connection.url} has changed since this client "
             "connected. Run the command again, or make a new client."
         )

@@ -1,4 +1,4 @@
-"""What a caller passes, as the chunks of a job."""
+"""This module groups a caller's images into chunks, each of which can share a request."""
 
 import math
 import os
@@ -18,12 +18,13 @@ from preproc_gen.runtime.refusals import Refused
 
 Images = ImageInput | Iterable[ImageInput]
 
-_PROGRESS_FROM = 16
+_FEWEST_IMAGES_FOR_PROGRESS = 16
 # The images of a slower source are sent as they come, without waiting to fill a batch.
 _SLOW_SOURCE_SECONDS = 0.003
 
 
-def _is_one(images: Any, form: Form) -> bool:
+def _is_single_image(images: Any, form: Form) -> bool:
+    """Tell one image from a collection of images."""
     if isinstance(images, np.ndarray) or is_tensor(images):
         return images.ndim != form.rank + 1
     if isinstance(images, str | bytes | bytearray | memoryview) or uploads.is_file_object(images):
@@ -32,72 +33,86 @@ def _is_one(images: Any, form: Form) -> bool:
 
 
 class Feed:
-    """Give `add` each member of `source`, then call `end`. Both return the chunks to send."""
+    """Turns the images of one call into chunks.
+
+    The blocking and the asyncio client each iterate over `source` in their own way. They pass each
+    image to `add`, and call `end` after the last. Both methods return the chunks that are ready.
+    """
 
     def __init__(self, job: Job, images: Any, concurrency: int) -> None:
         self._job = job
-        self.source = [images] if _is_one(images, job.uploader.form) else images
-        # Anything else may fill one buffer, or write one file, again for each image.
-        self._at_rest = isinstance(self.source, list | tuple | np.ndarray)
-        if self._at_rest:
-            self.source = [each for image in self.source for each in self._expanded(image)]
+        self.source = [images] if _is_single_image(images, job.uploader.form) else images
+        # Any other source, such as a generator, may reuse one buffer or one file for each image.
+        self._is_in_memory = isinstance(self.source, list | tuple | np.ndarray)
+        if self._is_in_memory:
+            self.source = [image for entry in self.source for image in self._expand(entry)]
             job.options.check_count(len(self.source))
         self._total = len(self.source) if isinstance(self.source, Sized) else None
         self._chunk_size = job.contract.batch_size if job.contract.batched_outputs else 1
         if self._total and not job.contract.exact_batch:
-            # Smaller batches, so that a short list still keeps the whole server busy.
+            # Smaller batches let a short list keep the whole server busy.
             self._chunk_size = min(self._chunk_size, math.ceil(self._total / concurrency))
         self._is_live = isinstance(self.source, Latest)
-        # How long the source took to give its last image, and since when it has been waited for.
-        self._pause, self._asked = 0.0, time.monotonic()
+        # How long the source took to produce its last image.
+        self._source_seconds = 0.0
+        self._waiting_since = time.monotonic()
         self._count = 0
-        self._waiting: list[Item] = []
+        self._chunk: list[Item] = []
 
     @property
     def is_one_chunk(self) -> bool:
-        return self._at_rest and len(self.source) <= self._chunk_size
+        """Return whether all the images are known to fit in one chunk."""
+        return self._is_in_memory and len(self.source) <= self._chunk_size
 
     @property
-    def patience(self) -> float | None:
-        """How long to wait for a result before asking the source for more.
+    def result_timeout(self) -> float | None:
+        """Return how long to wait for a result before reading the next image. None has no limit.
 
-        No longer than the source itself takes, so a slow one never holds a finished result back.
+        The wait is as long as the source takes for an image. So a slow source does not hold back
+        a result that is ready, and a fast source is not slowed down.
         """
-        return None if self._is_live else self._pause
+        return None if self._is_live else self._source_seconds
 
-    def asking(self) -> None:
-        """Call this before each wait for the source."""
-        self._asked = time.monotonic()
+    def start_waiting(self) -> None:
+        """Note the time. Call this before each read from the source."""
+        self._waiting_since = time.monotonic()
 
-    def _expanded(self, image: Any) -> list[Any]:
-        arrays = self._job.uploader.takes_arrays
-        return [*find_images([image], arrays)] if isinstance(image, str | os.PathLike) else [image]
+    def _expand(self, entry: Any) -> list[Any]:
+        """Return the images in a folder, or else the entry itself."""
+        if isinstance(entry, str | os.PathLike):
+            return list(find_images([entry], self._job.uploader.takes_arrays))
+        return [entry]
 
-    def add(self, given: Any) -> list[list[Item]]:
-        self._pause = 0 if self._at_rest else time.monotonic() - self._asked
-        is_slow = self._is_live or self._pause > _SLOW_SOURCE_SECONDS
+    def add(self, entry: Any) -> list[list[Item]]:
+        """Add one entry of the source, and return the chunks that are now ready to send."""
+        if not self._is_in_memory:
+            self._source_seconds = time.monotonic() - self._waiting_since
+        is_slow = self._is_live or self._source_seconds > _SLOW_SOURCE_SECONDS
         chunks = []
-        for image in [given] if self._at_rest else self._expanded(given):
-            source = uploads.describe(image, self._count)
+        for image in [entry] if self._is_in_memory else self._expand(entry):
+            name = uploads.describe(image, self._count)
             try:
-                held = image if self._at_rest else self._job.uploader.snapshot(image)
+                content = image if self._is_in_memory else self._job.uploader.snapshot(image)
             except Refused as reason:
-                held = reason
-            self._waiting.append(
-                Item(self._count, source, held, self._job.options.of_image(self._count))
-            )
+                content = reason
+            options = self._job.options.of_image(self._count)
+            self._chunk.append(Item(self._count, name, content, options))
             self._count += 1
-            if is_slow or len(self._waiting) == self._chunk_size:
-                chunks.append(self._waiting)
-                self._waiting = []
+            if is_slow or len(self._chunk) == self._chunk_size:
+                chunks.append(self._chunk)
+                self._chunk = []
         return chunks
 
     def end(self) -> list[list[Item]]:
+        """Return the last chunk, which may be short."""
         self._job.options.check_count(self._count)
-        return [self._waiting] if self._waiting else []
+        return [self._chunk] if self._chunk else []
 
-    def progress_bar(self, wanted: bool) -> Any:
+    def progress_bar(self, is_wanted: bool) -> Any:
+        """Return a progress bar, which shows only on a terminal and only for a long job."""
         from tqdm import tqdm
 
-        shown = wanted and (self._total is None or self._total >= _PROGRESS_FROM)
-        return tqdm(total=self._total, unit="image", disable=None if shown else True, delay=0.5)
+        is_long = self._total is None or self._total >= _FEWEST_IMAGES_FOR_PROGRESS
+        # For tqdm, disable=None means "unless the output is a terminal".
+        disable = None if is_wanted and is_long else True
+        return tqdm(total=self._total, unit="image", disable=disable, delay=0.5)

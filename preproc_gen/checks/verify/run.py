@@ -81,14 +81,14 @@ def verify_serving(
 
 def verify_url(
     url: str,
-    name: str,
+    name: str | None,
     images: Sequence[Path],
     repository: Path,
     options: Mapping[str, Any],
     against: Transform | None = None,
 ) -> Verification:
     with closing(ServedPipeline(url, name, **options)) as served:
-        spec = stored_spec(served.spec, f"'{name}' at {url}")
+        spec = stored_spec(served.spec, f"'{served.requested_name}' at {url}")
         spec = spec.model_copy(update={"version": served.contract.release})
         executor = Executor(served, spec)
         report = Verification(spec.ensemble, executor.executed)
