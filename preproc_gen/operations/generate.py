@@ -6,6 +6,7 @@ from pathlib import Path
 
 from preproc_gen.build.graph.network_choices import choose_fusing, gpu_notes
 from preproc_gen.build.repository.writing import write_next_version, write_pipeline
+from preproc_gen.checks.compare.changes import changes_from_live_version
 from preproc_gen.checks.training.origins import recover_processor
 from preproc_gen.protocol.errors import InputError, WarningNote, warn
 from preproc_gen.resolve.loading import file_layer, user_layer
@@ -27,6 +28,8 @@ def write(
     notes = [*resolved.notes, *fusing_notes, *gpu_notes(spec, resolved.network)]
     if new_version:
         spec, writing_notes = write_next_version(spec, output, resolved.network, force)
+        if spec.version:
+            writing_notes += changes_from_live_version(output, spec)
     else:
         writing_notes = write_pipeline(spec, output, resolved.network, force)
     return spec, notes + writing_notes

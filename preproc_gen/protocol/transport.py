@@ -73,6 +73,9 @@ class ServerTransport(Transport, Protocol):
     def statistics(self, model: str, timeout: float) -> Any:
         """As Triton's protobuf message, for the model's newest version."""
 
+    def unready_models(self, timeout: float) -> dict[str, str]:
+        """Return, for each model that has no ready version, the reason why."""
+
     def load(self, model: str, config: str | None, timeout: float) -> None:
         """`config` is JSON, to use in place of the repository's."""
 

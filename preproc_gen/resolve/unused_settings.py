@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
+from preproc_gen.build.repository.container import needs_gpu
 from preproc_gen.models.network_file import is_plan
 from preproc_gen.models.result_kinds.boxes import layout_of
 from preproc_gen.models.result_kinds.kind import decoder_of
@@ -120,6 +121,12 @@ def _of_serving(spec: Spec) -> Iterator[Rule]:
     yield not merges, "serving.queue_delay_microseconds", "no step merges requests"
     if cluster := spec.kubernetes:
         yield cluster.repository, "kubernetes.claim", "the repository is in a bucket"
+        yield cluster.models_in_image, "kubernetes.claim", "the models are in the image"
+        yield (
+            needs_gpu(spec) and not cluster.queue_milliseconds,
+            "kubernetes.max_replicas",
+            "a GPU deployment scales only if kubernetes.queue_milliseconds is set",
+        )
 
 
 def _of_region(region: Region) -> Iterator[Rule]:

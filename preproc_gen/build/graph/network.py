@@ -15,6 +15,7 @@ from preproc_gen.models.network_file import NetworkFile, is_plan, open_session, 
 from preproc_gen.models.result_kinds.registry import decoded_outputs
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.tensors import Signature
+from preproc_gen.runtime.admission import TICKET
 from preproc_gen.runtime.operation import Host, Run
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
@@ -107,6 +108,7 @@ def _output_tensors(
     names_in_use = {
         tensors.CHECKED_IMAGE,
         tensors.LANE,
+        TICKET,
         tensors.CUT_THRESHOLD,
         *by_name(signatures.preprocess_inputs(spec)),
         *by_name(signatures.preprocess_outputs(spec)),

@@ -28,7 +28,6 @@ from preproc_gen.build.repository.swap import swap_in, workspace
 from preproc_gen.build.repository.turns import finish_removals
 from preproc_gen.build.step import Content
 from preproc_gen.models.network_file import NetworkFile
-from preproc_gen.models.result_kinds.registry import result_of
 from preproc_gen.protocol.errors import InputError, SetupError, WarningNote
 from preproc_gen.spec.files import real_path
 from preproc_gen.spec.model import Spec
@@ -81,9 +80,7 @@ def write_next_version(
             },
         )
         notes = _write(spec, pipeline_files(spec, network), folder, staged, force, removed)
-    was, now = (f"{each.input} to {result_of(each).name}" for each in (live.spec, spec))
-    warning = WarningNote(f"this version goes from {now}, and its clients expect {was}.")
-    return spec, notes + ([warning] if was != now else [])
+    return spec, notes
 
 
 def refuse_edited(
@@ -151,7 +148,8 @@ def _write(
         if sha256(folder / name)
         not in (None, *(record.files.get(name) for record in (*records, manifest)))
     ]
-    shared = deployment.plan_files(folder, [spec, *(other.spec for other in pipelines.values())])
+    specs = [spec, *(other.spec for other in pipelines.values())]
+    shared = deployment.plan_files(folder, specs, staged, keep_cluster_edits=not force)
     edited += shared.edited
     refuse_edited(edited, folder, force)
 

@@ -11,7 +11,7 @@ from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen.build.graph.contents import pipeline_configs
 from preproc_gen.build.repository.manifest import Manifest, known_faults, read_versions
-from preproc_gen.build.repository.versions import live_configs
+from preproc_gen.build.repository.versions import wrong_live_configs
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.contract import read_contract, steps_of
@@ -47,9 +47,8 @@ def _other_versions(repository: Path, manifest: Manifest) -> Iterator[Problem]:
                     "version 1. Remove that folder.",
                 )
     record = read_versions(repository, spec.name)
-    live = live_configs(repository, spec) if record and record.live == spec.version else {}
-    for name, config in live.items():
-        if configs.read_config(repository / name) != config:
+    if record and record.live == spec.version:
+        for name in wrong_live_configs(repository, spec):
             cure = f"Run `deploy --version {spec.version}`."
             yield Problem("version", f"{name}/{configs.CONFIG} is not the live version's. {cure}")
 

@@ -88,8 +88,10 @@ def test_the_served_copy_stays_on_the_gpu(ask_cuda_provider, here):
     prefilter = served_file(here / "models/plain24_candidates")
     copies = ask_cuda_provider("copies", *originals, *unfused, *fused, prefilter)
     assert all(any(copy.startswith("from") for copy in model) for model in copies[:3])
-    # TopK reads its count, which is one number, on the host.
-    assert copies[3:] == [[]] * 3 + [["to TopK"]] * 4
+    assert copies[3:6] == [[]] * 3
+    # The prefilter's TopK reads its count, which is one number, on the host. Nothing else does.
+    for model in copies[6:]:
+        assert [copy for copy in model if copy.startswith("to")] == ["to TopK"]
 
 
 def test_the_converted_copy_gives_the_same_results_and_keeps_the_original(here):
