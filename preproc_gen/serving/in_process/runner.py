@@ -1,4 +1,4 @@
-"""Runs models and ensembles by their configs, as Triton does, but in the calling thread."""
+"""This module runs models and ensembles by their configs, like Triton but in one process."""
 
 import itertools
 from collections import defaultdict, deque
@@ -11,25 +11,42 @@ from preproc_gen.runtime.operation import Host, Run, Tensors
 
 
 class Runner:
-    """Threads may share one. A bad request raises ValueError, and a failure RuntimeError."""
+    """Runs a pipeline's models. Threads may share a runner.
+
+    A bad request raises ValueError, and a failure raises RuntimeError.
+    """
 
     def __init__(
-        self, configs: Mapping[str, pb.ModelConfig], open_model: Callable[[str, Host], Run]
+        self,
+        configs: Mapping[str, pb.ModelConfig],
+        open_model: Callable[[str, Host], Run],
+        unload_models: Callable[[], None] | None = None,
     ) -> None:
         self.configs = configs
-        self.open_model = open_model
+        self._open_model = open_model
+        self._unload_models = unload_models
         self._numbers = itertools.count()
         # An instance serves one thread at a time, so each model has as many as have been needed.
-        self._idle: dict[str, deque[Run]] = defaultdict(deque)
+        self._free_instances: dict[str, deque[Run]] = defaultdict(deque)
+
+    def without_instances(self) -> "Runner":
+        """Return a runner of the same models that has not opened any of them yet."""
+        return Runner(self.configs, self._open_model, self._unload_models)
+
+    def close(self) -> None:
+        """Drop every instance and every loaded model, so that their memory is freed."""
+        self._free_instances.clear()
+        if self._unload_models:
+            self._unload_models()
 
     def run(
         self, model: str, inputs: Mapping[str, np.ndarray], wanted: Collection[str] = ()
     ) -> Tensors:
-        """Every output, unless some are named."""
+        """Run a model, and return the `wanted` outputs or, if none is named, all of them."""
         if model not in self.configs:
             raise RuntimeError(f"there is no model '{model}'")
         config = self.configs[model]
-        wanted = wanted or [each.name for each in config.output]
+        wanted = wanted or [output.name for output in config.output]
         if config.HasField("ensemble_scheduling"):
             outputs = self._run_ensemble(config.ensemble_scheduling.step, inputs)
         else:
@@ -39,12 +56,15 @@ class Runner:
     def _run_ensemble(
         self, steps: Sequence[pb.ModelEnsembling.Step], inputs: Mapping[str, np.ndarray]
     ) -> Tensors:
+        """Run the steps in order, and return every tensor by the ensemble's name for it."""
         wires = dict(inputs)
         for step in steps:
             # An optional input may be absent.
-            given = {own: wires[wire] for own, wire in step.input_map.items() if wire in wires}
-            outputs = self.run(step.model_name, given, list(step.output_map))
-            wires |= {wire: outputs[own] for own, wire in step.output_map.items()}
+            step_inputs = {
+                name: wires[wire] for name, wire in step.input_map.items() if wire in wires
+            }
+            outputs = self.run(step.model_name, step_inputs, list(step.output_map))
+            wires |= {wire: outputs[name] for name, wire in step.output_map.items()}
         return wires
 
     def _run_model(
@@ -55,20 +75,20 @@ class Runner:
         wanted: Collection[str],
     ) -> Tensors:
         batch = (-1,) if config.max_batch_size else ()
-        given = dict(inputs)
-        for each in config.input:
-            if each.HasField("reshape"):
+        model_inputs = dict(inputs)
+        for tensor in config.input:
+            if tensor.HasField("reshape"):
                 # The only reshape that is generated drops a batch of one.
-                given[each.name] = given[each.name][0]
+                model_inputs[tensor.name] = model_inputs[tensor.name][0]
         try:
-            instance = self._idle[model].pop()
+            instance = self._free_instances[model].pop()
         except IndexError:
-            instance = self.open_model(model, Host(next(self._numbers), self.run))
+            instance = self._open_model(model, Host(next(self._numbers), self.run))
         try:
-            outputs = instance(given, wanted)
+            outputs = instance(model_inputs, wanted)
         finally:
-            self._idle[model].append(instance)
-        for each in config.output:
-            if each.HasField("reshape") and each.name in outputs:
-                outputs[each.name] = np.reshape(outputs[each.name], (*batch, *each.dims))
+            self._free_instances[model].append(instance)
+        for tensor in config.output:
+            if tensor.HasField("reshape") and tensor.name in outputs:
+                outputs[tensor.name] = np.reshape(outputs[tensor.name], (*batch, *tensor.dims))
         return outputs

@@ -68,10 +68,12 @@ class LocalTransport:
             raise Rejected(str(error)) from error
 
     def close(self) -> None:
-        """Its memory goes with it."""
+        """Unload the models, which the client's other objects would otherwise keep alive."""
+        self.runner.close()
 
     def reopened(self) -> "LocalTransport":
-        return replace(self, runner=Runner(self.runner.configs, self.runner.open_model))
+        """Return a transport with no running instances, for a forked process."""
+        return replace(self, runner=self.runner.without_instances())
 
     def pipeline(self) -> ServedPipeline:
         return ServedPipeline(lambda: self, self.ensemble)
@@ -86,7 +88,7 @@ def of_repository(
         manifest = find_manifest(repository, versioned(manifest.spec.name, version or 1))
     models = StoredModels(repository, manifest, threads)
     return LocalTransport(
-        Runner(models.configs, models.open), manifest.spec.ensemble, str(repository)
+        Runner(models.configs, models.open, models.unload), manifest.spec.ensemble, str(repository)
     )
 
 
