@@ -23,7 +23,7 @@ from preproc_gen.client.discovery import default_pipeline
 from preproc_gen.client.job import Job
 from preproc_gen.client.options import Options
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.protocol import results, tensors
+from preproc_gen.protocol import replies, tensors
 from preproc_gen.protocol.contract import Contract, read_contract
 from preproc_gen.protocol.errors import ImageError, InputError, ServerError, SetupError
 from preproc_gen.protocol.results import (
@@ -234,40 +234,40 @@ class ServedPipeline:
     def preprocessing(self, options: OptionValues) -> Job[Preprocessed]:
         """Return the job that gives the tensor which the network receives."""
         if self.contract.result == "pixels":
-            return self._job(self.name, self.contract, options, results.preprocessed)
+            return self._job(self.name, self.contract, options, replies.preprocessed)
         # An ensemble with a network does not return the pixels, so call its preprocessing alone.
         contract = replace(self.contract, exact_batch=False, batched_outputs=True)
         model = tensors.preprocess_model(self._step_prefix)
-        return self._job(model, contract, options, results.preprocessed)
+        return self._job(model, contract, options, replies.preprocessed)
 
     def detecting(self, options: OptionValues) -> Job[Detections]:
         """Return the job that detects objects."""
-        return self._result_job("boxes", "detector", results.detections, options)
+        return self._result_job("boxes", "detector", replies.detections, options)
 
     def classifying(self) -> Job[Classification]:
         """Return the job that classifies images."""
-        return self._result_job("classes", "classifier", results.classification, {})
+        return self._result_job("classes", "classifier", replies.classification, {})
 
     def embedding(self, normalize: bool) -> Job[np.ndarray]:
         """Return the job that computes a vector for each image."""
-        build_result = partial(results.vector, normalize=normalize)
+        build_result = partial(replies.vector, normalize=normalize)
         return self._result_job("vectors", "embedding model", build_result, {})
 
     def segmenting(self) -> Job[ClassMap]:
         """Return the job that gives a class for each pixel."""
-        return self._result_job("segments", "semantic segmentation model", results.class_map, {})
+        return self._result_job("segments", "semantic segmentation model", replies.class_map, {})
 
     def measuring_depth(self) -> Job[DepthMap]:
         """Return the job that gives a depth for each pixel."""
-        return self._result_job("depth", "depth model", results.depth_map, {})
+        return self._result_job("depth", "depth model", replies.depth_map, {})
 
     def reading(self) -> Job[Text]:
         """Return the job that reads text."""
-        return self._result_job("text", "text recogniser", results.text, {})
+        return self._result_job("text", "text recogniser", replies.text, {})
 
     def posing(self) -> Job[Pose]:
         """Return the job that finds the keypoints of one object."""
-        return self._result_job("points", "top-down pose model", results.pose, {})
+        return self._result_job("points", "top-down pose model", replies.pose, {})
 
     def outputs(self, options: OptionValues) -> Job[Tensors]:
         """Return the job that gives every output tensor of the ensemble."""
@@ -291,7 +291,7 @@ class ServedPipeline:
         }
         if result in jobs:
             return jobs[result]()
-        return self._job(self.name, self.contract, {}, results.finite_outputs)
+        return self._job(self.name, self.contract, {}, replies.finite_outputs)
 
     def _result_job(
         self,
@@ -343,7 +343,7 @@ class ServedPipeline:
         def result(outputs: Tensors, image_options: Tensors) -> T:
             try:
                 return build_result(contract, outputs, image_options)
-            except results.OffContract as error:
+            except replies.OffContract as error:
                 raise self._changed_error() from error
 
         uploader = Uploader.of(contract, self._bgr)

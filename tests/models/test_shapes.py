@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from preproc_gen.checks.agreement.boxes import detection_agreement
 from preproc_gen.checks.evaluate.coco_format import run_lengths
-from preproc_gen.protocol.results import detections_in
+from preproc_gen.protocol.replies import detections_in
 from tests.support.decoding import decoded
 
 # A 256x128 photo on 64x64, from row 16 to row 48.

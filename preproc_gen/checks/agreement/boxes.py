@@ -3,7 +3,8 @@
 import numpy as np
 
 from preproc_gen.checks.agreement.counts import Agreement
-from preproc_gen.protocol.results import Detections, detections_in
+from preproc_gen.protocol.replies import detections_in
+from preproc_gen.protocol.results import Detections
 from preproc_gen.runtime.operation import Tensors
 
 # Two detections are the same from this similarity on.

@@ -22,7 +22,7 @@ from preproc_gen.models.result_kinds.kind import postprocessor_of
 from preproc_gen.models.result_kinds.registry import decode_outputs, kind_of
 from preproc_gen.models.stage_sources import class_numbers, sources_of
 from preproc_gen.protocol import tensors
-from preproc_gen.protocol.results import stage_answers
+from preproc_gen.protocol.replies import stage_answers
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.regions import Cut, region_of, tiles_of
