@@ -1,3 +1,5 @@
+"""This module defines the `verify` command."""
+
 import json
 import sys
 from contextlib import closing
@@ -22,9 +24,14 @@ from preproc_gen.protocol.errors import InputError
 
 @click.command("verify", cls=TakesImages)
 @repository_argument
-@click.option("--images", type=PATH, multiple=True, help="Photos or folders to check as well.")
-@click.option("--name", help="The pipeline, where there are several.")
-@click.option("--serve", is_flag=True, help="Check through a Triton that is started for it.")
+@click.option(
+    "--images",
+    type=PATH,
+    multiple=True,
+    help="Your photos, or folders of them. The check fails if the model finds nothing in them.",
+)
+@click.option("--name", help="The pipeline to check, if there are several.")
+@click.option("--serve", is_flag=True, help="Start a local Triton, and check through it.")
 @click.option(
     "--url", metavar="URL", help="Check a running Triton: HOST:PORT, or http://HOST:PORT."
 )
@@ -49,27 +56,32 @@ def command(
 ) -> None:
     """Compare a pipeline with an independent OpenCV and Pillow reference."""
     if serve and url:
-        raise InputError("--serve contradicts --url. Give one or the other.")
+        raise InputError("--serve contradicts --url. Give only one of them.")
     if url and repository != Path(DEFAULT_REPOSITORY) and not repository.is_dir():
         raise InputError(f"{repository} is not a model repository. Photos go after --images.")
 
     from preproc_gen.checks.training.transform import Transform
     from preproc_gen.checks.verify.run import verify_files, verify_serving, verify_url
 
-    files, theirs = images, Transform.load(against, takes) if against else None
+    transform = Transform.load(against, takes) if against else None
     if url:
         name = name or _only_pipeline(repository, url, connection)
-        report = verify_url(url, name, files, repository, connection, theirs)
+        report = verify_url(url, name, images, repository, connection, transform)
     elif serve:
-        report = verify_serving(repository, name, files, start_timeout, theirs)
+        report = verify_serving(repository, name, images, start_timeout, transform)
     else:
-        report = verify_files(repository, name, files, theirs)
+        report = verify_files(repository, name, images, transform)
+    if images:
+        report.require_compared_results()
     click.echo(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
     sys.exit(report.exit_status)
 
 
 def _only_pipeline(repository: Path, url: str, options: dict[str, Any]) -> str | None:
-    """The repository's, unless that folder was not named and the server has no such pipeline."""
+    """Return the repository's only pipeline, or None to let the server's pipelines decide.
+
+    The default folder counts only if the server has its pipeline, because it may be unrelated.
+    """
     from preproc_gen.build.repository.manifest import pipeline_names
     from preproc_gen.client.connection import Connection
 

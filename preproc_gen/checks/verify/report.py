@@ -1,4 +1,4 @@
-"""The result of a verification, as a table or as JSON."""
+"""This module holds the outcome of a verification, and formats it as a table or as JSON."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -15,6 +15,8 @@ from preproc_gen.protocol.errors import MISMATCH_STATUS, InputError
 
 @dataclass(frozen=True)
 class Result:
+    """Holds the outcome of one case: its pixels and, if compared, the model's results."""
+
     name: str
     comparison: Comparison
     detections: Agreement | None = None
@@ -24,42 +26,45 @@ class Result:
         return self.comparison.ok and not (self.detections and self.detections.unmatched)
 
     def as_json(self) -> dict[str, Any]:
-        found = self.comparison
+        comparison = self.comparison
         return {
             "name": self.name,
             "ok": self.ok,
             "geometry": {
-                "ok": found.geometry_ok,
-                "expected": found.wanted,
-                "actual": found.actual,
+                "ok": comparison.geometry_ok,
+                "expected": comparison.wanted,
+                "actual": comparison.actual,
             },
             "padding": {
-                "ok": found.padding_ok,
-                "error": found.padding_error,
-                "mask_ok": found.mask_ok,
+                "ok": comparison.padding_ok,
+                "error": comparison.padding_error,
+                "mask_ok": comparison.mask_ok,
             },
             "content": {
-                "ok": found.content_ok,
-                "error": found.content_error,
-                "tolerance": found.tolerance,
-                "bias": found.bias,
+                "ok": comparison.content_ok,
+                "error": comparison.content_error,
+                "tolerance": comparison.tolerance,
+                "bias": comparison.bias,
             },
             "detections": self.detections and asdict(self.detections),
         }
 
     def as_row(self) -> list[str]:
-        found = self.comparison
-        geometry = "exact" if found.geometry_ok else "WRONG"
+        """Return the cells of this case's row in the table. A fault is in capitals."""
+        comparison = self.comparison
+        geometry = "exact" if comparison.geometry_ok else "WRONG"
         padding = content = "WRONG SHAPE OR TYPE"
-        if found.shape_ok:
-            padding = "exact" if found.padding_ok else f"OFF BY {found.padding_error:g}"
-            padding = padding if found.mask_ok else "WRONG MASK"
-            content = f"{found.content_error:g} of {found.tolerance:g}"
-            if (found.content_error or 0) > found.tolerance:
+        if comparison.shape_ok:
+            padding = "exact" if comparison.padding_ok else f"OFF BY {comparison.padding_error:g}"
+            padding = padding if comparison.mask_ok else "WRONG MASK"
+            content = f"{comparison.content_error:g} of {comparison.tolerance:g}"
+            if (comparison.content_error or 0) > comparison.tolerance:
                 content = f"OFF BY {content} allowed"
-            elif found.bias:
-                content = f"SHIFTED BY {found.bias:g} on average"
-        size = size_text(found.expected.source) + "".join(f"x{each}" for each in found.depth[:1])
+            elif comparison.bias:
+                content = f"SHIFTED BY {comparison.bias:g} on average"
+        size = size_text(comparison.expected.source) + "".join(
+            f"x{length}" for length in comparison.depth[:1]
+        )
         row = [self.name, size, geometry, padding, content]
         if self.detections:
             matched, unmatched = self.detections.matched, self.detections.unmatched
@@ -69,6 +74,8 @@ class Result:
 
 @dataclass
 class Verification:
+    """Holds everything that one run of `verify` comparison."""
+
     pipeline: str
     executed: Executed
     results: list[Result] = field(default_factory=list)
@@ -77,12 +84,21 @@ class Verification:
     problems: list[Problem] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # What was not proved of the model's answers, if anything.
-    caveat: str | None = None
+    # What the verdict's own line must add to "PASS".
+    caveats: list[str] = field(default_factory=list)
+    # Why the results of a model were not compared at all, if they were not.
+    not_compared: str | None = None
     # What the cases were compared with.
     reference: str = "the reference"
     # The flags of `generate` that would make the pipeline equal the user's own transform.
     cure: str | None = None
+
+    def require_compared_results(self) -> None:
+        """Fail the verification if a model's results were not compared at all."""
+        # A photo that could not be read already makes the verdict INCOMPLETE.
+        if self.not_compared and not self.failures:
+            message = f"The model's results were not compared: {self.not_compared}."
+            self.problems.append(Problem("not_compared", message))
 
     @property
     def mismatches(self) -> list[Result]:
@@ -96,8 +112,9 @@ class Verification:
 
     @property
     def verdict(self) -> str:
+        """Return the last line of the report, which begins with PASS, FAIL or INCOMPLETE."""
         count = len(self.results)
-        faults = [each.message for each in self.problems]
+        faults = [problem.message for problem in self.problems]
         if self.mismatches:
             faults.append(f"{len(self.mismatches)} of {count} cases differ from {self.reference}.")
         if faults:
@@ -105,7 +122,10 @@ class Verification:
         matching = (
             f"{'INCOMPLETE' if self.failures else 'PASS'}: {count} cases match {self.reference}"
         )
-        return f"{matching}, but {self.caveat}." if self.caveat else f"{matching}."
+        caveats = list(self.caveats)
+        if self.not_compared:
+            caveats.append(f"the model's results were not compared: {self.not_compared}")
+        return f"{matching}, but {'; and '.join(caveats)}." if caveats else f"{matching}."
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -114,7 +134,9 @@ class Verification:
             "pipeline": self.pipeline,
             "executed": asdict(self.executed),
             "cases": [result.as_json() for result in self.results],
-            "failures": [{"image": name, "error": why} for name, why in self.failures.items()],
+            "failures": [
+                {"image": name, "error": reason} for name, reason in self.failures.items()
+            ],
             "problems": [asdict(problem) for problem in self.problems],
             "findings": [finding.as_json() for finding in self.findings],
             "notes": self.notes,
@@ -122,36 +144,40 @@ class Verification:
         }
 
     def as_text(self) -> str:
+        """Return the report for a terminal."""
         header = ["case", "size", "geometry", "padding", "content (grey levels)"]
         if any(result.detections for result in self.results):
             header.append("detections")
         parts = [self._what_ran(), table(header, [result.as_row() for result in self.results])]
         parts += [
-            f"{result.name}: geometry is {list(found.actual)}, not {list(found.wanted)}."
+            f"{result.name}: geometry is {list(comparison.actual)}, not {list(comparison.wanted)}."
             for result in self.results
-            if (found := result.comparison).actual != found.wanted
+            if (comparison := result.comparison).actual != comparison.wanted
         ][:3]
         parts += [finding.as_text() for finding in self.findings]
         parts += self.notes
         if self.failures:
-            lines = [f"  {name}: {why}" for name, why in self.failures.items()]
+            lines = [f"  {name}: {reason}" for name, reason in self.failures.items()]
             parts.append("\n".join(["Could not be checked:", *lines]))
-        parts += [each.message for each in self.problems if each.message not in self.verdict]
-        cure = f"\nCure: generate it again, adding: {self.cure}" if self.cure else ""
-        return "\n\n".join([*parts, self.verdict + cure])
+        parts += [
+            problem.message for problem in self.problems if problem.message not in self.verdict
+        ]
+        fix = f"\nFix: generate it again, adding: {self.cure}" if self.cure else ""
+        return "\n\n".join([*parts, self.verdict + fix])
 
     def _what_ran(self) -> str:
-        ran = self.executed
+        """Describe the backend, the versions and the device that ran the cases."""
+        executed = self.executed
         lines = [
             f"Pipeline  {self.pipeline}",
-            f"Backend   {ran.backend}"
-            + (f", Triton {ran.server_version}" if ran.server_version else ""),
-            f"DALI      {ran.dali_version or 'not reported'} "
-            f"(written for {ran.target_dali_version})"
-            if ran.target_dali_version
+            f"Backend   {executed.backend}"
+            + (f", Triton {executed.server_version}" if executed.server_version else ""),
+            f"DALI      {executed.dali_version or 'not reported'} "
+            f"(written for {executed.target_dali_version})"
+            if executed.target_dali_version
             else "",
-            f"Device    {ran.device.upper()}",
+            f"Device    {executed.device.upper()}",
         ]
-        if ran.cpu_twin:
-            lines[-1] += " twin of a GPU repository: its GPU operators did not run"
+        if executed.cpu_twin:
+            lines[-1] += ", as a copy of a GPU repository: its GPU operators did not run"
         return "\n".join(filter(None, lines))
