@@ -23,10 +23,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def data():
-    """Public photos and a real detector, which are kept outside the project."""
-    folder = Path(
-        os.environ.get("PREPROC_GEN_TEST_DATA", ROOT.parent / "shared" / "data")
-    ).resolve()
+    """Return the folder of public photos and real detectors, which are kept outside the project."""
+    default = ROOT.parent / "shared" / "data"
+    folder = Path(os.environ.get("PREPROC_GEN_TEST_DATA", default)).resolve()
     if not folder.is_dir():
         pytest.skip(f"the public test data is not in {folder}; see CONTRIBUTING.md")
     return folder
@@ -34,13 +33,20 @@ def data():
 
 @pytest.fixture
 def here(tmp_path, monkeypatch):
-    """An empty working directory."""
+    """Change into an empty working directory, and return it."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
-def pytest_terminal_summary(terminalreporter):
-    skipped = terminalreporter.stats.get("skipped", [])
-    count = sum("public test data" in str(each.longrepr) for each in skipped)
-    advice = ' "Test data" in CONTRIBUTING.md says how to get it.' if count else ""
-    terminalreporter.write_line(f"{count} tests were skipped for want of data.{advice}")
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """In CI, turn a skip into a failure, so that missing data or tools cannot hide a test.
+
+    Only a skip that the test declares, with the `gpu` or `skipif` marker, stays one.
+    """
+    report = yield
+    is_declared = any(map(item.get_closest_marker, ("gpu", "skipif", "skip", "xfail")))
+    if os.environ.get("CI") and report.skipped and not is_declared:
+        report.outcome = "failed"
+        report.longrepr = f"CI must run this test, but it was skipped: {call.excinfo.value}"
+    return report

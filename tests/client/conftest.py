@@ -28,6 +28,7 @@ def server(tmp_path_factory):
         "--model",
         networks.colour_classifier(model),
         "--decoder=classifier",
+        "--preset=ultralytics",
     )
     with LocalServer(repository) as running:
         yield running

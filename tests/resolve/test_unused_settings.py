@@ -36,6 +36,7 @@ VALUES = dict(
     model.labels=[a,b,c] model.score_threshold=0.6 model.iou_threshold=0.6
     model.class_agnostic=true model.max_detections=2 model.top_k=2 model.softmax=false
     model.boxes_in=source model.keypoints=3,3 model.multi_label=true model.channels_last=true
+    kubernetes.name=n kubernetes.models_in_image=true
     model.batch_axis=false model.max_images=2 model.keep_outputs=true model.input_axes=3
     model.prefilter=true model.normalize_beside=true model.threads=3 model.fuse=true
     tiles.size=48 tiles.overlap=0.5 tiles.larger=false tiles.max_tiles=9 region.after=other

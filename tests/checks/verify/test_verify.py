@@ -125,7 +125,7 @@ def test_a_planted_fault_fails_through_a_server_too(here):
 @pytest.mark.parametrize("flags", [[], ["--serve"]])
 def test_a_gpu_repository_is_reported_as_a_cpu_twin(flags, here):
     cli("generate", "--device=gpu", "--size=96", FEWER_CASES)
-    assert "CPU twin of a GPU repository" in cli("verify", *flags).stdout
+    assert "CPU, as a copy of a GPU repository" in cli("verify", *flags).stdout
 
 
 def test_it_goes_on_past_bad_images_and_lists_them(here):

@@ -12,7 +12,7 @@ from tests.support.images import photo
 
 pytestmark = pytest.mark.slow
 
-QUICK = [FEWER_CASES, "--decoder=yolov8", "--stretch"]
+QUICK = [FEWER_CASES, "--decoder=yolov8", "--stretch", "--no-fuse"]
 NAMES = ["sound", "threshold", "old_spec", "old_model", "bias", "version", "code", "blind"]
 
 
@@ -80,9 +80,39 @@ def test_the_verdict_says_what_was_not_compared(setting, here):
     local, server = setting
     over_http = f"--url=http://127.0.0.1:{server.ports.http}"
     assert verdict(local, over_http, "--name=sound").endswith("cases match the reference.")
-    assert "answers were not compared" in verdict(over_http, "--name=sound")
-    assert "neither side detected anything" in verdict(local, over_http, "--name=blind")
+    assert "was not compared with its file" in verdict(over_http, "--name=sound")
+    assert "found nothing in the built-in images" in verdict(local, over_http, "--name=blind")
     assert verdict(over_http, "--name=threshold", status=1).startswith("FAIL")
+
+
+def test_photos_in_which_the_model_finds_nothing_fail(setting, here):
+    local, server = setting
+    (here / "a.jpg").write_bytes(photo())
+    flags = ["--url", server.url, "--images=a.jpg"]
+    # With the model's file and without it.
+    for folder in ([local], []):
+        assert cli_json("verify", *folder, *flags, "--name=sound")["ok"]
+        report = cli_json("verify", *folder, *flags, "--name=blind", status=1)
+        assert [problem["cause"] for problem in report["problems"]] == ["not_compared"]
+
+
+def test_a_real_detector_with_the_wrong_preset_fails_on_real_photos(data, here):
+    flags = ["--model", data / "yolox_nano/yolox_nano.onnx", "--engine=python"]
+    flags += ["--set=limits.megapixels=0.5", "--decoder=yolox"]
+    photos = sorted((data / "coco/images").glob("*.jpg"))[:3]
+    cli("generate", *flags, "--preset=rtmdet")
+    assert "found nothing in your photos" in verdict("--images", *photos, status=1)
+    cli("generate", *flags, "--preset=yolox")
+    assert verdict("--images", *photos).endswith("cases match the reference.")
+
+
+@pytest.mark.parametrize("fuse", ["--fuse", "--no-fuse"])
+def test_a_model_with_no_decoder_is_compared_too(fuse, here):
+    (here / "a.jpg").write_bytes(photo())
+    model = networks.colour_classifier("m.onnx")
+    cli("generate", "--model", model, "--decoder=none", "--stretch", FEWER_CASES, fuse)
+    report = cli_json("verify", "--images=a.jpg")
+    assert report["cases"][-1]["detections"] == {"matched": 1, "unmatched": 0}
 
 
 def test_one_images_flag_takes_every_photo_after_it(setting, here):
@@ -120,7 +150,7 @@ def test_a_fault_on_disk_fails_with_its_cause(cause, here):
 
 def test_tuning_a_config_is_no_fault(here):
     cli("generate", "--model", networks.colour_detector("m.onnx"), *QUICK)
-    edit("model_repository/letterbox_postprocess/config.pbtxt", "count: 2", "count: 5")
+    edit("model_repository/letterbox_postprocess/config.pbtxt", "count: ", "count: 1")
     assert verdict().startswith("PASS")
 
 
