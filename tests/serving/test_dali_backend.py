@@ -1,4 +1,4 @@
-"""The stand-in must be no laxer than NVIDIA's backend."""
+"""These tests check the rules of NVIDIA's DALI backend that the stand-in reproduces."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -31,7 +31,7 @@ def pipe():
     x = fn.external_source(name="x")
     return x[:1], x * 3
 """
-FATAL = {
+INVALID_CONFIGS = {
     "optional": (CONFIG.replace("allow_ragged_batch", "optional"), "aborts"),
     "bytes": (CONFIG.replace("TYPE_UINT8", "TYPE_STRING", 1), "BYTES"),
     "scalar": (CONFIG.replace("[-1] allow_ragged_batch: true", "[1] reshape {}"), "scalar"),
@@ -108,11 +108,11 @@ def test_without_a_driver_a_merged_batch_fails(client):
     assert all("NVIDIA driver" in str(future.exception()) for future in futures)
 
 
-def test_configs_that_nvidias_backend_rejects_or_dies_on_do_not_load(tmp_path):
-    for name, (config, _) in FATAL.items():
+def test_configs_that_nvidias_backend_rejects_or_crashes_on_do_not_load(tmp_path):
+    for name, (config, _) in INVALID_CONFIGS.items():
         add_dali(tmp_path, name, pipeline(), config)
     with pytest.raises(ServerError) as failure, LocalServer(tmp_path):
         pass
     lines = str(failure.value).splitlines()
-    for name, (_, cause) in FATAL.items():
+    for name, (_, cause) in INVALID_CONFIGS.items():
         assert any(f"'{name}'" in line and cause in line for line in lines), (name, lines)

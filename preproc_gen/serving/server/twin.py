@@ -1,4 +1,4 @@
-"""A copy of a GPU pipeline that runs on the CPU."""
+"""This module writes a CPU twin: a copy of a GPU pipeline that the local server can run."""
 
 from pathlib import Path
 
@@ -10,7 +10,11 @@ from preproc_gen.protocol.configs import CONFIG, as_text, read_config
 
 
 def write_cpu_twin(repository: Path, manifest: Manifest, twin: Path) -> None:
-    """Its models with every operator and instance on the CPU, and nothing else changed."""
+    """Copy a pipeline's models into `twin`, with every operator and instance moved to the CPU.
+
+    The copy has no TensorRT settings, so it runs each network in plain ONNX Runtime. It says
+    nothing about the results of TensorRT or of float16.
+    """
     engine = engine_for(manifest.spec)
     for name in manifest.models:
         (twin / name).mkdir()
@@ -23,4 +27,6 @@ def write_cpu_twin(repository: Path, manifest: Manifest, twin: Path) -> None:
         for group in config.instance_group:
             group.kind = pb.ModelInstanceGroup.KIND_CPU
             del group.gpus[:]
+        if config.HasField("optimization"):
+            config.optimization.ClearField("execution_accelerators")
         (twin / name / CONFIG).write_bytes(as_text(config))

@@ -1,4 +1,7 @@
-"""The configs that NVIDIA's DALI backend completes, rejects or dies on."""
+"""This module completes and checks a DALI model's config, following NVIDIA's backend.
+
+It covers the names, types and ranks of tensors, and the inputs that crash that backend.
+"""
 
 import re
 from typing import Any
@@ -6,73 +9,98 @@ from typing import Any
 from preproc_gen.build.engines.dali.serialized import Declared, declared_tensors, parse
 from preproc_gen.protocol.configs import config_type
 
+# A model config, or one of its tensors, as the JSON that Triton gives a Python model.
 Config = dict[str, Any]
 
 
 def complete(config: Config, config_text: str, model: bytes) -> None:
-    """Fill in what a config leaves out."""
+    """Fill in what a config leaves out, from the serialized pipeline."""
+    # Only the text shows whether a max_batch_size of 0 was written or left out.
     if not re.search(r"^\s*max_batch_size\s*:", config_text, re.MULTILINE):
         config["max_batch_size"] = parse(model).batch_size
-    batched = config["max_batch_size"] > 0
-    if batched:
+    is_batched = config["max_batch_size"] > 0
+    if is_batched:
         config.setdefault("dynamic_batching", {})
+
     inputs, outputs = declared_tensors(model)
-    named = {tensor["name"] for tensor in config["input"]}
-    config["input"] += [
-        {"name": tensor.name, "allow_ragged_batch": True}
-        for tensor in inputs
-        if tensor.name not in named
-    ]
-    config["output"] += [{"name": tensor.name} for tensor in outputs[len(config["output"]) :]]
-    for entry, declared in _paired(config, inputs, outputs):
-        if declared.dtype and entry.get("data_type", "TYPE_INVALID") == "TYPE_INVALID":
-            entry["data_type"] = config_type(declared.dtype)
-        if declared.ndim is not None and not entry.get("dims"):
-            entry["dims"] = [-1] * (declared.ndim + (not batched))
+    configured_inputs = {entry["name"] for entry in config["input"]}
+    for tensor in inputs:
+        if tensor.name not in configured_inputs:
+            config["input"].append({"name": tensor.name, "allow_ragged_batch": True})
+    for tensor in outputs[len(config["output"]) :]:
+        config["output"].append({"name": tensor.name})
 
-
-def _paired(
-    config: Config, inputs: list[Declared], outputs: list[Declared]
-) -> list[tuple[Config, Declared]]:
-    """Inputs go by name, outputs by position."""
-    by_name = {tensor.name: tensor for tensor in inputs}
-    named = {entry["name"] for entry in config["input"]}
-    if named != by_name.keys():
-        raise ValueError(
-            f"the config has the inputs {sorted(named)}, the pipeline {sorted(by_name)}"
-        )
-    if len(config["output"]) != len(outputs):
-        raise ValueError(
-            f"the config has {len(config['output'])} outputs, the pipeline {len(outputs)}"
-        )
-    pairs = [(entry, by_name[entry["name"]]) for entry in config["input"]]
-    return pairs + list(zip(config["output"], outputs, strict=True))
+    for entry, tensor in _pair_tensors(config, inputs, outputs):
+        if tensor.dtype and entry.get("data_type", "TYPE_INVALID") == "TYPE_INVALID":
+            entry["data_type"] = config_type(tensor.dtype)
+        if tensor.ndim is not None and not entry.get("dims"):
+            # Without Triton's batching, the batch axis is part of `dims`.
+            entry["dims"] = [-1] * (tensor.ndim if is_batched else tensor.ndim + 1)
 
 
 def check(config: Config, model: bytes) -> None:
+    """Raise `ValueError` for a config that NVIDIA's backend is known to reject or crash on."""
     for entry in config["input"]:
+        _check_input(entry)
+    for entry, tensor in _pair_tensors(config, *declared_tensors(model)):
         name = entry["name"]
-        if entry["data_type"] == "TYPE_STRING":
-            raise ValueError(f"input '{name}' is BYTES; DALI takes files as TYPE_UINT8 [-1]")
-        if entry.get("optional"):
-            raise ValueError(f"input '{name}' is optional, which aborts NVIDIA's backend")
-        if not entry.get("reshape", {"shape": entry["dims"]}).get("shape"):
-            raise ValueError(f"input '{name}' is a scalar, which kills NVIDIA's backend; use [1]")
-    for entry, declared in _paired(config, *declared_tensors(model)):
-        name, rank = entry["name"], len(entry["dims"]) - (config["max_batch_size"] == 0)
-        if declared.dtype and entry["data_type"] != config_type(declared.dtype):
+        if tensor.dtype and entry["data_type"] != config_type(tensor.dtype):
             raise ValueError(
-                f"'{name}' is {entry['data_type']} in the config, {declared.dtype} in the pipeline"
+                f"'{name}' is {entry['data_type']} in the config, but {tensor.dtype} in the "
+                f"pipeline; set its data_type to {config_type(tensor.dtype)}"
             )
-        if declared.ndim not in (None, rank + (name in split_outputs(config))):
+        sample_rank = len(entry["dims"])
+        if config["max_batch_size"] == 0:
+            sample_rank -= 1
+        if name in split_outputs(config):
+            sample_rank += 1
+        if tensor.ndim is not None and tensor.ndim != sample_rank:
             raise ValueError(
-                f"'{name}' has {rank} dimensions in the config, {declared.ndim} in the pipeline"
+                f"a sample of '{name}' has {sample_rank} dimensions in the config, but "
+                f"{tensor.ndim} in the pipeline; correct its dims"
             )
 
 
 def parameter(config: Config, name: str, default: str) -> str:
+    """Return the value of one of the config's parameters."""
     return config.get("parameters", {}).get(name, {}).get("string_value", default)
 
 
 def split_outputs(config: Config) -> list[str]:
+    """Return the outputs whose samples are split along their first axis into a batch."""
     return parameter(config, "split_along_outer_axis", "").split(":")
+
+
+def _check_input(entry: Config) -> None:
+    name = entry["name"]
+    if entry["data_type"] == "TYPE_STRING":
+        raise ValueError(f"input '{name}' is BYTES; declare a file as TYPE_UINT8 with dims [-1]")
+    if entry.get("optional"):
+        raise ValueError(
+            f"input '{name}' is optional, which aborts NVIDIA's backend; make it required"
+        )
+    shape = entry["reshape"].get("shape") if "reshape" in entry else entry["dims"]
+    if not shape:
+        raise ValueError(
+            f"input '{name}' is a scalar, which crashes NVIDIA's backend; give it the shape [1]"
+        )
+
+
+def _pair_tensors(
+    config: Config, inputs: list[Declared], outputs: list[Declared]
+) -> list[tuple[Config, Declared]]:
+    """Pair the config's tensors with the pipeline's: inputs by name, and outputs by position."""
+    inputs_by_name = {tensor.name: tensor for tensor in inputs}
+    configured_inputs = {entry["name"] for entry in config["input"]}
+    if configured_inputs != inputs_by_name.keys():
+        raise ValueError(
+            f"the config has the inputs {sorted(configured_inputs)}, but the pipeline has "
+            f"{sorted(inputs_by_name)}; use the names of its external sources"
+        )
+    if len(config["output"]) != len(outputs):
+        raise ValueError(
+            f"the config has {len(config['output'])} outputs, but the pipeline has {len(outputs)}; "
+            "list each one, in the pipeline's order"
+        )
+    input_pairs = [(entry, inputs_by_name[entry["name"]]) for entry in config["input"]]
+    return input_pairs + list(zip(config["output"], outputs, strict=True))

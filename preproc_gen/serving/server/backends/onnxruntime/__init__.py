@@ -1,1 +1,1 @@
-"""The stand-in for NVIDIA's ONNX Runtime backend."""
+"""This package holds the stand-in for NVIDIA's ONNX Runtime backend."""
