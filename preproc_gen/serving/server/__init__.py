@@ -1,1 +1,1 @@
-"""A real tritonserver on this machine, from the nvidia-pytriton wheel."""
+"""This package runs a real tritonserver on this machine, from the nvidia-pytriton wheel."""
