@@ -1,9 +1,7 @@
-"""Arrays, tensors and Pillow images, held to the shape and type that a pipeline takes."""
+"""This module checks arrays and tensors against the shape and type that a pipeline takes."""
 
 import io
-import struct
 import sys
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,22 +12,24 @@ from preproc_gen.runtime.refusals import Refused
 NPY_MAGIC = b"\x93NUMPY"
 
 
-def _is_instance(value: object, module: str, name: str) -> bool:
-    """Without importing a library that the caller has not."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
 def is_tensor(value: object) -> bool:
+    """Return whether the value is a PyTorch tensor."""
     return _is_instance(value, "torch", "Tensor")
 
 
 def is_pillow(value: object) -> bool:
+    """Return whether the value is a Pillow image."""
     return _is_instance(value, "PIL.Image", "Image")
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """Check a value's class without importing a library that the caller has not imported."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 @dataclass(frozen=True)
 class Form:
-    """One sample. Its methods raise Refused."""
+    """Holds the axes, channels and type of one input. Its methods raise Refused."""
 
     axes: str = "HW"
     channels: int = 3
@@ -37,10 +37,12 @@ class Form:
 
     @property
     def rank(self) -> int:
+        """Return the number of axes, including the channels."""
         return len(self.axes) + 1
 
     @property
     def is_photo(self) -> bool:
+        """Return whether the input is one 8-bit RGB image."""
         return self == Form()
 
     def __str__(self) -> str:
@@ -48,53 +50,42 @@ class Form:
         return f"{colours}{self.dtype} of shape ({', '.join(self.axes)}, {self.channels})"
 
     def checked(self, values: np.ndarray) -> np.ndarray:
-        """A grey image and a plain signal may leave their channel out."""
-        grey = self.axes == "HW" and self.channels in (1, 3)
-        short = values.ndim == self.rank - 1 and (grey or (self.axes, self.channels) == ("L", 1))
-        whole = values.ndim == self.rank and values.shape[-1] == self.channels
-        if values.dtype.name != self.dtype or not (short or whole):
+        """Return the array with a channel axis, which a grey image or a signal may leave out."""
+        may_be_grey = self.axes == "HW" and self.channels in (1, 3)
+        is_plain_signal = self.axes == "L" and self.channels == 1
+        omits_channels = values.ndim == self.rank - 1 and (may_be_grey or is_plain_signal)
+        has_channels = values.ndim == self.rank and values.shape[-1] == self.channels
+        if values.dtype.name != self.dtype or not (omits_channels or has_channels):
             raise Refused(f"it is a {values.dtype} array of shape {values.shape}; pass {self}")
-        # In this machine's order of bytes.
+        # This converts an array in the other byte order.
         values = values.astype(self.dtype, copy=False)
-        return values[..., None] if short else values
+        return values[..., None] if omits_channels else values
 
     def from_tensor(self, tensor: Any) -> np.ndarray:
-        """PyTorch puts the channels first, and in a clip after time. They may be last too."""
+        """Return a PyTorch tensor as an array with the channels last.
+
+        PyTorch puts the channels first, or after the time axis of a clip. A tensor whose channels
+        are already last is accepted too.
+        """
         try:
             values = tensor.detach().cpu().numpy()
         except TypeError as error:
             raise Refused(f"it is a {tensor.dtype} tensor; pass {self}") from error
-        usual = int(self.axes == "THW")
-        if values.ndim != self.rank or values.shape[usual] != self.channels:
+        channel_axis = 1 if self.axes == "THW" else 0
+        if values.ndim != self.rank or values.shape[channel_axis] != self.channels:
             return values
         if values.shape[-1] == self.channels > 1:
             raise Refused(
                 f"either of two axes of its shape {values.shape} may be the channels; pass an "
                 f"array, as {self}"
             )
-        return np.moveaxis(values, usual, -1)
+        return np.moveaxis(values, channel_axis, -1)
 
     def from_npy(self, data: bytes) -> np.ndarray:
+        """Return the array in a .npy file."""
         if not data.startswith(NPY_MAGIC):
             raise Refused(f"it is not a .npy file; pass one, or an array, as {self}")
         try:
             return np.load(io.BytesIO(data), allow_pickle=False)
         except (ValueError, EOFError, MemoryError) as error:
             raise Refused(f"it is a truncated .npy file, or holds objects: {error}") from error
-
-
-def deep_png(values: np.ndarray) -> bytes:
-    """uint16 [H, W, 1 or 3]. Pillow writes 16 bits only in grey."""
-    height, width, channels = values.shape
-
-    def chunk(kind: bytes, body: bytes) -> bytes:
-        return (
-            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-        )
-
-    rows = np.ascontiguousarray(values, ">u2").reshape(height, -1).view(np.uint8)
-    header = struct.pack(">IIBB3x", width, height, 16, channels - 1)
-    body = zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes(), 1)
-    return (
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", body) + chunk(b"IEND", b"")
-    )

@@ -1,4 +1,4 @@
-"""What a file shows, by OpenCV wherever OpenCV is right."""
+"""This module decodes a file with OpenCV, or with another library where OpenCV is wrong."""
 
 import io
 import math
@@ -10,75 +10,122 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from preproc_gen.reference import tiffs, transparency
 from preproc_gen.reference.geometry import resized_size
 from preproc_gen.spec.model import Spec
 
-# OpenCV multiplies a TIFF's colours by its alpha.
-_BY_OPENCV = ("JPEG", "MPO", "PNG", "BMP")
-_ORIENTATION = 0x0112
-# These flags hold only the factor.
-_REDUCTIONS = {factor: getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{factor}") for factor in (8, 4, 2)}
+_ORIENTATION_TAG = 0x0112
+_PNG_BITS_OFFSET = 24
+# These flags hold only the factor, so they can be combined with a flag for colour.
+_REDUCTION_FLAGS = {
+    factor: getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{factor}") for factor in (8, 4, 2)
+}
 
 
 @dataclass(frozen=True)
 class Decoded:
-    # Or the array itself, where a spec takes another kind.
+    """Holds the pixels that the reference starts from."""
+
+    # This is the input array itself for a pipeline that does not take photos.
     rgb: np.ndarray
     is_jpeg: bool = False
-    # Grey levels by which right decoders differ on this kind of file.
+    # The grey levels by which correct decoders may differ on this kind of file.
     tolerance: int = 0
-    # The upright height and width of the file, if fewer pixels than that were decoded.
+    # The file's upright height and width, if it was decoded at a smaller size.
     size: tuple[int, int] | None = None
 
 
+def decode(data: bytes, exif_orientation: bool = True) -> Decoded:
+    """Return a file's 8-bit RGB pixels, with alpha dropped. An unreadable file raises OSError."""
+    return decode_for(Spec().changed("decode", exif_orientation=exif_orientation), data)
+
+
 def decode_for(spec: Spec, data: bytes) -> Decoded:
-    """With the spec's depth and reduction."""
-    upright = spec.decode.exif_orientation
-    whole = decode(data, upright, cv2.IMREAD_ANYDEPTH * (spec.input_dtype != "uint8"))
-    if spec.decode.reduced and whole.is_jpeg:
-        height, width = whole.rgb.shape[:2]
+    """Return a file's pixels under a spec's `decode` settings and input type."""
+    image = _decode(spec, data)
+    if spec.decode.reduced and image.is_jpeg:
+        height, width = image.rgb.shape[:2]
         rows, columns = resized_size(spec.resize, height, width)
-        most = min(height // rows, width // columns)
-        for factor, flag in _REDUCTIONS.items():
-            if factor <= most and math.gcd(height, width) % factor == 0:
-                return replace(decode(data, upright, flag), size=(height, width))
-    return whole
+        largest_factor = min(height // rows, width // columns)
+        for factor, flag in _REDUCTION_FLAGS.items():
+            if factor <= largest_factor and math.gcd(height, width) % factor == 0:
+                return replace(_decode(spec, data, flag), size=(height, width))
+    return image
 
 
-def decode(data: bytes, exif_orientation: bool = True, opencv_flags: int = 0) -> Decoded:
-    """Raises OSError for a file that cannot be read."""
+def _decode(spec: Spec, data: bytes, reduction_flag: int = 0) -> Decoded:
+    wants_alpha = spec.decode.alpha not in (None, "drop")
+    is_jpeg, tolerance = False, 0
+    if tiffs.needs_tifffile(data):
+        pixels, orientation, states_its_range = tiffs.read(data)
+    else:
+        with _open(data) as file:
+            pixels = _read(file, data, wants_alpha, reduction_flag)
+            is_jpeg, states_its_range = file.format in ("JPEG", "MPO"), False
+            # CMYK has no single conversion to RGB.
+            tolerance = 2 if file.mode == "CMYK" else 0
+            orientation = _orientation(file, data) if spec.decode.exif_orientation else None
+    if pixels.dtype == np.uint16 and spec.input_dtype == "uint8":
+        bits = 16 if states_its_range else spec.decode.bits or 16
+        # Some decoders round 16 bits to 8, and others cut them.
+        pixels, tolerance = _to_8_bits(pixels, bits), 1
+    if pixels.shape[2] == 4:
+        pixels = transparency.flatten(pixels, spec.decode.alpha)
+    return Decoded(_upright(pixels, orientation), is_jpeg, tolerance)
+
+
+def _open(data: bytes) -> Image.Image:
     if data[4:8] == b"ftyp":
         with suppress(ImportError):
             import pillow_heif
 
             pillow_heif.register_heif_opener()
-    with Image.open(io.BytesIO(data)) as file:
-        deep = file.mode.startswith("I") or (file.format == "PNG" and data[24] == 16)
-        keeps_depth = opencv_flags == cv2.IMREAD_ANYDEPTH
-        # CMYK has no one conversion to RGB, and 16 bits may be rounded or cut to 8.
-        tolerance = 2 if file.mode == "CMYK" else int(deep and not keeps_depth)
-        # Both libraries turn a TIFF as they read it, and OpenCV a PNG. But OpenCV 4 misses the EXIF
-        # block of a JPEG when XMP precedes it.
-        turns_itself = file.format in ("TIFF", "PNG")
-        if file.format not in _BY_OPENCV and not deep and not keeps_depth:
-            rgb = np.asarray(file.convert("RGBA").convert("RGB"))
-        else:
-            as_stored = 0 if exif_orientation and turns_itself else cv2.IMREAD_IGNORE_ORIENTATION
-            flags = cv2.IMREAD_COLOR_RGB | as_stored | opencv_flags
-            rgb = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-            if rgb is None:
-                raise OSError("OpenCV cannot decode it")
-        if exif_orientation and not turns_itself:
-            rgb = _upright(rgb, _orientation(file))
-        return Decoded(rgb, file.format in ("JPEG", "MPO"), tolerance)
+    return Image.open(io.BytesIO(data))
 
 
-def _orientation(file: Image.Image) -> object:
+def _read(file: Image.Image, data: bytes, wants_alpha: bool, reduction_flag: int) -> np.ndarray:
+    """Return RGB or RGBA as it is stored, in 8 or 16 bits."""
+    has_wanted_alpha = wants_alpha and file.has_transparency_data
+    has_16_bits = file.mode.startswith("I") or (
+        file.format == "PNG" and data[_PNG_BITS_OFFSET] == 16
+    )
+    suits_opencv = file.format in ("JPEG", "MPO", "PNG", "BMP") and not has_wanted_alpha
+    if not has_16_bits and not suits_opencv:
+        return np.asarray(file.convert("RGBA"))
+    if file.mode.startswith("I"):
+        grey = np.asarray(file).astype(np.uint16)
+        alpha = np.where(grey == file.info.get("transparency", -1), 0, 65535).astype(np.uint16)
+        return np.dstack([grey, grey, grey, alpha])
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION | reduction_flag
+    pixels = cv2.imdecode(
+        np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED if has_wanted_alpha else flags
+    )
+    if pixels is None:
+        raise OSError("OpenCV cannot decode it")
+    return cv2.cvtColor(pixels, cv2.COLOR_BGRA2RGBA if has_wanted_alpha else cv2.COLOR_BGR2RGB)
+
+
+def _to_8_bits(pixels: np.ndarray, bits: int) -> np.ndarray:
+    ranges = np.full(pixels.shape[2], 2**bits)
+    if pixels.shape[2] == 4 and pixels[..., 3].max() >= 2**bits:
+        # This file's alpha uses all 16 bits, although its colours do not.
+        ranges[3] = 2**16
+    return (pixels // (ranges // 256).astype(np.uint16)).clip(max=255).astype(np.uint8)
+
+
+def _orientation(file: Image.Image, data: bytes) -> object:
+    """Return the EXIF orientation. Pillow has already applied a TIFF's, which has no such block.
+
+    OpenCV is not asked to apply it, because OpenCV 4 misses a JPEG's EXIF block after XMP.
+    """
+    if file.format == "PNG" and b"eXIf" in data:
+        # The block may follow the pixels, where Pillow finds it only by reading them.
+        file.load()
     exif = Image.Exif()
-    # A block that cannot be read turns nothing, in any decoder.
+    # No decoder turns an image whose block it cannot read.
     with suppress(SyntaxError, struct.error):
         exif.load(file.info.get("exif", b""))
-    return exif.get(_ORIENTATION)
+    return exif.get(_ORIENTATION_TAG)
 
 
 def _upright(rgb: np.ndarray, orientation: object) -> np.ndarray:

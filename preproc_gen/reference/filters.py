@@ -1,4 +1,4 @@
-"""Each filter, by the library that it is named after."""
+"""This module resizes with each filter by calling the library that the filter is named after."""
 
 import cv2
 import numpy as np
@@ -19,35 +19,42 @@ PILLOW_FILTERS = {
     "pillow_nearest": Image.Resampling.NEAREST,
 }
 # torchvision computes these in floating point, and rounds only at the end.
-_IN_FLOATS = {"torchvision_bilinear": "opencv_linear", "torchvision_antialias": "pillow_bilinear"}
+_FLOAT_EQUIVALENTS = {
+    "torchvision_bilinear": "opencv_linear",
+    "torchvision_antialias": "pillow_bilinear",
+}
 
 
 def rounded_to(dtype: np.dtype, values: np.ndarray) -> np.ndarray:
-    whole = dtype.kind == "u"
-    return (values.round().clip(0, np.iinfo(dtype).max) if whole else values).astype(dtype)
+    """Convert the values to this type, rounding and clipping them for an unsigned one."""
+    if dtype.kind == "u":
+        values = values.round().clip(0, np.iinfo(dtype).max)
+    return values.astype(dtype)
 
 
 def resized(image: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
-    """[H, W, C] to a height and width."""
+    """Return an image [height, width, channels] resized to a height and width."""
     if name == "opencv_area_linear":
         grows = np.greater(size, image.shape[:2]).any()
         name = "opencv_linear" if grows else "opencv_area"
-    if name in _IN_FLOATS or (name in PILLOW_FILTERS and image.dtype == np.uint16):
-        floats = resized(image.astype(np.float32), size, _IN_FLOATS.get(name, name))
+    if name in _FLOAT_EQUIVALENTS or (name in PILLOW_FILTERS and image.dtype == np.uint16):
+        floats = resized(image.astype(np.float32), size, _FLOAT_EQUIVALENTS.get(name, name))
         return rounded_to(image.dtype, floats)
     if image.shape[2] == 3 and (name in OPENCV_FILTERS or image.dtype == np.uint8):
-        return _by_library(image, size, name)
-    return np.dstack([_by_library(plane, size, name) for plane in np.moveaxis(image, 2, 0)])
+        return _resize_with_library(image, size, name)
+    return np.dstack(
+        [_resize_with_library(plane, size, name) for plane in np.moveaxis(image, 2, 0)]
+    )
 
 
-def _by_library(image: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
+def _resize_with_library(image: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
     rows, columns = size
     if name in OPENCV_FILTERS:
         return cv2.resize(image, (columns, rows), interpolation=OPENCV_FILTERS[name])
     # Pillow's two passes are spelled out, so that their order does not depend on its version.
     height, width = image.shape[:2]
-    chooses = name in ("pillow_bicubic", "pillow_lanczos")
-    height_first = chooses and height - rows > max(0, 2 * (width - columns))
+    follows_pillow_13 = name in ("pillow_bicubic", "pillow_lanczos")
+    height_first = follows_pillow_13 and height - rows > max(0, 2 * (width - columns))
     halfway = (width, rows) if height_first else (columns, height)
     kernel = PILLOW_FILTERS[name]
     return np.asarray(
@@ -56,6 +63,7 @@ def _by_library(image: np.ndarray, size: tuple[int, int], name: str) -> np.ndarr
 
 
 def gray(rgb: np.ndarray, formula: str) -> np.ndarray:
+    """Return one grey channel, by Pillow's or OpenCV's formula."""
     if formula == "pillow" and rgb.dtype == np.uint8:
         return np.asarray(Image.fromarray(rgb).convert("L"))[..., None]
     return cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)[..., None]

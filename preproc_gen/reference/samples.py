@@ -1,4 +1,4 @@
-"""Made-up input of the kind that a spec takes."""
+"""This module makes synthetic input of whichever kind a spec takes."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from preproc_gen.spec.model import Spec
 
 
 def sample(spec: Spec, rgb: np.ndarray, depth: int = 1) -> np.ndarray:
-    """Grown from a picture, so that each channel, slice and low bit has content of its own."""
+    """Return an input made from a picture, in which all channels, slices and bytes differ."""
     if spec.takes_photos:
         return rgb
     planes = [
@@ -23,4 +23,5 @@ def sample(spec: Spec, rgb: np.ndarray, depth: int = 1) -> np.ndarray:
 
 
 def usual_depth(spec: Spec) -> int:
+    """Return a typical number of frames or slices for this spec's input."""
     return spec.clip.frames or spec.resize.depth or 8

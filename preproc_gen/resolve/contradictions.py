@@ -1,4 +1,4 @@
-"""Settings that cannot stand together, and those that follow from others."""
+"""This module turns merged settings into a complete spec, and refuses those that conflict."""
 
 import re
 from collections.abc import Iterator
@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 
 from preproc_gen.build.engines.registry import ENGINES, engine_for
+from preproc_gen.models.network_file import is_plan
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.cores import with_cores
 from preproc_gen.resolve.input_kinds import (
-    Clash,
+    Conflict,
     check_input_values,
-    input_contradictions,
+    input_conflicts,
     with_input_defaults,
 )
 from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec import targets
 from preproc_gen.spec.model import FORMAT, Spec
 
-# What a preset's or a default value becomes when it gives way. A mean or a std never does:
-# dropping one would change the numbers without a word.
-_NEUTRAL: dict[str, Any] = {
+# When one of these keys conflicts with another, and only a preset or a default set it, it takes
+# this value. The mean and the std are not listed: dropping one would silently change the tensor.
+_NEUTRAL_VALUES: dict[str, Any] = {
     "crop": None,
     "pad.fill": None,
     "pad.stride": None,
@@ -34,167 +35,308 @@ _NEUTRAL: dict[str, Any] = {
     "clip.frames": None,
     "tensor.divide_by": 1,
 }
+_MODES_FOR_A_SQUARE = ("stretch", "not_smaller", "none")
+# These modes give an output whose size follows the image's proportions.
+_UNBOUNDED_MODES = ("not_smaller", "at_least", "least_change")
 
 
-def _contradictions(spec: Spec) -> Iterator[Clash]:
-    for find in (_of_bounds, _of_modes, _of_crop, _of_border, _of_padding, input_contradictions):
-        yield from find(spec)
-    yield from _of_uint8(spec)
-    yield from _of_serving(spec)
+def settle(settings: Settings) -> Spec:
+    """Drop the defaults that conflict with explicit settings, and fill in what is left open.
+
+    Raises:
+        InputError: Two settings conflict, and neither may be dropped; or a value is out of range.
+    """
+    pads_after_normalizing = settings.spec.pad.after_normalize and settings.is_explicit(
+        "pad.after_normalize"
+    )
+    if pads_after_normalizing and not settings.is_explicit("pad.fill"):
+        # A preset's fill is in grey levels, which mean nothing after normalising.
+        settings = settings.with_default("pad.fill", None, settings.origin("pad.fill"))
+    settings = _with_square_defaults(with_input_defaults(settings))
+    while conflict := next(_conflicts(settings.spec), None):
+        key, other_key, reason = conflict
+        if key not in _NEUTRAL_VALUES or settings.is_explicit(key):
+            raise InputError(
+                f"{settings.describe(key)} contradicts {settings.describe(other_key)}: {reason}. "
+                "Change or remove one of them."
+            )
+        settings = settings.with_default(key, _NEUTRAL_VALUES[key], settings.origin(other_key))
+    check_input_values(settings)
+    _check_fill(settings)
+    _check_tensor_stays_finite(settings)
+    _check_kubernetes_names(settings)
+    return _completed(with_cores(_with_capable_engine(settings), settings))
 
 
-def _of_bounds(spec: Spec) -> Iterator[Clash]:
-    resize = spec.resize
-    if resize.max_size and resize.mode not in ("not_smaller", "at_least"):
-        yield "resize.max_size", "resize.mode", "only not_smaller and at_least cap the long side"
-    if resize.mode == "at_least" and not resize.max_size:
-        yield "resize.mode", "resize.max_size", "at_least needs a cap on the long side"
-    if resize.max_width and resize.mode != "fit_height":
-        yield "resize.max_width", "resize.mode", "only fit_height widens with the image"
-    if resize.max_width and ("size" in spec.per_request or resize.max_width < resize.width):
-        other = "per_request" if "size" in spec.per_request else "resize.width"
-        yield "resize.max_width", other, "it needs one least width, no greater than itself"
-    if resize.multiple and resize.mode != "least_change" and not resize.max_size:
-        yield "resize.multiple", "resize.mode", "only least_change and a capped not_smaller take it"
-    if resize.mode in ("least_change", "at_least", "fit_height") and (
-        resize.rounding == "dali" or not resize.upscale
-    ):
-        key = "resize.rounding" if resize.upscale else "resize.upscale"
-        yield key, "resize.mode", "it is offered for not_larger only"
+def _with_square_defaults(settings: Settings) -> Settings:
+    """Make `pad.to_square` work alone, on top of a letterbox or of a preset that does not pad."""
+    spec, origin = settings.spec, settings.origin("pad.to_square")
+    if spec.pad.to_square:
+        if spec.resize.mode == "not_larger" and not settings.is_explicit("resize.mode"):
+            settings = settings.with_default("resize.mode", "stretch", origin)
+        if spec.pad.sides == "none" and not settings.is_explicit("pad.sides"):
+            settings = settings.with_default("pad.sides", "two-sided", origin)
+    return settings
 
 
-def _of_modes(spec: Spec) -> Iterator[Clash]:
-    resize, pad = spec.resize, spec.pad
-    if pad.stride and resize.mode not in ("not_larger", "fit_height"):
-        yield "pad.stride", "resize.mode", "a stride trims the padding that not_larger leaves"
-    if spec.crop and resize.mode not in ("not_smaller", "stretch"):
-        yield "crop", "resize.mode", "a crop needs not_smaller or stretch, to have pixels to take"
-    if (
-        resize.mode in ("not_smaller", "at_least", "least_change", "none")
-        and pad.sides != "none"
-        and not pad.margins
-    ):
-        yield "pad.sides", "resize.mode", "this mode leaves nothing to pad up to; use pad.margins"
-    if resize.mode == "not_smaller" and not resize.upscale:
-        yield "resize.upscale", "resize.mode", "a small image must grow to cover the target"
-    if resize.mode == "not_smaller" and resize.rounding == "dali":
-        yield "resize.rounding", "resize.mode", "DALI's rounding is offered for not_larger only"
+def _conflicts(spec: Spec) -> Iterator[Conflict]:
+    rules = (
+        _square_conflicts,
+        _size_limit_conflicts,
+        _resize_mode_conflicts,
+        _crop_conflicts,
+        _border_conflicts,
+        _padding_conflicts,
+        input_conflicts,
+        _uint8_conflicts,
+        _network_conflicts,
+        _serving_conflicts,
+        _kubernetes_conflicts,
+    )
+    for find_conflicts in rules:
+        yield from find_conflicts(spec)
+
+
+def _square_conflicts(spec: Spec) -> Iterator[Conflict]:
+    pad = spec.pad
+    if not pad.to_square:
+        return
+    if spec.axes != 2:
+        yield Conflict("pad.to_square", "input", "only an image can be padded to a square")
+    if spec.resize.mode not in _MODES_FOR_A_SQUARE:
+        reason = "a square is resized by stretch, not_smaller or none"
+        yield Conflict("resize.mode", "pad.to_square", reason)
+    if pad.sides == "none":
+        yield Conflict("pad.to_square", "pad.sides", "the padding must be one-sided or two-sided")
+    shaping = {"pad.stride": pad.stride, "pad.margins": pad.margins, "pad.axes": pad.axes != "both"}
+    for key, is_set in shaping.items():
+        if is_set:
+            yield Conflict(key, "pad.to_square", "the square alone decides how much is padded")
+    if pad.after_normalize:
+        reason = "the square is padded before it is resized and normalised"
+        yield Conflict("pad.after_normalize", "pad.to_square", reason)
+    if spec.tensor.mask:
+        reason = "the resize blends the padding into the image, so no mask is exact"
+        yield Conflict("tensor.mask", "pad.to_square", reason)
+    if spec.decode.reduced:
+        yield Conflict("decode.reduced", "pad.to_square", "the square is made at the full size")
+
+
+def _size_limit_conflicts(spec: Spec) -> Iterator[Conflict]:
+    resize, mode = spec.resize, spec.resize.mode
+    if resize.max_size and mode not in ("not_smaller", "at_least"):
+        reason = "only not_smaller and at_least limit the long side"
+        yield Conflict("resize.max_size", "resize.mode", reason)
+    if mode == "at_least" and not resize.max_size:
+        yield Conflict("resize.mode", "resize.max_size", "at_least needs a limit on the long side")
+    if resize.max_width and mode != "fit_height":
+        yield Conflict("resize.max_width", "resize.mode", "only fit_height widens with the image")
+    if resize.max_width and "size" in spec.per_request:
+        yield Conflict("resize.max_width", "per_request", "it needs one fixed minimum width")
+    if resize.max_width and resize.max_width < resize.width:
+        yield Conflict("resize.max_width", "resize.width", "the maximum is below the minimum")
+    if resize.multiple and mode != "least_change" and not resize.max_size:
+        reason = "only least_change, and a mode with resize.max_size, round to a multiple"
+        yield Conflict("resize.multiple", "resize.mode", reason)
+    if mode in ("least_change", "at_least", "fit_height"):
+        if not resize.upscale:
+            yield Conflict("resize.upscale", "resize.mode", "only not_larger can avoid enlarging")
+        if resize.rounding == "dali":
+            yield Conflict("resize.rounding", "resize.mode", "only not_larger has DALI's rounding")
+
+
+def _resize_mode_conflicts(spec: Spec) -> Iterator[Conflict]:
+    resize, pad, mode = spec.resize, spec.pad, spec.resize.mode
+    if pad.stride and mode not in ("not_larger", "fit_height"):
+        yield Conflict(
+            "pad.stride", "resize.mode", "only not_larger and fit_height pad to a stride"
+        )
+    if spec.crop and mode not in ("not_smaller", "stretch"):
+        reason = "a crop needs not_smaller or stretch, so that the image always covers it"
+        yield Conflict("crop", "resize.mode", reason)
+    has_no_target = mode in (*_UNBOUNDED_MODES, "none")
+    if has_no_target and pad.sides != "none" and not (pad.margins or pad.to_square):
+        reason = "this mode has no canvas size to pad up to; use pad.margins"
+        yield Conflict("pad.sides", "resize.mode", reason)
+    if mode == "not_smaller" and not resize.upscale:
+        yield Conflict(
+            "resize.upscale", "resize.mode", "a small image must grow to cover the target"
+        )
+    if mode == "not_smaller" and resize.rounding == "dali":
+        yield Conflict("resize.rounding", "resize.mode", "only not_larger has DALI's rounding")
     if resize.max_size and (resize.height != resize.width or resize.max_size < resize.height):
-        yield "resize.height", "resize.max_size", "a cap needs one short side, no longer than it"
-    unbounded = resize.mode in ("not_smaller", "at_least", "least_change") and not spec.crop
-    if unbounded and resize.filter == "opencv_cubic":
-        yield "resize.filter", "resize.mode", "opencv_cubic needs a bounded size; add a crop"
+        reason = "the height and the width must be equal, and no larger than the limit"
+        yield Conflict("resize.height", "resize.max_size", reason)
+    if mode in _UNBOUNDED_MODES and not spec.crop and resize.filter == "opencv_cubic":
+        reason = "opencv_cubic needs a bounded size; add a crop"
+        yield Conflict("resize.filter", "resize.mode", reason)
 
 
-def _of_crop(spec: Spec) -> Iterator[Clash]:
-    resize, pad = spec.resize, spec.pad
+def _crop_conflicts(spec: Spec) -> Iterator[Conflict]:
+    resize = spec.resize
     if spec.crop:
         for side in ("height", "width"):
             if getattr(spec.crop, side) > getattr(resize, side):
-                yield f"crop.{side}", f"resize.{side}", "the crop is larger than the image"
+                reason = "the crop is larger than the resized image"
+                yield Conflict(f"crop.{side}", f"resize.{side}", reason)
         if resize.max_size:
-            yield "resize.max_size", "crop", "a capped image may be smaller than the crop"
-        if pad.margins:
-            yield "pad.margins", "crop", "a cropped image takes no margins"
-    if "size" in spec.per_request and (spec.crop or resize.max_size or resize.mode == "none"):
-        other = "crop" if spec.crop else "resize.max_size" if resize.max_size else "resize.mode"
-        yield "per_request", other, "a request's size cannot be combined with it"
-    if "size" in spec.per_request and max(resize.height, resize.width) > spec.limits.request_size:
-        yield "limits.request_size", "resize", "the default size is over the limit"
+            reason = "limiting the long side may make an image smaller than the crop"
+            yield Conflict("resize.max_size", "crop", reason)
+        if spec.pad.margins:
+            yield Conflict("pad.margins", "crop", "a cropped image cannot have margins")
+    if "size" in spec.per_request:
+        fixing_the_size = {
+            "crop": spec.crop,
+            "resize.max_size": resize.max_size,
+            "resize.mode": resize.mode == "none",
+        }
+        for key, is_set in fixing_the_size.items():
+            if is_set:
+                yield Conflict(
+                    "per_request", key, "with that setting, a request cannot set the size"
+                )
+        if max(resize.height, resize.width) > spec.limits.request_size:
+            yield Conflict("limits.request_size", "resize", "the default size is over the limit")
 
 
-def _of_uint8(spec: Spec) -> Iterator[Clash]:
-    pad, tensor = spec.pad, spec.tensor
-    if tensor.dtype == "uint8":
-        reason = "uint8 holds plain pixels, so it cannot be normalised"
-        for key, plain in (("mean", (0, 0, 0)), ("std", (1, 1, 1)), ("divide_by", 1)):
-            if getattr(tensor, key) != plain:
-                yield f"tensor.{key}", "tensor.dtype", reason
-        if pad.after_normalize:
-            yield "pad.after_normalize", "tensor.dtype", reason
-
-
-def _of_serving(spec: Spec) -> Iterator[Clash]:
-    if spec.model and spec.model.fuse and spec.model.normalize_beside:
-        yield "model.normalize_beside", "model.fuse", "fusing puts that step inside the network"
-    if spec.serving.base64 and spec.input != "encoded":
-        yield "serving.base64", "input", "base64 carries a file, not raw pixels"
-    if spec.limits.batch_megapixels and spec.limits.batch_megapixels < spec.limits.megapixels:
-        yield "limits.batch_megapixels", "limits.megapixels", "a batch must hold the largest image"
-    for key in ("storage_class", "sub_path"):
-        if spec.kubernetes and spec.kubernetes.repository and getattr(spec.kubernetes, key):
-            yield f"kubernetes.{key}", "kubernetes.repository", "a bucket is no volume"
-    if spec.kubernetes and spec.kubernetes.min_replicas > spec.kubernetes.max_replicas:
-        yield "kubernetes.min_replicas", "kubernetes.max_replicas", "the range is empty"
-
-
-def _of_border(spec: Spec) -> Iterator[Clash]:
+def _border_conflicts(spec: Spec) -> Iterator[Conflict]:
     pad = spec.pad
-    if pad.border != "constant":
-        reason = "only a constant border has a fill"
-        if pad.fill and pad.depth_border != "constant":
-            yield "pad.fill", "pad.border", reason
-        if "fill" in spec.per_request and pad.depth_border != "constant":
-            yield "per_request", "pad.border", reason
-        if spec.serving.triton < targets.FIRST_DALI_2_TAG and spec.engine == "dali":
-            yield (
-                "pad.border",
-                "serving.triton",
-                f"DALI {targets.dali_version(spec.serving.triton)} pads only with a constant; "
-                f"the first tag with other borders is {targets.FIRST_DALI_2_TAG}",
-            )
+    if pad.border == "constant":
+        return
+    if pad.depth_border != "constant":
+        if pad.fill:
+            yield Conflict("pad.fill", "pad.border", "only a constant border has a fill")
+        if "fill" in spec.per_request:
+            yield Conflict("per_request", "pad.border", "only a constant border has a fill")
+    if spec.engine == "dali" and spec.serving.triton < targets.FIRST_DALI_2_TAG:
+        reason = (
+            f"DALI {targets.dali_version(spec.serving.triton)} pads only with a constant; "
+            f"the first tag with other borders is {targets.FIRST_DALI_2_TAG}"
+        )
+        yield Conflict("pad.border", "serving.triton", reason)
 
 
-def _of_padding(spec: Spec) -> Iterator[Clash]:
+def _padding_conflicts(spec: Spec) -> Iterator[Conflict]:
     pad = spec.pad
+    if pad.odd_pixel == "drop" and not pad.to_square:
+        reason = "padding after the resize must reach the canvas's exact size"
+        yield Conflict("pad.odd_pixel", "pad.to_square", reason)
     shaping = {"pad.stride": bool(pad.stride), "pad.axes": pad.axes != "both"}
     if pad.margins:
         for key, is_set in (shaping | {"pad.sides": pad.sides == "one-sided"}).items():
             if is_set:
-                yield key, "pad.margins", "margins fix the padding on all four sides"
+                yield Conflict(key, "pad.margins", "margins fix the padding on all four sides")
     elif pad.sides == "none":
-        colouring = {"pad.fill": bool(pad.fill), "pad.border": pad.border != "constant"}
-        # A short clip is padded in time even so.
-        for key, is_set in (shaping | ({} if spec.clip.frames else colouring)).items():
+        needing_padding = dict(shaping)
+        # A short clip is padded in time, so its fill and border still apply.
+        if not spec.clip.frames:
+            needing_padding |= {"pad.fill": bool(pad.fill), "pad.border": pad.border != "constant"}
+        for key, is_set in needing_padding.items():
             if is_set:
-                yield key, "pad.sides", "there is no padding for it to act on"
+                yield Conflict(key, "pad.sides", "there is no padding for it to act on")
     if "fill" in spec.per_request and not spec.pads and not spec.clip.frames:
-        other = "pad.sides" if pad.sides == "none" else "resize.mode"
-        yield "per_request", other, "there is no padding to fill"
+        other_key = "pad.sides" if pad.sides == "none" else "resize.mode"
+        yield Conflict("per_request", other_key, "there is no padding to fill")
 
 
-def _check_values(settings: Settings) -> None:
+def _uint8_conflicts(spec: Spec) -> Iterator[Conflict]:
+    if spec.tensor.dtype != "uint8":
+        return
+    reason = "uint8 holds plain pixels, so it cannot be normalised"
+    for key, neutral in (("mean", (0, 0, 0)), ("std", (1, 1, 1)), ("divide_by", 1)):
+        if getattr(spec.tensor, key) != neutral:
+            yield Conflict(f"tensor.{key}", "tensor.dtype", reason)
+    if spec.pad.after_normalize:
+        yield Conflict("pad.after_normalize", "tensor.dtype", reason)
+
+
+def _network_conflicts(spec: Spec) -> Iterator[Conflict]:
+    network = spec.model
+    if not network:
+        return
+    if network.fuse and network.normalize_beside:
+        reason = "fusing moves the normalising inside the network"
+        yield Conflict("model.normalize_beside", "model.fuse", reason)
+    is_half_precision = network.precision == "float16"
+    if network.accelerator or is_half_precision:
+        key = "model.accelerator" if network.accelerator else "model.precision"
+        if is_plan(network.path):
+            reason = "it applies to an ONNX model, and a TensorRT plan is already built"
+            yield Conflict(key, "model.path", reason)
+        if spec.serving.device != "gpu":
+            yield Conflict(key, "serving.device", "it needs a GPU; add --device gpu")
+    if is_half_precision and not network.accelerator:
+        reason = "only TensorRT converts a model to float16; add --accelerator tensorrt"
+        yield Conflict("model.precision", "model.accelerator", reason)
+
+
+def _serving_conflicts(spec: Spec) -> Iterator[Conflict]:
+    limits = spec.limits
+    if spec.serving.base64 and spec.input != "encoded":
+        yield Conflict("serving.base64", "input", "base64 carries a file, not raw pixels")
+    if limits.batch_megapixels and limits.batch_megapixels < limits.megapixels:
+        reason = "a batch must have room for the largest image"
+        yield Conflict("limits.batch_megapixels", "limits.megapixels", reason)
+
+
+def _kubernetes_conflicts(spec: Spec) -> Iterator[Conflict]:
+    cluster = spec.kubernetes
+    if not cluster:
+        return
+    for key in ("storage_class", "sub_path"):
+        if cluster.repository and getattr(cluster, key):
+            reason = "it applies to a volume, and the repository is in a bucket"
+            yield Conflict(f"kubernetes.{key}", "kubernetes.repository", reason)
+    for key in ("repository", "storage_class", "sub_path"):
+        if cluster.models_in_image and getattr(cluster, key):
+            reason = "the pods read the models from one place: a claim, a bucket or the image"
+            yield Conflict(f"kubernetes.{key}", "kubernetes.models_in_image", reason)
+    if cluster.min_replicas > cluster.max_replicas:
+        reason = "the minimum is above the maximum"
+        yield Conflict("kubernetes.min_replicas", "kubernetes.max_replicas", reason)
+
+
+def _largest_input_value(spec: Spec) -> int:
+    """Return 0 for floating-point input, which has no bound; the server checks each result."""
+    return {"uint8": 255, "uint16": 65535, "float32": 0}[spec.input_dtype]
+
+
+def _check_fill(settings: Settings) -> None:
     spec = settings.spec
-    pad, tensor = spec.pad, spec.tensor
-    check_input_values(settings)
-    # Floating-point input has no bounds, so the server checks each result instead.
-    top = {"uint8": 255, "uint16": 65535, "float32": 0}[spec.input_dtype]
-    if (
-        top
-        and not pad.after_normalize
-        and any(value % 1 or not 0 <= value <= top for value in spec.fill)
-    ):
-        raise InputError(f"{settings.describe('pad.fill')}: use whole numbers from 0 to {top}.")
-    if tensor.dtype != "uint8":
-        largest, keys = float(np.finfo(tensor.dtype).max), ("std", "mean", "divide_by")
-        # The graph works in float32, on the mean and std in grey levels.
-        single = np.finfo(np.float32)
-        for mean, std in zip(spec.mean, spec.std, strict=True):
-            shift, scale = mean * tensor.divide_by, std * tensor.divide_by
-            farthest = max(abs(shift), abs(top - shift))
-            if farthest > largest * scale or max(farthest, scale) > float(single.max):
-                key = next((key for key in keys if settings.is_explicit(f"tensor.{key}")), keys[0])
-                raise InputError(
-                    f"{settings.describe(f'tensor.{key}')} contradicts "
-                    f"{settings.describe('tensor.dtype')}: values would pass {largest:g} and "
-                    "become infinite. Change one of them."
-                )
-        if max(map(abs, spec.fill)) > largest:
+    largest = _largest_input_value(spec)
+    is_in_input_units = largest and not spec.pad.after_normalize
+    if is_in_input_units and any(value % 1 or not 0 <= value <= largest for value in spec.fill):
+        raise InputError(f"{settings.describe('pad.fill')}: use whole numbers from 0 to {largest}.")
+
+
+def _check_tensor_stays_finite(settings: Settings) -> None:
+    """Refuse a normalisation or a fill that would overflow the tensor's type."""
+    spec, tensor = settings.spec, settings.spec.tensor
+    if tensor.dtype == "uint8":
+        return
+    largest_output = float(np.finfo(tensor.dtype).max)
+    for mean, std in zip(spec.mean, spec.std, strict=True):
+        # The engines compute (value - shift) / scale in float32, so those must fit as well.
+        shift, scale = mean * tensor.divide_by, std * tensor.divide_by
+        farthest = max(abs(shift), abs(_largest_input_value(spec) - shift))
+        overflows_float32 = max(farthest, scale) > float(np.finfo(np.float32).max)
+        if overflows_float32 or farthest > largest_output * scale:
+            keys = ("tensor.std", "tensor.mean", "tensor.divide_by")
+            key = next(filter(settings.is_explicit, keys), keys[0])
             raise InputError(
-                f"{settings.describe('pad.fill')}: {tensor.dtype} ends at {largest:g}."
+                f"{settings.describe(key)} contradicts {settings.describe('tensor.dtype')}: "
+                f"values would pass {largest_output:g} and become infinite. Change one of them."
             )
+    if max(map(abs, spec.fill)) > largest_output:
+        raise InputError(
+            f"{settings.describe('pad.fill')}: {tensor.dtype} holds values only up to "
+            f"{largest_output:g}. Use a smaller fill."
+        )
+
+
+def _check_kubernetes_names(settings: Settings) -> None:
     for key in ("claim", "secret", "storage_class"):
-        name = getattr(spec.kubernetes, key, None)
+        name = getattr(settings.spec.kubernetes, key, None)
         if name and (len(name) > 253 or re.search(r"[.-]\.|\.-", name)):
             raise InputError(
                 f"{settings.describe(f'kubernetes.{key}')}: a Kubernetes name has up to 253 "
@@ -202,45 +344,27 @@ def _check_values(settings: Settings) -> None:
             )
 
 
-def settle(settings: Settings) -> Spec:
-    """Let untyped values give way, refuse what still clashes, and fill in the rest."""
-    after_normalize = settings.spec.pad.after_normalize and settings.is_explicit(
-        "pad.after_normalize"
-    )
-    if after_normalize and not settings.is_explicit("pad.fill"):
-        # A preset's fill is in grey levels, which mean nothing after normalising.
-        settings = settings.with_default("pad.fill", None, settings.origin("pad.fill"))
-    settings = with_input_defaults(settings)
-    while clash := next(_contradictions(settings.spec), None):
-        weaker, other, reason = clash
-        if weaker not in _NEUTRAL or settings.is_explicit(weaker):
-            raise InputError(
-                f"{settings.describe(weaker)} contradicts {settings.describe(other)}: {reason}. "
-                "Change or remove one of them."
-            )
-        settings = settings.with_default(weaker, _NEUTRAL[weaker], settings.origin(other))
-    _check_values(settings)
-    return _completed(with_cores(_with_able_engine(settings), settings))
-
-
-def _with_able_engine(settings: Settings) -> Spec:
+def _with_capable_engine(settings: Settings) -> Spec:
+    """Return the spec, switched to another engine if its default one lacks a feature."""
     spec = settings.spec
-    if not (reason := engine_for(spec).lacks(spec)):
+    missing_feature = engine_for(spec).lacks(spec)
+    if not missing_feature:
         return spec
-    able = next(name for name, engine in ENGINES.items() if not engine.lacks(spec))
-    # Preprocessing that was asked for on a GPU is not moved off it unasked.
+    capable = next(name for name, engine in ENGINES.items() if not engine.lacks(spec))
+    # A user who asked for a GPU must agree before preprocessing moves to the CPU.
     if settings.is_explicit("engine") or spec.serving.device == "gpu":
-        raise InputError(f"{reason}. Use --engine {able}, which runs on the CPU.")
-    return spec.model_copy(update={"engine": able})
+        raise InputError(f"{missing_feature}. Use --engine {capable}, which runs on the CPU.")
+    return spec.model_copy(update={"engine": capable})
 
 
 def _completed(spec: Spec) -> Spec:
+    """Return the spec with its open serving keys and its fill spelled out."""
     serving = engine_for(spec).serving(spec)
     serving |= spec.serving.where_open(warmup=spec.serving.device == "gpu")
     fill = spec.fill if spec.fills else None
-    # As a file would be read, so that a stored spec equals this one.
-    fill = fill * 3 if fill and len(fill) == 1 else fill
+    if fill and len(fill) == 1:
+        # Loading a spec turns one value into three, and a stored spec must equal this one.
+        fill *= 3
     spec = spec.changed("serving", **serving).changed("pad", fill=fill)
-    return spec.model_copy(
-        update={"format": FORMAT, "per_request": tuple(sorted(set(spec.per_request)))}
-    )
+    per_request = tuple(sorted(set(spec.per_request)))
+    return spec.model_copy(update={"format": FORMAT, "per_request": per_request})

@@ -1,53 +1,87 @@
-"""Screens each request by itself. Inside DALI, a bad one would fail all that share its batch."""
+"""This module defines the guard, a Python step that checks each request before DALI gets it.
 
-from collections.abc import Collection, Mapping
+DALI runs merged requests as one batch, and one bad file fails that whole batch. The guard sees
+each request alone, so it can refuse a bad one without harming the others.
+
+Some requests must not share a batch: a very large image, which could make the batch too large,
+and a file that the guard cannot prove to decode. Triton has no switch for that, but its dynamic
+batcher merges only neighbouring requests whose inputs have the same shape. So the guard adds an
+input called `lane`, whose values nothing reads. It has length 1 for an ordinary request. For a
+request that must run alone, it has a length that no neighbour in the queue has.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
 
-from .base64_text import decoded
+from .base64_text import decode_base64
 from .headers import UploadLimits
 from .operation import Host, Run, Tensors
 from .refusals import blaming
 from .screening import screen_request
 
+_SHARED_LANE = 1
+_LANES_PER_INSTANCE = 8
+
 
 @dataclass(frozen=True)
 class Guard:
+    """Holds the guard's settings."""
+
     limits: UploadLimits
     takes_base64: bool
     # The most pixels of a file that may share a batch with other requests.
     shared_pixels: float
 
     def open(self, host: Host) -> Run:
-        # Triton merges only neighbouring requests whose `lane` has one length. Ordinary ones have
-        # 1. A large one has a length that neither its neighbours nor another instance's can have,
-        # so it runs alone, and no batch outgrows the limit.
-        first = 2 + 8 * (2 * host.instance + self.takes_base64)
-        own_lanes = cycle(range(first, first + 8))
+        """Return the function that checks one request."""
+        private_lanes = cycle(self._private_lanes(host.instance))
 
         def run(inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
-            images = _from_base64(inputs["image"]) if self.takes_base64 else inputs["image"]
+            images = _decode_texts(inputs["image"]) if self.takes_base64 else inputs["image"]
             if images.ndim == 2:
-                # Files are mended in place.
+                # Screening may change a JPEG in place.
                 images = np.require(images, requirements="W")
-            largest = screen_request(self.limits, images, inputs.get("size"))
+            # Where requests are not merged, a file that DALI fails on harms no other.
+            shared_pixels = self.shared_pixels if "lane" in wanted else 0
+            results = screen_request(self.limits, images, inputs.get("size"), shared_pixels)
+            if any(result.replacement for result in results):
+                pairs = zip(results, images, strict=True)
+                images = _stack([result.replacement or file.data for result, file in pairs])
             outputs = {"checked_image": images}
             if "lane" in wanted:
-                length = next(own_lanes) if largest > self.shared_pixels else 1
-                outputs["lane"] = np.zeros((len(images), length), np.uint8)
+                may_share = all(result.is_proved for result in results)
+                lane = _SHARED_LANE if may_share else next(private_lanes)
+                outputs["lane"] = np.zeros((len(images), lane), np.uint8)
             return outputs
 
         return run
 
+    def _private_lanes(self, instance: int) -> range:
+        """Return the lengths of `lane` that only this instance of this guard uses.
 
-def _from_base64(texts: np.ndarray) -> np.ndarray:
+        The guard for files and the guard for base64 feed the same DALI model, so their instances
+        take turns in the numbering.
+        """
+        number = 2 * instance + (1 if self.takes_base64 else 0)
+        first = _SHARED_LANE + 1 + number * _LANES_PER_INSTANCE
+        return range(first, first + _LANES_PER_INSTANCE)
+
+
+def _decode_texts(texts: np.ndarray) -> np.ndarray:
+    """Return the files that a request holds as base64 strings."""
     files = []
     for index, (text,) in enumerate(texts):
         with blaming(index, len(texts)):
-            files.append(np.frombuffer(decoded(text), np.uint8))
-    images = np.zeros((len(files), max(map(len, files))), np.uint8)
-    for row, file in zip(images, files, strict=True):
-        row[: len(file)] = file
-    return images
+            files.append(decode_base64(text))
+    return _stack(files)
+
+
+def _stack(files: Sequence[bytes | memoryview]) -> np.ndarray:
+    """Return the files as the rows of one tensor. Decoders ignore the zeros that pad a row."""
+    rows = np.zeros((len(files), max(map(len, files))), np.uint8)
+    for row, file in zip(rows, files, strict=True):
+        row[: len(file)] = np.frombuffer(file, np.uint8)
+    return rows

@@ -1,59 +1,77 @@
-"""What a pipeline refuses, so that no upload can take an unbounded amount of memory."""
+"""This module derives a pipeline's limits, so that no upload can take unbounded memory."""
 
 import math
 
 from preproc_gen.runtime.headers import UploadLimits
 from preproc_gen.spec.model import Spec
 
-_LEAST_OUTPUT_PIXELS = 17_000_000
-_LEAST_STACKED_OUTPUT_PIXELS = 64_000_000
-# These resize the whole image, even under a crop.
+_MIN_OUTPUT_PIXELS = 17_000_000
+_MIN_OUTPUT_PIXELS_OF_A_STACK = 64_000_000
+# These filters resize the whole image, even when a crop keeps only a part.
 _WHOLE_IMAGE_FILTERS = ("opencv_area", "opencv_area_linear", "opencv_nearest", "pillow_nearest")
-# Where a client does not choose the batch, a phone's usual photos must always fit in it.
-_BATCH_PIXELS_FOR_EACH_PLACE = 15_000_000
+# Where the client does not choose the batch, a batch full of phone photos must always fit.
+_PHONE_PHOTO_PIXELS = 15_000_000
 
 
 def upload_limits(spec: Spec) -> UploadLimits:
-    limits, resize = spec.limits, spec.resize
-    target = max(resize.height, resize.width)
-    covered_side = spread_side = 0
-    windowed = spec.crop and resize.filter not in _WHOLE_IMAGE_FILTERS
-    if not spec.has_pictures:
-        target = 0
-    elif resize.mode in ("not_smaller", "least_change") and not windowed and not resize.max_size:
-        covered_side = target
-    elif resize.mode == "none":
-        margins = spec.pad.margins
-        spread_side = (
-            max(margins.top + margins.bottom, margins.left + margins.right) if margins else 0
-        )
-    elif resize.filter != "opencv_linear" and (
-        spec.crop or resize.mode in ("stretch", "fit_height")
-    ):
-        # These filters resize one axis at a time.
-        spread_side = target
-
-    output = max(_LEAST_OUTPUT_PIXELS, 4 * target**2)
-    if spec.axes != 2:
-        output = max(_LEAST_STACKED_OUTPUT_PIXELS, math.prod(max(each, 1) for each in spec.extent))
-    if "size" in spec.per_request:
-        output = max(output, limits.request_size**2)
-    batch = limits.pixels * 3 // 2
-    if spec.serving.dynamic_batching or (
-        spec.model and spec.model.inputs and spec.model.batching.exact > 1
-    ):
-        batch = max(batch, _BATCH_PIXELS_FOR_EACH_PLACE * spec.serving.max_batch_size)
+    """Return what the SDK and the server check each upload against."""
+    covered_side, spread_side = _enlarged_sides(spec)
+    # A pipeline with tiles or later stages decodes in Python, whatever its engine.
+    dali_decodes = spec.engine == "dali" and spec.input == "encoded" and not spec.is_staged
     return UploadLimits(
-        max_pixels=limits.pixels,
-        max_bytes=limits.bytes,
-        max_size=limits.request_size,
+        max_pixels=spec.limits.pixels,
+        max_bytes=spec.limits.bytes,
+        max_size=spec.limits.request_size,
         upright=spec.decode.exif_orientation,
-        max_output_pixels=round(limits.output_megapixels * 1e6)
-        if limits.output_megapixels
-        else output,
-        max_batch_pixels=round(limits.batch_megapixels * 1e6) if limits.batch_megapixels else batch,
+        max_output_pixels=_max_output_pixels(spec),
+        max_batch_pixels=_max_batch_pixels(spec),
         covered_side=covered_side,
         spread_side=spread_side,
         deep=spec.input_dtype != "uint8",
-        gpu_decoder=spec.preprocesses_on_gpu and spec.input == "encoded" and not spec.is_staged,
+        dali_decoder=dali_decodes,
+        gpu_decoder=dali_decodes and spec.preprocesses_on_gpu,
+        alpha=spec.decode.alpha,
+        bits=spec.decode.bits,
+        pads_to_square=spec.pad.to_square,
     )
+
+
+def _enlarged_sides(spec: Spec) -> tuple[int, int]:
+    """Return `covered_side` and `spread_side`, which say how a very thin image would grow."""
+    resize, margins = spec.resize, spec.pad.margins
+    if not spec.has_pictures or spec.pad.to_square:
+        return 0, 0
+    target = max(resize.height, resize.width)
+    computes_only_the_crop = spec.crop and resize.filter not in _WHOLE_IMAGE_FILTERS
+    covers_target = resize.mode in ("not_smaller", "least_change") and not resize.max_size
+    if covers_target and not computes_only_the_crop:
+        return target, 0
+    if resize.mode == "none" and margins:
+        return 0, max(margins.top + margins.bottom, margins.left + margins.right)
+    # Every other filter resizes one axis at a time, so the image between its passes can be large.
+    has_two_passes = resize.filter != "opencv_linear"
+    if has_two_passes and (spec.crop or resize.mode in ("stretch", "fit_height")):
+        return 0, target
+    return 0, 0
+
+
+def _max_output_pixels(spec: Spec) -> int:
+    limits = spec.limits
+    if limits.output_megapixels:
+        return round(limits.output_megapixels * 1e6)
+    if spec.axes == 2:
+        pixels = max(_MIN_OUTPUT_PIXELS, 4 * max(spec.resize.height, spec.resize.width) ** 2)
+    else:
+        usual_output = math.prod(max(length, 1) for length in spec.extent)
+        pixels = max(_MIN_OUTPUT_PIXELS_OF_A_STACK, usual_output)
+    return max(pixels, limits.request_size**2) if "size" in spec.per_request else pixels
+
+
+def _max_batch_pixels(spec: Spec) -> int:
+    if spec.limits.batch_megapixels:
+        return round(spec.limits.batch_megapixels * 1e6)
+    pixels = spec.limits.pixels * 3 // 2
+    has_static_batch = spec.model and spec.model.inputs and spec.model.batching.exact > 1
+    if spec.serving.dynamic_batching or has_static_batch:
+        return max(pixels, _PHONE_PHOTO_PIXELS * spec.serving.max_batch_size)
+    return pixels

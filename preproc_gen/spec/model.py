@@ -1,4 +1,4 @@
-"""The spec: a stage's preprocessing and network, any later stages, and how they are served."""
+"""This module defines the spec: preprocessing, a network, any later stages, and their serving."""
 
 from typing import Annotated, Literal
 
@@ -17,14 +17,16 @@ FORMAT = 3
 
 
 class Spec(Section):
+    """Holds every setting of one pipeline, and the facts that follow from those settings."""
+
     format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
     name: ModelName = "letterbox"
-    # Set by `generate --new-version`.
+    # `generate --new-version` sets this.
     version: Annotated[int, Field(ge=1)] | None = None
     preset: str | None = None
     input: Word[Literal["encoded", "raw", "clip", "volume", "signal"]] = "encoded"
     input_dtype: Word[Literal["uint8", "uint16", "float32"]] = "uint8"
-    # None is red, green and blue.
+    # None means red, green and blue.
     channels: Annotated[int, Field(ge=1, le=1024)] | None = None
     engine: Word[Literal["dali", "python"]] = "dali"
     per_request: Several[Word[Literal["fill", "size"]]] = ()
@@ -37,7 +39,7 @@ class Spec(Section):
     tensor: Tensor = Tensor()
     model: Network | None = None
     tiles: Tiles | None = None
-    # Of a later stage: which of the earlier boxes it is shown, and how.
+    # A later stage has a region: which of the earlier boxes it gets, and how they are cut out.
     region: Region | None = None
     then: tuple["Spec", ...] = ()
     serving: Serving = Serving()
@@ -45,106 +47,119 @@ class Spec(Section):
 
     @property
     def ensemble(self) -> str:
-        """The model that runs this very version."""
+        """Return the name of the ensemble that runs exactly this version."""
         return versioned(self.name, self.version) if self.version else self.name
 
     @property
     def stem(self) -> str:
-        """What the names of its steps begin with. The first version's never change."""
+        """Return the prefix of its steps' names. Version 1 keeps the names that it had before."""
         return self.name if self.version == 1 else self.ensemble
 
     @property
     def is_staged(self) -> bool:
-        """Whether its networks are shown parts of the image."""
+        """Return whether a network runs on parts of the image: on tiles or on regions."""
         return bool(self.tiles or self.then)
 
     @property
     def stages(self) -> list["Spec"]:
-        """Itself and each later stage, the latter under the name that its models begin with."""
-        later = (each.model_copy(update={"name": f"{self.stem}_{each.name}"}) for each in self.then)
-        return [self, *later]
+        """Return this spec and its later stages, each later one named by its models' prefix."""
+        later_stages = [
+            stage.model_copy(update={"name": f"{self.stem}_{stage.name}"}) for stage in self.then
+        ]
+        return [self, *later_stages]
 
     @property
     def reads_text(self) -> bool:
-        """Whether the lines that it finds and reads are the whole answer."""
+        """Return whether the pipeline finds lines of text, reads them and returns only those."""
         return self.decoder == "db" and bool(self.then) and self.then[-1].decoder == "ctc"
 
     @property
     def axes(self) -> int:
-        """Beside the batch and the channels."""
+        """Return the number of the input's axes besides the batch and the channels."""
         return len(INPUT_KINDS[self.input].axes)
 
     @property
     def has_pictures(self) -> bool:
+        """Return whether the input is an image or a clip, and not a volume or a signal."""
         return INPUT_KINDS[self.input].has_pictures
 
     @property
     def preprocesses_on_gpu(self) -> bool:
-        return (self.engine, self.serving.device) == ("dali", "gpu")
+        """Return whether the preprocessing runs on a GPU, which only DALI can do."""
+        return self.engine == "dali" and self.serving.device == "gpu"
 
     @property
     def source_channels(self) -> int:
+        """Return the number of channels in the input."""
         return self.channels or 3
 
     @property
     def tensor_channels(self) -> int:
+        """Return the number of channels that the network gets."""
         return 1 if self.tensor.color == "gray" else self.source_channels
 
     @property
     def takes_photos(self) -> bool:
-        """Whether its input is one RGB still of 8 bits."""
-        return (self.axes, self.source_channels, self.input_dtype) == (2, 3, "uint8")
+        """Return whether the input is one 8-bit RGB image."""
+        return self.axes == 2 and self.source_channels == 3 and self.input_dtype == "uint8"
 
     @property
     def gray_formula(self) -> str:
-        by_filter = "opencv" if self.resize.filter.startswith("opencv") else "pillow"
-        return self.tensor.gray_formula or by_filter
+        """Return the library whose formula turns colour into grey."""
+        filter_library = "opencv" if self.resize.filter.startswith("opencv") else "pillow"
+        return self.tensor.gray_formula or filter_library
 
     def for_each_channel(self, values: tuple[float, ...]) -> tuple[float, ...]:
+        """Repeat a single value once for each channel. Values that differ stay as they are."""
         return values[:1] * self.tensor_channels if len(set(values)) == 1 else values
 
     @property
     def mean(self) -> tuple[float, ...]:
+        """Return the mean of each of the tensor's channels."""
         return self.for_each_channel(self.tensor.mean)
 
     @property
     def std(self) -> tuple[float, ...]:
+        """Return the standard deviation of each of the tensor's channels."""
         return self.for_each_channel(self.tensor.std)
 
     @property
     def fill(self) -> tuple[float, ...]:
-        """In the source's order of channels."""
-        plain = self.input_dtype == "uint8" and self.has_pictures
-        grey = 114.0 if plain and not self.pad.after_normalize else 0.0
-        return self.for_each_channel(self.pad.fill or (grey,))
+        """Return the padding's value for each channel, in the source's channel order."""
+        is_in_grey_levels = (
+            self.input_dtype == "uint8" and self.has_pictures and not self.pad.after_normalize
+        )
+        default = 114.0 if is_in_grey_levels else 0.0
+        return self.for_each_channel(self.pad.fill or (default,))
 
     @property
     def fills(self) -> bool:
-        """Whether any border is a constant."""
-        in_depth = self.axes == 3 and (self.pads or bool(self.clip.frames))
-        return (self.pads and self.pad.border == "constant") or (
-            in_depth and (self.pad.depth_border or self.pad.border) == "constant"
-        )
+        """Return whether any padding uses the fill, in place of copying pixels."""
+        if self.pads and self.pad.border == "constant":
+            return True
+        pads_depth = self.axes == 3 and (self.pads or bool(self.clip.frames))
+        return pads_depth and (self.pad.depth_border or self.pad.border) == "constant"
 
     @property
     def pads(self) -> bool:
-        """Whether any image can get a border."""
-        if self.pad.margins:
+        """Return whether any image can be padded."""
+        if self.pad.margins or self.pad.to_square:
             return True
         return self.resize.mode in ("not_larger", "fit_height") and self.pad.sides != "none"
 
     @property
     def canvas(self) -> tuple[int, int]:
-        """The output's height and width, each -1 where it depends on the request."""
+        """Return the output's height and width. Each is -1 if it depends on the request."""
         if self.crop:
             return self.crop.height, self.crop.width
-        height, width = self.resize.height, -1 if self.resize.max_width else self.resize.width
         if "size" in self.per_request:
             return -1, -1
+        height = self.resize.height
+        width = -1 if self.resize.max_width else self.resize.width
         if self.resize.mode == "stretch":
             margins = self.pad.margins or Margins()
             return height + margins.top + margins.bottom, width + margins.left + margins.right
-        if not self.pads or self.pad.margins or self.pad.stride:
+        if not self.pads or self.pad.margins or self.pad.stride or self.pad.to_square:
             return -1, -1
         return (
             -1 if self.pad.axes == "width" else height,
@@ -153,19 +168,19 @@ class Spec(Section):
 
     @property
     def extent(self) -> tuple[int, ...]:
-        """The output's length along each of its `axes`, or -1."""
+        """Return the output's length along each of its `axes`, or -1 where that varies."""
         if self.axes < 3:
             return self.canvas[-self.axes :]
-        margins = self.pad.margins or Margins()
         depth = self.clip.frames
         if self.input == "volume":
-            fixed = self.resize.mode == "stretch" or -1 not in self.canvas
-            depth = self.resize.depth if fixed else None
+            is_fixed = self.resize.mode == "stretch" or -1 not in self.canvas
+            depth = self.resize.depth if is_fixed else None
+        margins = self.pad.margins or Margins()
         return (depth + margins.front + margins.back if depth else -1, *self.canvas)
 
     @property
     def normalizes_later(self) -> bool:
-        """Whether the engine hands the network's side a uint8 canvas, to be normalised there."""
+        """Return whether the engine outputs a uint8 canvas, which an ONNX graph then normalises."""
         network = self.model
         return bool(
             network and (network.normalize_beside or network.fuse) and self.has_uint8_canvas
@@ -173,18 +188,18 @@ class Spec(Section):
 
     @property
     def has_uint8_canvas(self) -> bool:
-        """Whether the tensor is made of an 8-bit canvas by normalising alone."""
+        """Return whether normalising a padded 8-bit image is all that makes the tensor."""
         return self.takes_photos and self.tensor.dtype != "uint8" and not self.pad.after_normalize
 
     @property
     def decoder(self) -> str | None:
-        """The decoder that NAME_postprocess applies, if there is one."""
+        """Return the decoder that NAME_postprocess applies, if there is one."""
         return self.model.decoder if self.model and self.model.decoder != NO_DECODER else None
 
     def as_uint8_canvas(self) -> "Spec":
-        """The same preprocessing, as far as the padded canvas."""
+        """Return the same preprocessing without its last step, the normalising."""
         return self.changed("tensor", layout="hwc", dtype="uint8", divide_by=1, mean=(0,), std=(1,))
 
     def changed(self, section: str, **values: object) -> "Spec":
-        """A copy with these values in one section. They are not validated."""
+        """Return a copy with these values in one section. The values are not validated."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})

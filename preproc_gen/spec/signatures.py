@@ -1,4 +1,4 @@
-"""The tensors of the preprocessing: the one source of their types and shapes."""
+"""This module defines the type and the shape of every tensor of the preprocessing."""
 
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
@@ -6,6 +6,7 @@ from preproc_gen.spec.model import Spec
 
 
 def preprocess_inputs(spec: Spec) -> list[Signature]:
+    """Return the image input, and any options that each request carries."""
     image = Signature(tensors.IMAGE, "uint8", (-1,))
     if spec.input != "encoded":
         image = Signature(image.name, spec.input_dtype, (*[-1] * spec.axes, spec.source_channels))
@@ -19,12 +20,12 @@ def preprocess_inputs(spec: Spec) -> list[Signature]:
 
 
 def preprocess_outputs(spec: Spec) -> list[Signature]:
-    """In the order of the graph's outputs, which the DALI backend binds by position."""
+    """Return the outputs in the graph's order, because the DALI backend binds them by position."""
     dims = list(spec.extent)
     dims.insert(tensors.channel_axis(spec.tensor.layout, spec.axes), spec.tensor_channels)
     outputs = [
         Signature(tensors.PIXELS, spec.tensor.dtype, tuple(dims)),
-        Signature(tensors.GEOMETRY, "int32", (12 if spec.axes == 3 else 8,)),
+        Signature(tensors.GEOMETRY, "int32", (_geometry_length(spec),)),
     ]
     if spec.tensor.mask:
         outputs.append(Signature(tensors.MASK, "uint8", spec.extent))
@@ -37,10 +38,18 @@ def preprocess_outputs(spec: Spec) -> list[Signature]:
 
 
 def uint8_canvas(spec: Spec) -> Signature:
+    """Return the padded image before it is normalised."""
     return Signature(tensors.UINT8_CANVAS, "uint8", (*spec.extent, spec.tensor_channels))
 
 
 def engine_outputs(spec: Spec) -> list[Signature]:
-    """What the steps after the engine get from it."""
+    """Return the tensors that the engine hands to the next step."""
     pixels, *others = preprocess_outputs(spec)
     return [uint8_canvas(spec) if spec.normalizes_later else pixels, *others]
+
+
+def _geometry_length(spec: Spec) -> int:
+    """Return 8 for the image plane, plus 4 for a depth axis or 6 for a fractional placement."""
+    if spec.axes == 3:
+        return 12
+    return 14 if spec.pad.to_square else 8

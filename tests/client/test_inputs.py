@@ -1,4 +1,4 @@
-"""What callers pass in, and what becomes of it before it is sent."""
+"""The SDK accepts images in many forms, and sends each one as it was when it was passed."""
 
 import io
 import json

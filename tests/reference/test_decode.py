@@ -1,3 +1,5 @@
+"""The reference decodes every ordinary file to the pixels that it shows."""
+
 import cv2
 import pytest
 

@@ -1,4 +1,4 @@
-"""Ordinary files of every kind, each with the pixels that it shows."""
+"""This module makes ordinary files of every kind, each with the pixels that it shows."""
 
 import struct
 
@@ -10,7 +10,7 @@ from preproc_gen.reference.scene import scene
 from tests.support.images import encoded, noise
 
 UPRIGHT = scene(216, 162)
-# What each orientation tag undoes.
+# How an upright image is stored under each EXIF orientation.
 _STORED_AS = {
     1: lambda image: image,
     2: np.fliplr,
@@ -33,7 +33,7 @@ def _by_opencv(data):
 
 
 def with_tag_as_text(data, tag, kind):
-    """The entry of an IFD, in either byte order, with its type changed to ASCII."""
+    """Return the file with the type of one TIFF or EXIF tag wrongly changed to text."""
     for order in "<>":
         entry = struct.pack(f"{order}HHI", tag, kind, 1)
         if entry in data:
@@ -56,7 +56,7 @@ def with_xmp_first(jpeg, comment=0):
 
 
 def _float_tiff(order):
-    """One grey pixel, by hand, since the libraries write only this machine's byte order."""
+    """Return one grey pixel, written by hand since the libraries use this machine's byte order."""
     tags = {256: 1, 257: 1, 258: 32, 259: 1, 262: 1, 273: 8, 277: 1, 278: 1, 279: 4, 339: 3}
     entries = [struct.pack(f"{order}HHIH2x", tag, 3, 1, value) for tag, value in tags.items()]
     head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIfH", 42, 12, 90, len(tags))
@@ -64,7 +64,7 @@ def _float_tiff(order):
 
 
 def odd_samples():
-    """TIFFs whose samples have no agreed range."""
+    """Return TIFFs whose samples have no agreed range."""
     grey, plain = UPRIGHT[..., 0], [cv2.IMWRITE_TIFF_COMPRESSION, 1]
     files = {kind: encoded(grey.astype(kind), "TIFF") for kind in ("float32", "int32")}
     for kind in ("float32", "int16"):
@@ -73,7 +73,7 @@ def odd_samples():
 
 
 def ordinary_files():
-    """By name: the bytes, the right RGB pixels, and the grey levels that decoders may differ by."""
+    """Return by name each file, its right RGB pixels, and the tolerance in grey levels."""
     image = Image.fromarray(UPRIGHT)
     grey, palette = ImageOps.grayscale(image), image.quantize(64)
     as_rgb = {"grey": np.dstack([np.asarray(grey)] * 3), "palette": np.asarray(palette.convert())}
@@ -107,7 +107,7 @@ def ordinary_files():
         files[f"JPEG {orientation}"] = _by_opencv(rotated(orientation, "JPEG"))
         for kind in ("PNG", "TIFF", "WEBP"):
             files[f"{kind} {orientation}"] = (rotated(orientation, kind, lossless=True), UPRIGHT)
-    found = {name: (*pair, 0) for name, pair in files.items()}
-    found["CMYK"] = (*_by_opencv(encoded(image.convert("CMYK"), "JPEG")), 2)
-    found["AVIF"] = (encoded(image, "AVIF", quality=100, subsampling="4:4:4"), UPRIGHT, 3)
-    return found
+    cases = {name: (*pair, 0) for name, pair in files.items()}
+    cases["CMYK"] = (*_by_opencv(encoded(image.convert("CMYK"), "JPEG")), 2)
+    cases["AVIF"] = (encoded(image, "AVIF", quality=100, subsampling="4:4:4"), UPRIGHT, 3)
+    return cases

@@ -1,4 +1,4 @@
-"""The built-in images: sizes at which preprocessing usually goes wrong."""
+"""This module makes `verify`'s built-in inputs, at the sizes where preprocessing goes wrong."""
 
 import io
 from collections.abc import Iterator
@@ -18,28 +18,31 @@ from preproc_gen.spec.model import Spec
 
 _JPEG_SIZE, _SMALL_SIZE = (600, 803), (96, 131)
 _CAMERA_SIZE = (3024, 4032)
-_MOST_VALUES = 10_000_000
+_MAX_ARRAY_VALUES = 10_000_000
 _ORDINARY_IN_A_RUN, _LARGE_IN_A_RUN = 32, 6
 
 
 @dataclass(frozen=True)
 class Case:
+    """Holds one input to check, and the options to send with it."""
+
     name: str
     file: bytes | Path | np.ndarray
-    # Per-request values, where they differ from the spec's.
+    # The request's own fill and size, if they differ from the spec's.
     fill: tuple[int, ...] | None = None
     size: tuple[int, int] | None = None
-    # Whether it has shapes that a model might answer to. Noise has none.
+    # Whether it shows shapes that a network might detect. Noise shows none.
     is_scene: bool = False
 
     def spec(self, base: Spec) -> Spec:
+        """Return the pipeline's spec with this case's fill and size."""
         height, width = self.size or (base.resize.height, base.resize.width)
         sized = base.changed("resize", height=height, width=width)
         return sized.changed("pad", fill=self.fill or base.pad.fill)
 
 
 def _noise(spec: Spec, height: int, width: int, depth: int = 1) -> bytes | np.ndarray:
-    """Noise shows the smallest shift or change of filter."""
+    """Return a PNG or an array of noise, which shows the smallest shift or change of filter."""
     pixels = np.random.default_rng([height, width]).integers(0, 256, (height, width, 3), np.uint8)
     if not spec.takes_photos:
         return sample(spec, pixels, depth)
@@ -56,7 +59,7 @@ def _jpeg(orientation: int, size: tuple[int, int] = _JPEG_SIZE) -> bytes:
 
 
 def _kinds_of_file() -> Iterator[Case]:
-    """Each takes its own way through a GPU's decoder, which no run on a CPU can check."""
+    """Yield files that each take their own path through a GPU's decoder."""
     picture = Image.fromarray(scene(*_SMALL_SIZE))
     kinds: dict[str, tuple[Image.Image, str, dict[str, Any]]] = {
         **{
@@ -72,55 +75,70 @@ def _kinds_of_file() -> Iterator[Case]:
         yield Case(name, file.getvalue())
 
 
+def _decode_setting_cases(spec: Spec) -> Iterator[Case]:
+    """Yield a file for `decode.alpha` and one for `decode.bits`, where the spec sets them."""
+    generator = np.random.default_rng(0)
+    if spec.decode.alpha:
+        rgba = generator.integers(0, 256, (*_SMALL_SIZE, 4), np.uint8)
+        yield Case("PNG, transparent", cv2.imencode(".png", rgba)[1].tobytes())
+    if bits := spec.decode.bits:
+        rgb = generator.integers(0, 2**bits, (*_SMALL_SIZE, 3), np.uint16)
+        yield Case(f"PNG, {bits} bits in 16", cv2.imencode(".png", rgb)[1].tobytes())
+
+
 def _is_allowed(spec: Spec, size: tuple[int, int], depth: int = 1) -> bool:
+    """Return whether an input of this size is within the pipeline's and the reference's limits."""
     limits, (height, width) = upload_limits(spec), size
     try:
         limits.check_area(width, 1 if spec.axes == 1 else height, depth)
         limits.check_output(width, height)
-        # A PNG of noise, with its header.
+        # This is the length of an uncompressed PNG, with its overhead.
         limits.check_length(height * (3 * width + 1) * 101 // 100 + 100)
     except Refused:
         return False
     if spec.input == "signal":
         return width <= spec.resize.width or spec.canvas[1] == -1 or spec.resize.mode == "stretch"
     # The reference holds every value in float64, several times over.
-    return spec.takes_photos or height * width * depth * spec.source_channels <= _MOST_VALUES
+    return spec.takes_photos or height * width * depth * spec.source_channels <= _MAX_ARRAY_VALUES
 
 
 def long_run(spec: Spec) -> list[bytes | np.ndarray]:
-    """Files of nearly one size, each with its own content, for one live pipeline in turn.
+    """Return different files of nearly one size, to send to one pipeline in turn.
 
-    A buffer that is reused wrongly shows when an image is a little larger than the one before.
+    A wrongly reused buffer shows when an image is a little larger than the one before.
     """
     if not spec.takes_photos:
         return _long_run_of_arrays(spec)
-    chance, files = np.random.default_rng(0), list[bytes | np.ndarray]()
+    generator, files = np.random.default_rng(0), list[bytes | np.ndarray]()
     large = (1080, 1920) if spec.resize.mode == "none" else _CAMERA_SIZE
     for (height, width), count in (((400, 600), _ORDINARY_IN_A_RUN), (large, _LARGE_IN_A_RUN)):
         while height > 16 and not _is_allowed(spec, (height * 9 // 8, width * 9 // 8)):
             height, width = height // 2, width // 2
         for index in range(count):
-            # Mostly growing, in both the file and its share of the canvas.
-            growth = 1 + (index % 8 + chance.uniform(0, 1.2)) / 80
+            # Most images are a little larger than the last, and cover more of the canvas.
+            growth = 1 + (index % 8 + generator.uniform(0, 1.2)) / 80
             size = (round(height * growth), round(width * growth**0.3))
             if _is_allowed(spec, size):
-                patches = chance.integers(0, 256, (24, 32, 3), np.uint8)
-                kind = ".png" if index % 4 == 3 and count == _ORDINARY_IN_A_RUN else ".jpg"
+                patches = generator.integers(0, 256, (24, 32, 3), np.uint8)
+                is_png = index % 4 == 3 and count == _ORDINARY_IN_A_RUN
+                kind = ".png" if is_png else ".jpg"
                 files.append(cv2.imencode(kind, cv2.resize(patches, size[::-1]))[1].tobytes())
     return files
 
 
 def _long_run_of_arrays(spec: Spec) -> list[bytes | np.ndarray]:
-    chance, arrays = np.random.default_rng(0), list[bytes | np.ndarray]()
+    generator, arrays = np.random.default_rng(0), list[bytes | np.ndarray]()
     width = min(60, spec.resize.width * 3 // 4 + 1) if spec.axes == 1 else 60
     for index in range(_ORDINARY_IN_A_RUN if spec.axes < 3 else 10):
-        size, depth = (40 + index % 8, width + index % 3), 2 + index % 3 if spec.axes == 3 else 1
+        size = (40 + index % 8, width + index % 3)
+        depth = 2 + index % 3 if spec.axes == 3 else 1
         if _is_allowed(spec, size, depth):
-            arrays.append(sample(spec, chance.integers(0, 256, (*size, 3), np.uint8), depth))
+            arrays.append(sample(spec, generator.integers(0, 256, (*size, 3), np.uint8), depth))
     return arrays
 
 
 def _stack_cases(spec: Spec) -> Iterator[Case]:
+    """Yield the cases for a clip, a volume or a signal. `| 1` makes a length odd."""
     height, width = min(spec.resize.height, 256), min(spec.resize.width, 256)
     depth = usual_depth(spec)
     shapes = {
@@ -144,6 +162,7 @@ def _stack_cases(spec: Spec) -> Iterator[Case]:
 
 
 def _staged_cases(spec: Spec) -> Iterator[Case]:
+    """Yield a photo of several tiles and a page of text, for the pipelines that need them."""
     if spec.tiles:
         size = (spec.tiles.size * 5 // 4 + 1, spec.tiles.size * 2 + 3)
         if _is_allowed(spec, size):
@@ -154,16 +173,19 @@ def _staged_cases(spec: Spec) -> Iterator[Case]:
             cv2.putText(
                 page, words, (40, 90 + 90 * row), cv2.FONT_HERSHEY_SIMPLEX, 1.5, (0,) * 3, 3
             )
-        both_ways = np.minimum(page, page[::-1, ::-1])
-        yield Case("text", both_ways if spec.decoder == "db" else page[40:110, :500], is_scene=True)
+        if spec.decoder == "db":
+            # An upside-down copy of the lines exercises a direction model too.
+            yield Case("text", np.minimum(page, page[::-1, ::-1]), is_scene=True)
+        else:
+            yield Case("text", page[40:110, :500], is_scene=True)
 
 
 def _image_cases(spec: Spec) -> Iterator[Case]:
+    """Yield the cases for an image. In a tie, a resized side ends in exactly .5."""
     height, width = min(spec.resize.height, 2048), min(spec.resize.width, 2048)
-    # Covering the target with a sliver would make the reference itself enormous.
-    thin = (
-        (12, 400) if spec.resize.mode == "not_smaller" and not spec.resize.max_size else (2, 3000)
-    )
+    # Covering the target with a very thin image, or squaring one, makes the reference huge.
+    covers_target = spec.resize.mode == "not_smaller" and not spec.resize.max_size
+    thin = (12, 400) if covers_target or spec.pad.to_square else (2, 3000)
     sizes = {
         "odd padding": (2 * height // 3 | 1, width),
         "odd padding, tall": (height, 2 * width // 3 | 1),
@@ -186,6 +208,8 @@ def _image_cases(spec: Spec) -> Iterator[Case]:
         yield Case("JPEG", _jpeg(1), is_scene=True)
         yield Case("JPEG, EXIF rotated", _jpeg(6), is_scene=True)
     yield from _staged_cases(spec)
+    if _is_allowed(spec, _SMALL_SIZE):
+        yield from _decode_setting_cases(spec)
     if (spec.serving.device, spec.input) == ("gpu", "encoded") and _is_allowed(spec, _SMALL_SIZE):
         yield from _kinds_of_file()
     if spec.decode.reduced and _is_allowed(spec, _CAMERA_SIZE):
@@ -193,9 +217,11 @@ def _image_cases(spec: Spec) -> Iterator[Case]:
 
 
 def built_in_cases(spec: Spec) -> Iterator[Case]:
+    """Yield every built-in case that applies to the spec and fits within its limits."""
     yield from _image_cases(spec) if spec.axes == 2 else _stack_cases(spec)
     height, width = min(spec.resize.height, 2048), min(spec.resize.width, 2048)
-    small, depth = (37, min(50, width) if spec.axes == 1 else 50), 3 if spec.axes == 3 else 1
+    small = (37, min(50, width) if spec.axes == 1 else 50)
+    depth = 3 if spec.axes == 3 else 1
     if not _is_allowed(spec, small, depth):
         return
     if not spec.takes_photos:

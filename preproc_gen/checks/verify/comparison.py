@@ -1,15 +1,15 @@
-"""One output against the reference: geometry, padding and content, each by itself."""
+"""This module compares one output with its baseline in geometry, padding and content."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial, reduce
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.reference.geometry import Placement
-from preproc_gen.reference.pixels import preprocess, to_levels, with_border
+from preproc_gen.reference.pixels import Expected, preprocess, to_levels, with_border
 from preproc_gen.spec.model import Spec
 
 # The worst error of each filter in grey levels, as measured on noise.
@@ -28,62 +28,77 @@ TOLERANCES = {
     "torchvision_bilinear": 1,
     "torchvision_antialias": 1,
 }
-# nvJPEG's inverse DCT is not libjpeg's. This is what nvImageCodec's own tests allow.
-GPU_JPEG_LEEWAY = 6
-# In grey levels.
-_NOISE, _SCALE_PRECISION, _ROUNDING_BIAS = 1e-3, 0.02, 0.6
+# nvJPEG's inverse DCT is not libjpeg's. nvImageCodec's own tests allow this many grey levels.
+GPU_JPEG_TOLERANCE = 6
+# The rest are in grey levels too. This is the error of computing in float32.
+_ARITHMETIC_NOISE = 1e-3
+# A spec spells a transform's mean and std only this finely.
+_SCALE_PRECISION = 0.02
+# Rounding can shift the mean of a channel by up to half a level.
+_MAX_ROUNDING_BIAS = 0.6
 
 
 @dataclass(frozen=True)
 class Output:
+    """Holds what the preprocessing returned for one image."""
+
     pixels: np.ndarray
     geometry: tuple[int, ...]
     mask: np.ndarray | None
 
     @classmethod
     def of(cls, outputs: Mapping[str, np.ndarray]) -> "Output":
+        """Build it from one image's output tensors."""
         geometry = tuple(np.ravel(outputs.get(tensors.GEOMETRY, ())).tolist())
         return cls(outputs[tensors.PIXELS], geometry, outputs.get(tensors.MASK))
 
     def equals(self, other: "Output") -> bool:
+        """Return whether both outputs are the same, bit for bit."""
         return all(map(np.array_equal, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Errors are in grey levels, and None where the output has the wrong shape or type."""
+    """Holds the result for one output. Errors are in grey levels, or None for a wrong shape."""
 
-    expected: Placement
+    # The expected and the actual values of the `geometry` output.
+    wanted: tuple[int, ...]
     actual: tuple[int, ...]
-    shape_ok: bool
-    padding_error: float | None
-    mask_ok: bool
-    content_error: float | None
     tolerance: float
-    # The four more numbers of a clip's or a volume's geometry.
+    # The last four values of `wanted`, for a clip or a volume.
     depth: tuple[int, ...] = ()
-    # Against a transform: how far a whole channel is shifted, where that is more than rounding.
+    # Whether the tensor has the right shape and type. If not, nothing below was measured.
+    shape_ok: bool = False
+    mask_ok: bool = False
+    padding_error: float | None = None
+    content_error: float | None = None
+    # Against a transform: how far a whole channel is shifted, if by more than rounding explains.
     bias: float = 0
 
     @property
-    def wanted(self) -> tuple[int, ...]:
-        return (*self.expected, *self.depth)
+    def expected(self) -> Placement:
+        """Return where the image should lie on the canvas."""
+        return Placement(*self.wanted[:8])
 
     @property
     def geometry_ok(self) -> bool:
+        """Return whether the tensor's shape and the `geometry` output are exactly right."""
         return self.shape_ok and self.actual == self.wanted
 
     @property
     def padding_ok(self) -> bool:
+        """Return whether the padding and the mask are exactly right."""
         return self.padding_error == 0 and self.mask_ok
 
     @property
     def content_ok(self) -> bool:
-        within = self.content_error is not None and self.content_error <= self.tolerance
-        return within and not self.bias
+        """Return whether the image's pixels are within the tolerance, with no shifted channel."""
+        is_within = self.content_error is not None and self.content_error <= self.tolerance
+        return is_within and not self.bias
 
     @property
     def ok(self) -> bool:
+        """Return whether the output passes every check."""
         return self.geometry_ok and self.padding_ok and self.content_ok
 
 
@@ -92,66 +107,97 @@ def compare(
     image: Decoded,
     output: Output,
     on_gpu: bool = False,
-    theirs: np.ndarray | None = None,
+    transformed: np.ndarray | None = None,
 ) -> Comparison:
-    """`theirs` is the user's own transform of the image, to stand in for the reference."""
+    """Compare an output with the reference, or with `transformed`, the user's own tensor."""
     expected = preprocess(spec, image.rgb, image.size)
-    where, depth = expected.placement, expected.depth
-    pixels = expected.pixels if theirs is None else theirs
-    resized = where.source != where.resized or (
-        spec.input == "volume" and depth.source_depth != depth.resized_depth
-    )
-    by_nvjpeg = on_gpu and image.is_jpeg and spec.input == "encoded"
-    decoding_leeway = image.tolerance + (GPU_JPEG_LEEWAY if by_nvjpeg else 0)
-    tolerance: float = decoding_leeway + (TOLERANCES[spec.resize.filter] if resized else 0)
-    found = partial(Comparison, where, output.geometry, depth=expected.geometry[8:])
-    if (output.pixels.shape, output.pixels.dtype) != (pixels.shape, expected.pixels.dtype):
-        return found(False, None, False, None, tolerance)
+    decoding_tolerance = image.tolerance
+    if on_gpu and image.is_jpeg and spec.input == "encoded":
+        decoding_tolerance += GPU_JPEG_TOLERANCE
+    tolerance: float = decoding_tolerance + _filter_tolerance(spec, expected)
+    depth = tuple(expected.depth) if spec.axes == 3 else ()
+    comparison = Comparison(expected.geometry, output.geometry, tolerance, depth)
+    baseline = expected.pixels if transformed is None else transformed
+    if output.pixels.shape != baseline.shape or output.pixels.dtype != expected.pixels.dtype:
+        return comparison
 
-    inside = expected.mask().reshape(depth.canvas_depth, *where.canvas)
-    wanted, actual = (
-        to_levels(each, spec.tensor).reshape(*inside.shape, -1) for each in (pixels, output.pixels)
-    )
-    precision, exact = _precision(spec, expected.pixels), ~inside
-    if theirs is not None:
-        # A transform that works in floats does not round to grey levels, and a tensor's scale is
-        # known only as finely as the spec spells it.
+    is_content = expected.mask().reshape(expected.depth.canvas_depth, *expected.placement.canvas)
+    must_be_exact = ~is_content
+    wanted = to_levels(baseline, spec.tensor).reshape(*is_content.shape, -1)
+    actual = to_levels(output.pixels, spec.tensor).reshape(*is_content.shape, -1)
+    precision, bias = _precision(spec, expected.pixels), 0.0
+    if transformed is None:
+        wanted = _with_copied_border(spec, expected, wanted, actual, is_content)
+    else:
         precision = max(precision, _SCALE_PRECISION)
-        tolerance += 0.5 * bool(np.abs(wanted - wanted.round())[inside].max() > precision)
-        exact &= spec.pad.border == "constant"
-    elif {spec.pad.border, spec.pad.depth_border or "constant"} != {"constant"}:
-        # Such a border must be an exact copy of the content that was produced.
-        content = np.ascontiguousarray(actual[(depth.content, *where.content)])
-        copied = with_border(spec, content, where, depth, (np.nan,) * content.shape[3])
-        wanted = np.where(inside[..., None] | np.isnan(copied), wanted, copied)
-    by_channel = np.moveaxis(np.abs(actual - wanted), 3, 0)
-    errors = np.nan_to_num(reduce(np.maximum, by_channel), nan=255, posinf=255)
+        if np.abs(wanted - wanted.round())[is_content].max() > precision:
+            # The transform works in floats, and does not round to grey levels as the engines do.
+            tolerance += 0.5
+        # A border that copies the content has the content's errors.
+        must_be_exact &= spec.pad.border == "constant"
+        if not decoding_tolerance:
+            bias = _bias((actual - wanted)[is_content])
+
+    # Reducing one channel at a time is much faster than max(axis=3).
+    errors = reduce(np.maximum, np.moveaxis(np.abs(actual - wanted), 3, 0))
+    errors = np.nan_to_num(errors, nan=255, posinf=255)
     if spec.input_dtype == "float32":
-        # Floats have no levels, so theirs are 65,535 steps up to the largest value.
+        # Floats have no grey levels, so count in 65,535 steps up to the largest value.
         step = max(float(np.abs(wanted).max()), 1e-30) / 65535
-        errors, precision = errors / step, (precision - _NOISE) / step + 0.02
-
-    def worst(region: np.ndarray) -> float:
-        error = float(errors[region].max(initial=0))
-        nearest = round(error) if theirs is None else round(2 * error) / 2
-        return float(nearest) if abs(error - nearest) <= precision else round(error, 3)
-
-    mask_ok = not spec.tensor.mask or (
-        output.mask is not None and np.array_equal(output.mask, expected.mask())
+        errors, precision = errors / step, (precision - _ARITHMETIC_NOISE) / step + 0.02
+    unit = 1 if transformed is None else 0.5
+    has_right_mask = output.mask is not None and np.array_equal(output.mask, expected.mask())
+    return replace(
+        comparison,
+        tolerance=tolerance,
+        shape_ok=True,
+        mask_ok=has_right_mask or not spec.tensor.mask,
+        padding_error=_worst_error(errors[must_be_exact], unit, precision),
+        content_error=_worst_error(errors[~must_be_exact], unit, precision),
+        bias=bias,
     )
-    bias = _bias((actual - wanted)[inside]) if theirs is not None and not decoding_leeway else 0
-    return found(True, worst(exact), mask_ok, worst(~exact), tolerance, bias=bias)
+
+
+def _filter_tolerance(spec: Spec, expected: Expected) -> int:
+    """Return the filter's tolerance, or 0 for an input that is not resized."""
+    placement, depth = expected.placement, expected.depth
+    is_resized_in_depth = spec.input == "volume" and depth.source_depth != depth.resized_depth
+    is_resized = placement.source != placement.resized or is_resized_in_depth
+    return TOLERANCES[spec.resize.filter] if is_resized else 0
+
+
+def _with_copied_border(
+    spec: Spec, expected: Expected, wanted: np.ndarray, actual: np.ndarray, is_content: np.ndarray
+) -> np.ndarray:
+    """Return `wanted`, with any border that copies pixels made from the actual content.
+
+    The content may be off by its tolerance, but such a border must copy it exactly.
+    """
+    if spec.pad.border == "constant" and spec.pad.depth_border in (None, "constant"):
+        return wanted
+    placement, depth = expected.placement, expected.depth
+    content = np.ascontiguousarray(actual[(depth.content, *placement.content)])
+    # NaN marks the padding that is constant.
+    copied = with_border(spec, content, placement, depth, (np.nan,) * content.shape[3])
+    return np.where(is_content[..., None] | np.isnan(copied), wanted, copied)
+
+
+def _worst_error(errors: np.ndarray, unit: float, precision: float) -> float:
+    """Return the largest error, as a multiple of `unit` if it is within `precision` of one."""
+    error = float(errors.max(initial=0))
+    nearest = float(round(error / unit) * unit)
+    return nearest if abs(error - nearest) <= precision else round(error, 3)
 
 
 def _bias(errors: np.ndarray) -> float:
-    """A mean that is a little off hides within a filter's tolerance, but not in the average."""
+    """Return the largest mean error of a channel, which shows a slightly wrong `tensor.mean`."""
     bias = float(np.abs(errors.mean(axis=0)).max())
-    return round(bias, 2) if bias > _ROUNDING_BIAS else 0
+    return round(bias, 2) if bias > _MAX_ROUNDING_BIAS else 0
 
 
 def _precision(spec: Spec, pixels: np.ndarray) -> float:
-    """How finely the tensor's type holds a grey level."""
+    """Return how finely the tensor's type holds a grey level."""
     if spec.tensor.dtype == "uint8":
         return 0
-    step = float(np.spacing(np.abs(pixels).max())) * max(spec.tensor.std) * spec.tensor.divide_by
-    return step + _NOISE
+    spacing = float(np.spacing(np.abs(pixels).max()))
+    return spacing * max(spec.tensor.std) * spec.tensor.divide_by + _ARITHMETIC_NOISE

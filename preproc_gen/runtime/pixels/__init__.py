@@ -1,1 +1,1 @@
-"""The Python engine: decoding, resizing, padding and normalising on native SIMD libraries."""
+"""This package is the Python engine. It decodes, resizes, pads and normalises with SIMD code."""

@@ -1,7 +1,6 @@
-"""From a screened file to upright RGB pixels."""
+"""This module decodes a screened file to upright RGB pixels."""
 
 import io
-import struct
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -10,68 +9,70 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
+from ..formats import bmp, flatten, pillow
+from ..formats.png import Png
 from ..headers import Header
 from ..refusals import Refused
 from .geometry import resized_plane
 from .settings import Settings
 
 _UNREADABLE = "it is truncated or corrupt, or of a kind that the decoder cannot read"
-_LARGEST_KEPT_BUFFER = 256_000_000
-_ORIENTATION, _TIFF_BITS, _TIFF_PHOTOMETRIC, _TIFF_PLANAR = 0x0112, 258, 262, 284
-# Whether to transpose, and then cv2.flip's code.
-_TURNS = {
-    2: (False, 1),
-    3: (False, -1),
-    4: (False, 0),
-    5: (True, None),
-    6: (True, 1),
-    7: (True, -1),
-    8: (True, 0),
-}
+_MAX_REUSED_BUFFER_BYTES = 256_000_000
+_TRANSPOSING_ORIENTATIONS = (5, 6, 7, 8)
+# The code for cv2.flip that finishes turning an image upright, after any transposition.
+_FLIP_CODES: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
 class Decoder:
+    """Decodes files one at a time, into a buffer that it reuses."""
+
     def __init__(self, settings: Settings, only_rgb: bool = False) -> None:
-        self._settings = settings
+        self._settings, self._limits = settings, settings.limits
         self._buffer = np.empty(0, np.uint8)
         if Image.MAX_IMAGE_PIXELS:
-            # The spec's own limit is applied to each header.
+            # Screening has already held each header to the spec's limit.
             Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, settings.limits.max_pixels)
-        # The resizer reads four bytes a pixel where they lie, but would copy three.
+        # The SIMD resizer reads pixels of four bytes in place, but must copy those of three.
         stays_in_colour = settings.color != "gray" and not settings.gray
-        self._colorspace = (
-            "RGBX" if settings.smooths and stays_in_colour and not only_rgb else "RGB"
-        )
+        wants_four_bytes = settings.smooths and stays_in_colour and not only_rgb
+        self._colorspace = "RGBX" if wants_four_bytes else "RGB"
 
     def decode(
         self, data: bytes, header: Header, target: Sequence[int] | None
     ) -> tuple[np.ndarray, tuple[int, int]]:
-        """The pixels, valid until the next call, and the upright size before any reduction.
+        """Return the pixels, and the file's upright height and width before any reduction.
 
-        The pixels may have a fourth channel, which means nothing.
+        The pixels are valid until the next call. Unless `only_rgb` was set, they may have a
+        fourth channel, which means nothing.
+
+        Raises:
+            Refused: The file cannot be decoded, or would come out blank.
         """
-        if self._settings.input_dtype != "uint8" and header.kind not in ("PNG", "TIFF"):
-            raise Refused(_too_shallow(header))
+        if self._limits.deep and header.bits <= 8:
+            raise Refused(
+                f"it is a {header.kind} of 8 bits, and this pipeline takes 16; send a 16-bit PNG "
+                "or TIFF"
+            )
         try:
             if header.kind == "JPEG":
-                return self._jpeg(data, header, target)
-            pixels = self._other(data, header)
+                return self._decode_jpeg(data, header, target)
+            pixels = self._decode_other(data, header)
         except Refused:
             raise
-        except Exception as error:  # On a faulty file, Pillow raises errors of every class.
+        except Exception as error:  # On a damaged file, Pillow raises errors of every class.
             raise Refused(_UNREADABLE) from error
         return pixels, (pixels.shape[0], pixels.shape[1])
 
-    def _jpeg(
+    def _decode_jpeg(
         self, data: bytes, header: Header, target: Sequence[int] | None
     ) -> tuple[np.ndarray, tuple[int, int]]:
-        turn = self._turn(data, header) if header.has_exif else None
-        stored = (header.height, header.width)
-        upright = stored[::-1] if turn and turn[0] else stored
-        factor = self._reduction(upright, target) if self._settings.reduced else 1
-        height, width = stored[0] // factor, stored[1] // factor
+        orientation = self._orientation(data, header) if header.has_exif else None
+        upright_size = (header.height, header.width)
+        if orientation in _TRANSPOSING_ORIENTATIONS:
+            upright_size = (header.width, header.height)
+        factor = self._reduction_factor(upright_size, target) if self._settings.reduced else 1
+        height, width = header.height // factor, header.width // factor
         pixels = None
-        # Strictly, so that the decoder has written every byte that is read from the buffer.
         with suppress(ValueError):
             if simplejpeg.decode_jpeg_header(data)[2] not in ("CMYK", "YCCK"):
                 pixels = simplejpeg.decode_jpeg(
@@ -79,88 +80,96 @@ class Decoder:
                     self._colorspace,
                     min_height=height if factor > 1 else 0,
                     min_width=width if factor > 1 else 0,
-                    buffer=self._room(height * width * len(self._colorspace)),
+                    buffer=self._buffer_of(height * width * len(self._colorspace)),
+                    # Otherwise a damaged file could leave an earlier image's pixels in the buffer.
                     strict=True,
                 )
         if pixels is None or pixels.shape[:2] != (height, width):
             flag = getattr(cv2, f"IMREAD_REDUCED_COLOR_{factor}", cv2.IMREAD_COLOR)
-            pixels = _by_opencv(data, flag)
-        return _turned(pixels, turn), upright
+            pixels = _decode_with_opencv(data, flag)
+        return _turn_upright(pixels, orientation), upright_size
 
-    def _reduction(self, source: tuple[int, int], target: Sequence[int] | None) -> int:
-        """Only a factor of both sides, so that the smaller image covers just the same area."""
-        needed = resized_plane(self._settings.resize, source, target)
-        pairs = list(zip(source, needed, strict=True))
-        return max(
-            factor
-            for factor in (1, 2, 4, 8)
-            if factor == 1
-            or all(side % factor == 0 and side >= goal * factor for side, goal in pairs)
-        )
+    def _reduction_factor(self, source: tuple[int, int], target: Sequence[int] | None) -> int:
+        """Return by how much a JPEG can shrink while it is decoded, and still cover the resize.
 
-    def _room(self, size: int) -> np.ndarray:
-        if size > _LARGEST_KEPT_BUFFER:
+        The factor must divide both sides, so that the smaller image shows exactly the same area.
+        """
+        resized = resized_plane(self._settings.resize, source, target)
+        for factor in (8, 4, 2):
+            sides = zip(source, resized, strict=True)
+            if all(side % factor == 0 and side >= needed * factor for side, needed in sides):
+                return factor
+        return 1
+
+    def _buffer_of(self, size: int) -> np.ndarray:
+        """Return a buffer of at least `size` bytes. Reusing one avoids slow page faults."""
+        if size > _MAX_REUSED_BUFFER_BYTES:
             return np.empty(size, np.uint8)
         if size > len(self._buffer):
             self._buffer = np.empty(size, np.uint8)
         return self._buffer
 
-    def _other(self, data: bytes, header: Header) -> np.ndarray:
-        deep = self._settings.input_dtype != "uint8"
-        if header.kind in ("PNG", "BMP"):
-            pixels = _by_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH * deep)
-            if b"eXIf" in data:
-                pixels = _turned(pixels, self._turn(data, header))
+    def _decode_other(self, data: bytes, header: Header) -> np.ndarray:
+        if header.kind == "TIFF":
+            # A TIFF's orientation is part of its layout, so every reader applies it.
+            return self._to_rgb(pillow.read_tiff(data), header)
+        if header.kind == "BMP":
+            if header.has_alpha:
+                return self._to_rgb(bmp.read_rgba(memoryview(data)), header)
+            return _decode_with_opencv(data, cv2.IMREAD_COLOR)
+        if header.kind == "PNG":
+            pixels, has_exif = self._decode_png(data, header), b"eXIf" in data
         else:
-            with Image.open(io.BytesIO(data), formats=[header.kind.upper()]) as file:
-                pixels = self._tiff_or_webp(file, data, deep)
-        if pixels.dtype != self._settings.input_dtype:
-            raise Refused(_too_shallow(header))
-        return pixels
+            with Image.open(io.BytesIO(data), formats=["WEBP"]) as image:
+                pixels, has_exif = self._to_rgb(pillow.read_samples(image), header), header.has_exif
+        return _turn_upright(pixels, self._orientation(data, header)) if has_exif else pixels
 
-    def _tiff_or_webp(self, file: Image.Image, data: bytes, deep: bool) -> np.ndarray:
-        """A TIFF is turned upright by whichever library reads it."""
-        tags = getattr(file, "tag_v2", {})
-        bits = np.max(tags.get(_TIFF_BITS, 8))
-        if bits <= 8 or not (deep or file.mode.startswith("I")):
-            return np.asarray(file.convert("RGBA"))[..., :3].copy()
-        separate = tags.get(_TIFF_PLANAR) == 2 and len(file.getbands()) > 1
-        if bits != 16 or separate or tags.get(_TIFF_PHOTOMETRIC) not in (1, 2):
-            raise Refused("it is a kind of deep TIFF that the decoder misreads; save it as a PNG")
-        return _by_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH * deep)
+    def _decode_png(self, data: bytes, header: Header) -> np.ndarray:
+        alpha = self._limits.alpha
+        if not (header.has_alpha and flatten.has_background(alpha)):
+            rgb = _decode_with_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+            if not header.has_alpha or alpha == "drop" or flatten.colours_vary(rgb):
+                return self._to_rgb(rgb, header)
+        samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        if samples is not None and samples.shape[2:] == (4,):
+            return self._to_rgb(cv2.cvtColor(samples, cv2.COLOR_BGRA2RGBA), header)
+        # OpenCV ignores the transparent shade that a grey PNG can name.
+        return self._to_rgb(Png(memoryview(data)).read_samples(), header)
 
-    def _turn(self, data: bytes, header: Header) -> tuple[bool, int | None] | None:
+    def _to_rgb(self, samples: np.ndarray, header: Header) -> np.ndarray:
+        limits = self._limits
+        if limits.deep and samples.dtype != np.uint16:
+            raise Refused("it is a 16-bit TIFF that is neither grey nor RGB; save it as a PNG")
+        return flatten.to_rgb(samples, limits.alpha, limits.bits_for(header), limits.deep)
+
+    def _orientation(self, data: bytes, header: Header) -> object:
         if not self._settings.exif_orientation:
             return None
-        exif = Image.Exif()
-        with Image.open(io.BytesIO(data), formats=[header.kind]) as file:
-            if header.kind == "PNG" and "exif" not in file.info:
-                # The block may follow the pixels.
-                file.load()
-            # A block that cannot be read turns nothing.
-            with suppress(SyntaxError, struct.error):
-                exif.load(file.info.get("exif", b""))
-        return _TURNS.get(exif.get(_ORIENTATION, 1))
+        with Image.open(io.BytesIO(data), formats=[header.kind.upper()]) as image:
+            if header.kind == "PNG" and "exif" not in image.info:
+                # A PNG's EXIF block may follow its pixels.
+                image.load()
+            return pillow.read_orientation(image)
 
 
-def _too_shallow(header: Header) -> str:
-    return f"it is a {header.kind} of 8 bits, and this pipeline takes 16; send a 16-bit PNG or TIFF"
-
-
-def _by_opencv(data: bytes, flags: int) -> np.ndarray:
+def _decode_with_opencv(data: bytes, flags: int) -> np.ndarray:
     bgr = cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
     if bgr is None:
         raise Refused(_UNREADABLE)
     return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, dst=bgr)
 
 
-def _turned(pixels: np.ndarray, turn: tuple[bool, int | None] | None) -> np.ndarray:
-    transposes, flip = turn or (False, None)
-    pixels = cv2.transpose(pixels) if transposes else pixels
-    return pixels if flip is None else cv2.flip(pixels, flip)
+def _turn_upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
+    """Undo an EXIF orientation with OpenCV, which is several times faster at it than numpy."""
+    if orientation in _TRANSPOSING_ORIENTATIONS:
+        pixels = cv2.transpose(pixels)
+    if orientation in _FLIP_CODES:
+        pixels = cv2.flip(pixels, _FLIP_CODES[orientation])
+    return pixels
 
 
 def to_gray(stack: np.ndarray, formula: str) -> np.ndarray:
+    """Return RGB frames [depth, height, width, 3] in grey, by OpenCV's or Pillow's formula."""
     rows = stack.reshape(-1, *stack.shape[2:])
     if formula == "pillow" and stack.dtype == np.uint8:
         gray = np.asarray(Image.fromarray(rows).convert("L"))

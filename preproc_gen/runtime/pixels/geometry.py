@@ -1,4 +1,4 @@
-"""Where the source lies on the canvas, one axis at a time."""
+"""This module computes where the source lies on the canvas, one axis at a time."""
 
 import math
 from collections.abc import Sequence
@@ -11,30 +11,114 @@ from .settings import Resize, Settings
 
 
 class Axis(NamedTuple):
+    """Holds the lengths along one axis, and where the resized source starts on the canvas."""
+
     source: int
     resized: int
-    # Negative under a crop.
+    # The offset is negative under a crop.
     offset: int
     canvas: int
 
     @property
     def kept(self) -> slice:
-        """The part of the resized axis that shows."""
+        """Return the part of the resized source that the crop keeps."""
         return slice(max(-self.offset, 0), min(self.resized, self.canvas - self.offset))
 
     @property
     def covered(self) -> slice:
-        """Where that part lies on the canvas."""
+        """Return the part of the canvas that the source covers."""
         return slice(max(self.offset, 0), min(self.offset + self.resized, self.canvas))
 
 
 class Axes(NamedTuple):
+    """Holds all three axes. An image has a depth of 1, and a signal a height of 1 too."""
+
     depth: Axis
     height: Axis
     width: Axis
 
 
-def _whole(value: float, rounding: str) -> int:
+def axes_of(settings: Settings, source: Sequence[int], target: Sequence[int] | None) -> Axes:
+    """Return the geometry for a source's depth, height and width.
+
+    `target` is the height and width that the request asks for, if it does.
+    """
+    rule, (depth, height, width) = settings.resize, source
+    targets = [rule.depth or depth, *_target_size(rule, (height, width), target)]
+    if settings.input == "volume":
+        sizes = _resized_volume(rule, source, targets)
+        depth_axis = _place(settings, "depth", depth, sizes[0], targets[0])
+    elif settings.input == "signal":
+        sizes = [1, 1, targets[2] if rule.mode == "stretch" else width]
+        depth_axis = Axis(1, 1, 0, 1)
+    else:
+        front, back = settings.pad.margins["depth"] if settings.pad.margins else (0, 0)
+        frames = settings.frames or depth
+        sizes = [min(depth, frames), *resized_plane(rule, (height, width), target)]
+        depth_axis = Axis(depth, sizes[0], front, front + frames + back)
+    return Axes(
+        depth_axis,
+        _place(settings, "height", height, sizes[1], targets[1]),
+        _place(settings, "width", width, sizes[2], targets[2]),
+    )
+
+
+def resized_plane(rule: Resize, source: Sequence[int], target: Sequence[int] | None) -> list[int]:
+    """Return the height and width to which an image or a frame is resized."""
+    height, width = source
+    target_height, target_width = _target_size(rule, source, target)
+    multiple = rule.multiple or 1
+    if rule.mode == "none":
+        sides = [height, width]
+    elif rule.mode == "stretch":
+        sides = [target_height, target_width]
+    elif rule.mode == "fit_height":
+        scaled_width = _round(target_height * (width / height), rule.rounding)
+        sides = [target_height, min(scaled_width, target_width)]
+    elif rule.mode == "not_larger":
+        sides = _fit_inside(rule, source, (target_height, target_width))
+    elif rule.mode == "least_change":
+        height_scale, width_scale = target_height / height, target_width / width
+        scale = width_scale if abs(1 - width_scale) < abs(1 - height_scale) else height_scale
+        sides = [
+            max(_round(scale * side / multiple, rule.rounding), 1) * multiple for side in source
+        ]
+    elif rule.mode == "at_least":
+        scale = max(target_height / min(source), 1)
+        scale = min(scale, (rule.max_size or math.inf) / max(source))
+        sides = [max(round(int(side * scale) / multiple), 1) * multiple for side in source]
+    elif rule.max_size:
+        sides = _cover_with_cap(rule, rule.max_size, height, width)
+    else:
+        sides = [
+            max(_round(target_width * height / width, rule.rounding), target_height),
+            max(_round(target_height * width / height, rule.rounding), target_width),
+        ]
+    return [max(side, 1) for side in sides]
+
+
+def chosen_frames(settings: Settings, count: int) -> slice | np.ndarray:
+    """Return the index that picks the network's frames from a clip of `count` frames."""
+    frames, sampling = settings.frames or count, settings.sampling
+    if count > frames and sampling == "uniform":
+        return np.arange(frames) * (count - 1) // max(frames - 1, 1)
+    start = max(count - frames, 0) // 2 if sampling == "center" else 0
+    return slice(start, start + frames)
+
+
+def split_padding(settings: Settings, total: int) -> tuple[int, int]:
+    """Return how much of an axis's padding goes before the content, and how much after it."""
+    pad, smaller_half = settings.pad, total // 2
+    if pad.sides == "one-sided":
+        return 0, total
+    if pad.odd_pixel == "drop":
+        return smaller_half, smaller_half
+    if pad.odd_pixel == "start":
+        return total - smaller_half, smaller_half
+    return smaller_half, total - smaller_half
+
+
+def _round(value: float, rounding: str) -> int:
     if rounding == "half_even":
         return round(value)
     if rounding == "ceil":
@@ -42,108 +126,62 @@ def _whole(value: float, rounding: str) -> int:
     return int(value) if rounding == "floor" else int(value + 0.5)
 
 
-def _fitted(rule: Resize, source: Sequence[int], target: Sequence[int]) -> list[int]:
-    number = np.float32 if rule.rounding == "dali" else float
-    scales = [number(goal) / number(side) for side, goal in zip(source, target, strict=True)]
-    scale = min(scales if rule.upscale else [*scales, number(1)])
-    return [
-        min(_whole(float(number(side) * scale), rule.rounding), goal)
-        for side, goal in zip(source, target, strict=True)
-    ]
-
-
-def _capped(rule: Resize, cap: int, height: int, width: int) -> list[int]:
-    """DETR's rule and, with a multiple, YOLOS's."""
-    short, long, step = min(height, width), max(height, width), rule.multiple or 1
-    too_long = long / short * rule.height > cap
-    exact_short = cap * short / long if too_long else rule.height
-    sides = [round(exact_short), _whole(exact_short * long / short, rule.rounding)]
-    if sides[0] == short and (step == 1 or height <= width):
-        sides = [short, long]
-    return [max(side - side % step, step) for side in (sides if height <= width else sides[::-1])]
-
-
-def _goal(rule: Resize, source: Sequence[int], target: Sequence[int] | None) -> tuple[int, int]:
-    height, width = target or (rule.height, rule.width)
+def _target_size(
+    rule: Resize, source: Sequence[int], requested: Sequence[int] | None
+) -> tuple[int, int]:
+    """Return the target height and width, which `max_width` widens for a long image."""
+    height, width = requested or (rule.height, rule.width)
     if rule.max_width:
         width = max(width, min(int(height * (source[1] / source[0])), rule.max_width))
     return height, width
 
 
-def resized_plane(rule: Resize, source: Sequence[int], target: Sequence[int] | None) -> list[int]:
-    height, width = source
-    goal_height, goal_width = _goal(rule, source, target)
+def _fit_inside(rule: Resize, source: Sequence[int], target: Sequence[int]) -> list[int]:
+    """Return the largest size inside the target that keeps the source's proportions."""
+    # DALI computes in float32, which rounds a few ties the other way.
+    number = np.float32 if rule.rounding == "dali" else float
+    pairs = list(zip(source, target, strict=True))
+    scale = min(number(limit) / number(side) for side, limit in pairs)
+    if not rule.upscale:
+        scale = min(scale, number(1))
+    return [min(_round(float(number(side) * scale), rule.rounding), limit) for side, limit in pairs]
+
+
+def _cover_with_cap(rule: Resize, cap: int, height: int, width: int) -> list[int]:
+    """Return the size by DETR's rule or, with `multiple`, by YOLOS's."""
+    short, long, multiple = min(height, width), max(height, width), rule.multiple or 1
+    is_too_long = long / short * rule.height > cap
+    exact_short = cap * short / long if is_too_long else rule.height
+    new_short, new_long = round(exact_short), _round(exact_short * long / short, rule.rounding)
+    # DETR leaves alone an image whose short side is right. YOLOS does so only for a wide one.
+    if new_short == short and (multiple == 1 or height <= width):
+        new_long = long
+    sides = (new_short, new_long) if height <= width else (new_long, new_short)
+    return [max(side - side % multiple, multiple) for side in sides]
+
+
+def _resized_volume(rule: Resize, source: Sequence[int], target: Sequence[int]) -> list[int]:
     if rule.mode == "none":
-        sides = [height, width]
-    elif rule.mode == "stretch":
-        sides = [goal_height, goal_width]
-    elif rule.mode == "fit_height":
-        sides = [
-            goal_height,
-            min(_whole(goal_height * (width / height), rule.rounding), goal_width),
-        ]
-    elif rule.mode == "not_larger":
-        sides = _fitted(rule, source, (goal_height, goal_width))
-    elif rule.mode == "least_change":
-        down, across, step = goal_height / height, goal_width / width, rule.multiple or 1
-        scale = across if abs(1 - across) < abs(1 - down) else down
-        sides = [max(_whole(scale * side / step, rule.rounding), 1) * step for side in source]
-    elif rule.mode == "at_least":
-        scale, step = max(goal_height / min(source), 1), rule.multiple or 1
-        scale = min(scale, (rule.max_size or math.inf) / max(source))
-        sides = [max(round(int(side * scale) / step), 1) * step for side in source]
-    elif rule.max_size:
-        sides = _capped(rule, rule.max_size, height, width)
-    else:
-        sides = [
-            max(_whole(goal_width * height / width, rule.rounding), goal_height),
-            max(_whole(goal_height * width / height, rule.rounding), goal_width),
-        ]
-    return [max(side, 1) for side in sides]
+        return list(source)
+    if rule.mode == "stretch":
+        return list(target)
+    return [max(side, 1) for side in _fit_inside(rule, source, target)]
 
 
-def _placed(settings: Settings, name: str, source: int, resized: int, goal: int) -> Axis:
+def _place(settings: Settings, name: str, source: int, resized: int, target: int) -> Axis:
+    """Crop or pad the axis called "depth", "height" or "width"."""
     pad = settings.pad
     if settings.crop:
         kept = getattr(settings.crop, name)
-        return Axis(source, resized, -_whole((resized - kept) / 2, settings.crop.rounding), kept)
+        return Axis(source, resized, -_round((resized - kept) / 2, settings.crop.rounding), kept)
     if pad.margins:
         before, after = pad.margins[name]
     elif settings.pads and pad.axes in ("both", name):
-        slack = (goal - resized) % pad.stride if pad.stride else goal - resized
-        if slack < 0:
-            raise Refused(f"it has {source} samples, over the length of {goal}; cut it first")
-        after = slack if pad.sides == "one-sided" else (slack + (pad.odd_pixel == "end")) // 2
-        before = slack - after
+        total = (target - resized) % pad.stride if pad.stride else target - resized
+        if total < 0:
+            # Only a signal is padded without being resized to fit.
+            raise Refused(f"it has {source} samples, over the length of {target}; cut it first")
+        before, after = split_padding(settings, total)
     else:
         before = after = 0
     return Axis(source, resized, before, before + resized + after)
-
-
-def axes_of(settings: Settings, source: Sequence[int], target: Sequence[int] | None) -> Axes:
-    rule, (depth, height, width) = settings.resize, source
-    goal = [rule.depth or depth, *_goal(rule, (height, width), target)]
-    if settings.input == "volume":
-        sizes = {"none": list(source), "stretch": goal}.get(rule.mode)
-        sizes = [max(side, 1) for side in sizes or _fitted(rule, source, goal)]
-        first = _placed(settings, "depth", depth, sizes[0], goal[0])
-    elif settings.input == "signal":
-        sizes, first = [1, 1, goal[2] if rule.mode == "stretch" else width], Axis(1, 1, 0, 1)
-    else:
-        front, back = settings.pad.margins["depth"] if settings.pad.margins else (0, 0)
-        frames = settings.frames or depth
-        sizes = [min(depth, frames), *resized_plane(rule, (height, width), target)]
-        first = Axis(depth, sizes[0], front, front + frames + back)
-    return Axes(
-        first,
-        _placed(settings, "height", height, sizes[1], goal[1]),
-        _placed(settings, "width", width, sizes[2], goal[2]),
-    )
-
-
-def chosen_frames(settings: Settings, count: int) -> slice | np.ndarray:
-    frames, sampling = settings.frames or count, settings.sampling
-    if count > frames and sampling == "uniform":
-        return np.arange(frames) * (count - 1) // max(frames - 1, 1)
-    start = max(count - frames, 0) // 2 if sampling == "center" else 0
-    return slice(start, start + frames)

@@ -1,7 +1,7 @@
-"""Files or arrays in, the network's input out.
+"""This module turns a request's files or arrays into the network's input.
 
-Inside, everything is [depth, height, width, channels]: an image has one slice, and a signal one
-row. Of the pixels, only the decoder's buffer outlives a request.
+Inside the engine, every input is a stack [depth, height, width, channels]. An image has a depth of
+1, and a signal has a height of 1 too.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -15,31 +15,41 @@ from numpy.typing import ArrayLike
 from ..headers import Header
 from ..operation import Host, Run, Tensors
 from ..refusals import BadRequest, Refused, blaming
-from . import canvas, geometry, resize
+from ..screening import check_image
+from . import canvas, geometry, resize, square
 from .decode import Decoder, to_gray
 from .settings import Settings
 
 
 @dataclass(frozen=True)
 class Preprocess:
+    """Defines the Python engine as an operation that a step can store and open."""
+
     settings: Settings
 
     def open(self, host: Host) -> Run:
+        """Return the function that preprocesses one request."""
         if host.owns_process:
-            # The instances already fill the cores.
+            # Triton's instances of this step already fill the cores.
             cv2.setNumThreads(1)
         return Preprocessor(self.settings).run
 
 
 def stacked(results: Sequence[Tensors]) -> Tensors:
+    """Return the outputs of several images as one batch."""
+    first = results[0]
     if len(results) == 1:
-        return {name: values[None] for name, values in results[0].items()}
-    if any(each[name].shape != results[0][name].shape for each in results for name in each):
-        raise BadRequest("the outputs differ in shape; send one image a request")
-    return {name: np.stack([each[name] for each in results]) for name in results[0]}
+        return {name: values[None] for name, values in first.items()}
+    if any(result[name].shape != first[name].shape for result in results for name in first):
+        raise BadRequest(
+            "the outputs differ in shape, so they cannot share a response; send one image a request"
+        )
+    return {name: np.stack([result[name] for result in results]) for name in first}
 
 
 class Preprocessor:
+    """Preprocesses requests, for one thread at a time."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._limits = settings, settings.limits
         self._decoder = Decoder(settings)
@@ -47,6 +57,7 @@ class Preprocessor:
         self._axes_of = lru_cache(maxsize=256)(partial(geometry.axes_of, settings))
 
     def run(self, inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
+        """Return the wanted outputs for a whole request, or raise BadRequest."""
         samples = [
             dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)
         ]
@@ -55,50 +66,41 @@ class Preprocessor:
             with blaming(index, len(samples)):
                 headers.append(self.screened(sample))
         with blaming():
-            self._limits.check_batch(sum(each.width * each.height for each in headers if each))
+            self._limits.check_batch(sum(file.width * file.height for file in headers if file))
         for index, (sample, header) in enumerate(zip(samples, headers, strict=True)):
             with blaming(index, len(samples)):
                 results.append(self.outputs(sample, header, wanted))
         return stacked(results)
 
     def screened(self, sample: Tensors) -> Header | None:
-        """A file's header. Raises Refused."""
-        limits, image, size = self._limits, sample["image"], sample.get("size")
-        if size is not None:
-            limits.check_size(size.min(), size.max())
-        header = limits.screen(image.data) if image.ndim == 1 else None
-        if header:
-            width, height = header.width, header.height
-        else:
-            depth, height, width = [1, 1, *image.shape][-4:-1]
-            limits.check_area(width, height, depth)
-        limits.check_output(width, height, None if size is None else int(size.max()))
+        """Check one image and its options, and return the header of a file. May raise Refused."""
+        header = check_image(self._limits, sample["image"], sample.get("size"))
         for name, values in sample.items():
             if values.dtype.kind == "f" and not np.isfinite(values).all():
                 raise Refused(f"its {name} holds NaN or infinity; replace those values")
         return header
 
     def outputs(self, sample: Tensors, header: Header | None, wanted: Collection[str]) -> Tensors:
-        """Of one sample that has been screened. Raises Refused."""
+        """Return the wanted outputs for one image that has been screened. May raise Refused."""
         settings, image = self._settings, sample["image"]
         target = tuple(sample["size"].tolist()) if "size" in sample else None
+        fill = sample["fill"].tolist() if "fill" in sample else settings.fill
         if header:
-            picture, source = self._decoder.decode(image.tobytes(), header, target)
-            stack, shape = picture[None], (1, *source)
+            # Under decode.reduced, `size` is larger than the decoded pixels.
+            pixels, size = self._decoder.decode(image.tobytes(), header, target)
+            stack = pixels[None]
         else:
             stack = image.reshape((1, 1, *image.shape)[-4:])
-            shape = (stack.shape[0], stack.shape[1], stack.shape[2])
+            size = (stack.shape[1], stack.shape[2])
+        shape = (len(stack), *size)
+        stack = self._choose_frames_and_colours(stack)
+        if settings.pad.to_square:
+            stack = square.pad_to_square(settings, stack[0], fill)[None]
+            shape = (1, stack.shape[1], stack.shape[2])
         axes = self._axes_of(shape, target)
         self._check_canvas(axes)
-        if settings.input == "clip":
-            stack = stack[geometry.chosen_frames(settings, len(stack))]
-        if settings.color == "gray":
-            stack = to_gray(stack, settings.gray_formula)
-        if settings.gray:
-            stack = to_gray(stack, settings.gray).repeat(3, axis=3)
         content = resize.visible_part(settings, stack, axes)
 
-        fill = sample["fill"].tolist() if "fill" in sample else settings.fill
         outputs = {}
         for name in wanted:
             if name == "pixels":
@@ -106,34 +108,49 @@ class Preprocessor:
             elif name == "levels":
                 outputs[name] = self._normalizer.canvas(content, axes, fill)
             else:
-                outputs[name] = self._fact(name, axes)
+                values = self._geometry_output(name, size, axes)
+                outputs[name] = np.asarray(values, settings.outputs[name].dtype)
         return outputs
 
+    def _choose_frames_and_colours(self, stack: np.ndarray) -> np.ndarray:
+        settings = self._settings
+        if settings.input == "clip":
+            stack = stack[geometry.chosen_frames(settings, len(stack))]
+        if settings.color == "gray":
+            stack = to_gray(stack, settings.gray_formula)
+        if settings.gray:
+            stack = to_gray(stack, settings.gray).repeat(3, axis=3)
+        return stack
+
     def _check_canvas(self, axes: geometry.Axes) -> None:
-        """For what a header cannot foretell: many frames, or many channels."""
+        """Refuse an output that is large because of its frames or channels, as no header shows."""
         limit, settings = self._limits.max_output_pixels, self._settings
+        if settings.fixed_extent or (settings.axes == 2 and settings.channels <= 3):
+            return
         pixels = axes.depth.canvas * axes.height.canvas * axes.width.canvas
-        unforeseen = not settings.fixed_extent and (settings.axes != 2 or settings.channels > 3)
-        if unforeseen and pixels * max(settings.channels / 3, 1) > limit:
+        if pixels * max(settings.channels / 3, 1) > limit:
             raise Refused(
                 f"its output would be over the limit of {limit / 1e6:g} megapixels, of three "
                 "channels each; send less at once, or raise limits.output_megapixels"
             )
 
-    def _fact(self, name: str, axes: geometry.Axes) -> np.ndarray:
-        declared, (_, rows, columns) = self._settings.outputs[name], axes
-        values: ArrayLike
+    def _geometry_output(self, name: str, size: Sequence[int], axes: geometry.Axes) -> ArrayLike:
+        """Return an output that follows from the geometry alone, such as a mask or a scale."""
+        settings, (depth, rows, columns) = self._settings, axes
+        dims = settings.outputs[name].dims
+        if name == "geometry" and settings.pad.to_square:
+            return square.geometry_of_source(settings, size, axes)
         if name == "geometry":
             in_plane = [value for pair in zip(rows, columns, strict=True) for value in pair]
-            values = [*in_plane, *axes.depth][: declared.dims[0]]
-        elif name == "pixel_mask" and not self._settings.pads and -1 not in declared.dims:
-            values = np.ones(declared.dims)
-        elif name in ("mask", "pixel_mask"):
-            values = canvas.mask(axes, self._settings.axes)
-        else:
-            values = {
-                "orig_target_sizes": (columns.source, rows.source),
-                "scale_factor": (rows.resized / rows.source, columns.resized / columns.source),
-                "im_shape": (rows.resized, columns.resized),
-            }[name]
-        return np.asarray(values, declared.dtype)
+            return [*in_plane, *depth] if settings.axes == 3 else in_plane
+        if name == "pixel_mask" and not settings.pads and -1 not in dims:
+            # Some exports fix a small mask. Without padding, a mask of any size is all ones.
+            return np.ones(dims)
+        if name in ("mask", "pixel_mask"):
+            return canvas.mask(axes, settings.axes)
+        if name == "orig_target_sizes":
+            return columns.source, rows.source
+        if name == "scale_factor":
+            return rows.resized / rows.source, columns.resized / columns.source
+        assert name == "im_shape"
+        return rows.resized, columns.resized

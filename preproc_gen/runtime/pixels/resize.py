@@ -1,4 +1,4 @@
-"""The part of the resized source that shows on the canvas."""
+"""This module resizes the source. Where it can, it computes only the part that a crop keeps."""
 
 import cv2
 import numpy as np
@@ -8,12 +8,12 @@ from .geometry import Axes, Axis
 from .settings import Settings
 
 try:
-    import cykooz_resizer as vectorised
+    import cykooz_resizer as simd
 except ModuleNotFoundError:
-    # It has no wheel for ARM Linux.
-    vectorised = None
+    # It has no wheel for ARM Linux, where Pillow does the same work more slowly.
+    simd = None
 
-_OPENCV = {
+_OPENCV_FILTERS = {
     "opencv_linear": cv2.INTER_LINEAR,
     "opencv_cubic": cv2.INTER_CUBIC,
     "opencv_area": cv2.INTER_AREA,
@@ -21,143 +21,139 @@ _OPENCV = {
     "opencv_nearest": cv2.INTER_NEAREST,
     "torchvision_bilinear": cv2.INTER_LINEAR,
 }
-# By the last word of the filter's name: Pillow's own, and its vectorised equal.
-_PILLOW = {
-    "bilinear": (Image.Resampling.BILINEAR, "bilinear"),
-    "antialias": (Image.Resampling.BILINEAR, "bilinear"),
-    "bicubic": (Image.Resampling.BICUBIC, "catmull_rom"),
-    "lanczos": (Image.Resampling.LANCZOS, "lanczos3"),
-    "nearest": (Image.Resampling.NEAREST, ""),
+# These two tables are indexed by the last word of a filter's name.
+_PILLOW_KERNELS = {
+    "bilinear": Image.Resampling.BILINEAR,
+    "antialias": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "lanczos": Image.Resampling.LANCZOS,
+    "nearest": Image.Resampling.NEAREST,
 }
-# Past this, a sliver is interpolated only where the crop keeps it.
-_MOST_PIXELS_BEFORE_CROP = 17_000_000
-_WINDOWED = ("opencv_linear", "opencv_cubic", "torchvision_bilinear")
-_RESIZER = vectorised and vectorised.Resizer()
+_SIMD_KERNELS = {
+    "bilinear": "bilinear",
+    "antialias": "bilinear",
+    "bicubic": "catmull_rom",
+    "lanczos": "lanczos3",
+}
+# A very thin image grows huge before its crop. Past this size, numpy computes only the crop, for
+# the filters that it can imitate.
+_MAX_PIXELS_BEFORE_CROP = 17_000_000
+_NUMPY_FILTERS = ("opencv_linear", "opencv_cubic", "torchvision_bilinear")
+_SIMD_RESIZER = simd and simd.Resizer()
+_VERTICAL, _HORIZONTAL = 0, 1
 
 
 def visible_part(settings: Settings, stack: np.ndarray, axes: Axes) -> np.ndarray:
-    """[depth, height, width, channels], in the source's type. It may be a view of the source."""
+    """Return the resized and cropped stack, in the source's type. It may be a view of `stack`."""
     if settings.input in ("volume", "signal"):
-        return _interpolated(stack, axes, settings.resize.filter)
-    frames = [_plane(settings, frame, axes.height, axes.width) for frame in stack]
+        return _resize_with_numpy(stack, axes, settings.resize.filter)
+    frames = [_resize_frame(settings, frame, axes.height, axes.width) for frame in stack]
     return frames[0][None] if len(frames) == 1 else np.stack(frames)
 
 
-def _plane(settings: Settings, image: np.ndarray, rows: Axis, columns: Axis) -> np.ndarray:
+def _resize_frame(settings: Settings, image: np.ndarray, rows: Axis, columns: Axis) -> np.ndarray:
     name = settings.resize.filter
     if image.shape[:2] == (rows.resized, columns.resized):
         return image[rows.kept, columns.kept]
-    if name in _OPENCV:
-        return _by_opencv(image, rows, columns, name)
-    if vectorised and settings.smooths and settings.channels in (1, 3):
-        return _vectorised(image, rows, columns, name)
-    planes = [_by_pillow(plane, rows, columns, name) for plane in np.moveaxis(image, 2, 0)]
-    return np.dstack(planes)
+    if name in _OPENCV_FILTERS:
+        return _resize_with_opencv(image, rows, columns, name)
+    if simd and settings.smooths and settings.channels in (1, 3):
+        return _resize_with_simd(image, rows, columns, name)
+    planes = np.moveaxis(image, 2, 0)
+    return np.dstack([_resize_with_pillow(plane, rows, columns, name) for plane in planes])
 
 
-def _by_opencv(image: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.ndarray:
-    (height, width, channels), way = image.shape, _OPENCV[name]
-    size = (columns.resized, rows.resized)
-    if name == "opencv_area_linear" and (size[0] > width or size[1] > height):
-        way = cv2.INTER_LINEAR
-    cropped = rows.resized > rows.canvas or columns.resized > columns.canvas
-    if cropped and size[0] * size[1] > _MOST_PIXELS_BEFORE_CROP and name in _WINDOWED:
-        reduced = Axes(
-            Axis(1, 1, 0, 1), rows._replace(source=height), columns._replace(source=width)
-        )
-        return _interpolated(image[None], reduced, name)[0]
-    step, rest = divmod(height, rows.resized)
-    if way == cv2.INTER_LINEAR and step % 2 and not rest:
+def _resize_with_opencv(image: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.ndarray:
+    (height, width, channels), interpolation = image.shape, _OPENCV_FILTERS[name]
+    if name == "opencv_area_linear" and (columns.resized > width or rows.resized > height):
+        interpolation = cv2.INTER_LINEAR
+    is_cropped = rows.resized > rows.canvas or columns.resized > columns.canvas
+    is_huge = rows.resized * columns.resized > _MAX_PIXELS_BEFORE_CROP
+    if is_cropped and is_huge and name in _NUMPY_FILTERS:
+        # Under decode.reduced, the decoded image is smaller than the axes' source.
+        axes = Axes(Axis(1, 1, 0, 1), rows._replace(source=height), columns._replace(source=width))
+        return _resize_with_numpy(image[None], axes, name)[0]
+    ratio, remainder = divmod(height, rows.resized)
+    if interpolation == cv2.INTER_LINEAR and remainder == 0 and ratio % 2 == 1:
         # At an odd whole ratio, as from 1080 to 360, only the middle rows have any weight.
-        image = image[step // 2 :: step]
-    # Some of OpenCV's filters take no more than four channels.
-    parts = [
-        cv2.resize(image[..., start : start + 4], size, interpolation=way)
-        for start in range(0, channels, 4)
+        image = image[ratio // 2 :: ratio]
+    # Some of OpenCV's filters take at most four channels.
+    size = (columns.resized, rows.resized)
+    groups = [
+        cv2.resize(image[..., first : first + 4], size, interpolation=interpolation)
+        for first in range(0, channels, 4)
     ]
-    return (np.dstack(parts) if parts[1:] else np.atleast_3d(parts[0]))[rows.kept, columns.kept]
+    resized = np.dstack(groups) if len(groups) > 1 else np.atleast_3d(groups[0])
+    return resized[rows.kept, columns.kept]
 
 
-def _passes(shape: tuple[int, ...], rows: Axis, columns: Axis, name: str) -> list[tuple[int, Axis]]:
-    """Each pass rounds and clips, so their order shows. From version 13, Pillow chooses it."""
+def _pillow_passes(
+    shape: tuple[int, ...], rows: Axis, columns: Axis, name: str
+) -> list[tuple[int, Axis]]:
+    """Return the direction and the axis of Pillow's two passes, in Pillow's order.
+
+    Each pass rounds and clips, so the order changes the result. Pillow 12 always resizes the width
+    first. Pillow 13 resizes the height first when that shrinks much more than the width.
+    """
     lost_rows, lost_columns = shape[0] - rows.resized, shape[1] - columns.resized
-    tall = name in ("pillow_bicubic", "pillow_lanczos") and lost_rows > max(2 * lost_columns, 0)
-    return [(0, rows), (1, columns)][:: 1 if tall else -1]
+    if name in ("pillow_bicubic", "pillow_lanczos") and lost_rows > max(2 * lost_columns, 0):
+        return [(_VERTICAL, rows), (_HORIZONTAL, columns)]
+    return [(_HORIZONTAL, columns), (_VERTICAL, rows)]
 
 
-def _window(
-    size: tuple[int, int], index: int, axis: Axis
+def _pass_window(
+    size: tuple[int, int], direction: int, axis: Axis
 ) -> tuple[tuple[int, int], tuple[float, float, float, float]]:
-    """One pass's width and height, and the left, top, right and bottom of what it reads."""
-    length, kept = size[1 - index], axis.kept
-    start, end = (edge * length / axis.resized for edge in (kept.start, kept.stop))
-    if index:
-        return (kept.stop - kept.start, size[1]), (start, 0, end, size[1])
-    return (size[0], kept.stop - kept.start), (0, start, size[0], end)
+    """Return a pass's output width and height, and the left, top, right and bottom it reads."""
+    (width, height), kept = size, axis.kept
+    length = width if direction == _HORIZONTAL else height
+    start, end = kept.start * length / axis.resized, kept.stop * length / axis.resized
+    if direction == _HORIZONTAL:
+        return (kept.stop - kept.start, height), (start, 0, end, height)
+    return (width, kept.stop - kept.start), (0, start, width, end)
 
 
-def _vectorised(image: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.ndarray:
+def _resize_with_simd(image: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.ndarray:
+    """Resize as Pillow does, but several times faster. A colour result has four channels."""
     if image.shape[2] == 3:
         image = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
-    # CMYK is four channels that are all treated alike, and Pillow wraps it without a copy.
+    # Pillow wraps CMYK without a copy, and the resizer treats all four of its channels alike.
     mode = "L" if image.shape[2] == 1 else "CMYK"
     height, width, _ = image.shape
-    picture = Image.frombuffer(
-        mode, (width, height), np.ascontiguousarray(image), "raw", mode, 0, 1
-    )
-    kernel = getattr(vectorised.FilterType, _PILLOW[name.rpartition("_")[2]][1])
-    algorithm = vectorised.ResizeAlg.convolution(kernel)
-    for index, axis in _passes(image.shape, rows, columns, name):
-        size, (left, top, right, bottom) = _window(picture.size, index, axis)
-        box = vectorised.CropBox(left, top, _within(left, right), _within(top, bottom))
-        source, picture = picture, Image.new(mode, size, None)
-        _RESIZER.resize_pil(source, picture, vectorised.ResizeOptions(algorithm, crop_box=box))
-    return np.atleast_3d(np.asarray(picture))
+    source = Image.frombuffer(mode, (width, height), np.ascontiguousarray(image), "raw", mode, 0, 1)
+    kernel = getattr(simd.FilterType, _SIMD_KERNELS[name.rpartition("_")[2]])
+    algorithm = simd.ResizeAlg.convolution(kernel)
+    for direction, axis in _pillow_passes(image.shape, rows, columns, name):
+        size, (left, top, right, bottom) = _pass_window(source.size, direction, axis)
+        box = simd.CropBox(left, top, _safe_length(left, right), _safe_length(top, bottom))
+        target = Image.new(mode, size, None)
+        _SIMD_RESIZER.resize_pil(source, target, simd.ResizeOptions(algorithm, crop_box=box))
+        source = target
+    return np.atleast_3d(np.asarray(source))
 
 
-def _within(start: float, end: float) -> float:
-    """The length, or a hair less where its sum with the start would round past the end."""
+def _safe_length(start: float, end: float) -> float:
+    """Return `end - start`, or the next smaller float if adding it back would pass `end`."""
     length = end - start
     return length if start + length <= end else float(np.nextafter(length, 0))
 
 
-def _by_pillow(plane: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.ndarray:
-    way = _PILLOW[name.rpartition("_")[2]][0]
-    picture = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
-    if way == Image.Resampling.NEAREST:
-        whole = np.asarray(picture.resize((columns.resized, rows.resized), way))
-        return whole[rows.kept, columns.kept].astype(plane.dtype)
-    for index, axis in _passes(plane.shape, rows, columns, name):
-        size, box = _window(picture.size, index, axis)
-        picture = picture.resize(size, way, box)
-    return _as_type(np.asarray(picture), plane.dtype)
+def _resize_with_pillow(plane: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.ndarray:
+    kernel = _PILLOW_KERNELS[name.rpartition("_")[2]]
+    image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
+    if kernel == Image.Resampling.NEAREST:
+        resized = np.asarray(image.resize((columns.resized, rows.resized), kernel))
+        return resized[rows.kept, columns.kept].astype(plane.dtype)
+    for direction, axis in _pillow_passes(plane.shape, rows, columns, name):
+        size, box = _pass_window(image.size, direction, axis)
+        image = image.resize(size, kernel, box)
+    return _round_to(plane.dtype, np.asarray(image))
 
 
-def _as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if dtype.kind == "u" and values.dtype.kind == "f":
-        values = np.rint(values).clip(0, np.iinfo(dtype).max)
-    return values.astype(dtype, copy=False)
-
-
-def _taps(axis: Axis, name: str) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Source positions and their weights, for each position that shows."""
-    places = np.arange(axis.kept.start, axis.kept.stop)
-    centres = (places + 0.5) * axis.source / axis.resized - 0.5
-    taps = []
-    for step in (-1, 0, 1, 2) if name == "opencv_cubic" else (0, 1):
-        positions = np.floor(centres) + step
-        far = np.abs(centres - positions)
-        weights = 1 - far
-        if name == "opencv_cubic":
-            near = (1.25 * far - 2.25) * far**2 + 1
-            weights = np.where(far <= 1, near, -0.75 * (far - 1) * (far - 2) ** 2)
-        taps.append((positions.clip(0, axis.source - 1).astype(int), weights.astype(np.float32)))
-    return taps
-
-
-def _interpolated(stack: np.ndarray, axes: Axes, name: str) -> np.ndarray:
+def _resize_with_numpy(stack: np.ndarray, axes: Axes, name: str) -> np.ndarray:
+    """Resize along depth, height and width in turn, computing only what the crop keeps."""
     values = stack
-    # What shrinks most goes first, so that nothing on the way is larger than both ends.
+    # The axis that shrinks most goes first, which keeps the intermediate results small.
     for index in np.argsort([axis.canvas / axis.source for axis in axes]).tolist():
         axis = axes[index]
         if axis.source == axis.resized:
@@ -165,10 +161,36 @@ def _interpolated(stack: np.ndarray, axes: Axes, name: str) -> np.ndarray:
         elif name == "opencv_nearest":
             values = values.take(np.arange(axis.resized) * axis.source // axis.resized, index)
         else:
-            shape = [-1 if each == index else 1 for each in range(4)]
-            parts = (
-                values.take(positions, index) * weights.reshape(shape)
-                for positions, weights in _taps(axis, name)
+            along_axis = [1, 1, 1, 1]
+            along_axis[index] = -1
+            terms = (
+                values.take(positions, index) * weights.reshape(along_axis)
+                for positions, weights in _filter_taps(axis, name)
             )
-            values = np.asarray(sum(parts))
-    return _as_type(values, stack.dtype)
+            values = np.asarray(sum(terms))
+    return _round_to(stack.dtype, values)
+
+
+def _filter_taps(axis: Axis, name: str) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return each tap's source positions and weights, for the output that the crop keeps."""
+    is_cubic = name == "opencv_cubic"
+    kept = np.arange(axis.kept.start, axis.kept.stop)
+    centres = (kept + 0.5) * axis.source / axis.resized - 0.5
+    taps = []
+    for step in (-1, 0, 1, 2) if is_cubic else (0, 1):
+        positions = np.floor(centres) + step
+        distance = np.abs(centres - positions)
+        weights = 1 - distance
+        if is_cubic:
+            # This is OpenCV's cubic kernel, whose parameter is -0.75.
+            inner = (1.25 * distance - 2.25) * distance**2 + 1
+            outer = -0.75 * (distance - 1) * (distance - 2) ** 2
+            weights = np.where(distance <= 1, inner, outer)
+        taps.append((positions.clip(0, axis.source - 1).astype(int), weights.astype(np.float32)))
+    return taps
+
+
+def _round_to(dtype: np.dtype, values: np.ndarray) -> np.ndarray:
+    if dtype.kind == "u" and values.dtype.kind == "f":
+        values = np.rint(values).clip(0, np.iinfo(dtype).max)
+    return values.astype(dtype, copy=False)

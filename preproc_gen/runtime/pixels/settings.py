@@ -1,4 +1,7 @@
-"""The Python engine's settings: a spec's, with nothing left to derive."""
+"""This module defines the Python engine's settings, in which nothing is left to derive.
+
+Fields that share a name with a key of the spec have the same meaning.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +11,8 @@ from ..headers import UploadLimits
 
 @dataclass(frozen=True)
 class Resize:
+    """Holds the spec's `resize` section."""
+
     mode: str
     height: int
     width: int
@@ -22,6 +27,8 @@ class Resize:
 
 @dataclass(frozen=True)
 class Crop:
+    """Holds the spec's `crop` section."""
+
     height: int
     width: int
     rounding: str
@@ -29,43 +36,53 @@ class Crop:
 
 @dataclass(frozen=True)
 class Pad:
+    """Holds the spec's `pad` section, except for the fill, which a request may replace."""
+
     sides: str
     axes: str
     odd_pixel: str
     stride: int | None
-    # Before and after, for "depth", "height" and "width".
+    # The amounts before and after the content, under "depth", "height" and "width".
     margins: Mapping[str, Sequence[int]] | None
     border: str
     depth_border: str | None
     after_normalize: bool
+    to_square: bool
 
 
 @dataclass(frozen=True)
 class Output:
+    """Holds the type and the shape of an output tensor, without its batch axis."""
+
     dtype: str
     dims: Sequence[int]
 
 
 @dataclass(frozen=True)
 class Settings:
+    """Holds everything that the Python engine needs to preprocess a request."""
+
     input: str
     input_dtype: str
+    # The number of axes besides the batch and the channels.
     axes: int
     per_request: Sequence[str]
     limits: UploadLimits
     exif_orientation: bool
     reduced: bool
-    # The formula that turns a photo grey in three channels.
+    # The formula that turns a photo grey while it keeps three channels, if that is wanted.
     gray: str | None
     frames: int | None
     sampling: str
     resize: Resize
-    # Whether the vectorised form of Pillow's filters applies.
+    # Whether the filter is one of Pillow's antialiasing filters, which have a faster SIMD form.
     smooths: bool
     crop: Crop | None
+    # Whether the resized image is padded.
     pads: bool
     pad: Pad
     fill: Sequence[float]
+    # Whether every output has the same size.
     fixed_extent: bool
     color: str
     gray_formula: str

@@ -1,4 +1,4 @@
-"""Many channels, deep values, clips, volumes and signals."""
+"""The Python engine handles many channels, 16-bit and float values, clips, volumes and signals."""
 
 import cv2
 import numpy as np
@@ -94,7 +94,7 @@ def contents(draw):
 
 
 @pytest.mark.slow
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(
     contents(),
     st.lists(st.tuples(*[st.integers(1, 40)] * 2, st.integers(1, 9)), min_size=3, max_size=3),

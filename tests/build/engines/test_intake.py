@@ -1,5 +1,6 @@
-"""Decoding and refusing. test_dali_versions.py runs this file under the target's DALI too."""
+"""Both engines decode ordinary files and refuse bad ones. This also runs under older DALIs."""
 
+import io
 import sys
 
 import cv2
@@ -24,16 +25,12 @@ ODD = corpus.odd_samples()
 
 
 @pytest.fixture(scope="module")
-def through_sdk(
-    engine,
-):
+def through_sdk(engine):
     return pipeline(UNRESIZED, engine)[1]
 
 
 @pytest.fixture(scope="module")
-def directly(
-    engine,
-):
+def directly(engine):
     return bare_graph(UNRESIZED, engine)
 
 
@@ -52,16 +49,25 @@ def test_sent_directly_a_file_is_right_or_refused(directly, name):
         pixels = directly(data)[0][0]
     except RuntimeError as error:
         assert "image refused: " in str(error)
-        assert name in ("GIF", "AVIF") or name.startswith(("WEBP ", "grey TIFF"))
+        assert name in ("GIF", "AVIF") or name.startswith("WEBP ")
     else:
         assert pixels.shape == wanted.shape
         assert cv2.absdiff(pixels, wanted).max() <= tolerance
 
 
-@pytest.mark.parametrize("name", ["GIF", "AVIF", "WEBP 6"])
-def test_what_the_decoder_misreads_never_reaches_it(directly, name):
-    with pytest.raises(RuntimeError, match=f"image refused: .*(?i:{name.split()[0]})"):
+@pytest.mark.parametrize("name", ["GIF", "AVIF"])
+def test_a_format_that_the_decoder_lacks_is_refused_by_name(directly, name):
+    with pytest.raises(RuntimeError, match=f"image refused: .*{name}"):
         directly(FILES[name][0])
+
+
+def test_a_rotated_webp_never_reaches_dali(directly, engine):
+    file, wanted, _ = FILES["WEBP 6"]
+    if engine == "python":
+        assert np.array_equal(directly(file)[0][0], wanted)
+    else:
+        with pytest.raises(RuntimeError, match="image refused: it is a WebP with EXIF"):
+            directly(file)
 
 
 @pytest.mark.parametrize("name", BAD)
@@ -81,12 +87,11 @@ def test_a_truncated_file_never_gives_a_tensor(directly, kind, share):
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
-@pytest.mark.parametrize("orientation", range(2, 9))
-def test_orientation_can_be_ignored_as_image_open_does(engine, kind, orientation, tmp_path):
-    path = tmp_path / "photo"
-    path.write_bytes(corpus.rotated(orientation, kind, lossless=True))
-    graph = pipeline(UNRESIZED | {"decode": {"exif_orientation": False}}, engine)[1]
-    assert np.array_equal(graph.run(path).pixels, np.asarray(Image.open(path)))
+def test_orientation_can_be_ignored_as_image_open_does(engine, kind):
+    executor = pipeline(UNRESIZED | {"decode": {"exif_orientation": False}}, engine)[1]
+    for orientation in range(2, 9):
+        file = corpus.rotated(orientation, kind, lossless=True)
+        assert np.array_equal(executor.run(file).pixels, Image.open(io.BytesIO(file)))
 
 
 def test_the_limits_come_from_the_spec(engine):
@@ -99,9 +104,8 @@ def test_the_limits_come_from_the_spec(engine):
 
 
 def test_all_nine_exif_photos_show_the_same_scene(engine, data):
-    graph = pipeline({"resize": {"height": 64, "width": 64, "filter": "pillow_bilinear"}}, engine)[
-        1
-    ]
+    resize = {"height": 64, "width": 64, "filter": "pillow_bilinear"}
+    graph = pipeline({"resize": resize}, engine)[1]
     outputs = [graph.run(path).pixels for path in sorted((data / "exif").glob("*.jpg"))]
     assert len(outputs) == 9
     assert max(np.abs(output - outputs[1]).mean() for output in outputs) < 0.005
@@ -125,7 +129,7 @@ def test_a_tiff_of_floats_or_signed_samples_is_refused(through_sdk, directly, na
     ],
     ids=str,
 )
-def test_a_sliver_is_not_enlarged_without_limit(engine, content, thin):
+def test_a_thin_image_is_not_enlarged_without_limit(engine, content, thin):
     run = bare_graph(content, engine)
     with pytest.raises(RuntimeError, match=r"image refused: .*17 megapixels.*output_megapixels"):
         run(encoded(noise(*thin)))
@@ -172,12 +176,11 @@ def test_a_deep_tiff_in_which_0_is_white_is_never_its_negative(through_sdk, dire
     file = encoded(Image.fromarray(stored), "TIFF", tiffinfo={262: 0})
     wanted = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR)
     assert wanted[0, 0, 0] > 200 and cv2.absdiff(through_sdk.run(file).pixels, wanted).max() <= 1
-    with pytest.raises(RuntimeError, match="0 is white"):
-        directly(file)
+    assert cv2.absdiff(directly(file)[0][0], wanted).max() <= 1
 
 
 @pytest.mark.parametrize("kind", ["TIFF", "GIF", "WEBP", "PNG"])
-def test_pages_and_frames_that_are_left_out_are_said(through_sdk, kind):
+def test_pages_and_frames_that_are_left_out_are_reported(through_sdk, kind):
     first, *rest = (Image.new("RGB", (8, 8), colour) for colour in ("white", "red", "blue"))
     with pytest.warns(InputWarning, match="has 3 pages or frames"):
         output = through_sdk.run(encoded(first, kind, save_all=True, append_images=rest))

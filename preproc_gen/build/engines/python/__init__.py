@@ -1,1 +1,1 @@
-"""Preprocessing as a Python-backend model, on native SIMD libraries."""
+"""This package builds the Python engine's model. The code that it runs is in runtime/pixels."""
