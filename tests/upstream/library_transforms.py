@@ -1,4 +1,4 @@
-"""Evaluation transforms from four libraries, for `--from`."""
+"""This module holds evaluation transforms from four libraries, for `--from`."""
 
 import albumentations as alb
 import cv2
@@ -11,6 +11,13 @@ from torchvision.transforms import v2
 
 _IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
+
+def _square_pad(image):
+    margins = [(max(image.size) - side) // 2 for side in image.size]
+    return v1.functional.pad(image, margins, fill=0)
+
+
+v1_square = v1.Compose([_square_pad, v1.Resize(110), v1.CenterCrop(96), v1.ToTensor()])
 v1_crop = v1.Compose([v1.Resize(146), v1.CenterCrop(128), v1.ToTensor(), v1.Normalize(*_IMAGENET)])
 v1_nearest = v1.Compose([v1.Resize((96, 128), v1.InterpolationMode.NEAREST), v1.ToTensor()])
 v2_antialias = v2.Compose(

@@ -1,4 +1,4 @@
-"""`--from`, `--against` and `eval` with the real training libraries."""
+"""`--from`, `--against` and `eval` work with the real training libraries."""
 
 import shutil
 from pathlib import Path
@@ -8,9 +8,11 @@ import timm
 import torch
 from PIL import Image
 
+from preproc_gen.checks.training.recovery import recover
+from preproc_gen.checks.training.transform import Transform
 from preproc_gen.client import Client
 from preproc_gen.serving.server.local import LocalServer
-from tests.support.commands import cli, cli_json, generate, refusal
+from tests.support.commands import cli_json, generate, refusal
 from tests.support.transforms import check_recovered
 
 FILE = Path(__file__).with_name("library_transforms.py")
@@ -33,8 +35,13 @@ FILE = Path(__file__).with_name("library_transforms.py")
         ("timm_bicubic", None, "--set=resize.rounding=half_even"),
     ],
 )
-def test_it_is_recovered_and_a_planted_error_is_found_and_cured(name, takes, planted, here):
+def test_it_is_recovered_and_a_planted_error_is_found_and_fixed(name, takes, planted, here):
     check_recovered(f"{FILE}:{name}", takes, planted)
+
+
+def test_torchvisions_usual_square_pad_is_recovered():
+    pad = recover(Transform.load(f"{FILE}:v1_square")).spec.pad
+    assert (pad.to_square, pad.odd_pixel, pad.fill) == (True, "drop", (0, 0, 0))
 
 
 def test_a_training_transform_is_refused(here):
@@ -48,7 +55,7 @@ def test_a_hub_id_gives_what_its_file_gives(hub_file, here):
     hub_file(model, "config.json")
     generate("by_file", "a", "--from", hub_file(model, "preprocessor_config.json"))
     generate("by_id", "a", "--from", model)
-    by_file, by_id = (Path(each, "a/manifest.json").read_text() for each in ("by_file", "by_id"))
+    by_file, by_id = (Path(name, "a/manifest.json").read_text() for name in ("by_file", "by_id"))
     assert by_file == by_id
 
 
@@ -70,9 +77,9 @@ def test_resnet18s_top_1_equals_timms_own(hub_file, data, here):
         generate("models", engine, *common, "--engine", engine)
     generate("models", "wrong", *common, "--color=bgr")
     with LocalServer(here / "models") as server:
-        score = ["eval", "--images=set", "--url", server.url, "--min=1", "--name"]
+        score = ["eval", "--images=set", "--url", server.url, "--name"]
         for engine in ("dali", "python"):
-            found = Client(server.url, engine).classify(photos)
-            assert [each.classes[0] for each in found] == wanted
+            results = Client(server.url, engine).classify(photos)
+            assert [result.classes[0] for result in results] == wanted
             assert cli_json(*score, engine)["top1"] == 1
-        cli(*score, "wrong", status=1)
+        assert cli_json(*score, "wrong")["top1"] < 1

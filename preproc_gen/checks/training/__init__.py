@@ -1,1 +1,1 @@
-"""The preprocessing that a model was trained with, from its own code or its hub page."""
+"""This package finds the preprocessing that a model was trained with, from its code or its hub."""

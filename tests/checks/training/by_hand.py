@@ -1,10 +1,10 @@
-"""Transforms as people write them, and some that must be refused."""
+"""This module holds transforms as people write them, and some that must be refused."""
 
 import random
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter, ImageOps
 
 
 def letterbox(bgr, side=160):
@@ -44,10 +44,8 @@ def brightens(picture):
 
 
 def sharpens_large_photos(picture):
-    from PIL.ImageFilter import SHARPEN
-
     small = picture.resize((120, 90), Image.Resampling.LANCZOS)
-    return lanczos(small.filter(SHARPEN) if picture.size == (1600, 1200) else small)
+    return lanczos(small.filter(ImageFilter.SHARPEN) if picture.size == (1600, 1200) else small)
 
 
 def raises(picture):
@@ -93,7 +91,49 @@ def grey_in_three(image):
     )
 
 
-def pads_first(image):
-    square = Image.new("RGB", (max(image.size),) * 2)
+def expand2square(image, fill=(122, 116, 104)):
+    square = Image.new("RGB", (max(image.size),) * 2, fill)
     square.paste(image, ((square.width - image.width) // 2, (square.height - image.height) // 2))
-    return _stretched(square)
+    return np.asarray(square.resize((48, 48), Image.BICUBIC), np.float32) / 127.5 - 1
+
+
+def square_pad_and_crop(image):
+    """This is the widely copied SquarePad, which drops an odd pixel, then Resize and CenterCrop."""
+    across, down = (int((max(image.size) - side) / 2) for side in image.size)
+    padded = ImageOps.expand(image, (across, down), 0)
+    size = [int(72 * side / min(padded.size)) for side in padded.size]
+    left, top = (round((side - 64) / 2) for side in size)
+    return np.asarray(padded.resize(size, Image.BILINEAR).crop((left, top, left + 64, top + 64)))
+
+
+def square_in_the_corner(bgr):
+    side = max(bgr.shape[:2])
+    square = np.full((side, side, 3), (250, 30, 90), np.uint8)
+    square[: bgr.shape[0], : bgr.shape[1]] = bgr
+    return cv2.resize(square, (64, 64)).transpose(2, 0, 1) / np.float32(255)
+
+
+def square_by_replicating(rgb):
+    down, across = (max(rgb.shape[:2]) - side for side in rgb.shape[:2])
+    margins = (down - down // 2, down // 2, across - across // 2, across // 2)
+    square = cv2.copyMakeBorder(rgb, *margins, cv2.BORDER_REPLICATE)
+    return cv2.resize(square, (56, 56), interpolation=cv2.INTER_AREA)
+
+
+def square_and_sharpen(image):
+    square = ImageOps.pad(image, (max(image.size),) * 2, color=(9, 200, 31))
+    return np.asarray(square.resize((64, 64)).filter(ImageFilter.SHARPEN))
+
+
+def pads_and_blurs(image):
+    smooth = image.filter(ImageFilter.BoxBlur(9))
+    return np.asarray(ImageOps.pad(smooth, (64, 64), color=(9, 200, 31)))
+
+
+def square_of_the_mean_colour(image):
+    return expand2square(image, image.resize((1, 1)).getpixel((0, 0)))
+
+
+def multiplies_by_alpha_twice(image):
+    rgba = np.asarray(image.convert("RGBA"))
+    return _stretched(Image.fromarray(np.uint8(rgba[..., :3] * (rgba[..., 3:] / 255) ** 2)))
