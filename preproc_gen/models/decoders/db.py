@@ -1,4 +1,4 @@
-"""PaddleOCR's detector: each pixel's chance to be text, as a rotated box for each line."""
+"""PaddleOCR's text detector returns each pixel's probability of being text."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -11,29 +11,38 @@ from preproc_gen.spec.network import Port
 
 
 class Db(BoxDecoder):
+    """Recognises a DB (differentiable binarization) map, which becomes a rotated box per line."""
+
     model_selects = True
     needs_opencv = True
     defaults: ClassVar = {"score_threshold": 0.5, "max_detections": 10_000, "labels": ("text",)}
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the only map with one channel, or None if there is not exactly one."""
         maps = [port for port in with_rank(outputs, 4, "float") if port.shape[1] in (1, -1)]
         return {"map": maps[0]} if len(maps) == 1 else None
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        """Return whether the preset names this decoder, since a segmenter has the same shape."""
         return "db" in evidence.family
 
     def objection(self, roles: Roles, evidence: Evidence) -> str | None:
+        """Return a reason if the map is not as large as the network's input."""
         sides = roles["map"].shape[2:]
-        fits = -1 in (*sides, *evidence.canvas) or sides == evidence.canvas
-        return None if fits else "its map is not of the canvas's size"
+        if -1 in (*sides, *evidence.canvas) or sides == evidence.canvas:
+            return None
+        return "its map is not the size of the network's input"
 
     def contradiction(self, outputs: Outputs) -> str | None:
+        """Return a reason if the map's values are not probabilities."""
         return None if are_probabilities(outputs["map"]) else "its values do not lie from 0 to 1"
 
     def class_count(self, roles: Roles) -> int:
+        """Return 1, because every box is text."""
         return 1
 
     def layout(self, roles: Roles) -> DbLayout:
+        """Return the layout that finds the lines in the map."""
         return DbLayout()
 
 

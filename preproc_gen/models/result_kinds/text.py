@@ -1,5 +1,6 @@
-"""Lines of text, each with its score and its corners."""
+"""This module declares the result of a text recogniser: lines, each with a score and corners."""
 
+from preproc_gen.models.dictionaries import find_blank, without_numbers
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.decoder import Decoder
 from preproc_gen.models.result_kinds.kind import ResultKind
@@ -11,31 +12,34 @@ from preproc_gen.spec.network import Network
 
 
 class Lines(ResultKind):
+    """Describes the settings and the tensors of recognised text."""
+
     name = "text"
     in_regions = True
-    keys = ("labels", "softmax", "score_threshold")
+    keys = ("labels", "blank", "softmax", "score_threshold")
 
     def settled(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
     ) -> tuple[dict[str, object], list[str]]:
-        own = file.metadata.get("character")
-        labels = network.labels or (
-            tuple(own.strip("\n").split("\n")) if isinstance(own, str) else ()
-        )
-        if not labels:
+        """Return the dictionary and the blank's class, and notes. Raises InputError."""
+        assert spec.model
+        dictionary = without_numbers(network.labels or _dictionary_in(file))
+        class_count = decoder.class_count(decoder.roles(network.outputs) or {})
+        # `spec` is from before the network was run, and `network` has what the probes showed.
+        explicit, observed = spec.model.blank, network.blank
+        is_paddleocr = spec.preset == "paddleocr" or "character" in file.metadata
+        blank = find_blank(dictionary, class_count, explicit, observed, file.path.name)
+        if observed is None and blank == 0 and len(dictionary[0]) == 1 and not is_paddleocr:
             raise InputError(
-                f"{file.path.name} holds no dictionary. Give its characters with --labels, or as "
-                "model.labels: a file with one on each line."
+                f"Could not tell which class of {file.path.name} is the CTC blank. Set "
+                "model.blank to 0 if it is the first class, as in PyTorch and PaddleOCR, or to "
+                "-1 if it is the last, as in TensorFlow."
             )
-        count = decoder.class_count(decoder.roles(network.outputs) or {})
-        if count and count - len(labels) not in (1, 2):
-            raise InputError(
-                f"The dictionary has {len(labels)} characters, but {file.path.name} scores "
-                f"{count} classes. It must have one for each, less the blank and perhaps a space."
-            )
-        return {"labels": labels}, []
+        notes = [f"The CTC blank is class {blank} (model.blank)."] if blank else []
+        return {"labels": dictionary, "blank": blank}, notes
 
     def outputs(self, network: Network) -> list[Signature]:
+        """Return the tensors of one image's lines."""
         return [
             Signature(tensors.TEXTS, "object", (-1,)),
             Signature(tensors.SCORES, "float32", (-1,)),
@@ -43,3 +47,14 @@ class Lines(ResultKind):
             Signature(tensors.COUNT, "int32", (1,)),
             Signature(tensors.TRUNCATED, "bool", (1,)),
         ]
+
+
+def _dictionary_in(file: NetworkFile) -> list[str]:
+    """Return the dictionary that RapidOCR's exports hold in their metadata."""
+    characters = file.metadata.get("character")
+    if not isinstance(characters, str) or not characters.strip("\n"):
+        raise InputError(
+            f"{file.path.name} holds no dictionary. Give a file with one character on each line "
+            "as --labels, or as model.labels."
+        )
+    return characters.strip("\n").split("\n")

@@ -1,4 +1,7 @@
-"""A map of each pixel's chance to be text, as a rotated box around each line. Needs OpenCV."""
+"""This module turns a DB text detector's probability map into a rotated box around each line.
+
+DB stands for differentiable binarization. Unlike the other postprocessors, this one needs OpenCV.
+"""
 
 from dataclasses import dataclass
 
@@ -8,37 +11,52 @@ import numpy as np
 from .base import Outputs
 from .layout import Candidates, Layout, corners
 
-# PaddleOCR's values. The network is trained on shrunken lines, so each box is grown again.
-_TEXT_FROM, _GROWTH, _THINNEST = 0.3, 1.6, 3
+# These three values are PaddleOCR's. A pixel is text when its probability is over this.
+_PIXEL_THRESHOLD = 0.3
+# The network is trained to mark shrunken lines, so each box is grown again by this ratio.
+_UNCLIP_RATIO = 1.6
+# A box that is thinner than this many pixels is noise.
+_MIN_THICKNESS = 3
 
 
 @dataclass(frozen=True)
 class DbLayout(Layout):
+    """Describes a network whose only output is each pixel's probability of being text."""
+
     nms = False
 
     @property
     def extra(self) -> str:
+        """Return "corners", because every box is rotated."""
         return "corners"
 
     def candidates(self, outputs: Outputs, canvas: tuple[int, int], threshold: float) -> Candidates:
+        """Return a box for each patch of text pixels whose mean probability is over `threshold`."""
         probabilities = outputs["map"].reshape(canvas)
-        is_text = cv2.dilate((probabilities > _TEXT_FROM).view(np.uint8), np.ones((2, 2), np.uint8))
+        is_text = (probabilities > _PIXEL_THRESHOLD).view(np.uint8)
+        is_text = cv2.dilate(is_text, np.ones((2, 2), np.uint8))
+        contours, _ = cv2.findContours(is_text, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
         rows = []
-        for contour in cv2.findContours(is_text, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
-            rectangle = (x, y), (width, height), degrees = cv2.minAreaRect(contour)
-            if min(width, height) < _THINNEST:
+        for contour in contours:
+            rectangle = cv2.minAreaRect(contour)
+            (x, y), (width, height), degrees = rectangle
+            if min(width, height) < _MIN_THICKNESS:
                 continue
-            if (score := _mean_inside(probabilities, cv2.boxPoints(rectangle))) > threshold:
-                growth = _GROWTH * width * height / (width + height)
+            score = _mean_inside(probabilities, cv2.boxPoints(rectangle))
+            if score > threshold:
+                # Each of the four sides moves outward by the ratio times area over perimeter.
+                growth = _UNCLIP_RATIO * width * height / (width + height)
                 rows.append((x, y, width + growth, height + growth, np.radians(degrees), score))
         table = np.array(rows).reshape(-1, 6)
-        return Candidates(corners(table), table[:, 5], np.zeros(len(table)), "canvas", table[:, 4])
+        angles, scores = table[:, 4], table[:, 5]
+        return Candidates(corners(table), scores, np.zeros(len(table)), "canvas", angles)
 
 
-def _mean_inside(values: np.ndarray, points_xy: np.ndarray) -> float:
-    last = np.array(values.shape[::-1]) - 1
-    left, top = np.floor(points_xy.min(axis=0)).clip(0, last).astype(int)
-    right, bottom = np.ceil(points_xy.max(axis=0)).clip(0, last).astype(int) + 1
-    inside = np.zeros((bottom - top, right - left), np.uint8)
-    cv2.fillPoly(inside, [(points_xy - (left, top)).astype(np.int32)], (1,))
-    return cv2.mean(values[top:bottom, left:right], inside)[0]
+def _mean_inside(values: np.ndarray, polygon_xy: np.ndarray) -> float:
+    """Return the mean of a map's values inside a polygon."""
+    last_xy = np.array(values.shape[::-1]) - 1
+    left, top = np.floor(polygon_xy.min(axis=0)).clip(0, last_xy).astype(int)
+    right, bottom = np.ceil(polygon_xy.max(axis=0)).clip(0, last_xy).astype(int) + 1
+    mask = np.zeros((bottom - top, right - left), np.uint8)
+    cv2.fillPoly(mask, [(polygon_xy - (left, top)).astype(np.int32)], (1,))
+    return cv2.mean(values[top:bottom, left:right], mask)[0]

@@ -1,41 +1,58 @@
-"""A recogniser's chances for each character at each step along a line, read by CTC's rule."""
+"""This module reads one line of text from a CTC recogniser's scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..operation import Tensors
+from ..operation import ModelFault, Tensors
 from .base import Outputs, Postprocessor, refuse_unless, softmax
+from .bidirectional import in_logical_order
 from .geometry import Geometry
+
+# A line of print holds about this many characters in a length that equals its height.
+_CHARACTERS_PER_HEIGHT = 2
 
 
 @dataclass(frozen=True)
 class TextPostprocessor(Postprocessor):
-    # The characters, from class 1 on. Class 0 is the blank, and one past the last is a space.
-    labels: Sequence[str]
+    """Applies greedy CTC decoding to an output of [steps along the line, classes]."""
+
+    # The character of each class. The blank is "". One class beyond the last is a space.
+    characters: Sequence[str]
     softmax: bool
     score_threshold: float
 
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+        """Return the line, or no line if it is empty or scores under the threshold."""
+        step_count, class_count = outputs["steps"].shape
+        if class_count - len(self.characters) not in (0, 1):
+            raise ModelFault(
+                f"the model scores {class_count} classes, but its dictionary has "
+                f"{len(self.characters)} with the blank; generate it with the right --labels"
+            )
         probabilities = softmax(outputs["steps"]) if self.softmax else outputs["steps"]
         classes = probabilities.argmax(axis=1)
-        best = probabilities[np.arange(len(classes)), classes]
-        refuse_unless(np.isfinite(best).all())
-        # A character lasts until the next blank or the next other character.
-        starts = (classes != 0) & (np.diff(classes, prepend=0) != 0)
-        text = "".join(
-            self.labels[number - 1] if number <= len(self.labels) else " "
-            for number in classes[starts]
-        )
-        score = float(best[starts].mean()) if text else 0.0
-        count = int(bool(text) and score >= self.score_threshold)
+        step_scores = probabilities[np.arange(step_count), classes]
+        refuse_unless(np.isfinite(step_scores).all())
+
+        # A character lasts until the next blank or the next different character.
+        is_start = (classes != self.characters.index("")) & (np.diff(classes, prepend=-1) != 0)
+        characters = [
+            self.characters[number] if number < len(self.characters) else " "
+            for number in classes[is_start]
+        ]
+        score = float(step_scores[is_start].mean()) if characters else 0.0
+        count = 1 if characters and score >= self.score_threshold else 0
+
         width, height = geometry.source_width, geometry.source_height
-        whole = [[0, 0], [width, 0], [width, height], [0, height]]
+        # A network of a fixed width has a fixed number of steps, and needs one for each character.
+        has_too_few_steps = step_count < _CHARACTERS_PER_HEIGHT * width / height
+        corners = [[0, 0], [width, 0], [width, height], [0, height]]
         return {
-            "texts": np.array([text.encode()], object)[:count],
+            "texts": np.array([in_logical_order(characters).encode()], object)[:count],
             "scores": np.array([score], np.float32)[:count],
-            "corners": np.array([whole], np.float32)[:count],
+            "corners": np.array([corners], np.float32)[:count],
             "count": np.array([count], np.int32),
-            "truncated": np.array([False]),
+            "truncated": np.array([has_too_few_steps]),
         }
