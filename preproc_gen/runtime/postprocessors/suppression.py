@@ -1,76 +1,93 @@
-"""Non-maximum suppression."""
+"""This module implements non-maximum suppression (NMS), for upright and for rotated boxes."""
 
 import numpy as np
 
-# Comparing a block of boxes at a time keeps the work in numpy and the matrices in cache.
-_BLOCK = 128
-
-
-def _overlaps(first: np.ndarray, second: np.ndarray, threshold: float) -> np.ndarray:
-    """Which pairs pass the IoU threshold. Each argument has rows x1, y1, x2, y2, area, group."""
-    first = first[:, :, None]
-    width = np.minimum(first[2], second[2]) - np.maximum(first[0], second[0])
-    height = np.minimum(first[3], second[3]) - np.maximum(first[1], second[1])
-    shared = np.maximum(width, 0, out=width) * np.maximum(height, 0, out=height)
-    # shared / (both - shared) > threshold, without the division.
-    passing = shared * np.float32(1 + threshold) > (first[4] + second[4]) * np.float32(threshold)
-    return passing & (first[5] == second[5])
+# Boxes are compared a block at a time, which keeps the loops in NumPy and the matrices in cache.
+_BLOCK_SIZE = 128
 
 
 def nms(boxes_xyxy: np.ndarray, groups: np.ndarray, threshold: float, limit: int) -> np.ndarray:
-    """Greedy suppression within each group, of boxes sorted best first. Returns those kept."""
+    """Return the indices of up to `limit` boxes that greedy NMS keeps.
+
+    The boxes are sorted best first. A box suppresses only boxes of its own group.
+    """
     x1, y1, x2, y2 = boxes_xyxy.T
     table = np.array([x1, y1, x2, y2, (x2 - x1) * (y2 - y1), groups], np.float32)
     kept = np.empty(0, np.intp)
-    for start in range(0, len(groups), _BLOCK):
-        block = np.arange(start, min(start + _BLOCK, len(groups)))
-        block = block[~_overlaps(table.take(kept, 1), table.take(block, 1), threshold).any(axis=0)]
+    for start in range(0, len(groups), _BLOCK_SIZE):
+        block = np.arange(start, min(start + _BLOCK_SIZE, len(groups)))
+        # First the boxes that were kept so far suppress the block, and then the block itself does.
+        by_earlier = _exceeds_iou(table.take(kept, 1), table.take(block, 1), threshold)
+        block = block[~by_earlier.any(axis=0)]
         candidates = table.take(block, 1)
-        suppresses = np.triu(_overlaps(candidates, candidates, threshold), 1)
-        alive = np.ones(len(block), bool)
+        suppresses = np.triu(_exceeds_iou(candidates, candidates, threshold), 1)
+        is_kept = np.ones(len(block), bool)
         for index in np.flatnonzero(suppresses.any(axis=1)):
-            if alive[index]:
-                alive[suppresses[index]] = False
-        kept = np.concatenate([kept, block[alive]])
+            if is_kept[index]:
+                is_kept[suppresses[index]] = False
+        kept = np.concatenate([kept, block[is_kept]])
         if len(kept) >= limit:
             break
     return kept[:limit]
 
 
-def _gaussian_overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """ProbIoU: 1 minus the Hellinger distance. Each argument has rows x, y and the covariance."""
-    x, y, xx, yy, xy = first[:, :, None]
-    dx, dy = x - second[0], y - second[1]
-    own = [np.maximum(each[2] * each[3] - each[4] ** 2, 0) for each in (first[:, :, None], second)]
-    xx, yy, xy = (xx + second[2]) / 2, (yy + second[3]) / 2, (xy + second[4]) / 2
-    spread = np.maximum(xx * yy - xy**2, 1e-12)
-    apart = (yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / spread
-    likeness = np.exp(-apart / 8) * np.sqrt(np.sqrt(own[0] * own[1]) / spread)
-    return 1 - np.sqrt(np.maximum(1 - likeness, 0))
+def _exceeds_iou(first: np.ndarray, second: np.ndarray, threshold: float) -> np.ndarray:
+    """Return a matrix of which pairs of boxes are in one group and exceed the IoU threshold.
+
+    Each argument has a column for each box, and the rows x1, y1, x2, y2, area and group.
+    """
+    x1, y1, x2, y2, area, group = first[:, :, None]
+    other_x1, other_y1, other_x2, other_y2, other_area, other_group = second
+    width = np.minimum(x2, other_x2) - np.maximum(x1, other_x1)
+    height = np.minimum(y2, other_y2) - np.maximum(y1, other_y1)
+    shared = np.maximum(width, 0, out=width) * np.maximum(height, 0, out=height)
+    # This is shared / (area + other_area - shared) > threshold, without the division.
+    exceeds = shared * np.float32(1 + threshold) > (area + other_area) * np.float32(threshold)
+    return exceeds & (group == other_group)
 
 
 def rotated_nms(
     boxes_xywha: np.ndarray, groups: np.ndarray, threshold: float, limit: int
 ) -> np.ndarray:
-    """As Ultralytics does it: a box that is suppressed still suppresses the weaker ones."""
-    x, y, width, height, angle = boxes_xywha.T.astype(np.float64)
-    along, across, cos, sin = width**2 / 12, height**2 / 12, np.cos(angle), np.sin(angle)
-    table = np.array(
-        [
-            x,
-            y,
-            along * cos**2 + across * sin**2,
-            along * sin**2 + across * cos**2,
-            (along - across) * cos * sin,
-        ]
-    )
+    """Return the indices of up to `limit` rotated boxes that NMS keeps.
+
+    The boxes are sorted best first. As in Ultralytics, a suppressed box still suppresses others.
+    """
     kept = np.empty(0, np.intp)
-    for start in range(0, len(groups), _BLOCK):
-        block = np.arange(start, min(start + _BLOCK, len(groups)))
-        better = np.flatnonzero(np.isin(groups[: block[-1]], groups[block]))
-        rivals = (better[:, None] < block) & (groups[better, None] == groups[block])
-        overlapping = _gaussian_overlaps(table[:, better], table[:, block]) >= threshold
-        kept = np.concatenate([kept, block[~(rivals & overlapping).any(axis=0)]])
+    for start in range(0, len(groups), _BLOCK_SIZE):
+        block = np.arange(start, min(start + _BLOCK_SIZE, len(groups)))
+        earlier = np.flatnonzero(np.isin(groups[: block[-1]], groups[block]))
+        may_suppress = (earlier[:, None] < block) & (groups[earlier, None] == groups[block])
+        overlaps = probabilistic_iou(boxes_xywha[earlier, None], boxes_xywha[block])
+        is_suppressed = (may_suppress & (overlaps >= threshold)).any(axis=0)
+        kept = np.concatenate([kept, block[~is_suppressed]])
         if len(kept) >= limit:
             break
     return kept[:limit]
+
+
+def probabilistic_iou(first_xywha: np.ndarray, second_xywha: np.ndarray) -> np.ndarray:
+    """Return the ProbIoU of each pair of rotated boxes. The arguments are broadcast.
+
+    Each box stands for a Gaussian, and ProbIoU is 1 minus the Hellinger distance of the two.
+    """
+    x1, y1, xx1, yy1, xy1 = _as_gaussian(first_xywha)
+    x2, y2, xx2, yy2, xy2 = _as_gaussian(second_xywha)
+    determinants = np.maximum(xx1 * yy1 - xy1**2, 0) * np.maximum(xx2 * yy2 - xy2**2, 0)
+    xx, yy, xy = (xx1 + xx2) / 2, (yy1 + yy2) / 2, (xy1 + xy2) / 2
+    mean_determinant = np.maximum(xx * yy - xy**2, 1e-12)
+    dx, dy = x1 - x2, y1 - y2
+    squared_distance = (yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / mean_determinant
+    bhattacharyya = np.exp(-squared_distance / 8) * np.sqrt(
+        np.sqrt(determinants) / mean_determinant
+    )
+    return 1 - np.sqrt(np.maximum(1 - bhattacharyya, 0))
+
+
+def _as_gaussian(boxes_xywha: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the mean x and y, and the covariances xx, yy and xy, of the points in each box."""
+    x, y, width, height, angle = np.moveaxis(boxes_xywha.astype(np.float64), -1, 0)
+    along, across = width**2 / 12, height**2 / 12
+    cos, sin = np.cos(angle), np.sin(angle)
+    xx, yy = along * cos**2 + across * sin**2, along * sin**2 + across * cos**2
+    return x, y, xx, yy, (along - across) * cos * sin
