@@ -1,7 +1,5 @@
 """This module finds the earlier stage, and the classes, whose boxes a later stage receives."""
 
-import numpy as np
-
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.protocol.errors import InputError, suggest
@@ -10,32 +8,44 @@ from preproc_gen.spec.stages import Region
 
 
 def region_of(stage: Spec) -> Region:
+    """Return a stage's `region` section, or the default one."""
     return stage.region or Region()
 
 
-def stage_named(spec: Spec, name: str | None) -> Spec:
-    return next((each for each in spec.then if each.name == name), spec)
+def stage_named(pipeline: Spec, name: str | None) -> Spec:
+    """Return the later stage of this name. For None, return the pipeline's first stage."""
+    return next((stage for stage in pipeline.then if stage.name == name), pipeline)
 
 
-def sources_of(spec: Spec, stage: Spec) -> tuple[str | None, str | None]:
-    """The stage whose boxes it gets, None being the first; and any that classified them."""
+def sources_of(pipeline: Spec, stage: Spec) -> tuple[str | None, str | None]:
+    """Return the names of the detector whose boxes a stage receives, and of their classifier.
+
+    The detector is None for the first network. The classifier is None if there is none.
+    """
     after = region_of(stage).after
-    if after is None or kind_of(stage_named(spec, after)).locates:
+    previous = stage_named(pipeline, after)
+    if after is None or kind_of(previous).locates:
         return after, None
-    return sources_of(spec, stage_named(spec, after))[0], after
+    detector, _ = sources_of(pipeline, previous)
+    return detector, after
 
 
-def class_numbers(spec: Spec, stage: Spec) -> list[int] | None:
-    if (names := region_of(stage).classes) is None:
+def class_numbers(pipeline: Spec, stage: Spec) -> list[int] | None:
+    """Return the numbers of the classes in `region.classes`, or None if it takes every class."""
+    region = region_of(stage)
+    if region.classes is None:
         return None
-    source = stage_named(spec, region_of(stage).after).model
+    source = stage_named(pipeline, region.after).model
     assert source
-    labels, decoder, numbers = source.labels or (), decoder_of(source), []
-    count = len(labels) or decoder.class_count(decoder.roles(source.outputs) or {}) or np.inf
-    for name in names:
-        own = [number for number, label in enumerate(labels) if label == name]
-        if not own and not (name.isdecimal() and int(name) < count):
+    labels, decoder = source.labels or (), decoder_of(source)
+    class_count = len(labels) or decoder.class_count(decoder.roles(source.outputs) or {})
+    numbers = []
+    for name in region.classes:
+        if name in labels:
+            numbers += [number for number, label in enumerate(labels) if label == name]
+        elif name.isdecimal() and (not class_count or int(name) < class_count):
+            numbers.append(int(name))
+        else:
             advice = suggest(name, labels)[:300] if labels else "Give its number, or add --labels."
             raise InputError(f"region.classes: {source.path} has no class '{name}'. {advice}")
-        numbers += own or [int(name)]
     return numbers

@@ -17,9 +17,12 @@ from preproc_gen.resolve.regions import with_resolved_region
 from preproc_gen.resolve.resolution import Resolved, resolve, resolve_again
 from preproc_gen.resolve.settings import Layer, flatten
 from preproc_gen.spec.model import Spec
+from preproc_gen.spec.stages import Tiles
 
 # The first spec sets these keys and sections for every stage.
 _SHARED_KEYS = ("serving", "kubernetes", "input", "decode.exif_orientation", "limits", "version")
+# The tile size for a text detector that takes a page of any size without shrinking it.
+_TILE_SIZE_WITHOUT_SHRINKING = 4000
 
 
 def resolve_pipeline(
@@ -42,11 +45,10 @@ def resolve_pipeline(
         recogniser = stage_layers[-1]
         stage_layers[-1] = replace(recogniser, values={**recogniser.values, "model.labels": labels})
 
-    pipeline = resolve(first_layers, origin, recover)
+    pipeline = _with_page_tiles(resolve(first_layers, origin, recover), first_layers)
     if not stage_layers and not pipeline.spec.tiles:
         return _without_region(pipeline)
     _check_first_stage(pipeline.spec)
-    pipeline = _fused_only_where_supported(pipeline, first_layers)
     for layer in stage_layers:
         pipeline = _with_stage(pipeline, _resolve_stage(pipeline.spec, layer, recover))
     _check_settings(pipeline.spec)
@@ -75,6 +77,26 @@ def _without(layer: Layer, *removed: str) -> Layer:
     return replace(layer, values=values)
 
 
+def _with_page_tiles(resolved: Resolved, explicit: Sequence[Layer]) -> Resolved:
+    """Give a text detector the tiles that it needs for strips and for very long pages.
+
+    Without them, such a page is shrunk until the detector sees no text.
+    """
+    spec = resolved.spec
+    sets_tiles = any(key.startswith("tiles") for layer in explicit for key in layer.values)
+    if spec.decoder != "db" or sets_tiles or _unsupported_setting(spec):
+        return resolved
+    resize = spec.resize
+    if resize.max_size:
+        size = resize.max_size
+    elif resize.mode in ("stretch", "not_larger"):
+        size = max(resize.height, resize.width, 32)
+    else:
+        size = _TILE_SIZE_WITHOUT_SHRINKING
+    tiles = Tiles(size=size, pages=True, larger=False)
+    return replace(resolved, spec=spec.model_copy(update={"tiles": tiles}))
+
+
 def _without_region(resolved: Resolved) -> Resolved:
     """Remove a `region` section from a pipeline of one network, with a warning."""
     if not resolved.spec.region:
@@ -84,13 +106,6 @@ def _without_region(resolved: Resolved) -> Resolved:
     )
     spec = resolved.spec.model_copy(update={"region": None})
     return replace(resolved, spec=spec, notes=[*resolved.notes, note])
-
-
-def _fused_only_where_supported(resolved: Resolved, explicit: Sequence[Layer]) -> Resolved:
-    """Turn the default fusing off for a stage under DALI. An explicit setting is refused later."""
-    if resolved.spec.engine != "dali" or last_value(explicit, "model.fuse") is not None:
-        return resolved
-    return replace(resolved, spec=resolved.spec.changed("model", fuse=False))
 
 
 def _with_serving_of(first: Spec, stage: Spec) -> Spec:
@@ -135,7 +150,6 @@ def _resolve_stage(first: Spec, layer: Layer, recover: RecoverProcessor | None) 
             f"{error}\nFlags apply only to the first network. For this later stage, give --then "
             f"a spec file, such as: {{preset: NAME, model: {{path: {path.name}}}}}"
         ) from error
-    resolved = _fused_only_where_supported(resolved, [explicit])
 
     notes = [type(note)(f"{resolved.spec.name}: {note}") for note in resolved.notes]
     if unused_keys := sorted(layer.values.keys() - explicit.values.keys()):
@@ -208,6 +222,8 @@ def _unsupported_setting(stage: Spec) -> str | None:
         return "per_request"
     if stage.decode.reduced:
         return "decode.reduced"
+    if stage.model.fuse and stage.engine == "dali":
+        return "model.fuse under DALI"
     for key in ("keep_outputs", "normalize_beside", "prefilter"):
         if getattr(stage.model, key):
             return f"model.{key}"
@@ -217,16 +233,10 @@ def _unsupported_setting(stage: Spec) -> str | None:
 def _check_settings(spec: Spec) -> None:
     """Refuse the settings that the step which runs tiles and later stages does not support."""
     for stage in (spec, *spec.then):
-        assert stage.model
         if key := _unsupported_setting(stage):
             raise InputError(
                 f"{key} (in '{stage.name}') cannot be combined with tiles or later stages, which "
                 "work on 8-bit RGB photos at their full size, in one step. Remove it."
-            )
-        if stage.model.fuse and stage.engine == "dali":
-            raise InputError(
-                f"model.fuse (in '{stage.name}') cannot be combined with tiles or later stages "
-                "under DALI. Remove it, or use --engine python."
             )
 
 

@@ -1,13 +1,16 @@
-"""A pipeline with tiles or later stages: one step that decodes, cuts, and calls each network.
+"""This module builds the models of a pipeline that has tiles or later stages.
 
-An ensemble cannot do this, since it fails with no region, or with more than a batch holds.
+One Python step decodes the photo, cuts it, and calls each network through Triton's business logic
+scripting (BLS). An ensemble cannot do that work, because it fails when there is no region, or when
+there are more regions than a batch holds.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from preproc_gen.build.engines.python.settings import settings_of
 from preproc_gen.build.engines.registry import engine_for
+from preproc_gen.build.graph.ensemble import batch_size_of, ensemble
 from preproc_gen.build.graph.network import network_step, read_outputs
 from preproc_gen.build.step import Step, by_name, python_step
 from preproc_gen.models.network_file import NetworkFile
@@ -16,130 +19,216 @@ from preproc_gen.models.result_kinds.registry import kind_of, result_of
 from preproc_gen.models.stage_sources import class_numbers, sources_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
+from preproc_gen.runtime.operation import Host, Run
 from preproc_gen.runtime.pixels.settings import Output
 from preproc_gen.runtime.postprocess import NETWORK
 from preproc_gen.runtime.stages.cascade import Cascade
 from preproc_gen.runtime.stages.regions import Regions
-from preproc_gen.runtime.stages.stage import Stage
+from preproc_gen.runtime.stages.stage import DeviceEnsemble, Stage
 from preproc_gen.runtime.stages.tiles import Tiling
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 
+# The most BLS requests that one instance has in flight. Each needs a thread.
+_MAX_CONCURRENT_REQUESTS = 16
+# A recogniser still reads a line that is squeezed to half of its width.
+_MAX_SQUEEZE = 2
+# Its attention layers grow with the square of a line's length, so a longer line is divided too.
+_MAX_LINE_ASPECT = 100
+_KEEP_FILE = b"Triton needs this folder, which git and S3 drop when empty.\n"
 
-def _on_raw_images(spec: Spec) -> list[Spec]:
+
+@dataclass(frozen=True)
+class _StageModels:
+    """Holds the models that the Python step calls for one stage."""
+
+    # None under the Python engine, whose code runs inside the step.
+    engine: Step | None
+    network: Step
+    # The ensemble of those two, where it keeps the pixels on a GPU.
+    device_ensemble: Step | None
+
+
+def called_steps(spec: Spec, file: NetworkFile | None = None) -> Iterator[Step]:
+    """Yield the models that NAME_stages calls, each after the models that it depends on."""
+    if not spec.is_staged:
+        return
+    files = [file, *file.later] if file else [None] * len(spec.stages)
+    for stage, stage_file in zip(_stages_on_crops(spec), files, strict=True):
+        models = _models_of(stage, stage_file)
+        yield from filter(None, (models.engine, models.network, models.device_ensemble))
+
+
+def stages_step(spec: Spec) -> tuple[Step, Step]:
+    """Return the model NAME_stages twice: as the whole pipeline, and as the preprocessing alone."""
+    assert spec.model
+    preprocessed = by_name(signatures.preprocess_outputs(spec))
+    results = by_name(_result_tensors(spec))
+    # Only `verify` asks for these.
+    crop_pixels = []
+    for stage in spec.then:
+        results |= by_name(_later_stage_tensors(stage))
+        crop_pixels.append(Signature(f"{stage.name}.{tensors.PIXELS}", stage.tensor.dtype, (-1,)))
+    if tensors.MASK in preprocessed:
+        results[tensors.MASK] = preprocessed[tensors.MASK]
+    lines = {}
+    if spec.reads_text:
+        lines = {f"lines.{output.name}": output for output in result_of(spec).outputs(spec.model)}
+        lines[tensors.GEOMETRY] = preprocessed[tensors.GEOMETRY]
+
+    (image,), serving = signatures.preprocess_inputs(spec), spec.serving
+    step = python_step(
+        tensors.stages_model(spec.stem),
+        cascade_of(spec),
+        by_name([image, *kind_of(spec).inputs()]),
+        preprocessed | results | by_name(crop_pixels) | lines,
+        serving.max_batch_size,
+        # A GPU needs enough instances that it never waits for the host to decode.
+        serving.threads if serving.device == "gpu" else serving.instances,
+    )
+    preprocessing = replace(
+        _with_outputs(step, preprocessed),
+        input_tensors=by_name([image]),
+        batch_size=1 if -1 in spec.extent else serving.max_batch_size,
+    )
+    return _with_outputs(step, lines or results), preprocessing
+
+
+def cascade_of(spec: Spec) -> Cascade:
+    """Return the settings with which NAME_stages runs."""
+    names = [spec.name, *(stage.name for stage in spec.then)]
+    stages = zip(names, _stages_on_crops(spec), strict=True)
+    return Cascade(
+        upload=settings_of(spec),
+        tiling=Tiling(**dict(spec.tiles), finds_lines=spec.decoder == "db") if spec.tiles else None,
+        stages=[_stage_settings(spec, name, stage) for name, stage in stages],
+        reads_text=spec.reads_text,
+        max_line_aspect=_max_line_aspect(spec.then[-1]) if spec.reads_text else None,
+    )
+
+
+def _with_outputs(step: Step, outputs: dict[str, Signature]) -> Step:
+    client_outputs = [output.name for output in outputs.values()]
+    return replace(step, output_tensors=outputs, client_outputs=client_outputs)
+
+
+def _stages_on_crops(spec: Spec) -> list[Spec]:
+    """Return every stage's spec. The first stage also receives pixels, since the step decodes."""
     first, *later = spec.stages
     return [first.model_copy(update={"input": "raw"}), *later]
 
 
-def _own_steps(stage: Spec, file: NetworkFile | None) -> tuple[Step | None, Step]:
-    """The engine's model, unless that is Python and so runs inside the step; and the network."""
+def _models_of(stage: Spec, file: NetworkFile | None) -> _StageModels:
     assert stage.model
+    # The step screens each crop, as a guard would, so the engine needs no checks of its own.
     engine = engine_for(stage).step(stage.changed("serving", guard=True))
-    return None if engine.operation else engine, network_step(stage, stage.model, file)
+    network = network_step(stage, stage.model, file)
+    if engine.operation:
+        return _StageModels(None, network, None)
+    return _StageModels(engine, network, _device_ensemble(stage, engine, network))
 
 
-def called_steps(spec: Spec, file: NetworkFile | None = None) -> Iterator[Step]:
-    """The models that no ensemble lists."""
-    files = [file, *file.later] if file else [None] * len(spec.stages)
-    for stage, own in zip(_on_raw_images(spec), files, strict=True) if spec.is_staged else ():
-        for step in filter(None, _own_steps(stage, own)):
-            yield step
+def _device_ensemble(stage: Spec, engine: Step, network: Step) -> Step | None:
+    """Return an ensemble of the engine and the network, if the stage's pixels can stay on a GPU.
+
+    A static batch must arrive in one request, and a request holds crops of only one size. So a
+    static batch of boxes, which all differ in size, is collected on the host after the engine.
+    """
+    assert stage.model
+    if not stage.preprocesses_on_gpu:
+        return None
+    static_batch = stage.model.batching.exact
+    crops_differ_in_size = stage.region is not None and stage.region.cut in ("box", "quad")
+    if static_batch > 1 and (crops_differ_in_size or engine.batch_size < static_batch):
+        return None
+    steps = [engine, network]
+    return Step(
+        config=ensemble(f"{stage.stem}_crops", steps),
+        input_tensors=engine.input_tensors,
+        output_tensors=network.output_tensors,
+        files=lambda: {"1/.keep": _KEEP_FILE},
+        open=_open_ensemble,
+        batch_size=batch_size_of(steps),
+    )
 
 
-def _answer_tensors(stage: Spec) -> list[Signature]:
+def _open_ensemble(host: Host) -> Run:
+    raise AssertionError("An ensemble has no instances. The runner follows its config.")
+
+
+def _stage_settings(spec: Spec, name: str, stage: Spec) -> Stage:
+    assert stage.model
+    models, serving = _models_of(stage, None), stage.serving
+    network = models.network
+    roles = {
+        role.removeprefix(NETWORK): port.name
+        for role, port in read_outputs(stage, stage.model).items()
+    }
+    device_ensemble = None
+    if models.device_ensemble:
+        device_ensemble = DeviceEnsemble(
+            ensemble_model=models.device_ensemble.config.name,
+            roles={role: network.output_tensors[output].name for role, output in roles.items()},
+            batch_size=models.device_ensemble.batch_size,
+        )
+    concurrent_requests = 1
+    if models.engine and serving.dynamic_batching:
+        concurrent_requests = min(serving.max_batch_size, _MAX_CONCURRENT_REQUESTS)
+    return Stage(
+        name=name,
+        pixels=settings_of(stage),
+        engine_model=models.engine.config.name if models.engine else None,
+        concurrent_requests=concurrent_requests,
+        network_model=network.config.name,
+        feeds={input_name: source.name for input_name, source in network.input_tensors.items()},
+        roles=roles,
+        batch_size=network.batch_size,
+        exact_batch=bool(stage.model.batching.exact),
+        device_ensemble=device_ensemble,
+        postprocessor=postprocessor_of(stage.model),
+        outputs={out.name: Output(out.dtype, out.dims) for out in _result_tensors(stage)},
+        regions=_region_settings(spec, stage),
+    )
+
+
+def _region_settings(spec: Spec, stage: Spec) -> Regions | None:
+    region = stage.region
+    if not region:
+        return None
+    detector, classifier = sources_of(spec, stage)
+    return Regions(
+        detector=detector,
+        classifier=classifier,
+        classes=class_numbers(spec, stage),
+        upside_down=region.upside_down,
+        cut=region.cut,
+        margin=float(region.effective_margin),
+        max_regions=region.max_regions,
+        width=stage.resize.width,
+        height=stage.resize.height,
+        template=region.template,
+    )
+
+
+def _max_line_aspect(recogniser: Spec) -> float:
+    """Return the greatest ratio of length to height at which the recogniser can read a line."""
+    resize = recogniser.resize
+    if resize.max_width:
+        return float(min(resize.max_width / resize.height, _MAX_LINE_ASPECT))
+    return _MAX_SQUEEZE * resize.width / resize.height
+
+
+def _result_tensors(stage: Spec) -> list[Signature]:
+    """Return the tensors of one stage's result for one window."""
     assert stage.model
     outputs = kind_of(stage).outputs(stage.model)
     if tensors.MASK_GRID in by_name(outputs):
         outputs.append(Signature(tensors.MASK_VIEWS, "int32", (-1, 12)))
-    return [*outputs, signatures.preprocess_outputs(stage)[1]]
+    return [*outputs, by_name(signatures.preprocess_outputs(stage))[tensors.GEOMETRY]]
 
 
-def _regions(spec: Spec, stage: Spec) -> Regions | None:
-    if not (region := stage.region):
-        return None
-    detector, classifier = sources_of(spec, stage)
-    return Regions(
-        detector,
-        classifier,
-        class_numbers(spec, stage),
-        region.upside_down,
-        region.cut,
-        float(region.growth),
-        region.max_regions,
-        stage.resize.width,
-        stage.resize.height,
-        region.template,
-    )
-
-
-def _stage(spec: Spec, name: str, stage: Spec) -> Stage:
-    assert stage.model
-    (engine, network), serving = _own_steps(stage, None), stage.serving
-    roles = read_outputs(stage, stage.model)
-    return Stage(
-        name=name,
-        pixels=settings_of(stage),
-        engine_model=engine.config.name if engine else None,
-        engine_requests=min(serving.max_batch_size, 8)
-        if engine and serving.dynamic_batching
-        else 1,
-        network_model=network.config.name,
-        feeds={own: tensor.name for own, tensor in network.input_tensors.items()},
-        roles={role.removeprefix(NETWORK): port.name for role, port in roles.items()},
-        batch_size=network.batch_size,
-        exact_batch=bool(stage.model.batching.exact),
-        postprocessor=postprocessor_of(stage.model),
-        outputs={each.name: Output(each.dtype, each.dims) for each in _answer_tensors(stage)},
-        regions=_regions(spec, stage),
-    )
-
-
-def _of_later_stage(stage: Spec) -> Iterator[Signature]:
+def _later_stage_tensors(stage: Spec) -> Iterator[Signature]:
+    """Yield a later stage's outputs, which have its name in front and a row for each region."""
     parent = Signature(tensors.PARENT, "int32", (2,))
-    for each in (*_answer_tensors(stage), parent):
-        yield Signature(f"{stage.name}.{each.name}", each.dtype, (-1, *each.dims))
-
-
-def stages_step(spec: Spec) -> tuple[Step, Step]:
-    """As the whole job, and as the preprocessing alone."""
-    names, serving = [spec.name, *(each.name for each in spec.then)], spec.serving
-    cascade = Cascade(
-        settings_of(spec),
-        Tiling(**dict(spec.tiles)) if spec.tiles else None,
-        [_stage(spec, *each) for each in zip(names, _on_raw_images(spec), strict=True)],
-        spec.reads_text,
-    )
-    prepared = by_name(signatures.preprocess_outputs(spec))
-    answer = by_name(
-        [*_answer_tensors(spec), *(one for each in spec.then for one in _of_later_stage(each))]
-    )
-    answer |= {name: each for name, each in prepared.items() if name == tensors.MASK}
-    shown = [
-        Signature(f"{each.name}.{tensors.PIXELS}", each.tensor.dtype, (-1,)) for each in spec.then
-    ]
-    lines = {}
-    if spec.reads_text and spec.model:
-        lines = {f"lines.{each.name}": each for each in result_of(spec).outputs(spec.model)}
-        lines[tensors.GEOMETRY] = prepared[tensors.GEOMETRY]
-    (image,) = signatures.preprocess_inputs(spec)
-    step = python_step(
-        tensors.stages_model(spec.stem),
-        cascade,
-        by_name([image, *kind_of(spec).inputs()]),
-        prepared | answer | by_name(shown) | lines,
-        serving.max_batch_size,
-        # On a GPU, enough of them that it never waits for the host's decoding.
-        serving.threads if serving.device == "gpu" else serving.instances,
-    )
-
-    def giving(output_tensors: dict[str, Signature]) -> Step:
-        return replace(
-            step,
-            output_tensors=output_tensors,
-            client_outputs=[each.name for each in output_tensors.values()],
-        )
-
-    batch_size = 1 if -1 in spec.extent else serving.max_batch_size
-    return giving(lines or answer), replace(
-        giving(prepared), input_tensors=by_name([image]), batch_size=batch_size
-    )
+    for output in (*_result_tensors(stage), parent):
+        yield Signature(f"{stage.name}.{output.name}", output.dtype, (-1, *output.dims))

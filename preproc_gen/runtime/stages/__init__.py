@@ -1,1 +1,1 @@
-"""Several networks, or several tiles, for one decoded photo."""
+"""This package runs several networks, or one network on several tiles, for one decoded photo."""

@@ -1,8 +1,7 @@
-"""A whole job on a photo that is decoded once: the first network, then each later stage."""
+"""This module runs a whole pipeline on one decoded photo, one stage after another."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,147 +11,204 @@ from ..pixels.decode import Decoder
 from ..pixels.preprocess import Preprocessor, stacked
 from ..pixels.settings import Settings
 from ..postprocess import as_batch, options_of
+from ..postprocessors.bidirectional import is_right_to_left
 from ..postprocessors.boxes import BoxPostprocessor
 from ..refusals import blaming
-from .lines import lines_of
-from .regions import Regions
+from .lines import divide_long_lines, merge_lines
+from .merging import merge_objects
+from .reading_order import reading_order
+from .regions import Parent, StageResults
 from .stage import Stage, StageRunner
-from .tiles import Tiling, merged
-from .windows import Window
+from .tiles import Tiling
+from .windows import Window, from_top_left
 
-# For so many of a stage's regions, `verify` can ask for the pixels that the network got.
-SHOWN_REGIONS = 16
-
-# Which of the detector's answers, and which box of that answer. The first network has one answer.
-Parent = tuple[int, int]
-
-
-class Answered(NamedTuple):
-    parents: list[Parent]
-    answers: list[Tensors]
+# `verify` can ask for the preprocessed pixels of this many of a later stage's regions.
+_REGIONS_WITH_PIXELS = 16
+# A line is doubtful if it is over this many times as long as it is high, and scores under this.
+_DOUBTFUL_ASPECT = 8
+_DOUBTFUL_SCORE = 0.9
 
 
 @dataclass(frozen=True)
 class Cascade:
-    # Of the request's image.
+    """Holds the settings of the model NAME_stages."""
+
+    # The limits and the decoding of the request's image.
     upload: Settings
     tiling: Tiling | None
     stages: Sequence[Stage]
-    # Whether the job's answer is the lines that its last stage reads.
+    # Whether the pipeline's result is the lines of text that its last stage reads.
     reads_text: bool
+    # A line that is over this many times as long as it is high is read in pieces.
+    max_line_aspect: float | None
 
     def open(self, host: Host) -> Run:
+        """Start one instance, and return the function that handles its requests."""
         if host.owns_process:
-            # The instances already fill the cores.
+            # The model's instances already use all the cores.
             cv2.setNumThreads(1)
-        return _Job(self, host).run
+        return _CascadeRunner(self, host).run
+
+    def merge(
+        self,
+        results: Sequence[Tensors],
+        windows: Sequence[Window],
+        postprocessor: BoxPostprocessor,
+        photo: np.ndarray,
+    ) -> Tensors:
+        """Return the first network's detections for the photo, from its results for the windows."""
+        if self.tiling and self.tiling.finds_lines:
+            detections = merge_lines(results, windows, postprocessor.max_detections)
+        else:
+            detections = merge_objects(results, windows, postprocessor)
+        if self.max_line_aspect:
+            detections = divide_long_lines(detections, photo, self.max_line_aspect)
+        return detections
 
 
-class _Job:
+class _CascadeRunner:
+    """Handles the requests of one instance, one at a time."""
+
     def __init__(self, cascade: Cascade, host: Host) -> None:
         self._cascade = cascade
-        self._first, *self._later = (StageRunner(each, host) for each in cascade.stages)
-        self._screen = Preprocessor(cascade.upload).screened
+        self._first, *self._later = (StageRunner(stage, host) for stage in cascade.stages)
+        self._screener = Preprocessor(cascade.upload)
         self._decoder = Decoder(cascade.upload, only_rgb=True)
 
     def run(self, inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
+        """Return the wanted outputs for each image of a request. Raises BadRequest."""
+        # The ensemble NAME_preprocess calls this model too, and needs no network to run.
+        runs_networks = not set(wanted) <= set(self._cascade.upload.outputs)
         images, results = inputs["image"], []
-        only_pixels = set(wanted) <= set(self._cascade.upload.outputs)
         for index, image in enumerate(images):
             with blaming(index, len(images)):
-                header = self._screen({"image": image})
-                photo = self._decoder.decode(image.tobytes(), header, None)[0] if header else image
-                whole = Window.of_rectangle(0, 0, photo.shape[1], photo.shape[0])
-                found = (
-                    {}
-                    if only_pixels
-                    else self._answer(photo, whole, options_of(inputs, index), wanted)
-                )
-                if missing := [name for name in wanted if name not in found]:
-                    found |= self._first.prepared(photo, whole, missing)
-                results.append({name: found[name] for name in wanted})
-        return stacked(results) if only_pixels else as_batch(results)
+                photo = self._decode(image, runs_networks)
+                outputs = {}
+                if runs_networks:
+                    outputs = self._run_stages(photo, options_of(inputs, index), wanted)
+                if missing := [name for name in wanted if name not in outputs]:
+                    outputs |= self._first.preprocess(photo, _whole(photo), missing)
+                results.append({name: outputs[name] for name in wanted})
+        return as_batch(results) if runs_networks else stacked(results)
 
-    def _answer(
-        self,
-        photo: np.ndarray,
-        whole: Window,
-        options: Mapping[str, float],
-        wanted: Collection[str],
+    def _decode(self, image: np.ndarray, checks_tiles: bool) -> np.ndarray:
+        """Return the RGB pixels of a file, or the raw image itself. Raises Refused."""
+        header = self._screener.screened({"image": image})
+        if not header:
+            return image
+        if checks_tiles and self._cascade.tiling:
+            self._cascade.tiling.check_count(header.width, header.height)
+        photo, _ = self._decoder.decode(image.tobytes(), header, None)
+        return photo
+
+    def _run_stages(
+        self, photo: np.ndarray, options: Mapping[str, float], wanted: Collection[str]
     ) -> Tensors:
-        tiling, postprocessor = (
-            self._cascade.tiling,
-            self._first.stage.postprocessor.for_request(options),
-        )
-        assert isinstance(postprocessor, BoxPostprocessor)
-        windows = tiling.windows(whole.width, whole.height) if tiling else [whole]
-        answers = self._first.answers(photo, windows, postprocessor)
-        found = merged(answers, windows, postprocessor)
-        if (windows[-1].width, windows[-1].height) == (whole.width, whole.height):
-            found["geometry"] = answers[-1]["geometry"]
-
-        done: dict[str | None, Answered] = {None: Answered([], [found])}
-        outputs = dict(found)
+        """Return the outputs of all stages for one photo."""
+        detections = self._detect(photo, options)
+        outputs = dict(detections)
+        truncated = bool(detections["truncated"][0])
+        results: dict[str | None, StageResults] = {None: {(0, 0): detections}}
         for runner in self._later:
             stage = runner.stage
             assert stage.regions
-            chosen = dict(_windows(stage.regions, done, photo, outputs))
-            shown = SHOWN_REGIONS if f"{stage.name}.pixels" in wanted else 0
-            answers = runner.answers(photo, [*chosen.values()], stage.postprocessor, shown)
-            done[stage.name] = Answered([*chosen], answers)
-            outputs |= _as_tensors(stage, done[stage.name])
-            if any(np.any(answer.get("truncated")) for answer in answers):
-                outputs["truncated"] = np.array([True])
+            windows_by_parent, left_regions_out = stage.regions.windows(results, photo)
+            windows = list(windows_by_parent.values())
+            stage_results = runner.results(photo, windows, stage.postprocessor)
+            results[stage.name] = dict(zip(windows_by_parent, stage_results, strict=True))
+            truncated |= left_regions_out
+            truncated |= any(np.any(result.get("truncated")) for result in stage_results)
+            outputs |= _stage_outputs(stage, results[stage.name])
+            if f"{stage.name}.pixels" in wanted:
+                outputs[f"{stage.name}.pixels"] = _first_pixels(runner, photo, windows)
+        outputs["truncated"] = np.array([truncated])
         if self._cascade.reads_text:
-            parents, answers = done[self._later[-1].stage.name]
-            outputs |= lines_of(found, [box for _, box in parents], answers)
+            recogniser = self._later[-1]
+            lines = results[recogniser.stage.name]
+            lines = _with_doubtful_lines_turned(recogniser, photo, windows_by_parent, lines)
+            outputs |= _text_outputs(detections, lines)
             outputs["lines.truncated"] = outputs["truncated"]
         return outputs
 
-
-def _windows(
-    regions: Regions, done: Mapping[str | None, Answered], photo: np.ndarray, outputs: Tensors
-) -> Iterator[tuple[Parent, Window]]:
-    """Of the surest detections, as far as the stage's classes take them."""
-    detections = done[regions.detector].answers
-    if regions.classifier:
-        deciding = dict(zip(*done[regions.classifier], strict=True))
-        classes = {parent: each["classes"][0] for parent, each in deciding.items()}
-    else:
-        classes = {
-            (row, box): number
-            for row, each in enumerate(detections)
-            for box, number in enumerate(each["classes"])
-        }
-    parents = [
-        each for each in classes if regions.classes is None or classes[each] in regions.classes
-    ]
-    parents.sort(key=lambda each: -detections[each[0]]["scores"][each[1]])
-    if len(parents) > regions.max_regions:
-        outputs["truncated"] = np.array([True])
-    for row, box in parents[: regions.max_regions]:
-        if window := regions.window(detections[row], box, photo):
-            is_turned = (
-                regions.upside_down is not None
-                and classes[row, box] == 1
-                and deciding[row, box]["scores"][0] > regions.upside_down
-            )
-            yield (row, box), window.upside_down() if is_turned else window
+    def _detect(self, photo: np.ndarray, options: Mapping[str, float]) -> Tensors:
+        """Run the first network on the photo or its tiles, and return the merged detections."""
+        tiling, whole = self._cascade.tiling, _whole(photo)
+        postprocessor = self._first.stage.postprocessor.for_request(options)
+        assert isinstance(postprocessor, BoxPostprocessor)
+        windows = tiling.windows(whole.width, whole.height) if tiling else [whole]
+        results = self._first.results(photo, windows, postprocessor)
+        detections = dict(self._cascade.merge(results, windows, postprocessor, photo))
+        # `geometry` describes the whole photo. If no window is the whole photo, `run` computes it.
+        detections.pop("geometry", None)
+        if windows[-1].frame == whole.frame:
+            detections["geometry"] = results[-1]["geometry"]
+        return detections
 
 
-def _as_tensors(stage: Stage, answered: Answered) -> Tensors:
-    """Each of the stage's outputs, with a row for each region."""
-    parents, answers = answered
-    if answers:
-        rows = as_batch([{name: each[name] for name in stage.outputs} for each in answers])
+def _whole(photo: np.ndarray) -> Window:
+    return Window.of_rectangle(0, 0, photo.shape[1], photo.shape[0])
+
+
+def _stage_outputs(stage: Stage, results: StageResults) -> Tensors:
+    """Return each output of a later stage, with a row for each of its regions."""
+    if results:
+        rows = as_batch([{name: row[name] for name in stage.outputs} for row in results.values()])
     else:
         rows = {
-            name: np.zeros((0, *np.clip(each.dims, 0, None)), each.dtype)
-            for name, each in stage.outputs.items()
+            name: np.zeros((0, *np.clip(output.dims, 0, None)), output.dtype)
+            for name, output in stage.outputs.items()
         }
-    none = np.zeros(0, stage.pixels.dtype)
-    rows["pixels"] = np.concatenate(
-        [none, *(each["pixels"].ravel() for each in answers if "pixels" in each)]
-    )
-    rows["parent"] = np.array(parents, np.int32).reshape(-1, 2)
+    rows["parent"] = np.array(list(results), np.int32).reshape(-1, 2)
     return {f"{stage.name}.{name}": values for name, values in rows.items()}
+
+
+def _first_pixels(runner: StageRunner, photo: np.ndarray, windows: Sequence[Window]) -> np.ndarray:
+    """Return the preprocessed pixels of the first few windows, flattened one after another."""
+    blocks = [np.zeros(0, runner.stage.pixels.dtype)]
+    for window in windows[:_REGIONS_WITH_PIXELS]:
+        blocks.append(runner.preprocess(photo, window, ["pixels"])["pixels"].ravel())
+    return np.concatenate(blocks)
+
+
+def _with_doubtful_lines_turned(
+    recogniser: StageRunner,
+    photo: np.ndarray,
+    windows: Mapping[Parent, Window],
+    lines: StageResults,
+) -> StageResults:
+    """Read each long line with a low score again, the other way up, and keep the better reading.
+
+    A direction model sees a long line squeezed beyond recognition, so it can be confidently wrong.
+    """
+    stage = recogniser.stage
+    if not stage.regions or stage.regions.upside_down is None:
+        return lines
+    scores = {parent: line["scores"].max(initial=0) for parent, line in lines.items()}
+    turned = {}
+    for parent, window in windows.items():
+        width, height = window.crop_size
+        if width > _DOUBTFUL_ASPECT * height and scores[parent] < _DOUBTFUL_SCORE:
+            turned[parent] = window.upside_down()
+    best = dict(lines)
+    second_readings = recogniser.results(photo, list(turned.values()), stage.postprocessor)
+    for parent, line in zip(turned, second_readings, strict=True):
+        if line["scores"].max(initial=0) > scores[parent]:
+            best[parent] = line
+    return best
+
+
+def _text_outputs(detections: Tensors, recognised: StageResults) -> Tensors:
+    """Return the lines that the recogniser could read, in reading order."""
+    lines = {box: result for (_, box), result in recognised.items() if result["count"][0]}
+    texts = np.array([line["texts"][0] for line in lines.values()], object)
+    scores = np.array([line["scores"][0] for line in lines.values()], np.float32)
+    corners = np.array([from_top_left(detections["corners"][box]) for box in lines], np.float32)
+    # The recogniser's corners are those of its crop, so they show which way up the line was read.
+    crop_corners = np.array([line["corners"][0] for line in lines.values()])
+    order = reading_order(crop_corners, is_right_to_left(b"".join(texts).decode()))
+    return {
+        "lines.corners": corners.reshape(-1, 4, 2)[order],
+        "lines.texts": texts[order],
+        "lines.scores": scores[order],
+        "lines.count": np.array([len(order)], np.int32),
+    }

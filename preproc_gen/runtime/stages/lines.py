@@ -1,35 +1,139 @@
-"""A page's lines of text, in reading order."""
+"""This module prepares a text detector's boxes for the recogniser.
 
-from collections.abc import Sequence
+It joins the pieces of a line that several tiles saw, and divides a line that is too long to read.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from ..operation import Tensors
-from .windows import from_top_left
+from .merging import TileDetections, enclosing_corners
+from .overlaps import bounding_box, connected_groups, overlapping_pairs
+from .windows import Window, box_corners, boxes_around, from_top_left
 
-# Lines whose top left corners are this near in height go from left to right.
-_SAME_ROW_PIXELS = 10
+# Two boxes are on one line when they share this fraction of the thinner one's thickness.
+_SAME_LINE = 0.5
+# No piece of a line is longer than this, which keeps it within what OpenCV can warp.
+_LONGEST_PIECE_PIXELS = 16_000
 
 
-def lines_of(found: Tensors, boxes: Sequence[int], answers: Sequence[Tensors]) -> Tensors:
-    """`answers` are the recogniser's, for those of the detector's `boxes`."""
-    lines = [
-        (from_top_left(found["corners"][box]), answer["texts"][0], answer["scores"][0])
-        for box, answer in zip(boxes, answers, strict=True)
-        if answer["count"][0]
+def merge_lines(
+    results: Sequence[Tensors], windows: Sequence[Window], max_detections: int
+) -> Tensors:
+    """Return one list of lines for the page. The tiles' results are in its pixels already.
+
+    Unlike an object, a piece of a line is never dropped, because its words would be lost.
+    """
+    if len(results) == 1:
+        return results[0]
+    detections = TileDetections.of(results, windows)
+    columns, tile_sides = detections.columns, detections.tile_sides
+    corners = columns["corners"]
+    first, second = _pairs_on_one_line(columns["boxes"], corners)
+    in_other_tile = detections.tile_numbers[first] != detections.tile_numbers[second]
+    is_link = in_other_tile & (tile_sides[first] == tile_sides[second])
+    is_kept = np.ones(len(corners), bool)
+    for members in connected_groups(first[is_link], second[is_link]):
+        row = members[0]
+        columns["scores"][row] = columns["scores"][members].mean()
+        columns["boxes"][row] = bounding_box(columns["boxes"][members])
+        corners[row] = enclosing_corners(corners[members])
+        is_kept[members[1:]] = False
+
+    # Where tiles of two sizes saw one line, the smaller tiles saw it in more detail. They see only
+    # fragments of very large type, though, so a line that is far thicker than theirs is preferred.
+    rows = np.flatnonzero(is_kept)
+    first, second = (
+        rows[side] for side in _pairs_on_one_line(columns["boxes"][rows], corners[rows])
+    )
+    thickness = np.linalg.norm(np.diff(corners[:, :3], axis=1), axis=2).min(axis=1)
+    for pair in zip(first, second, strict=True):
+        fine, coarse = sorted(pair, key=lambda row: tile_sides[row])
+        if tile_sides[fine] != tile_sides[coarse]:
+            is_large_type = thickness[coarse] > max(2 * thickness[fine], tile_sides[fine] / 4)
+            is_kept[fine if is_large_type else coarse] = False
+
+    rows = np.flatnonzero(is_kept)
+    rows = rows[np.argsort(-columns["scores"][rows], kind="stable")]
+    return detections.as_result(rows, results, max_detections)
+
+
+def _pairs_on_one_line(boxes: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the two row numbers of each pair of rotated boxes that overlap on one line."""
+    first, second = overlapping_pairs(boxes, np.zeros(len(boxes)))
+    # As complex numbers, points are rotated by a division.
+    points = corners @ np.array([1, 1j])
+    edges = np.hstack([np.diff(points[first, :3]), np.diff(points[second, :3])])
+    longest_edges = edges[np.arange(len(edges)), np.abs(edges).argmax(axis=1)]
+    directions = np.exp(1j * np.angle(longest_edges))[:, None]
+    first_points, second_points = points[first] / directions, points[second] / directions
+
+    overlap_along = _overlap(first_points.real, second_points.real)
+    overlap_across = _overlap(first_points.imag, second_points.imag)
+    thinner = np.minimum(np.ptp(first_points.imag, axis=1), np.ptp(second_points.imag, axis=1))
+    on_one_line = (overlap_along > 0) & (overlap_across > _SAME_LINE * thinner)
+    return first[on_one_line], second[on_one_line]
+
+
+def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the length that the ranges of two rows of values share. A gap is negative."""
+    ends = np.minimum(first.max(axis=1), second.max(axis=1))
+    return ends - np.maximum(first.min(axis=1), second.min(axis=1))
+
+
+def divide_long_lines(detections: Tensors, photo: np.ndarray, max_aspect: float) -> Tensors:
+    """Divide each line that is over `max_aspect` times as long as it is thick, between words."""
+    corners = detections["corners"]
+    sides = np.linalg.norm(np.diff(corners[:, :3], axis=1), axis=2)
+    length_limits = np.minimum(max_aspect * sides.min(axis=1), _LONGEST_PIECE_PIXELS)
+    is_too_long = sides.max(axis=1) > length_limits
+    if not is_too_long.any():
+        return detections
+    pieces = [
+        list(_pieces(corners[row], photo, length_limits[row])) if too_long else [corners[row]]
+        for row, too_long in enumerate(is_too_long)
     ]
-    ordered: list[tuple[np.ndarray, bytes, float]] = []
-    for line in sorted(lines, key=lambda each: (each[0][0, 1], each[0][0, 0])):
-        (x, y), place = line[0][0], len(ordered)
-        while place:
-            other_x, other_y = ordered[place - 1][0][0]
-            if abs(y - other_y) >= _SAME_ROW_PIXELS or x >= other_x:
-                break
-            place -= 1
-        ordered.insert(place, line)
-    return {
-        "lines.corners": np.array([each[0] for each in ordered], np.float32).reshape(-1, 4, 2),
-        "lines.texts": np.array([each[1] for each in ordered], object),
-        "lines.scores": np.array([each[2] for each in ordered], np.float32),
-        "lines.count": np.array([len(ordered)], np.int32),
-    }
+    rows = np.repeat(np.arange(len(pieces)), [len(line) for line in pieces])
+    piece_corners = np.concatenate(pieces, dtype=np.float32)
+    return (
+        detections
+        | {name: detections[name][rows] for name in ("scores", "classes", "labels")}
+        | {
+            "corners": piece_corners,
+            "boxes": boxes_around(piece_corners, photo),
+            "count": np.array([len(rows)], np.int32),
+        }
+    )
+
+
+def _pieces(corners: np.ndarray, photo: np.ndarray, length_limit: float) -> Iterator[np.ndarray]:
+    """Yield the corners of consecutive pieces of one line, none longer than the limit."""
+    origin, right, _, below = from_top_left(corners)
+    along, across = sorted((right - origin, below - origin), key=np.linalg.norm, reverse=True)
+    length, thickness = float(np.linalg.norm(along)), max(int(np.linalg.norm(across)), 1)
+    # This maps a distance along the line and a distance across it to the photo.
+    axes = np.column_stack([along / length, across / thickness, origin])
+    to_photo = np.vstack([axes, [0, 0, 1]])
+
+    half_limit = max(int(length_limit / 2), 1)
+    cuts = [0.0]
+    while length - cuts[-1] > 2 * half_limit:
+        # Each piece ends in the widest gap of the second half of its greatest possible length.
+        search_start = cuts[-1] + half_limit
+        shift = np.array([[1, 0, search_start], [0, 1, 0], [0, 0, 1]])
+        strip = Window(to_photo @ shift, half_limit, thickness, "perspective").cut(photo)
+        cuts.append(search_start + _widest_gap(strip))
+    line = Window(to_photo, int(length), thickness, "perspective")
+    for start, end in pairwise([*cuts, length]):
+        yield line.in_photo(box_corners(np.array([start, 0, end, thickness])))
+
+
+def _widest_gap(strip: np.ndarray) -> int:
+    """Return the column of a horizontal strip of text that has the least ink in and around it."""
+    ink = strip.mean(axis=2).std(axis=0)
+    radius = max(len(strip) // 4, 1)
+    # The nearest columns count most, and nothing is known beyond the strip's ends.
+    padded = np.pad(ink, radius, constant_values=ink.max())
+    return int(np.convolve(padded, np.hanning(2 * radius + 1) ** 2, "valid").argmin())

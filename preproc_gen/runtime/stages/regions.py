@@ -1,7 +1,7 @@
-"""The window that a later stage gets for one detection."""
+"""This module chooses the detections that a later stage receives, and the window for each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,64 +9,121 @@ import numpy as np
 from ..operation import Tensors
 from .windows import Window, box_corners, from_top_left
 
+# A region's parent is the number of one of the detector's results, and a box of that result. The
+# first network has one result. A detector that is a later stage has one for each of its regions.
+Parent = tuple[int, int]
+StageResults = Mapping[Parent, Tensors]
+
+# The class with which a classifier of directions reports that a crop is upside down.
+_UPSIDE_DOWN_CLASS = 1
+
 
 @dataclass(frozen=True)
 class Regions:
+    """Holds a later stage's `region` section, with its names resolved."""
+
     # The earlier stage whose boxes these are. None is the first network.
     detector: str | None
-    # An earlier stage that has classified them, and that `classes` then refers to.
+    # An earlier stage that has classified those boxes. `classes` then refers to its classes.
     classifier: str | None
     classes: Sequence[int] | None
-    # That classifier's score for class 1 over which a region is turned by 180 degrees.
+    # A region is turned by 180 degrees when that classifier's score for it is over this.
     upside_down: float | None
     cut: str
     margin: float
     max_regions: int
-    # For a warp: its size, and where five points go.
+    # The size of a centred or aligned crop, and where an aligned crop has the five points.
     width: int
     height: int
     template: Sequence[float] | None
 
-    def window(self, found: Tensors, index: int, photo: np.ndarray) -> Window | None:
-        """None where a face's points all coincide, and so give no direction."""
-        box = found["boxes"][index].astype(float)
+    def windows(
+        self, earlier: Mapping[str | None, StageResults], photo: np.ndarray
+    ) -> tuple[dict[Parent, Window], bool]:
+        """Return the window of each region, and whether `max_regions` left any region out.
+
+        `earlier` holds the results of the stages so far, by name. The best detections come first.
+        """
+        detections = list(earlier[self.detector].values())
+        classified = earlier[self.classifier] if self.classifier else {}
+        if self.classifier:
+            classes = {parent: result["classes"][0] for parent, result in classified.items()}
+        else:
+            classes = {
+                (row, box): number
+                for row, result in enumerate(detections)
+                for box, number in enumerate(result["classes"])
+            }
+        parents = [
+            parent for parent in classes if self.classes is None or classes[parent] in self.classes
+        ]
+        parents.sort(key=lambda parent: -detections[parent[0]]["scores"][parent[1]])
+
+        windows = {}
+        for parent in parents[: self.max_regions]:
+            row, box = parent
+            if window := self._window(detections[row], box, photo):
+                is_turned = self.upside_down is not None and (
+                    classes[parent] == _UPSIDE_DOWN_CLASS
+                    and classified[parent]["scores"][0] > self.upside_down
+                )
+                windows[parent] = window.upside_down() if is_turned else window
+        return windows, len(parents) > self.max_regions
+
+    def _window(self, detections: Tensors, index: int, photo: np.ndarray) -> Window | None:
+        """Return the window for one box, or None for a face whose five points all coincide."""
         if self.cut == "aligned":
-            return self._aligned(found["keypoints"][index, :, :2].astype(float))
+            return self._aligned(detections["keypoints"][index, :, :2].astype(float))
+        box = detections["boxes"][index].astype(float)
         if self.cut == "quad":
-            corners = (
-                found["corners"][index].astype(float) if "corners" in found else box_corners(box)
-            )
-            grown = corners + 2 * self.margin * (corners - corners.mean(axis=0))
-            ordered = from_top_left(grown)
-            edges = np.diff(ordered, axis=0, append=ordered[:1]) @ [1, 1j]
-            # Corners of which three lie on a line have no warp, and get the box around them.
-            if ((edges.conj() * np.roll(edges, -1)).imag > 0).all():
-                return Window.of_corners(ordered)
+            corners = box_corners(box)
+            if "corners" in detections:
+                corners = detections["corners"][index].astype(float)
+            corners = from_top_left(corners + 2 * self.margin * (corners - corners.mean(axis=0)))
+            # Other corners have no perspective warp, so they get their upright box.
+            if _is_convex(corners):
+                return Window.of_corners(corners)
+
         start, end = np.sort(box.reshape(2, 2), axis=0)
-        start, end = start - self.margin * (end - start), end + self.margin * (end - start)
+        margins = self.margin * (end - start)
+        start, end = start - margins, end + margins
         if self.cut == "centered":
             return self._centered((start + end) / 2, np.maximum(end - start, 1))
-        size = np.array(photo.shape[1::-1])
-        start = np.floor(start).clip(0, size - 1)
-        return Window.of_rectangle(*map(int, (*start, *np.ceil(end).clip(start + 1, size))))
+        photo_size = np.array(photo.shape[1::-1])
+        start = np.floor(start).clip(0, photo_size - 1)
+        end = np.ceil(end).clip(start + 1, photo_size)
+        return Window.of_rectangle(*map(int, (*start, *end)))
 
     def _centered(self, centre: np.ndarray, size: np.ndarray) -> Window:
-        step = max(size[0] / self.width, size[1] / self.height)
-        left, top = centre - step * np.array([self.width, self.height]) / 2
-        matrix = np.array([[step, 0, left], [0, step, top], [0, 0, 1]])
+        """Return the smallest window of the network's aspect ratio that holds the box."""
+        scale = max(size[0] / self.width, size[1] / self.height)
+        left, top = centre - scale * np.array([self.width, self.height]) / 2
+        matrix = np.array([[scale, 0, left], [0, scale, top], [0, 0, 1]])
         return Window(matrix, self.width, self.height, "affine")
 
     def _aligned(self, points_xy: np.ndarray) -> Window | None:
-        """The least-squares similarity. In complex numbers it is one product and one sum."""
-        own, goal = points_xy @ [1, 1j], np.reshape(self.template or (), (5, 2)) @ [1, 1j]
-        agreement = np.vdot(own - own.mean(), goal - goal.mean())
-        if math.isclose(abs(agreement), 0, abs_tol=1e-9):
+        """Return the least-squares similarity that puts a face's five points on the template.
+
+        With points as complex numbers, a similarity is one multiplication and one addition.
+        """
+        points = points_xy @ [1, 1j]
+        template = np.reshape(self.template or (), (5, 2)) @ [1, 1j]
+        offsets = points - points.mean()
+        covariance = np.vdot(offsets, template - template.mean())
+        if math.isclose(abs(covariance), 0, abs_tol=1e-9):
             return None
-        back = np.vdot(own - own.mean(), own - own.mean()) / agreement
-        origin = own.mean() - back * goal.mean()
-        rows = [
-            [back.real, -back.imag, origin.real],
-            [back.imag, back.real, origin.imag],
+        factor = np.vdot(offsets, offsets) / covariance
+        origin = points.mean() - factor * template.mean()
+        matrix = [
+            [factor.real, -factor.imag, origin.real],
+            [factor.imag, factor.real, origin.imag],
             [0, 0, 1],
         ]
-        return Window(np.array(rows), self.width, self.height, "affine")
+        return Window(np.array(matrix), self.width, self.height, "affine")
+
+
+def _is_convex(corners: np.ndarray) -> bool:
+    """Return whether the outline turns clockwise at every corner."""
+    edges = np.diff(corners, axis=0, append=corners[:1]) @ [1, 1j]
+    cross_products = (edges.conj() * np.roll(edges, -1)).imag
+    return bool((cross_products > 0).all())

@@ -1,13 +1,14 @@
-"""One network, run on any number of windows of a photo."""
+"""This module runs one network on any number of windows of a photo, in batches."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
+from ..batches import filled
 from ..operation import Host, Tensors
 from ..pixels.preprocess import Preprocessor, stacked
 from ..pixels.settings import Output, Settings
@@ -15,116 +16,168 @@ from ..postprocessors.base import Postprocessor
 from .regions import Regions
 from .windows import Window
 
-# Tensors of different shapes each wait for a batch of their own, but not past this.
-_MOST_WAITING_BYTES = 64_000_000
+# Inputs wait for a full batch of their own shape, until they take this much memory together.
+_MAX_WAITING_BYTES = 64_000_000
+
+# A batch that has been run: the indices of its windows, the `geometry` of each, and the network's
+# outputs by role.
+_Batch = tuple[Sequence[int], Sequence[np.ndarray], Tensors]
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class DeviceEnsemble:
+    """Describes an ensemble of DALI and a network, between which the pixels stay on the GPU."""
+
+    # The readiness probe looks for called models under the keys that end in "_model".
+    ensemble_model: str
+    # The ensemble's output for each role.
+    roles: Mapping[str, str]
+    # The most crops in one request. They must all have one size.
+    batch_size: int
 
 
 @dataclass(frozen=True)
 class Stage:
+    """Holds the settings of one stage, and the names of the models that it calls."""
+
     name: str
-    # For raw images. With `engine_model`, that model preprocesses, and only the limits apply here.
+    # The preprocessing of a crop. If `engine_model` does that work, only the limits apply here.
     pixels: Settings
     engine_model: str | None
-    # How many requests to send that model at once, for Triton to merge.
-    engine_requests: int
+    # How many requests are sent to a model at once, so that Triton can merge them into a batch.
+    concurrent_requests: int
     network_model: str
-    # The preprocessing's tensor for each input of the network, and its output for each role.
+    # The preprocessing's tensor for each input of the network.
     feeds: Mapping[str, str]
+    # The network's output for each role that the postprocessor reads.
     roles: Mapping[str, str]
     batch_size: int
+    # Whether the network's batch is static, so that it must always be full.
     exact_batch: bool
+    device_ensemble: DeviceEnsemble | None
     postprocessor: Postprocessor
-    # The tensors of one answer.
+    # The tensors of the result for one window.
     outputs: Mapping[str, Output]
-    # None for the first.
+    # None for the first stage, which receives the photo or its tiles.
     regions: Regions | None
 
 
 class StageRunner:
+    """Runs one stage, by calling its models through the host."""
+
     def __init__(self, stage: Stage, host: Host) -> None:
         self.stage, self._host = stage, host
         self._preprocessor = Preprocessor(stage.pixels)
-        self._needed = {"geometry", *stage.feeds.values()} - {"cut_threshold"}
 
-    def prepared(self, photo: np.ndarray, window: Window, wanted: Collection[str]) -> Tensors:
-        """Raises Refused."""
-        self.stage.pixels.limits.check_area(window.width, window.height)
-        sample = {"image": window.cut(photo)}
-        self._preprocessor.screened(sample)
+    def preprocess(self, photo: np.ndarray, window: Window, wanted: Collection[str]) -> Tensors:
+        """Return these outputs of the preprocessing for one window. Raises Refused."""
+        crop = self._screened_crop(photo, window)
         if not self.stage.engine_model:
-            return self._preprocessor.outputs(sample, None, wanted)
-        # DALI's backend must be asked for every output.
-        image = np.ascontiguousarray(sample["image"])[None]
-        reply = self._host.call(
-            self.stage.engine_model, {"image": image}, self.stage.pixels.outputs
-        )
-        return {name: reply[name][0] for name in wanted}
+            return self._preprocessor.outputs({"image": crop}, None, wanted)
+        # DALI's backend fails a request that does not ask for every output.
+        inputs = {"image": np.ascontiguousarray(crop)[None]}
+        outputs = self._host.call(self.stage.engine_model, inputs, self.stage.pixels.outputs)
+        return {name: outputs[name][0] for name in wanted}
 
-    def answers(
-        self,
-        photo: np.ndarray,
-        windows: Sequence[Window],
-        postprocessor: Postprocessor,
-        shown: int = 0,
+    def results(
+        self, photo: np.ndarray, windows: Sequence[Window], postprocessor: Postprocessor
     ) -> list[Tensors]:
-        """In the photo's pixels. The first `shown` also hold the network's `pixels`."""
-        found: dict[int, Tensors] = {}
-        waiting: dict[object, dict[int, Tensors]] = defaultdict(dict)
+        """Return the result for each window, in the photo's pixels. Raises Refused."""
+        if self.stage.device_ensemble:
+            batches = self._run_on_device(photo, windows, self.stage.device_ensemble)
+        else:
+            threshold = getattr(postprocessor, "score_threshold", 0)
+            batches = self._run_from_host(photo, windows, threshold)
+        results = {}
+        for indices, geometries, outputs in batches:
+            for row, index in enumerate(indices):
+                geometry = geometries[row]
+                result = postprocessor.read(outputs, row, geometry) | {"geometry": geometry}
+                results[index] = windows[index].result_in_photo(result, photo)
+        return [results[index] for index in range(len(windows))]
 
-        def run(shape: object) -> None:
-            batch = waiting.pop(shape)
-            for index, answer in zip(
-                batch, self._read([*batch.values()], postprocessor), strict=True
-            ):
-                found[index] = windows[index].placed(answer, photo)
-                if index < shown:
-                    own = batch[index]
-                    own = (
-                        own if "pixels" in own else self.prepared(photo, windows[index], ["pixels"])
-                    )
-                    found[index]["pixels"] = own["pixels"]
+    def _screened_crop(self, photo: np.ndarray, window: Window) -> np.ndarray:
+        self.stage.pixels.limits.check_area(window.width, window.height)
+        crop = window.cut(photo)
+        self._preprocessor.screened({"image": crop})
+        return crop
 
-        for index, inputs in enumerate(self._all_prepared(photo, windows)):
-            shape = tuple(inputs["geometry"][6:8])
-            waiting[shape][index] = inputs
-            held = [each for batch in waiting.values() for each in batch.values()]
-            is_much = (
-                sum(one.nbytes for each in held for one in each.values()) > _MOST_WAITING_BYTES
-            )
-            if is_much and not self.stage.exact_batch:
-                for each in list(waiting):
-                    run(each)
-            elif len(waiting[shape]) == self.stage.batch_size:
-                run(shape)
-        for each in list(waiting):
-            run(each)
-        return [found[index] for index in range(len(windows))]
-
-    def _all_prepared(self, photo: np.ndarray, windows: Sequence[Window]) -> Iterator[Tensors]:
-        prepare, at_once = (
-            partial(self.prepared, photo, wanted=self._needed),
-            self.stage.engine_requests,
-        )
-        if at_once == 1:
-            yield from map(prepare, windows)
-            return
-        with ThreadPoolExecutor(at_once) as pool:
-            for start in range(0, len(windows), at_once):
-                yield from pool.map(prepare, windows[start : start + at_once])
-
-    def _read(self, batch: list[Tensors], postprocessor: Postprocessor) -> list[Tensors]:
-        stage = self.stage
-        filled = (
-            batch + batch[-1:] * (stage.batch_size - len(batch)) if stage.exact_batch else batch
-        )
-        threshold = np.full(
-            (len(filled), 1), getattr(postprocessor, "score_threshold", 0), np.float32
-        )
-        prepared = stacked(filled) | {"cut_threshold": threshold}
-        feed = {own: prepared[name] for own, name in stage.feeds.items()}
-        reply = self._host.call(stage.network_model, feed, list(stage.roles.values()))
-        outputs = {role: reply[name] for role, name in stage.roles.items()}
-        return [
-            postprocessor.read(outputs, index, each["geometry"]) | {"geometry": each["geometry"]}
-            for index, each in enumerate(batch)
+    def _run_on_device(
+        self, photo: np.ndarray, windows: Sequence[Window], ensemble: DeviceEnsemble
+    ) -> Iterator[_Batch]:
+        """Send the crops to the ensemble. Triton merges the requests for DALI and the network."""
+        indices_by_size = defaultdict(list)
+        for index, window in enumerate(windows):
+            indices_by_size[window.crop_size].append(index)
+        requests = [
+            indices[start : start + ensemble.batch_size]
+            for indices in indices_by_size.values()
+            for start in range(0, len(indices), ensemble.batch_size)
         ]
+
+        def run(indices: list[int]) -> _Batch:
+            crops = [self._screened_crop(photo, windows[index]) for index in indices]
+            if self.stage.exact_batch:
+                crops = filled(crops, ensemble.batch_size)
+            wanted = ["geometry", *ensemble.roles.values()]
+            outputs = self._host.call(ensemble.ensemble_model, {"image": np.stack(crops)}, wanted)
+            by_role = {role: outputs[name] for role, name in ensemble.roles.items()}
+            return indices, list(outputs["geometry"]), by_role
+
+        # Requests that hold several crops need less company to fill the device's batches.
+        crops_per_request = max(len(windows) // max(len(requests), 1), 1)
+        concurrency = max(self.stage.concurrent_requests // crops_per_request, 2)
+        return _map_concurrently(run, requests, concurrency)
+
+    def _run_from_host(
+        self, photo: np.ndarray, windows: Sequence[Window], threshold: float
+    ) -> Iterator[_Batch]:
+        """Preprocess each window, collect batches of one shape, and send those to the network."""
+        stage = self.stage
+        needed = {"geometry", *stage.feeds.values()} - {"cut_threshold"}
+        samples = _map_concurrently(
+            lambda window: self.preprocess(photo, window, needed),
+            windows,
+            stage.concurrent_requests,
+        )
+        waiting: dict[tuple[int, ...], dict[int, Tensors]] = defaultdict(dict)
+        for index, sample in enumerate(samples):
+            canvas = tuple(sample["geometry"][6:8])
+            waiting[canvas][index] = sample
+            if len(waiting[canvas]) == stage.batch_size:
+                yield self._run_network(waiting.pop(canvas), threshold)
+            elif not stage.exact_batch and _bytes_in(waiting.values()) > _MAX_WAITING_BYTES:
+                yield from (self._run_network(batch, threshold) for batch in waiting.values())
+                waiting.clear()
+        yield from (self._run_network(batch, threshold) for batch in waiting.values())
+
+    def _run_network(self, samples: Mapping[int, Tensors], threshold: float) -> _Batch:
+        stage, batch = self.stage, list(samples.values())
+        if stage.exact_batch:
+            batch = filled(batch, stage.batch_size)
+        prepared = stacked(batch)
+        # A fused network filters its candidates by this input.
+        prepared["cut_threshold"] = np.full((len(batch), 1), threshold, np.float32)
+        inputs = {name: prepared[source] for name, source in stage.feeds.items()}
+        outputs = self._host.call(stage.network_model, inputs, list(stage.roles.values()))
+        by_role = {role: outputs[name] for role, name in stage.roles.items()}
+        return list(samples), list(prepared["geometry"]), by_role
+
+
+def _bytes_in(batches: Collection[Mapping[int, Tensors]]) -> int:
+    samples = [sample for batch in batches for sample in batch.values()]
+    return sum(tensor.nbytes for sample in samples for tensor in sample.values())
+
+
+def _map_concurrently(
+    function: Callable[[_Item], _Result], items: Sequence[_Item], concurrency: int
+) -> Iterator[_Result]:
+    """Yield the function's results in order. At most `concurrency` of them are held at once."""
+    if concurrency == 1 or len(items) == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(concurrency) as pool:
+        for start in range(0, len(items), concurrency):
+            yield from pool.map(function, items[start : start + concurrency])

@@ -1,3 +1,5 @@
+"""This module builds the tiny networks that the tests of tiles and stages share."""
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,10 @@ from tests.support import networks
 
 
 def _spot_detector(path, batch="N"):
-    """YOLOv8's layout at 64x64. Each 2x2 cell is a box, which scores its mean in each channel."""
+    """Save a detector with YOLOv8's layout, for images of 64x64.
+
+    Each cell of 2x2 pixels is a box, and its mean in each channel is the score of one class.
+    """
     cells = np.indices((32, 32))[::-1].reshape(2, -1) * 2.0 + 1
     places = np.vstack([cells, np.full((2, 1024), 2.0), np.zeros((3, 1024))]).astype(np.float32)
     graph = f"""(float[{batch},3,64,64] x) => (float[{batch},7,1024] out) {{
@@ -18,7 +23,7 @@ def _spot_detector(path, batch="N"):
 
 
 def _embedder(path, batch="N"):
-    """Its vector is the picture at 4x4, so that any shift or swap shows."""
+    """Save a network whose vector is the image at 4x4, so that any shift or swap shows."""
     graph = f"""(float[{batch},3,16,16] x) => (float[{batch},48] embedding) {{
         small = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (x)
         embedding = Flatten(small) }}"""
@@ -27,7 +32,7 @@ def _embedder(path, batch="N"):
 
 @pytest.fixture(scope="session")
 def made(tmp_path_factory):
-    """Specs of made networks, by name."""
+    """Return the spec of each tiny network, by name."""
     folder = tmp_path_factory.mktemp("stages")
     labels = ["red", "green", "blue"]
     spots = {"path": _spot_detector(folder / "spots.onnx"), "decoder": "yolov8", "labels": labels}

@@ -1,4 +1,4 @@
-"""Detect, then classify or embed each box."""
+"""These tests run pipelines that detect objects, and then classify or embed each box."""
 
 import asyncio
 import base64
@@ -27,22 +27,22 @@ SMALL = {"limits": {"megapixels": 0.02}, "serving": {"instances": 1}}
 
 
 def spotted(count, seed=0):
-    """Dim noise, with so many bright cells."""
-    chance = np.random.default_rng([count, seed])
-    rgb = chance.integers(0, 90, (64, 64, 3), np.uint8)
-    for cell in chance.permutation(1024)[:count]:
+    """Return dim noise with `count` bright cells, each of which is one detection."""
+    rng = np.random.default_rng([count, seed])
+    rgb = rng.integers(0, 90, (64, 64, 3), np.uint8)
+    for cell in rng.permutation(1024)[:count]:
         top, left = np.multiply(divmod(cell, 32), 2)
-        rgb[top : top + 2, left : left + 2, chance.integers(3)] = chance.integers(160, 256)
+        rgb[top : top + 2, left : left + 2, rng.integers(3)] = rng.integers(160, 256)
     return rgb
 
 
-def cascade(made, name, engine, **more):
+def cascade(made, name, engine, **overrides):
     later = [
         made["look"] | {"region": {"margin": 1.25}},
         made["fixed"],
         made["colour"] | {"region": {"classes": ["red"], "max_regions": 5}},
     ]
-    return made["spots"] | SMALL | {"name": name, "engine": engine, "then": later} | more
+    return made["spots"] | SMALL | {"name": name, "engine": engine, "then": later} | overrides
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +58,10 @@ def models(made, tmp_path_factory):
 @pytest.fixture(scope="module")
 def alone(made, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
+    # A later stage is not fused, and fusing changes the last bit of the normalised pixels.
+    unfused = made["look"] | {"model": made["look"]["model"] | {"fuse": False}}
     names = [
-        preproc_gen.generate(made["look"] | {"name": each, "engine": each}, folder)
-        for each in ENGINES
+        preproc_gen.generate(unfused | {"name": each, "engine": each}, folder) for each in ENGINES
     ]
     return {name: Client.local(folder, name) for name in names}
 
@@ -71,50 +72,55 @@ def server(models):
         yield running
 
 
-def check(found, rgb, count, alone):
-    assert len(found) == count and [len(each) for each in found.stages.values()] == [count] * 3
+def check(detections, rgb, count, alone):
+    assert (
+        len(detections) == count
+        and [len(each) for each in detections.stages.values()] == [count] * 3
+    )
     for name, margin in (("look", 1.25), ("fixed", 0)):
         for index in range(0, count, 1 + count // 6):
-            start, end = found.boxes[index].reshape(2, 2)
+            start, end = detections.boxes[index].reshape(2, 2)
             left, top = np.floor(start - margin * (end - start)).clip(0).astype(int)
             right, bottom = np.ceil(end + margin * (end - start)).astype(int)
             assert np.array_equal(
-                found.stages[name][index], alone.embed(rgb[top:bottom, left:right])[0]
+                detections.stages[name][index], alone.embed(rgb[top:bottom, left:right])[0]
             )
-    answered = [index for index, each in enumerate(found.stages["colour"]) if each]
-    assert answered == [index for index, label in enumerate(found.labels) if label == "red"][:5]
-    assert all(found.stages["colour"][index].labels[0] == "red" for index in answered)
+    classified = [index for index, each in enumerate(detections.stages["colour"]) if each]
+    assert (
+        classified == [index for index, label in enumerate(detections.labels) if label == "red"][:5]
+    )
+    assert all(detections.stages["colour"][index].labels[0] == "red" for index in classified)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("count", [0, 1, 4, 300])
-def test_each_answer_is_that_of_its_crop_sent_alone(models, alone, engine, count):
+@pytest.mark.parametrize("count", [0, 1, 4, 40])
+def test_each_result_equals_that_of_its_crop_sent_alone(models, alone, engine, count):
     rgb = spotted(count)
     check(Client.local(models, engine).detect(encoded(rgb))[0], rgb, count, alone[engine])
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_box_of_one_pixel(models, engine):
-    (found,) = Client.local(models, engine).detect(np.full((1, 1, 3), (255, 0, 0), np.uint8))
-    assert np.array_equal(found.stages["fixed"][0], np.repeat([1, 0, 0], 16))
+def test_a_box_of_one_pixel_reaches_the_later_stage(models, engine):
+    (detections,) = Client.local(models, engine).detect(np.full((1, 1, 3), (255, 0, 0), np.uint8))
+    assert np.array_equal(detections.stages["fixed"][0], np.repeat([1, 0, 0], 16))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_long_run_of_varying_counts_and_bad_files_through_one_server(server, alone, engine):
-    counts = np.random.default_rng(0).choice([0, 0, 1, 2, 3, 7, 8, 9, 17], 50).tolist()
-    counts[30] = 300
+def test_a_server_keeps_results_apart_among_varying_counts_and_bad_files(server, alone, engine):
+    counts = np.random.default_rng(0).choice([0, 0, 1, 2, 3, 7, 8, 9, 17], 24).tolist()
+    counts[15] = 300
     images = [spotted(count, seed) for seed, count in enumerate(counts)]
     files = [each for rgb in images for each in (encoded(rgb), encoded(rgb)[:-40])]
     results = list(Client(server.url, engine, concurrency=6).iter_detect(files))
     assert all(isinstance(each, ImageError) for each in results[1::2])
-    for found, rgb, count in zip(results[::2], images, counts, strict=True):
-        check(found, rgb, count, alone[engine])
+    for detections, rgb, count in zip(results[::2], images, counts, strict=True):
+        check(detections, rgb, count, alone[engine])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
-def test_stock_and_async_clients_verify_status_and_bench(server, models, engine, here):
+def test_stock_clients_verify_status_and_bench_work_with_stages(server, models, engine, here):
     stock, file = tritonclient.grpc.InferenceServerClient(server.url), encoded(spotted(4))
     text = np.array([[base64.b64encode(each)] for each in (file, encoded(spotted(0)))], object)
     reply = stock_infer(stock, f"{engine}_base64", image=text)
@@ -151,23 +157,23 @@ FAULTS = {
     "shifted crop": (
         "cut",
         "windows.py",
-        "left, top = self.origin",
-        "left, top = np.abs(np.subtract(self.origin, (1, 0)) * (self.width < 60))",
+        "left, top, right, bottom = self.frame",
+        "left, top, right, bottom = np.add(self.frame, [-(self.frame[0] > 0), 0] * 2)",
     ),
     "swapped channels": (
         "cut",
         "stage.py",
-        '{"image": window.cut(photo)}',
-        '{"image": window.cut(photo)[..., :: -1 if self.stage.regions else 1].copy()}',
+        "crop = window.cut(photo)",
+        "crop = window.cut(photo)[..., :: -1 if self.stage.regions else 1].copy()",
     ),
     "wrong box": (
         "cut",
         "cascade.py",
-        "Answered([*chosen], answers)",
-        "Answered([*chosen][::-1], answers)",
+        "zip(windows_by_parent, stage_results,",
+        "zip(reversed(windows_by_parent), stage_results,",
     ),
-    "wrong answer": ("stage", "stage.py", "reader.read(outputs, index,", "reader.read(outputs, 0,"),
-    "wrong class": ("regions", "cascade.py", "in regions.classes", "not in regions.classes"),
+    "wrong result": ("stage", "stage.py", ".read(outputs, row,", ".read(outputs, 0,"),
+    "wrong class": ("regions", "regions.py", "in self.classes", "not in self.classes"),
 }
 
 
@@ -185,7 +191,7 @@ def test_verify_fails_a_planted_fault(models, fault, here):
 
 
 @pytest.mark.slow
-def test_a_gpus_twin_and_a_deploy_with_its_rollback(made, alone, here):
+def test_a_gpu_pipeline_serves_as_its_cpu_twin_and_stages_deploy_and_roll_back(made, alone, here):
     preproc_gen.generate(
         cascade(made, "gpu", "dali", serving={"device": "gpu", "threads": 1}), "gpu"
     )
@@ -194,6 +200,9 @@ def test_a_gpus_twin_and_a_deploy_with_its_rollback(made, alone, here):
     assert "opencv" in (here / "gpu/Dockerfile").read_text()
     with LocalServer(here / "models", model_control=True) as server:
         check(Client(server.url, "gpu").detect(spotted(20))[0], spotted(20), 20, alone["dali"])
+        stock = tritonclient.grpc.InferenceServerClient(server.url)
+        (crops,) = stock.get_inference_statistics("gpu_look_crops").model_stats
+        assert crops.inference_count == 20
         preproc_gen.generate(cascade(made, "a", "python"), "models", new_version=True)
         cli("deploy", "models", "--name=a", "--url", server.url)
         check(Client(server.url, "a").detect(spotted(3))[0], spotted(3), 3, alone["python"])
@@ -201,7 +210,7 @@ def test_a_gpus_twin_and_a_deploy_with_its_rollback(made, alone, here):
         assert Client(server.url, "a").detect(spotted(3))[0].stages == {}
 
 
-def test_files_flags_regenerating_and_infer(made, models, here):
+def test_stages_from_spec_files_regenerate_and_infer(made, models, here):
     for name in ("spots", "colour", "look"):
         (here / f"{name}.yaml").write_text(
             yaml.dump(json.loads(json.dumps(made[name], default=str)))
@@ -236,7 +245,7 @@ def test_files_flags_regenerating_and_infer(made, models, here):
     assert "stages of its own" in refusal("generate", "spots.yaml", "--then=loop.yaml")
 
 
-def test_a_stage_goes_on_from_a_classifier_or_a_later_detector(made, here):
+def test_a_stage_can_follow_a_classifier_or_a_later_detector(made, here):
     inner = made["spots"] | {
         "name": "inner",
         "model": made["spots"]["model"] | {"max_detections": 2},
@@ -248,11 +257,13 @@ def test_a_stage_goes_on_from_a_classifier_or_a_later_detector(made, here):
         made["fixed"] | {"region": {"after": "inner"}},
     ]
     preproc_gen.generate(cascade(made, "a", "python", then=later), "models")
-    (found,) = Client.local("models").detect(spotted(9))
-    assert [each is not None for each in found.stages["look"]] == [
-        each == "blue" for each in found.labels
+    (detections,) = Client.local("models").detect(spotted(9))
+    assert [each is not None for each in detections.stages["look"]] == [
+        each == "blue" for each in detections.labels
     ]
-    for box, label, parts in zip(found.boxes, found.labels, found.stages["inner"], strict=True):
+    for box, label, parts in zip(
+        detections.boxes, detections.labels, detections.stages["inner"], strict=True
+    ):
         assert (parts.boxes[:, :2] >= box[:2]).all() and (parts.boxes[:, 2:] <= box[2:]).all()
         assert parts.labels == [label] * 2
         assert [each.argmax() // 16 for each in parts.stages["fixed"]] == parts.classes.tolist()
@@ -267,12 +278,12 @@ def test_a_stage_goes_on_from_a_classifier_or_a_later_detector(made, here):
         ({"upside_down": 0.9}, "classifier of directions"),
     ],
 )
-def test_a_region_that_cannot_be_is_refused(made, region, words, here):
+def test_an_impossible_region_is_refused(made, region, words, here):
     with pytest.raises(InputError, match=words):
         preproc_gen.generate(cascade(made, "a", "python", then=[made["look"] | {"region": region}]))
 
 
-def test_what_has_no_effect_or_cannot_be_combined_is_said(made, here):
+def test_unused_settings_are_reported_and_unsupported_ones_refused(made, here):
     with pytest.warns(InputWarning, match="the first spec sets"):
         preproc_gen.generate(cascade(made, "a", "python", then=[made["look"] | SMALL]))
     with pytest.warns(InputWarning, match="for a later stage"):

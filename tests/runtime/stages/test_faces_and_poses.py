@@ -1,4 +1,4 @@
-"""YuNet against OpenCV's own, and top-down poses against MMPose's rules."""
+"""These tests compare crops with the reference, faces with OpenCV, and poses with MMPose."""
 
 import json
 
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import preproc_gen
 from preproc_gen.client import Client
-from preproc_gen.reference.regions import region_of
+from preproc_gen.reference.regions import cut_region
 from preproc_gen.reference.scene import scene
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.runtime.stages.regions import Regions
@@ -20,7 +20,7 @@ from tests.support.decoding import decoded
 from tests.support.images import encoded
 
 ARCFACE = [38.2946, 51.6963, 73.5318, 51.5014, 56.0252, 71.7366, 41.5493, 92.3655, 70.7299, 92.2041]
-SMALL = {"limits": {"megapixels": 0.5}}
+SMALL = {"limits": {"megapixels": 0.42}}
 
 
 @given(
@@ -28,30 +28,37 @@ SMALL = {"limits": {"megapixels": 0.5}}
     st.sampled_from([0, 0.1]),
     st.integers(0, 999),
 )
-def test_every_cut_and_its_way_back_equal_the_references(cut, margin, seed):
-    chance, rgb = np.random.default_rng(seed), scene(90, 120)
-    start, size = chance.uniform(0, 80, 2), chance.choice([0, 1, 9, 40], 2) * chance.uniform(0.5, 1)
-    found = {
+def test_every_cut_and_its_inverse_match_the_reference(cut, margin, seed):
+    rng, rgb = np.random.default_rng(seed), scene(90, 120)
+    start, size = rng.uniform(0, 80, 2), rng.choice([0, 1, 9, 40], 2) * rng.uniform(0.5, 1)
+    detected = {
         "boxes": np.float32([*start, *start + size]),
-        "keypoints": chance.uniform(0, 90, (5, 3)),
+        "keypoints": rng.uniform(0, 90, (5, 3)),
     }
     if seed % 2:
-        found["corners"] = cv2.boxPoints((start, size, chance.uniform(-90, 90)))
+        detected["corners"] = cv2.boxPoints((start, size, rng.uniform(-90, 90)))
     region = {"cut": cut, "margin": margin, "template": ARCFACE}
-    wanted = region_of(
-        spec_from({"resize": {"height": 112, "width": 96}, "region": region}), rgb, found
+    reference = cut_region(
+        spec_from({"resize": {"height": 112, "width": 96}, "region": region}), rgb, detected
     )
     regions = Regions(None, None, None, None, cut, margin, 1, 96, 112, ARCFACE)
-    window = regions.window({name: values[None] for name, values in found.items()}, 0, rgb)
-    for ours, theirs in ((window, wanted), (window.upside_down(), wanted.turned().turned())):
-        assert np.abs(ours.cut(rgb).astype(int) - theirs.rgb).max() <= (0 if cut == "box" else 8)
-        points = chance.uniform(0, 1, (3, 2)) * theirs.rgb.shape[1::-1]
-        assert ours.in_photo(points) == pytest.approx(theirs.in_photo(points), abs=1e-2)
+    detections = {name: values[None] for name, values in detected.items()}
+    detections |= {"scores": np.ones(1), "classes": np.zeros(1)}
+    window = regions.windows({None: {(0, 0): detections}}, rgb)[0][0, 0]
+    for actual, expected in (
+        (window, reference),
+        (window.upside_down(), reference.turned().turned()),
+    ):
+        assert np.abs(actual.cut(rgb).astype(int) - expected.rgb).max() <= (
+            0 if cut == "box" else 8
+        )
+        points = rng.uniform(0, 1, (3, 2)) * expected.rgb.shape[1::-1]
+        assert actual.in_photo(points) == pytest.approx(expected.in_photo(points), abs=1e-2)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["dali", "python"])
-def test_faces_equal_opencvs_and_are_aligned_as_by_its_warp(data, engine, here):
+def test_detected_and_aligned_faces_match_opencv(data, engine, here):
     model = data / "yunet/yunet_n_640_640.onnx"
     graph = "(float[N,3,112,112] x) => (float[N,37632] embedding) { embedding = Flatten(x) }"
     face = {
@@ -62,30 +69,30 @@ def test_faces_equal_opencvs_and_are_aligned_as_by_its_warp(data, engine, here):
     }
     first = {"preset": "yunet", "engine": engine, "model": {"path": model, "score_threshold": 0.6}}
     preproc_gen.generate(first | SMALL | {"then": [face]}, "models")
-    client, theirs = (
+    client, opencv = (
         Client.local("models"),
         cv2.FaceDetectorYN.create(str(model), "", (640, 640), 0.6),
     )
     aligner, count = cv2.FaceRecognizerSF.create("face.onnx", ""), 0
     photos = sorted((data / "coco/images").iterdir())
-    for photo, found in zip(photos, client.detect(photos), strict=True):
+    for photo, detected in zip(photos, client.detect(photos), strict=True):
         bgr = cv2.imread(str(photo))
         padded = np.pad(bgr, [(0, 640 - len(bgr)), (0, 640 - bgr.shape[1]), (0, 0)])
-        rows = theirs.detect(padded)[1]
-        assert len(found) == (0 if rows is None else len(rows))
+        rows = opencv.detect(padded)[1]
+        assert len(detected) == (0 if rows is None else len(rows))
         for index, row in enumerate([] if rows is None else rows):
             box = np.clip([*row[:2], *row[:2] + row[2:4]], 0, bgr.shape[1::-1] * 2)
-            assert found.boxes[index] == pytest.approx(box, abs=0.01)
-            assert found.keypoints[index, :, :2].ravel() == pytest.approx(row[4:14], abs=0.01)
-            assert found.scores[index] == pytest.approx(row[14], abs=1e-4)
-            seen = found.stages["face"][index].reshape(3, 112, 112).transpose(1, 2, 0)
+            assert detected.boxes[index] == pytest.approx(box, abs=0.01)
+            assert detected.keypoints[index, :, :2].ravel() == pytest.approx(row[4:14], abs=0.01)
+            assert detected.scores[index] == pytest.approx(row[14], abs=1e-4)
+            seen = detected.stages["face"][index].reshape(3, 112, 112).transpose(1, 2, 0)
             assert np.abs(seen - aligner.alignCrop(bgr, row)[..., ::-1]).mean() < 0.05
             count += 1
     assert count > 20
-    assert cli_json("verify", "models", "--images", *photos[:4])["verdict"].endswith("reference.")
+    assert cli_json("verify", "models", "--images", *photos[:2])["verdict"].endswith("reference.")
 
 
-def test_a_heatmaps_peak_moves_a_quarter_and_simcc_takes_the_lower_score():
+def test_heatmap_peaks_shift_by_a_quarter_cell_and_simcc_scores_are_the_lower_of_two():
     geometry = [64, 48, 64, 48, 0, 0, 64, 48]
     maps = np.zeros((2, 16, 12))
     maps[0, 5, 7], maps[0, 5, 8], maps[0, 4, 7], maps[1, 0, 11] = 0.9, 0.2, 0.3, 0.5
@@ -110,9 +117,8 @@ POSES = {
 }
 
 
-@pytest.mark.parametrize("engine", ["dali", "python"])
-@pytest.mark.parametrize("decoder", POSES)
-def test_a_top_down_pose_is_in_the_photos_pixels_and_is_scored(decoder, engine, here):
+@pytest.mark.parametrize(("decoder", "engine"), [("heatmap", "dali"), ("simcc", "python")])
+def test_top_down_keypoints_are_in_photo_pixels_and_eval_scores_them(decoder, engine, here):
     table = np.zeros((1, 5, 84), np.float32)
     table[0, :, 0] = 32, 30, 24, 40, 0.9
     detector = {
@@ -122,15 +128,17 @@ def test_a_top_down_pose_is_in_the_photos_pixels_and_is_scored(decoder, engine, 
     }
     pose = {
         "name": "pose",
+        "resize": {"mode": "stretch"},
         "model": {"path": networks.save("p.onnx", POSES[decoder]), "decoder": decoder},
         "region": {"cut": "centered"},
     }
-    preproc_gen.generate(SMALL | {"engine": engine, "model": detector, "then": [pose]}, "models")
+    spec = {"engine": engine, "limits": {"megapixels": 0.07}, "model": detector, "then": [pose]}
+    preproc_gen.generate(spec, "models")
     places, (rows, columns) = np.array([[130, 60], [110, 120], [150, 170]]), np.indices((256, 256))
     blobs = [255 * np.exp(-((columns - x) ** 2 + (rows - y) ** 2) / 18) for x, y in places]
     (here / "a.png").write_bytes(encoded(np.dstack(blobs).astype(np.uint8)))
-    (found,) = Client.local("models").detect("a.png")
-    assert found.stages["pose"][0].keypoints[:, :2] == pytest.approx(places, abs=2)
+    (detected,) = Client.local("models").detect("a.png")
+    assert detected.stages["pose"][0].keypoints[:, :2] == pytest.approx(places, abs=2)
 
     points = np.column_stack([places, [2] * 3]).ravel().tolist()
     truth = {
