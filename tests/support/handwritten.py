@@ -27,6 +27,7 @@ def _files():
 
 @_pipeline
 def usual_recipe():
+    """The letterbox that most DALI examples show."""
     image = fn.resize(fn.decoders.image(_files()), mode="not_larger", size=(640, 640))
     image = fn.crop(image, crop=(640, 640), out_of_bounds_policy="pad", fill_values=114)
     return fn.crop_mirror_normalize(image, std=255.0)
@@ -34,7 +35,7 @@ def usual_recipe():
 
 @_pipeline
 def letterbox(faults, side=320):
-    """YOLO's letterbox, but for the named faults."""
+    """YOLO's letterbox, with the named faults planted in it."""
     files, upright = _files(), "exif" not in faults
     colours = types.BGR if "channel_order" in faults else types.RGB
     image = fn.decoders.image(files, output_type=colours, adjust_orientation=upright)
@@ -85,3 +86,22 @@ def add_opencv(
         f'backend: "python" max_batch_size: {batch_size} '
         f'input [{{ name: "in" {source} }}] output [{{ name: "out" {result} }}]'
     )
+
+
+def add_ensemble(repository, name, steps, inputs, outputs):
+    """Each step is a model's name, its input map and its output map. Tensors are config text."""
+
+    def mapping(field, wires):
+        return " ".join(
+            f'{field} {{ key: "{key}" value: "{wire}" }}' for key, wire in wires.items()
+        )
+
+    lines = ['platform: "ensemble" max_batch_size: 1']
+    for field, tensors in (("input", inputs), ("output", outputs)):
+        lines += [f'{field} {{ name: "{key}" {text} }}' for key, text in tensors.items()]
+    lines.append("ensemble_scheduling {")
+    for model, input_map, output_map in steps:
+        maps = f"{mapping('input_map', input_map)} {mapping('output_map', output_map)}"
+        lines.append(f'step {{ model_name: "{model}" model_version: -1 {maps} }}')
+    (repository / name / "1").mkdir(parents=True)
+    (repository / name / "config.pbtxt").write_text("\n".join([*lines, "}"]))

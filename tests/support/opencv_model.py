@@ -1,16 +1,16 @@
-"""A hand-written Python-backend preprocessor, which tests copy into a repository."""
+"""A hand-written Python-backend preprocessor, which tests copy into a repository or call."""
 
 import json
 from pathlib import Path
 
 import cv2
 import numpy as np
-import triton_python_backend_utils as pb_utils
 
 
 def preprocess(
     rgb, side=320, stretch=False, stride=None, border="CONSTANT", kernel="LINEAR", effect=None
 ):
+    """YOLO's letterbox. `effect` adds an operation that an audit does not know."""
     height, width = rgb.shape[:2]
     scale = side / max(height, width)
     size = (side, side) if stretch else (round(width * scale), round(height * scale))
@@ -23,24 +23,29 @@ def preprocess(
         image = np.ascontiguousarray(image[:, ::-1])
     elif effect == "watermark":
         image[-12:, -40:] //= 2
-    across, down = ((side - length) % (stride or side + 1) for length in size)
-    top = down // 3 if effect == "high" else down // 2
-    margins = (top, down - top, across // 2, across - across // 2)
+    extra_width, extra_height = ((side - length) % (stride or side + 1) for length in size)
+    top = extra_height // 3 if effect == "high" else extra_height // 2
+    margins = (top, extra_height - top, extra_width // 2, extra_width - extra_width // 2)
     return cv2.copyMakeBorder(image, *margins, getattr(cv2, f"BORDER_{border}"), value=[114] * 3)
 
 
 class TritonPythonModel:
+    """Takes its types and layouts from its config, and the arguments above from options.json."""
+
     def initialize(self, args):
+        # This module exists only inside Triton, and tests also import `preprocess` outside it.
+        import triton_python_backend_utils
+
+        self.utils = triton_python_backend_utils
         config = json.loads(args["model_config"])
         self.batched = config["max_batch_size"] > 0
-        self.dtype = pb_utils.triton_string_to_numpy(config["output"][0]["data_type"])
+        self.dtype = self.utils.triton_string_to_numpy(config["output"][0]["data_type"])
         self.channels_last = config["output"][0]["dims"][-1] == 3
         self.options = json.loads(Path(__file__).with_name("options.json").read_text())
-        self.answer = self.options.pop("answer", "image")
 
     def execute(self, requests):
-        tensors = [self.run(request.inputs()[0].as_numpy()) for request in requests]
-        return [pb_utils.InferenceResponse([pb_utils.Tensor("out", each)]) for each in tensors]
+        images = [self.run(request.inputs()[0].as_numpy()) for request in requests]
+        return [self.utils.InferenceResponse([self.utils.Tensor("out", image)]) for image in images]
 
     def run(self, sample):
         sample = sample[0] if self.batched else sample
@@ -50,8 +55,4 @@ class TritonPythonModel:
         image = preprocess(rgb, **self.options)
         image = (image if self.dtype == np.uint8 else image / 255).astype(self.dtype)
         image = image if self.channels_last else image.transpose(2, 0, 1)
-        if self.answer == "constant":
-            image = np.ones_like(image)
-        elif self.answer == "features":
-            image = image.reshape(-1, 32, 32)[:64]
         return np.ascontiguousarray(image[None] if self.batched else image)

@@ -1,1 +1,1 @@
-"""Working out what a preprocessing model does, through inference requests alone."""
+"""This package runs `audit`: it works out what a preprocessing model does, from probe images."""

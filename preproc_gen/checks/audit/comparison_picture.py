@@ -1,4 +1,4 @@
-"""Expected, actual, and a heat map of their difference."""
+"""This module draws an expected image, the actual one, and a heat map of their difference."""
 
 from pathlib import Path
 
@@ -6,15 +6,17 @@ import numpy as np
 
 
 def as_picture(levels: np.ndarray) -> np.ndarray:
+    """Return grey levels as uint8, for display."""
     return np.clip(levels, 0, 255).round().astype(np.uint8)
 
 
 def save_comparison(expected: np.ndarray, actual: np.ndarray, title: str, path: Path) -> None:
-    """Both are HWC, in grey levels as the network would read them."""
+    """Save the three panels. Both images are in RGB grey levels, with the channels last."""
     from matplotlib.figure import Figure
 
-    shared = tuple(map(slice, np.minimum(expected.shape, actual.shape)))
-    difference = np.abs(expected[shared] - actual[shared]).max(axis=2)
+    # If the sizes differ, the top left parts are compared.
+    overlap = tuple(map(slice, np.minimum(expected.shape, actual.shape)))
+    difference = np.abs(expected[overlap] - actual[overlap]).max(axis=2)
     figure = Figure(figsize=(13, 4.5))
     figure.suptitle(title)
     figure.subplots_adjust(0.04, 0.06, 0.97, 0.86, wspace=0.15)
@@ -22,7 +24,7 @@ def save_comparison(expected: np.ndarray, actual: np.ndarray, title: str, path: 
     for axes, name, levels in ((left, "expected", expected), (middle, "actual", actual)):
         axes.imshow(as_picture(levels))
         axes.set_title(f"{name}, {levels.shape[1]}x{levels.shape[0]}")
-    heat = right.imshow(difference, cmap="inferno", vmin=0, vmax=max(difference.max(), 2))
+    heat_map = right.imshow(difference, cmap="inferno", vmin=0, vmax=max(difference.max(), 2))
     right.set_title(f"difference, up to {difference.max():.0f} grey levels")
-    figure.colorbar(heat, ax=right, fraction=0.046, pad=0.04)
+    figure.colorbar(heat_map, ax=right, fraction=0.046, pad=0.04)
     figure.savefig(path, dpi=100)

@@ -1,4 +1,4 @@
-"""What a model does, in words and as a spec."""
+"""This module describes what a model was observed to do, in words and as a spec."""
 
 from typing import Any
 
@@ -7,125 +7,132 @@ import numpy as np
 from preproc_gen.checks.audit import geometry_findings as geometry
 from preproc_gen.checks.audit.diagnosis import diagnose
 from preproc_gen.checks.audit.observation import Observation
-from preproc_gen.checks.audit.pixel_findings import numbers, order_name
 from preproc_gen.checks.audit.resampling import SPEC_FILTERS
-from preproc_gen.checks.audit.values import TOLERANCE
+from preproc_gen.checks.audit.values import TOLERANCE, numbers_text
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.loading import as_yaml, spec_from
 from preproc_gen.spec.model import Spec
 
 
-def describe(seen: Observation, expected: Spec) -> dict[str, str]:
-    """Only what the probes showed."""
-    subject, values = seen.subject, seen.values
+def describe(observation: Observation, expected: Spec) -> dict[str, str]:
+    """Return a phrase for each part of the preprocessing that the probes have shown."""
+    subject, values = observation.subject, observation.values
     facts = {"input": "raw pixels" if subject.raw else "encoded files"}
     if subject.fixed_size:
-        facts["input"] += " of one size, so other sizes say nothing of its rule"
-    if not seen.placements:
+        facts["input"] += " of one fixed size, so its rule for other sizes cannot be probed"
+    if not observation.placements:
         return facts
-    if rule := geometry.closest_rule(seen, expected):
-        facts["resize"] = geometry.describe_resize(rule)
-        if rule.resize.mode.startswith("not_"):
-            facts["resize"] += f"; rounds {geometry.describe_rounding(rule)}"
-        facts["padding"] = geometry.describe_padding(rule)
-        if rule.pads and rule.pad.sides == "two-sided":
-            facts["padding"] += f"; odd pixel at the {rule.pad.odd_pixel}"
-    if way := seen.shrinking or seen.growing:
-        traits = [
-            way.kernel,
-            ("antialiased" if way.antialias else ""),
-            ("sub-pixel scale" if way.subpixel else ""),
-        ]
-        facts["filter"] = ", ".join(filter(None, traits))
-    if seen.border:
-        facts["border"] = seen.border + (
-            "" if seen.fill is None else f" {numbers(seen.fill.round(1))}"
-        )
+    if rule := geometry.closest_rule(observation, expected):
+        facts |= _describe_geometry(rule)
+    if resampling := observation.shrinking or observation.growing:
+        facts["filter"] = resampling.kernel
+        facts["filter"] += ", antialiased" if resampling.antialias else ""
+        facts["filter"] += ", sub-pixel scale" if resampling.subpixel else ""
+    if observation.border:
+        facts["border"] = observation.border
+    if observation.fill is not None:
+        facts["border"] += f" {numbers_text(observation.fill.round(1))}"
+    mean, std = numbers_text(-values.bias / values.gain), numbers_text(1 / values.gain)
     facts["tensor"] = (
-        f"{order_name(values)}, {str(subject.layout).upper()}, {subject.dtype}; "
-        f"(level - {numbers(-values.bias / values.gain)}) / {numbers(1 / values.gain)}"
+        f"{values.order_name}, {str(subject.layout).upper()}, {subject.dtype}; "
+        f"(level - {mean}) / {std}"
     )
-    if seen.exif:
-        applied = set(seen.exif.values())
-        facts["exif"] = (
-            "partly applied" if len(applied) > 1 else "applied" if True in applied else "ignored"
-        )
+    if applied := list(observation.exif.values()):
+        facts["exif"] = "applied" if any(applied) else "ignored"
+        if any(applied) and not all(applied):
+            facts["exif"] = "partly applied"
     return facts
 
 
-def as_spec_file(seen: Observation, expected: Spec) -> str:
-    """The nearest spec, headed by what it does not reproduce."""
-    rule = geometry.closest_rule(seen, expected)
-    if rule is None or not seen.placements:
-        raise InputError("No spec describes this model, because its geometry is unexplained.")
+def _describe_geometry(rule: Spec) -> dict[str, str]:
+    resize, padding = geometry.describe_resize(rule), geometry.describe_padding(rule)
+    if rule.resize.mode in ("not_larger", "not_smaller"):
+        resize += f"; rounds {geometry.ROUNDING_WORDS[rule.resize.rounding]}"
+    if rule.pads and rule.pad.sides == "two-sided":
+        padding += f"; odd pixel at the {rule.pad.odd_pixel}"
+    return {"resize": resize, "padding": padding}
+
+
+def as_spec_file(observation: Observation, expected: Spec) -> str:
+    """Return the nearest spec as YAML, under comments that list what it does not reproduce."""
+    rule = geometry.closest_rule(observation, expected)
+    if rule is None or not observation.placements:
+        raise InputError(
+            "No spec can be written, because this model's sizes and offsets follow no known rule. "
+            "Look at the pictures of its `unexplained` findings."
+        )
     spec = spec_from(
         {
-            "input": "raw" if seen.subject.raw else "encoded",
-            "decode": {"exif_orientation": all(seen.exif.values())},
-            "resize": rule.resize.model_dump() | {"filter": _nearest_filter(seen)},
+            "input": "raw" if observation.subject.raw else "encoded",
+            "decode": {"exif_orientation": all(observation.exif.values())},
+            "resize": rule.resize.model_dump() | {"filter": _nearest_filter(observation)},
             "crop": rule.crop and rule.crop.model_dump(),
-            "pad": pad_of(seen, rule),
-            "tensor": tensor_of(seen),
+            "pad": pad_of(observation, rule),
+            "tensor": tensor_of(observation),
         }
     )
     lines = ["# What `preproc-gen audit` found a model to do, faults included."]
-    for finding in diagnose(seen, spec, "this spec"):
+    for finding in diagnose(observation, spec, "this spec"):
         lines.append(f"# Not reproduced: {finding.summary}.")
     return "\n".join([*lines, as_yaml(spec)])
 
 
-def _nearest_filter(seen: Observation) -> str:
-    way = seen.shrinking or seen.growing or SPEC_FILTERS["opencv_linear"]
-    if not way.kernel.startswith(("linear", "cubic")):
-        exact = [name for name, each in SPEC_FILTERS.items() if each.kernel == way.kernel]
-        if exact:
-            return exact[0]
-    cubic, smooth = (
-        way.kernel.startswith(("cubic", "Lanczos")),
-        way.antialias or way.kernel == "area",
-    )
-    if smooth:
-        return "pillow_bicubic" if cubic else "pillow_bilinear"
-    return "opencv_cubic" if cubic else "opencv_linear"
+def _nearest_filter(observation: Observation) -> str:
+    """Return the spec's name for the observed filter, or for the one that is most like it."""
+    resampling = observation.shrinking or observation.growing or SPEC_FILTERS["opencv_linear"]
+    if not resampling.kernel.startswith(("linear", "cubic")):
+        for name, spec_filter in SPEC_FILTERS.items():
+            if spec_filter.kernel == resampling.kernel:
+                return name
+    is_sharp = resampling.kernel.startswith(("cubic", "Lanczos"))
+    if resampling.antialias:
+        return "pillow_bicubic" if is_sharp else "pillow_bilinear"
+    return "opencv_cubic" if is_sharp else "opencv_linear"
 
 
-def pad_of(seen: Observation, rule: Spec) -> dict[str, Any]:
+def pad_of(observation: Observation, rule: Spec) -> dict[str, Any]:
+    """Return a spec's `pad` section, with the rule's geometry and the observed border and fill."""
     if not rule.pads:
         return {"sides": "none"}
-    pad = rule.pad.model_dump(exclude={"fill", "after_normalize"}) | {
-        "border": seen.border or "constant"
-    }
-    if seen.fill is None:
+    pad = rule.pad.model_dump(exclude={"fill", "after_normalize"})
+    pad["border"] = observation.border or "constant"
+    fill, values = observation.fill, observation.values
+    if fill is None:
         return pad
-    levels = np.clip(seen.fill.round(), 0, 255)
-    output = seen.values.from_levels(seen.fill)[np.argsort(seen.values.order)]
-    # Zeros written after normalising land near the mean, which may be near a whole level.
-    if np.abs(seen.fill - levels).max() <= TOLERANCE and (output.any() or not levels.any()):
+    levels = np.clip(fill.round(), 0, 255)
+    normalized_rgb = values.from_levels(fill)[np.argsort(values.order)]
+    is_whole_level = np.abs(fill - levels).max() <= TOLERANCE
+    # Zeros that were written after normalising stand for the mean, which can happen to be near a
+    # whole grey level too.
+    is_zero_after_normalizing = not normalized_rgb.any() and levels.any()
+    if is_whole_level and not is_zero_after_normalizing:
         return pad | {"fill": levels.tolist()}
-    return pad | {"fill": _tidy(output), "after_normalize": True}
+    return pad | {"fill": _shortest_decimals(normalized_rgb), "after_normalize": True}
 
 
-def tensor_of(seen: Observation) -> dict[str, Any]:
-    values, dtype = seen.values, seen.subject.dtype
+def tensor_of(observation: Observation) -> dict[str, Any]:
+    """Return a spec's `tensor` section, with the observed order, layout, type and values."""
+    values, dtype = observation.values, observation.subject.dtype
     divide_by = 1 if np.allclose(values.gain, 1, rtol=1e-3) else 255
     std = 1 / np.abs(values.gain * divide_by)
+    is_supported_type = dtype == "float16" or (dtype == "uint8" and divide_by == 1)
     return {
-        "color": "bgr" if order_name(values) == "BGR" else "rgb",
-        "layout": seen.subject.layout,
-        "dtype": dtype if dtype == "float16" or (dtype, divide_by) == ("uint8", 1) else "float32",
+        "color": "bgr" if values.order_name == "BGR" else "rgb",
+        "layout": observation.subject.layout,
+        "dtype": dtype if is_supported_type else "float32",
         "divide_by": divide_by,
-        "mean": _tidy(-values.bias * std),
-        "std": _tidy(std),
+        "mean": _shortest_decimals(-values.bias * std),
+        "std": _shortest_decimals(std),
     }
 
 
-def _tidy(values: np.ndarray) -> list[float]:
-    """The shortest decimals that float32's noise allows."""
-    return [
-        next(
-            short
-            for digits in range(12)
-            if abs((short := round(value, digits) + 0) - value) <= 1e-6 * max(abs(value), 0.3)
-        )
-        for value in map(float, values)
-    ]
+def _shortest_decimals(values: np.ndarray) -> list[float]:
+    """Round each value to the fewest digits that stay within the precision of float32."""
+    shortened = []
+    for value in map(float, values):
+        digits = 0
+        while abs(round(value, digits) - value) > 1e-6 * max(abs(value), 0.3):
+            digits += 1
+        # Adding 0 turns -0.0 into 0.0.
+        shortened.append(round(value, digits) + 0)
+    return shortened

@@ -1,4 +1,4 @@
-"""An observation against expectations: one spec, or every preset."""
+"""This module compares what a model was observed to do with a spec, or with every preset."""
 
 import tempfile
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import numpy as np
 from preproc_gen.checks.audit import pixel_findings
 from preproc_gen.checks.audit.comparison_picture import save_comparison
 from preproc_gen.checks.audit.finding import CAUSES, Finding
+from preproc_gen.checks.audit.fixes import fix_for
 from preproc_gen.checks.audit.geometry_findings import closest_rule, geometry_findings
 from preproc_gen.checks.audit.observation import Observation
 from preproc_gen.checks.audit.subject import size_text
@@ -23,88 +24,96 @@ from preproc_gen.resolve.presets import preset_names
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer
 from preproc_gen.spec.model import Spec
 
+# How much a finding of each severity counts when presets are ranked by closeness.
+_SEVERITY_WEIGHTS = {"high": 4, "medium": 2, "low": 1, "unknown": 1}
+_CHECKS = (
+    geometry_findings,
+    pixel_findings.filter_findings,
+    pixel_findings.border_findings,
+    pixel_findings.value_findings,
+    pixel_findings.exif_findings,
+)
 
-def diagnose(seen: Observation, expected: Spec, name: str) -> list[Finding]:
-    """Every difference, the gravest first. `name` is what the findings call the expectation."""
-    checks = (
-        geometry_findings,
-        pixel_findings.filter_findings,
-        pixel_findings.border_findings,
-        pixel_findings.value_findings,
-        pixel_findings.exif_findings,
-    )
-    findings = [finding for check in checks for finding in check(seen, expected, name)]
-    findings += [
-        Finding(
-            "unexplained",
-            each.what,
-            (each.image.shape[0], each.image.shape[1]),
-            "see the picture",
-            "look for a step beyond decoding, resizing, padding and normalising",
-            each.image,
+
+def diagnose(observation: Observation, expected: Spec, name: str) -> list[Finding]:
+    """Return every difference from a spec, the most severe first. `name` names that spec."""
+    findings = [finding for check in _CHECKS for finding in check(observation, expected, name)]
+    for effect in observation.unexplained:
+        height, width = effect.image.shape[:2]
+        findings.append(
+            Finding("unexplained", effect.what, (height, width), "see the picture", effect.image)
         )
-        for each in seen.unexplained
-    ]
+    for finding in findings:
+        finding.fix = fix_for(finding.cause, observation, expected)
     return sorted(findings, key=lambda finding: list(CAUSES).index(finding.cause))
 
 
-def expectation(seen: Observation, layers: Sequence[Layer]) -> Spec:
-    """The spec of `layers`, at the model's own size and type unless the user typed those."""
-    plain = settle(over_preset(layers))
-    if not plain.takes_photos or plain.tensor_channels != 3:
-        raise InputError("An audit compares RGB images of 8 bits, and this spec is for others.")
-    facts: dict[str, Any] = {}
-    if rule := closest_rule(seen, plain):
-        canvas = rule.canvas if -1 not in rule.canvas else (rule.resize.height, rule.resize.width)
-        if rule.resize.mode != "none" and not rule.pad.margins and not plain.resize.max_size:
-            facts |= {NETWORK_HEIGHT: canvas[0], NETWORK_WIDTH: canvas[1]}
-    if seen.subject.dtype == "uint8":
-        # The network behind it must then normalise for itself.
-        facts |= {"tensor.dtype": "uint8", "tensor.mean": 0, "tensor.std": 1}
-    untyped = [layer for layer in layers if not layer.explicit]
-    explicit = [layer for layer in layers if layer.explicit]
-    try:
-        return settle(
-            over_preset([*untyped, Layer(seen.subject.name, facts, explicit=False), *explicit])
+def expectation(observation: Observation, layers: Sequence[Layer]) -> Spec:
+    """Return the spec of `layers`, at the model's own size and type unless the user set those."""
+    unadapted = settle(over_preset(layers))
+    if not unadapted.takes_photos or unadapted.tensor_channels != 3:
+        raise InputError(
+            "An audit compares 8-bit photos with three channels, but this spec takes or returns "
+            "something else. Use `verify` for such a pipeline."
         )
+    observed: dict[str, Any] = {}
+    rule = closest_rule(observation, unadapted)
+    if rule and rule.resize.mode != "none" and not (rule.pad.margins or unadapted.resize.max_size):
+        size = (rule.resize.height, rule.resize.width) if -1 in rule.canvas else rule.canvas
+        observed |= {NETWORK_HEIGHT: size[0], NETWORK_WIDTH: size[1]}
+    if observation.subject.dtype == "uint8":
+        # A network that takes uint8 does its own normalising.
+        observed |= {"tensor.dtype": "uint8", "tensor.mean": 0, "tensor.std": 1}
+    adapted_layers = [
+        *(layer for layer in layers if not layer.explicit),
+        Layer(observation.subject.name, observed, explicit=False),
+        *(layer for layer in layers if layer.explicit),
+    ]
+    try:
+        return settle(over_preset(adapted_layers))
     except InputError:
-        return plain
+        return unadapted
 
 
-def against_presets(seen: Observation) -> dict[str, tuple[Spec, list[Finding]]]:
-    """The closest first."""
+def against_presets(observation: Observation) -> dict[str, tuple[Spec, list[Finding]]]:
+    """Return each preset's spec and findings by its name, with the closest preset first."""
     results = {}
+    # The most widely used preset comes first, so that it wins a tie.
     for name in sorted(preset_names(), key=lambda name: name != "ultralytics"):
         if spec_from({"preset": name}).takes_photos:
-            spec = expectation(seen, [Layer("the preset", {"preset": name})])
-            results[name] = spec, diagnose(seen, spec, name)
-    weights = {"high": 4, "medium": 2}
+            spec = expectation(observation, [Layer("the preset", {"preset": name})])
+            results[name] = spec, diagnose(observation, spec, name)
 
-    def badness(name: str) -> int:
-        return sum(weights.get(CAUSES[finding.cause][0], 1) for finding in results[name][1])
+    def distance(name: str) -> int:
+        _, findings = results[name]
+        return sum(_SEVERITY_WEIGHTS[CAUSES[finding.cause][0]] for finding in findings)
 
-    return {name: results[name] for name in sorted(results, key=badness)}
+    return {name: results[name] for name in sorted(results, key=distance)}
 
 
 def add_pictures(
-    seen: Observation, expected: Spec, findings: Sequence[Finding], folder: Path | None
+    observation: Observation, expected: Spec, findings: Sequence[Finding], folder: Path | None
 ) -> None:
-    """Without a folder, only what is unexplained is drawn, into a temporary one."""
-    drawn = [finding for finding in findings if folder or finding.cause == "unexplained"]
-    if not drawn:
+    """Save a comparison picture for each finding, and note its path in the finding.
+
+    Without a folder, only unexplained findings get a picture, in a temporary folder.
+    """
+    to_draw = [finding for finding in findings if folder or finding.cause == "unexplained"]
+    if not to_draw:
         return
     folder = folder or Path(tempfile.mkdtemp(prefix="preproc-gen-pictures-"))
     folder.mkdir(parents=True, exist_ok=True)
-    tensor = expected.tensor.model_copy(update={"layout": "hwc"})
-    for number, finding in enumerate(drawn, 1):
+    hwc_tensor = expected.tensor.model_copy(update={"layout": "hwc"})
+    for number, finding in enumerate(to_draw, 1):
         if isinstance(finding.image, bytes):
             image = decode(finding.image, expected.decode.exif_orientation).rgb
-            output = seen.subject.show_file(finding.image)
+            output = observation.subject.show_file(finding.image)
         else:
             image = scene(*finding.size) if finding.image is None else finding.image
-            output = seen.subject.show(image)
-        wanted = to_levels(preprocess(expected, image).pixels, expected.tensor)
+            output = observation.subject.show(image)
+        expected_levels = to_levels(preprocess(expected, image).pixels, expected.tensor)
+        actual_levels = np.nan_to_num(to_levels(output, hwc_tensor))
         path = folder / f"{number}-{finding.cause}.png"
         title = f"{finding.cause} at {size_text(finding.size)}"
-        save_comparison(wanted, np.nan_to_num(to_levels(output, tensor)), title, path)
+        save_comparison(expected_levels, actual_levels, title, path)
         finding.picture = str(path)

@@ -1,48 +1,20 @@
-"""A model on a server as a Subject, from its config."""
+"""This module turns a model or an ensemble on a Triton server into the subject of an audit."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from preproc_gen.checks.audit.subject import NotAPreprocessor, Subject
+from preproc_gen.checks.audit.ensembles import EnsembleTracer
+from preproc_gen.checks.audit.model_configs import (
+    ImageInput,
+    backend_of,
+    image_output_name,
+    refuse_other_inputs,
+)
+from preproc_gen.checks.audit.subject import ServedStep, Subject
 from preproc_gen.client.connection import Connection
-from preproc_gen.protocol.configs import numpy_type
-from preproc_gen.protocol.errors import InputError, suggest
-
-
-def _describe(tensors: Sequence[Any]) -> str:
-    return ", ".join(f"'{each.name}' {numpy_type(each)} {list(each.dims)}" for each in tensors)
-
-
-def _holds_pixels(tensor: Any) -> bool:
-    dims = list(tensor.dims)
-    numeric = numpy_type(tensor) not in ("object", "bool", "unknown")
-    return numeric and len(dims) in (3, 4) and bool({3, -1} & {dims[-3], dims[-1]})
-
-
-def _holds_file(tensor: Any) -> bool:
-    dims = list(tensor.dims)
-    return len(dims) <= 2 and (
-        numpy_type(tensor) == "object" or (numpy_type(tensor), dims[-1]) == ("uint8", -1)
-    )
-
-
-def _pick(
-    model: str, kind: str, tensors: Sequence[Any], fitting: list[Any], name: str | None
-) -> Any:
-    if name:
-        if name not in (names := [tensor.name for tensor in tensors]):
-            raise InputError(f"'{model}' has no {kind} '{name}'. {suggest(name, names)}")
-        fitting = [tensor for tensor in fitting if tensor.name == name]
-    if not fitting:
-        raise NotAPreprocessor(model, f"no {kind} holds an image; it has {_describe(tensors)}")
-    if len(fitting) > 1:
-        raise InputError(
-            f"Several {kind}s of '{model}' could hold the image: {_describe(fitting)}. "
-            f"Choose one with --{kind}-name."
-        )
-    return fitting[0]
+from preproc_gen.protocol import tensors
+from preproc_gen.protocol.contract import read_contract
 
 
 def subject_on_server(
@@ -53,32 +25,53 @@ def subject_on_server(
     layout: str | None = None,
     takes_bgr: bool = False,
 ) -> Subject:
+    """Return a preprocessing model, or the preprocessing steps of an ensemble, as a subject.
+
+    Args:
+        connection: The connection to the server.
+        model: The name of the model or the ensemble.
+        input_name: The input that takes the image, if several could.
+        output_name: The output that holds the image, if several could. For an ensemble, this is
+            the name that its config gives to the tensor between two steps.
+        layout: "chw" or "hwc", if the output's shape could be either.
+        takes_bgr: Whether a raw input expects BGR pixels.
+    """
     config = connection.config(model)
-    inputs = [each for each in config.input if _holds_file(each) or _holds_pixels(each)]
-    source = _pick(model, "input", config.input, inputs, input_name)
-    outputs = [each for each in config.output if _holds_pixels(each)]
-    result = _pick(model, "output", config.output, outputs, output_name)
-    if others := [each for each in config.input if each.name != source.name and not each.optional]:
-        raise InputError(
-            f"'{model}' also needs {_describe(others)}, and an audit sends only an image. Audit "
-            "an ensemble that supplies those, or use `verify` if preproc-gen wrote this model."
-        )
-    shape = ([-1] if config.max_batch_size > 0 else []) + list(source.dims)
-    raw = _holds_pixels(source)
-    channels_first = raw and shape[-3] == 3 and shape[-1] != 3
+    is_generated = tensors.CONTRACT_PARAMETER in config.parameters
+    if is_generated:
+        config = connection.config(_generated_preprocessing(config))
+    image_input = ImageInput.of(config, input_name, takes_bgr)
+    if config.HasField("ensemble_scheduling") and not is_generated:
+        tracer = EnsembleTracer(connection, config, image_input)
+        return tracer.find_preprocessing(output_name, layout)
+
+    image_output = image_output_name(config, output_name)
+    other_inputs = [tensor for tensor in config.input if tensor.name != image_input.name]
+    refuse_other_inputs(config.name, [tensor for tensor in other_inputs if not tensor.optional])
 
     def send(image: bytes | np.ndarray) -> np.ndarray:
-        if isinstance(image, np.ndarray):
-            sample = (image[..., ::-1] if takes_bgr else image).astype(numpy_type(source))
-            sample = sample.transpose(2, 0, 1) if channels_first else sample
-        elif numpy_type(source) == "object":
-            sample = np.array([image], object)
-        else:
-            sample = np.frombuffer(image, np.uint8)
-        batch_axes = [max(length, 1) for length in shape[: len(shape) - sample.ndim]]
-        batch = np.ascontiguousarray(np.broadcast_to(sample, (*batch_axes, *sample.shape)))
-        # Every output, since the DALI backend fails a request for fewer.
-        return connection.infer(model, {source.name: batch})[result.name]
+        # All outputs are requested, because the DALI backend fails a request for fewer.
+        outputs = connection.infer(config.name, {image_input.name: image_input.tensor(image)})
+        return outputs[image_output]
 
-    size = tuple(shape[-2:] if channels_first else shape[-3:-1]) if raw else (-1,)
-    return Subject(model, send, raw, layout, None if -1 in size else (size[0], size[1]))
+    return Subject(
+        model,
+        send,
+        image_input.raw,
+        layout,
+        image_input.fixed_size,
+        steps=[ServedStep(config.name, backend_of(config))],
+        library="preproc-gen" if is_generated else None,
+    )
+
+
+def _generated_preprocessing(ensemble: Any) -> str:
+    """Return the model that does all the preprocessing of a pipeline that preproc-gen wrote.
+
+    The ensemble's own steps would not do, because a fused network does the normalising itself.
+    """
+    contract = read_contract(ensemble)
+    # A pipeline's first version keeps the plain names.
+    if contract.release in (None, 1):
+        return tensors.preprocess_model(contract.name)
+    return tensors.preprocess_model(tensors.versioned(contract.name, contract.release or 1))

@@ -1,4 +1,4 @@
-"""One difference between a model and what was expected of it."""
+"""This module defines a finding: one difference between a model and what was expected of it."""
 
 from dataclasses import dataclass, field
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from preproc_gen.checks.audit.subject import Size, size_text
 
-# Each cause, with its severity and how it matters.
+# The severity and the impact of each cause, in the order in which findings are reported.
 CAUSES = {
     "channel_order": ("high", "the network sees the wrong colours in every image"),
     "normalization": ("high", "every value is outside what the network was trained on"),
@@ -15,7 +15,7 @@ CAUSES = {
     "exif": ("high", "many phone photos reach the network on their side"),
     "antialias": ("medium", "fine texture and small objects differ whenever an image shrinks"),
     "filter": ("medium", "edges and texture differ in every resized image"),
-    "fill": ("medium", "the network sees an unfamiliar border, most of all beside edge objects"),
+    "fill": ("medium", "the network sees an unfamiliar border, which affects objects near it"),
     "border": ("medium", "the network sees an unfamiliar border, and may find objects in it"),
     "subpixel_scale": ("low", "content drifts by a fraction of a pixel towards the edges"),
     "size_rounding": ("low", "some sizes come out one pixel off, which rescales their content"),
@@ -27,17 +27,21 @@ CAUSES = {
 
 @dataclass
 class Finding:
+    """Holds one difference, with the evidence for it and the way to fix it."""
+
     cause: str
     summary: str
-    # The source height and width at which it shows.
+    # The size of a source image that shows the difference.
     size: Size
     evidence: str
-    cure: str
-    # The probe that shows it, where no other image would.
+    # The probe that shows the difference, if an ordinary image of that size would not.
     image: np.ndarray | bytes | None = field(default=None, repr=False)
+    fix: str = ""
+    # The path of the comparison picture, once one has been saved.
     picture: str | None = None
 
     def as_json(self) -> dict[str, object]:
+        """Return the finding for --json, in which the fix has the key `cure`."""
         severity, impact = CAUSES[self.cause]
         return {
             "cause": self.cause,
@@ -46,15 +50,19 @@ class Finding:
             "evidence": self.evidence,
             "severity": severity,
             "impact": impact,
-            "cure": self.cure,
+            "cure": self.fix,
             "picture": self.picture,
         }
 
     def as_text(self) -> str:
+        """Return the finding as a paragraph for the terminal."""
         severity, impact = CAUSES[self.cause]
         lines = [
-            f"{self.cause}: {self.summary} ({size_text(self.size)}: {self.evidence}).",
+            f"{self.cause}: {self.summary}.",
+            f"  Evidence at {size_text(self.size)}: {self.evidence}.",
             f"  Severity {severity}: {impact}.",
-            f"  Cure: {self.cure}.",
+            f"  Fix: {self.fix}.",
         ]
-        return "\n".join(lines + ([f"  Picture: {self.picture}"] if self.picture else []))
+        if self.picture:
+            lines.append(f"  Picture: {self.picture}")
+        return "\n".join(lines)

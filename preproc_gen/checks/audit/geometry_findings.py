@@ -1,4 +1,4 @@
-"""Differences in sizes and offsets."""
+"""This module finds differences in sizes and offsets, and describes geometry in words."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,16 +9,22 @@ from preproc_gen.checks.audit.subject import size_text
 from preproc_gen.reference.geometry import Placement, place
 from preproc_gen.spec.model import Spec
 
-_ROUNDINGS = {
-    "half_even": "half to even, as Python's round",
+ROUNDING_WORDS = {
+    "half_even": "half to even (Python's round)",
     "half_up": "half up",
-    "dali": "half up in float32, as DALI's not_larger",
+    "dali": "half up in float32 (DALI's not_larger)",
     "floor": "down",
     "ceil": "up",
+}
+_ODD_PIXEL_WORDS = {
+    "start": "at the top and left",
+    "end": "at the bottom and right",
+    "drop": "nowhere",
 }
 
 
 def _traits(spec: Spec) -> dict[str, Any]:
+    """Return a spec's geometry as values that can differ independently of one another."""
     resize, pad, crop = spec.resize, spec.pad, spec.crop
     return {
         "resize_rule": (resize.mode, resize.height, resize.width, resize.max_size, resize.upscale),
@@ -30,29 +36,33 @@ def _traits(spec: Spec) -> dict[str, Any]:
     }
 
 
-def closest_rule(seen: Observation, expected: Spec) -> Spec | None:
-    """Of the rules that the probes cannot tell apart, the one that accuses the model least."""
-    if all(place(expected, *each.source) == each for each in seen.placements):
+def closest_rule(observation: Observation, expected: Spec) -> Spec | None:
+    """Return the rule that is most like the expected one, of those that fit all the probes.
+
+    This way, the model is blamed only for differences that a probe has really shown.
+    """
+    if all(place(expected, *actual.source) == actual for actual in observation.placements):
         return expected
-    wanted = _traits(expected)
+    expected_traits = _traits(expected)
 
     def distance(rule: Spec) -> tuple[int, int]:
-        differing = sum(value != wanted[key] for key, value in _traits(rule).items())
-        in_resize = sum(value != getattr(expected.resize, key) for key, value in rule.resize)
-        return differing, in_resize
+        traits = sum(value != expected_traits[key] for key, value in _traits(rule).items())
+        resize_keys = sum(value != getattr(expected.resize, key) for key, value in rule.resize)
+        return traits, resize_keys
 
-    return min(seen.rules, key=distance, default=None)
+    return min(observation.rules, key=distance, default=None)
 
 
 def describe_resize(spec: Spec) -> str:
+    """Return a phrase for the resize and the crop, such as "fits the image inside 640x640"."""
     resize = spec.resize
     target = size_text((resize.height, resize.width))
     text = {
         "not_larger": f"fits the image inside {target}",
         "not_smaller": f"scales the image to cover {target}",
-        "at_least": f"enlarges the image until it covers {target}, and never shrinks it to that",
-        "least_change": f"scales the image as little as brings one side to {target}",
-        "fit_height": f"scales the image to the height of {target}, and no wider",
+        "at_least": f"enlarges the image to cover {target} if it is smaller",
+        "least_change": f"scales the image as little as it can to bring one side to {target}",
+        "fit_height": f"scales the image to the height of {target}, but not wider",
         "stretch": f"stretches the image to {target}",
         "none": "leaves the image at its size",
     }[resize.mode]
@@ -66,106 +76,90 @@ def describe_resize(spec: Spec) -> str:
 
 
 def describe_padding(spec: Spec) -> str:
+    """Return a phrase for the padding, such as "pads on both sides"."""
     pad = spec.pad
     if not spec.pads:
         return "does not pad"
     if pad.margins:
         return "adds margins of " + ", ".join(f"{side} {length}" for side, length in pad.margins)
     text = "pads on both sides" if pad.sides == "two-sided" else "pads at the bottom and right"
-    text += "" if pad.axes == "both" else f", the {pad.axes} only"
-    return text + (f", to a multiple of {pad.stride}" if pad.stride else "")
+    if pad.axes != "both":
+        text += f", the {pad.axes} only"
+    if pad.stride:
+        text += f", to a multiple of {pad.stride}"
+    return text
 
 
-def describe_rounding(spec: Spec) -> str:
-    return _ROUNDINGS[spec.resize.rounding]
+def _describe_placement(placement: Placement) -> str:
+    resized, canvas = size_text(placement.resized), size_text(placement.canvas)
+    return f"{resized} at left {placement.left}, top {placement.top} on {canvas}"
 
 
-def _placed(where: Placement) -> str:
-    resized, canvas = size_text(where.resized), size_text(where.canvas)
-    return f"{resized} at left {where.left}, top {where.top} on {canvas}"
-
-
-def _finding(seen: Observation, cause: str, cured: Spec, summary: str, cure: str) -> list[Finding]:
-    """A finding only if some measured size differs from what the cured rule would give."""
-    for actual in seen.placements:
-        wanted = place(cured, *actual.source)
-        if wanted == actual:
-            continue
-        evidence = f"{_placed(actual)}, for {_placed(wanted)}"
-        if cause == "size_rounding":
-            evidence = f"{size_text(actual.resized)} for {size_text(wanted.resized)}"
-        elif cause in ("odd_padding_side", "crop_offset"):
-            side = "top" if actual.top != wanted.top else "left"
-            evidence = f"{side} {getattr(actual, side)} for {getattr(wanted, side)}"
-        return [Finding(cause, summary, actual.source, evidence, cure)]
-    return []
-
-
-def geometry_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Finding]:
-    found = closest_rule(seen, expected)
-    if found is None:
-        summary = "The sizes and offsets follow no known rule"
-        yield from _finding(
-            seen, "unexplained", expected, summary, "check the resize and crop arguments"
+def _evidence(cause: str, actual: Placement, wanted: Placement) -> str:
+    if cause == "size_rounding":
+        return (
+            f"it is resized to {size_text(actual.resized)} instead of {size_text(wanted.resized)}"
         )
+    if cause in ("odd_padding_side", "crop_offset"):
+        side = "top" if actual.top != wanted.top else "left"
+        return f"the {side} offset is {getattr(actual, side)} instead of {getattr(wanted, side)}"
+    return f"{_describe_placement(actual)} instead of {_describe_placement(wanted)}"
+
+
+def geometry_findings(observation: Observation, expected: Spec, name: str) -> Iterator[Finding]:
+    """Yield differences in geometry. `name` is what the findings call the expected spec."""
+    for cause, fixed_rule, summary in _suspected_causes(observation, expected, name):
+        # A cause is reported only if fixing it would change the placement of some probe.
+        for actual in observation.placements:
+            if (wanted := place(fixed_rule, *actual.source)) != actual:
+                yield Finding(cause, summary, actual.source, _evidence(cause, actual, wanted))
+                break
+
+
+def _suspected_causes(
+    observation: Observation, expected: Spec, name: str
+) -> Iterator[tuple[str, Spec, str]]:
+    """Yield each possible cause, the model's rule with only that cause fixed, and a summary."""
+    rule = closest_rule(observation, expected)
+    if rule is None:
+        yield "unexplained", expected, "The sizes and offsets follow no known rule"
         return
-    actual, wanted = _traits(found), _traits(expected)
-    same_mode = found.resize.mode == expected.resize.mode and bool(found.crop) == bool(
-        expected.crop
-    )
-    if any(actual[key] != wanted[key] for key in ("resize_rule", "crop")):
-        rule = expected.resize.model_copy(update={"rounding": found.resize.rounding})
-        cured = found.model_copy(update={"resize": rule, "crop": expected.crop})
-        cure = f'pass mode="{rule.mode}" and size=({rule.height}, {rule.width}) to resize'
-        cure += "" if rule.upscale else ", and cap the size at the image's own"
-        yield from _finding(
-            seen,
+    actual_traits, expected_traits = _traits(rule), _traits(expected)
+    differing = {key for key, value in actual_traits.items() if value != expected_traits[key]}
+    same_mode = rule.resize.mode == expected.resize.mode and bool(rule.crop) == bool(expected.crop)
+    if differing & {"resize_rule", "crop"}:
+        resize = expected.resize.model_copy(update={"rounding": rule.resize.rounding})
+        fixed_rule = rule.model_copy(update={"resize": resize, "crop": expected.crop})
+        yield (
             "resize_rule",
-            cured if same_mode else expected,
-            f"The model {describe_resize(found)}, and {name} {describe_resize(expected)}",
-            "remove the resize" if rule.mode == "none" else cure,
+            fixed_rule if same_mode else expected,
+            f"The model {describe_resize(rule)}, but {name} {describe_resize(expected)}",
         )
-    yield from _finding(
-        seen,
-        "size_rounding",
-        found.changed(
-            "resize",
-            rounding=expected.resize.rounding
-            if expected.resize.mode.startswith("not")
-            else found.resize.rounding,
-        ),
-        f"The model rounds sizes {describe_rounding(found)}, "
-        f"and {name} {describe_rounding(expected)}",
-        "compute the size in the graph from peek_image_shape, in FLOAT64, and pass it to resize",
-    )
-    if found.crop and expected.crop:
-        yield from _finding(
-            seen,
+    if expected.resize.mode in ("not_larger", "not_smaller"):
+        yield (
+            "size_rounding",
+            rule.changed("resize", rounding=expected.resize.rounding),
+            f"The model rounds sizes {ROUNDING_WORDS[rule.resize.rounding]}, but {name} rounds "
+            f"them {ROUNDING_WORDS[expected.resize.rounding]}",
+        )
+    if rule.crop and expected.crop:
+        yield (
             "crop_offset",
-            found.changed("crop", rounding=expected.crop.rounding),
-            f"The crop's offset is rounded {_ROUNDINGS[found.crop.rounding]}, and in {name} "
-            f"{_ROUNDINGS[expected.crop.rounding]}",
-            'pass rounding="truncate" to crop to round down, or compute the offset and use slice',
+            rule.changed("crop", rounding=expected.crop.rounding),
+            f"The model rounds the crop's offset {ROUNDING_WORDS[rule.crop.rounding]}, but {name} "
+            f"rounds it {ROUNDING_WORDS[expected.crop.rounding]}",
         )
-    if same_mode and actual["padding_sides"] != wanted["padding_sides"]:
-        pad = expected.pad.model_copy(update={"odd_pixel": found.pad.odd_pixel})
-        cure = 'pad with crop, out_of_bounds_policy="pad" and crop_pos_x = crop_pos_y = '
-        cure += "0.5" if pad.sides == "two-sided" else "0"
-        yield from _finding(
-            seen,
+    if same_mode and "padding_sides" in differing:
+        pad = expected.pad.model_copy(update={"odd_pixel": rule.pad.odd_pixel})
+        yield (
             "padding_sides",
-            found.model_copy(update={"pad": pad}),
-            f"The model {describe_padding(found)}, and {name} {describe_padding(expected)}",
-            f"{cure}, to the size expected" if expected.pads else "remove the padding",
+            rule.model_copy(update={"pad": pad}),
+            f"The model {describe_padding(rule)}, but {name} {describe_padding(expected)}",
         )
     if expected.pads and expected.pad.sides == "two-sided":
-        places = {"start": "at the top and left", "end": "at the bottom and right"}
-        rounding = "truncate" if expected.pad.odd_pixel == "end" else "round"
-        yield from _finding(
-            seen,
+        yield (
             "odd_padding_side",
-            found.changed("pad", odd_pixel=expected.pad.odd_pixel),
-            f"The odd pixel of padding is {places[found.pad.odd_pixel]}, and {name} puts it "
-            f"{places[expected.pad.odd_pixel]}",
-            f'pass rounding="{rounding}" to crop',
+            rule.changed("pad", odd_pixel=expected.pad.odd_pixel),
+            f"The model puts an odd pixel of padding {_ODD_PIXEL_WORDS[rule.pad.odd_pixel]}, but "
+            f"{name} puts it {_ODD_PIXEL_WORDS[expected.pad.odd_pixel]}",
         )

@@ -1,4 +1,9 @@
-"""Sending the probes, and gathering what they show."""
+"""This module sends probe images to a model, and collects what they show about it.
+
+The probes come in four rounds, and each builds on the one before. Flat colours give the mapping of
+values. Ramps give the image's place on the canvas. Noise gives the filter and the border. Tagged
+JPEGs show whether EXIF orientation is applied.
+"""
 
 import io
 from dataclasses import dataclass, field
@@ -7,7 +12,13 @@ from typing import get_args
 import numpy as np
 from PIL import Image, ImageOps
 
-from preproc_gen.checks.audit import placement, resampling, size_rules
+from preproc_gen.checks.audit import resampling, size_rules
+from preproc_gen.checks.audit.placement import (
+    is_nearest_neighbour,
+    measure_placement,
+    ramp,
+    refine_for_nearest,
+)
 from preproc_gen.checks.audit.resampling import Probe, Resampling
 from preproc_gen.checks.audit.subject import Size, Subject
 from preproc_gen.checks.audit.values import TOLERANCE, Values, measure_values
@@ -16,193 +27,233 @@ from preproc_gen.reference.pixels import add_border
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.preprocess import Border
 
-# Familiar sizes first, since findings quote the first size that shows them.
+# Familiar sizes come first, because a finding quotes the first size that shows it.
 _FIRST_SIZES = ((427, 640), (721, 1280), (1500, 829), (823, 1500))
-_MOST_EXTRA_SIZES = 6
+_MAX_EXTRA_SIZES = 6
 EXIF_SIZE = (240, 320)
-_EXIF_ORIENTATION = 0x0112
+_EXIF_ORIENTATION_TAG = 0x0112
+# These are a quarter turn, a half turn, three quarters of a turn, and a mirror image.
+_EXIF_ORIENTATIONS = (6, 3, 8, 2)
+# JPEG decoders differ from one another by less than this many grey levels on average.
+_JPEG_TOLERANCE = 2
 
 
 @dataclass(frozen=True)
 class Unexplained:
+    """Describes behaviour that fits no known operation, and holds the probe that shows it."""
+
     what: str
     image: np.ndarray
 
 
 @dataclass
 class Observation:
-    """A field stays None where the probes cannot show it."""
+    """Holds what the probes have shown. A field stays empty or None if they could not show it."""
 
     subject: Subject
     values: Values
-    # Whether its filter is a nearest neighbour.
-    copies: bool = False
+    is_nearest_neighbour: bool = False
+    # Where the image landed on the canvas, for each size that was probed.
     placements: list[Placement] = field(default_factory=list)
-    # Every rule that agrees with all of `placements`.
+    # Every rule of resizing, cropping and padding that agrees with all of `placements`.
     rules: list[Spec] = field(default_factory=list)
+    # The noise images, with their outputs.
     probes: list[Probe] = field(default_factory=list)
+    # The filter when an image shrinks, and when it grows.
     shrinking: Resampling | None = None
     growing: Resampling | None = None
     border: str | None = None
-    # In grey levels, RGB.
+    # The colour of a constant border, in RGB grey levels.
     fill: np.ndarray | None = None
-    # Whether each orientation that was tried is applied.
+    # Whether the model applies each EXIF orientation that was tried.
     exif: dict[int, bool] = field(default_factory=dict)
     unexplained: list[Unexplained] = field(default_factory=list)
 
 
 def observe(subject: Subject) -> Observation:
+    """Probe a model, and stop early if a round shows behaviour that later rounds cannot handle."""
     values, counterexample = measure_values(subject, subject.fixed_size or _FIRST_SIZES[0])
-    seen = Observation(subject, values)
+    observation = Observation(subject, values)
     if counterexample is not None:
         what = "The output is not a scaled and shifted copy of each colour channel"
-        seen.unexplained.append(Unexplained(what, counterexample))
-    elif _observe_geometry(seen):
-        _observe_pixels(seen)
+        observation.unexplained.append(Unexplained(what, counterexample))
+    elif _observe_geometry(observation):
+        _observe_pixels(observation)
         if not subject.raw:
-            _observe_exif(seen)
-    return seen
+            _observe_exif(observation)
+    return observation
 
 
-def _measure(seen: Observation, size: Size) -> Placement | None:
-    known = next((each for each in seen.placements if each.source == size), None)
-    found = known or placement.measure_placement(seen.subject, seen.values, size)
-    if found is None:
+def _measure(observation: Observation, size: Size) -> Placement | None:
+    """Return and record the placement of an image of this size, or None if it has none."""
+    for placement in observation.placements:
+        if placement.source == size:
+            return placement
+    subject, values = observation.subject, observation.values
+    measured = measure_placement(subject, values, size)
+    if measured is None:
         what = "The output is not an upright, resized copy of the image"
-        seen.unexplained.append(Unexplained(what, placement.ramp(size, 1)))
-    elif not known:
-        found = placement.sharpened(seen.subject, seen.values, found) if seen.copies else found
-        seen.placements.append(found)
-    return found
+        observation.unexplained.append(Unexplained(what, ramp(size, 1)))
+        return None
+    if observation.is_nearest_neighbour:
+        measured = refine_for_nearest(subject, values, measured)
+    observation.placements.append(measured)
+    return measured
 
 
-def _observe_geometry(seen: Observation) -> bool:
-    fixed = seen.subject.fixed_size
-    seen.copies = placement.copies_pixels(seen.subject, seen.values, fixed or _FIRST_SIZES[2])
-    if not all(_measure(seen, size) for size in ([fixed] if fixed else _FIRST_SIZES)):
+def _observe_geometry(observation: Observation) -> bool:
+    """Measure placements until they single out a rule. Return whether all could be measured."""
+    subject = observation.subject
+    fixed_size = subject.fixed_size
+    observation.is_nearest_neighbour = is_nearest_neighbour(
+        subject, observation.values, fixed_size or _FIRST_SIZES[2]
+    )
+    if not all(
+        _measure(observation, size) for size in ([fixed_size] if fixed_size else _FIRST_SIZES)
+    ):
         return False
-    # Small enough to grow, but not so much that the ramp's steps blur its length.
-    small = max(max(seen.placements[-1].resized) * 2 // 5, 33)
-    if not fixed and not _measure(seen, (small * 2 // 3 | 1, small | 1)):
-        return False
-    seen.rules = size_rules.fitting_rules(seen.placements)
-    if seen.rules and not fixed:
-        sizes = size_rules.telling_sizes(seen.rules[0])
-        for _ in range(_MOST_EXTRA_SIZES):
-            if not seen.rules or not (size := size_rules.most_telling(seen.rules, sizes)):
-                break
-            if not _measure(seen, size):
-                return False
-            seen.rules = size_rules.agreeing(seen.rules, seen.placements[-1:])
+    if not fixed_size:
+        # This image is small enough to be enlarged, but not so small that its ramp is coarse.
+        # `| 1` makes both sides odd.
+        side = max(max(observation.placements[-1].resized) * 2 // 5, 33)
+        if not _measure(observation, (side * 2 // 3 | 1, side | 1)):
+            return False
+    observation.rules = size_rules.fitting_rules(observation.placements)
+    if fixed_size or not observation.rules:
+        return True
+    candidate_sizes = size_rules.telling_sizes(observation.rules[0])
+    for _ in range(_MAX_EXTRA_SIZES):
+        size = size_rules.most_telling(observation.rules, candidate_sizes)
+        if size is None:
+            break
+        placement = _measure(observation, size)
+        if placement is None:
+            return False
+        observation.rules = size_rules.agreeing(observation.rules, [placement])
     return True
 
 
-def _noise_sizes(seen: Observation) -> list[Size]:
-    """A wide and a tall image that shrink and one that grows, each to a fractional size."""
-    if seen.subject.fixed_size:
-        return [seen.subject.fixed_size]
-    long = max(max(each.resized) for each in seen.placements)
-    large, small = round(min(long * 2.134, max(1400, long * 1.3))), max(round(long * 0.37), 48)
+def _noise_sizes(observation: Observation) -> list[Size]:
+    """Return a wide size and a tall size that the model shrinks, and one that it enlarges."""
+    if observation.subject.fixed_size:
+        return [observation.subject.fixed_size]
+    target = max(max(placement.resized) for placement in observation.placements)
+    # The odd factors keep the scale away from whole ratios, at which many filters agree.
+    large = round(min(target * 2.134, max(1400, target * 1.3)))
+    small = max(round(target * 0.37), 48)
+
+    def distance_from_a_third(size: Size) -> float:
+        # Sub-pixel scaling shows best when the exact new size is far from a whole number, and
+        # rounding is unambiguous when it is not near a half.
+        if not observation.rules:
+            return 0
+        return abs(sum(exact_size(observation.rules[0].resize, *size)) % 1 - 0.35)
+
     sizes = []
-    for side, is_tall in ((large, False), (large, True), (small, False)):
-        options = [(side * 9 // 16 + extra, side)[:: -1 if is_tall else 1] for extra in range(12)]
-
-        def off_a_third(size: tuple[int, ...]) -> float:
-            exact = exact_size(seen.rules[0].resize, *size) if seen.rules else (0, 0)
-            return abs(sum(exact) % 1 - 0.35)
-
-        height, width = min(options, key=off_a_third)
-        sizes.append((height, width))
+    for long_side, is_tall in ((large, False), (large, True), (small, False)):
+        short_sides = range(long_side * 9 // 16, long_side * 9 // 16 + 12)
+        candidates = [
+            (long_side, short) if is_tall else (short, long_side) for short in short_sides
+        ]
+        sizes.append(min(candidates, key=distance_from_a_third))
     return sizes
 
 
-def _observe_pixels(seen: Observation) -> None:
-    chance = np.random.default_rng(0)
-    for size in _noise_sizes(seen):
-        if not (where := _measure(seen, size)):
+def _observe_pixels(observation: Observation) -> None:
+    """Send images of noise, and identify the filter and the border from their outputs."""
+    random = np.random.default_rng(0)
+    for size in _noise_sizes(observation):
+        placement = _measure(observation, size)
+        if placement is None:
             return
-        seen.rules = size_rules.agreeing(seen.rules, [where])
-        # Mid-range noise, so that no filter's overshoot is clipped between its passes.
-        image = chance.integers(48, 208, (*size, 3), np.uint8)
-        levels = seen.values.to_levels(seen.subject.show(image))
-        if levels.shape[:2] != where.canvas:
-            seen.unexplained.append(Unexplained("The output's size depends on the content", image))
+        rules = observation.rules = size_rules.agreeing(observation.rules, [placement])
+        # The noise avoids black and white, so that no filter's overshoot is clipped.
+        image = random.integers(48, 208, (*size, 3), np.uint8)
+        levels = observation.values.to_levels(observation.subject.show(image))
+        if levels.shape[:2] != placement.canvas:
+            what = "The output's size depends on the image's content"
+            observation.unexplained.append(Unexplained(what, image))
             return
-        exact = exact_size(seen.rules[0].resize, *size) if seen.rules else where.resized
-        seen.probes.append(Probe(image, levels, where, exact))
+        exact = exact_size(rules[0].resize, *size) if rules else placement.resized
+        observation.probes.append(Probe(image, levels, placement, exact))
 
-    unchanged = [
-        probe for probe in seen.probes if probe.placement.source == probe.placement.resized
-    ]
-    resized = [probe for probe in seen.probes if probe.placement.source != probe.placement.resized]
-    if shrunk := [probe for probe in resized if probe.shrinks]:
-        seen.shrinking = _identify(seen, shrunk, None)
-    if (grown := [probe for probe in resized if not probe.shrinks]) and not seen.unexplained:
-        seen.growing = _identify(seen, grown, seen.shrinking)
-    if unchanged and not seen.unexplained:
-        _identify(seen, unchanged, resampling.SPEC_FILTERS["opencv_linear"])
-    _observe_border(seen)
+    unchanged = [probe for probe in observation.probes if not probe.is_resized]
+    shrunk = [probe for probe in observation.probes if probe.shrinks]
+    grown = [probe for probe in observation.probes if probe.is_resized and not probe.shrinks]
+    if shrunk:
+        observation.shrinking = _identify(observation, shrunk, None)
+    if grown and not observation.unexplained:
+        observation.growing = _identify(observation, grown, observation.shrinking)
+    if unchanged and not observation.unexplained:
+        # This only checks that an image that keeps its size also keeps its pixels.
+        _identify(observation, unchanged, resampling.SPEC_FILTERS["opencv_linear"])
+    _observe_border(observation)
 
 
 def _identify(
-    seen: Observation, probes: list[Probe], likely: Resampling | None
+    observation: Observation, probes: list[Probe], likely: Resampling | None
 ) -> Resampling | None:
-    way, misfit = resampling.identify(probes, likely)
+    """Return the filter that reproduces these probes, or record that none does."""
+    closest = resampling.closest_filter(probes, likely)
+    misfit = resampling.first_misfit(closest, probes)
     if misfit is None:
-        return way
-    what = f"No known filter gives this content; the closest is {resampling.error(way, misfit):.0f}"
-    seen.unexplained.append(Unexplained(f"{what} grey levels off", misfit.image))
+        return closest
+    error = resampling.error(closest, misfit)
+    what = f"No known filter gives this content; the closest is {error:.0f} grey levels off"
+    observation.unexplained.append(Unexplained(what, misfit.image))
     return None
 
 
-def _observe_border(seen: Observation) -> None:
-    padded = [probe for probe in seen.probes if not probe.placement.mask().all()]
+def _observe_border(observation: Observation) -> None:
+    """Find the border mode that rebuilds each padded output from its own content."""
+    padded = [probe for probe in observation.probes if probe.is_padded]
     if not padded:
         return
-    fill = padded[0].levels[~padded[0].placement.mask()][0]
+    first_padding_pixel = padded[0].levels[~padded[0].placement.mask()][0]
 
     def fits(border: str, probe: Probe) -> bool:
         content = np.ascontiguousarray(probe.levels[probe.placement.content])
-        rebuilt = add_border(content, probe.placement, border, tuple(fill.tolist()))
+        rebuilt = add_border(content, probe.placement, border, tuple(first_padding_pixel.tolist()))
         return bool(np.abs(rebuilt - probe.levels).max() <= TOLERANCE)
 
     for border in get_args(Border):
         if all(fits(border, probe) for probe in padded):
-            seen.border, seen.fill = border, fill if border == "constant" else None
+            observation.border = border
+            observation.fill = first_padding_pixel if border == "constant" else None
             return
     what = "The padding is neither one colour nor a known border mode"
-    seen.unexplained.append(Unexplained(what, padded[0].image))
+    observation.unexplained.append(Unexplained(what, padded[0].image))
 
 
 def exif_probe(orientation: int) -> bytes:
-    image = placement.ramp(EXIF_SIZE, 1)
-    image[..., 2] = placement.ramp(EXIF_SIZE, 0)[..., 0]
+    """Return a JPEG with this EXIF orientation, which looks different after any turn or flip."""
+    image = ramp(EXIF_SIZE, 1)
+    image[..., 2] = ramp(EXIF_SIZE, 0)[..., 0]
     exif, jpeg = Image.Exif(), io.BytesIO()
-    exif[_EXIF_ORIENTATION] = orientation
+    exif[_EXIF_ORIENTATION_TAG] = orientation
     Image.fromarray(image).save(jpeg, "JPEG", quality=95, subsampling=0, exif=exif)
     return jpeg.getvalue()
 
 
-def _observe_exif(seen: Observation) -> None:
-    """Compare each tagged JPEG with the model's own output for the same pixels in a PNG."""
-    subject = seen.subject
+def _observe_exif(observation: Observation) -> None:
+    """Compare the output for each tagged JPEG with the outputs for the same pixels in a PNG."""
+    subject = observation.subject
 
-    def same(first: np.ndarray, second: np.ndarray) -> bool:
-        return first.shape == second.shape and bool(
-            np.abs((first - second) / seen.values.gain).mean() < 2
-        )
+    def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+        if first.shape != second.shape:
+            return False
+        return bool(np.abs((first - second) / observation.values.gain).mean() < _JPEG_TOLERANCE)
 
-    stored = np.asarray(Image.open(io.BytesIO(exif_probe(1))))
-    as_stored = subject.show(stored)
-    for orientation in (6, 3, 8, 2):
-        data = exif_probe(orientation)
-        output = subject.show_file(data)
-        upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
-        if same(output, as_stored):
-            seen.exif[orientation] = False
-        elif same(output, subject.show(upright)):
-            seen.exif[orientation] = True
+    unturned_output = subject.show(np.asarray(Image.open(io.BytesIO(exif_probe(1)))))
+    for orientation in _EXIF_ORIENTATIONS:
+        jpeg = exif_probe(orientation)
+        output = subject.show_file(jpeg)
+        upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(jpeg))))
+        if are_alike(output, unturned_output):
+            observation.exif[orientation] = False
+        elif are_alike(output, subject.show(upright)):
+            observation.exif[orientation] = True
         else:
             what = f"A JPEG with EXIF orientation {orientation} is neither upright nor as stored"
-            seen.unexplained.append(Unexplained(what, upright))
+            observation.unexplained.append(Unexplained(what, upright))
             return

@@ -1,4 +1,7 @@
-"""Differences in filter, border, colour and orientation."""
+"""This module finds differences in the filter, the border, the values and the EXIF orientation.
+
+In each function, `name` is what the findings call the expected spec.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,156 +12,124 @@ from preproc_gen.checks.audit import resampling
 from preproc_gen.checks.audit.finding import Finding
 from preproc_gen.checks.audit.observation import EXIF_SIZE, Observation, exif_probe
 from preproc_gen.checks.audit.resampling import SPEC_FILTERS, Resampling
-from preproc_gen.checks.audit.values import TOLERANCE, Values
-from preproc_gen.protocol.tensors import DALI_BORDERS
+from preproc_gen.checks.audit.values import TOLERANCE, Values, numbers_text
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.preprocess import Tensor
 
 
-def numbers(values: np.ndarray) -> str:
-    parts = [f"{round(float(value), 4) + 0:.4g}" for value in values]
-    return parts[0] if len(set(parts)) == 1 else f"[{', '.join(parts)}]"
-
-
-def values_of(tensor: Tensor) -> Values:
-    std = np.array(tensor.std)
-    order = (0, 1, 2) if tensor.color == "rgb" else (2, 1, 0)
-    return Values(order, 1 / (std * tensor.divide_by), -np.array(tensor.mean) / std)
-
-
-def order_name(values: Values) -> str:
-    return "".join("RGB"[channel] for channel in values.order)
-
-
-def filter_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Finding]:
-    found, wanted = seen.shrinking or seen.growing, SPEC_FILTERS[expected.resize.filter]
-    if found is None or expected.resize.mode == "none":
+def filter_findings(observation: Observation, expected: Spec, name: str) -> Iterator[Finding]:
+    """Yield differences in the kernel, in antialiasing and in sub-pixel scaling."""
+    actual = observation.shrinking or observation.growing
+    wanted, probes = SPEC_FILTERS[expected.resize.filter], observation.probes
+    if actual is None or expected.resize.mode == "none":
         return
 
-    def finding(cause: str, cured: Resampling, summary: str, cure: str) -> Finding:
-        errors = [resampling.error(cured, probe, samples=48) for probe in seen.probes]
-        size = seen.probes[int(np.argmax(errors))].placement.source
-        return Finding(cause, summary, size, f"up to {max(errors):.0f} grey levels on noise", cure)
+    def finding(cause: str, fixed: Resampling, summary: str) -> Finding:
+        """Return a finding whose evidence is how far the output is from the fixed filter's."""
+        errors = [resampling.error(fixed, probe, samples=48) for probe in probes]
+        size = probes[int(np.argmax(errors))].placement.source
+        evidence = f"an image of noise differs by up to {max(errors):.0f} grey levels"
+        return Finding(cause, summary, size, evidence)
 
-    kernels = {"linear": "LINEAR", "cubic": "CUBIC", "Lanczos": "LANCZOS3", "nearest": "NN"}
-    interp = f"pass interp_type=types.INTERP_{kernels.get(wanted.kernel.split()[0])}"
-    interp += " to resize" + (
-        ", with the correction that preproc-gen makes" if "75" in wanted.kernel else ""
-    )
-    if wanted.kernel == "area":
-        interp = "resize with OpenCV, since DALI has no area filter"
-    for way, when in ((found, ""), (seen.growing, " when it enlarges")):
-        if way and way.kernel != wanted.kernel:
-            summary = f"The filter is {way.kernel}{when}, and {name} uses {wanted.kernel}"
-            yield finding("filter", replace(way, kernel=wanted.kernel), summary, interp)
-            break
-    else:
-        # Under a crop the edges are out of sight, and both ways fit.
-        if (
-            found.antialias
-            and wanted.antialias
-            and not found.reweights
-            and resampling.misfit(replace(found, reweights=True), seen.probes)
-        ):
-            yield finding(
-                "filter",
-                replace(found, reweights=True),
-                f"The filter repeats the edge pixel, and {name} reweights the taps as Pillow does",
-                "resize the image with a border of zeros, and divide by a resized image of ones",
-            )
-    if seen.shrinking and found.can_antialias and found.antialias != wanted.antialias:
+    growing, reweighted = observation.growing, replace(actual, reweights=True)
+    if actual.kernel != wanted.kernel:
+        summary = f"The filter is {actual.kernel}, but {name} uses {wanted.kernel}"
+        yield finding("filter", replace(actual, kernel=wanted.kernel), summary)
+    elif growing and growing.kernel != wanted.kernel:
+        summary = (
+            f"The filter is {growing.kernel} when it enlarges, but {name} uses {wanted.kernel}"
+        )
+        yield finding("filter", replace(growing, kernel=wanted.kernel), summary)
+    elif actual.antialias and wanted.antialias and not actual.reweights:  # noqa: SIM102
+        # If a crop removes the edges, both ways to treat them fit, and there is nothing to report.
+        if resampling.first_misfit(reweighted, probes):
+            summary = f"The filter repeats the edge pixel, but {name} reweights as Pillow does"
+            yield finding("filter", reweighted, summary)
+    if observation.shrinking and actual.can_antialias and actual.antialias != wanted.antialias:
         state = {True: "on", False: "off"}
-        yield finding(
-            "antialias",
-            replace(found, antialias=wanted.antialias),
-            f"Antialiasing is {state[found.antialias]}, "
-            f"and {name} has it {state[wanted.antialias]}",
-            f"pass antialias={wanted.antialias} to resize",
+        summary = (
+            f"Antialiasing is {state[actual.antialias]}, but {name} has it "
+            f"{state[wanted.antialias]}"
         )
-    if found.subpixel:
-        yield finding(
-            "subpixel_scale",
-            replace(found, subpixel=None),
-            f"The model scales by the exact ratio, and {name} by the whole-number size",
-            "pass subpixel_scale=False to resize",
-        )
+        yield finding("antialias", replace(actual, antialias=wanted.antialias), summary)
+    if actual.subpixel:
+        summary = f"The model scales by the exact ratio, but {name} scales to a whole-number size"
+        yield finding("subpixel_scale", replace(actual, subpixel=None), summary)
 
 
-def border_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Finding]:
-    if seen.border is None or not expected.pads:
+def expected_fill(expected: Spec) -> np.ndarray:
+    """Return the values that the padding should have in the output, in its channel order."""
+    values, fill = Values.of(expected.tensor), np.array(expected.fill)
+    return fill[list(values.order)] if expected.pad.after_normalize else values.from_levels(fill)
+
+
+def border_findings(observation: Observation, expected: Spec, name: str) -> Iterator[Finding]:
+    """Yield a difference in the padding's mode or in its colour."""
+    if observation.border is None or not expected.pads:
         return
-    size = next(probe.placement.source for probe in seen.probes if not probe.placement.mask().all())
+    size = next(probe.placement.source for probe in observation.probes if probe.is_padded)
     pad = expected.pad
-    if seen.border != pad.border:
-        yield Finding(
-            "border",
-            f"The border is {seen.border}, and {name} uses {pad.border}",
-            size,
-            f"{seen.border} for {pad.border}",
-            f'pad with slice and out_of_bounds_policy="{DALI_BORDERS[pad.border]}"',
-        )
-    elif seen.fill is not None:
-        values, fill = values_of(expected.tensor), np.array(expected.fill)
-        output = fill[list(values.order)] if pad.after_normalize else values.from_levels(fill)
-        actual = seen.values.from_levels(seen.fill)
-        # A right fill may be written before or after a wrong normalisation.
-        right_after = np.abs((actual - output) / seen.values.gain).max() <= TOLERANCE
-        right_before = not pad.after_normalize and np.abs(seen.fill - fill).max() <= TOLERANCE
-        if not right_after and not right_before:
-            shown = actual if pad.after_normalize else seen.fill.round(1)
-            unit = "after normalising" if pad.after_normalize else "in grey levels"
-            yield Finding(
-                "fill",
-                f"The padding's colour is not that of {name}",
-                size,
-                f"{numbers(shown)} for {numbers(fill)}, {unit}",
-                f"pass fill_values={numbers(output)} to crop_mirror_normalize, which fills after "
-                "normalising" + ("" if pad.after_normalize else f", or {numbers(fill)} to crop"),
-            )
-
-
-def value_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Finding]:
-    if not seen.placements and seen.unexplained:
+    if observation.border != pad.border:
+        summary = f"The border is {observation.border}, but {name} uses {pad.border}"
+        yield Finding("border", summary, size, f"{observation.border} instead of {pad.border}")
         return
-    found, wanted, size = seen.values, values_of(expected.tensor), seen.placements[0].source
-    if found.order != wanted.order:
+    if observation.fill is None:
+        return
+    actual_output, fill = observation.values.from_levels(observation.fill), np.array(expected.fill)
+    # A wrong normalisation has its own finding. So the fill counts as right if it is right either
+    # in the output or in grey levels, depending on whether it was written after or before that.
+    output_error = np.abs((actual_output - expected_fill(expected)) / observation.values.gain).max()
+    level_error = np.inf if pad.after_normalize else np.abs(observation.fill - fill).max()
+    if min(output_error, level_error) > TOLERANCE:
+        actual = actual_output if pad.after_normalize else observation.fill.round(1)
+        unit = "after normalising" if pad.after_normalize else "in grey levels"
+        evidence = f"{numbers_text(actual)} instead of {numbers_text(fill)}, {unit}"
+        yield Finding("fill", f"The padding's colour is not that of {name}", size, evidence)
+
+
+def value_findings(observation: Observation, expected: Spec, name: str) -> Iterator[Finding]:
+    """Yield differences in the channel order and in the normalisation."""
+    if not observation.placements:
+        return
+    actual, wanted = observation.values, Values.of(expected.tensor)
+    size = observation.placements[0].source
+    if actual.order != wanted.order:
         yield Finding(
             "channel_order",
-            f"The channels are {order_name(found)}, and {name} has {order_name(wanted)}",
+            f"The channels are {actual.order_name}, but {name} has {wanted.order_name}",
             size,
-            f"red comes out in channel {found.order.index(0)} for {wanted.order.index(0)}",
-            f"pass output_type=types.{order_name(wanted)} to the decoder",
+            f"red comes out in channel {actual.order.index(0)} instead of {wanted.order.index(0)}",
         )
-    actual, target = (
-        np.array([each.bias, each.bias + 255 * each.gain]) for each in (found, wanted)
+    # Each of these holds the output for black and the output for white.
+    actual_range, wanted_range = (
+        np.array([values.bias, values.bias + 255 * values.gain]) for values in (actual, wanted)
     )
-    # Channels may be swapped before or after a right normalisation.
-    by_colour = [found.order.index(colour) for colour in wanted.order]
-    if (
-        min(np.abs((ends - target) / wanted.gain).max() for ends in (actual, actual[:, by_colour]))
-        > TOLERANCE
-    ):
+    # A wrong channel order has its own finding, and may come before or after the normalisation.
+    reordered_range = actual_range[:, [actual.order.index(colour) for colour in wanted.order]]
+    errors = [
+        np.abs((value_range - wanted_range) / wanted.gain).max()
+        for value_range in (actual_range, reordered_range)
+    ]
+    if min(errors) > TOLERANCE:
+        actual_text, wanted_text = (
+            " to ".join(map(numbers_text, ends)) for ends in (actual_range, wanted_range)
+        )
+        evidence = f"black to white is {actual_text} instead of {wanted_text}"
         yield Finding(
-            "normalization",
-            f"The scale, mean or std is not that of {name}",
-            size,
-            f"black to white is {' to '.join(map(numbers, actual))}, "
-            f"for {' to '.join(map(numbers, target))}",
-            f"pass mean={numbers(-wanted.bias / wanted.gain)} and std={numbers(1 / wanted.gain)} "
-            "to crop_mirror_normalize",
+            "normalization", f"The scale, mean or std is not that of {name}", size, evidence
         )
 
 
-def exif_findings(seen: Observation, expected: Spec, name: str) -> Iterator[Finding]:
-    upright = expected.decode.exif_orientation
-    wrong = [orientation for orientation, applied in seen.exif.items() if applied != upright]
-    if wrong:
-        verbs = ("ignores", "applies")
-        yield Finding(
-            "exif",
-            f"The model {verbs[not upright]} EXIF orientation, and {name} {verbs[upright]} it",
-            EXIF_SIZE,
-            f"a JPEG with orientation {wrong[0]} comes out {'as stored' if upright else 'turned'}",
-            f"decode with fn.experimental.decoders.image and adjust_orientation={upright}",
-            exif_probe(wrong[0]),
-        )
+def exif_findings(observation: Observation, expected: Spec, name: str) -> Iterator[Finding]:
+    """Yield a difference in whether photos are turned upright."""
+    should_apply = expected.decode.exif_orientation
+    wrong = [number for number, applied in observation.exif.items() if applied != should_apply]
+    if not wrong:
+        return
+    actual, wanted = ("ignores", "applies") if should_apply else ("applies", "ignores")
+    yield Finding(
+        "exif",
+        f"The model {actual} EXIF orientation, but {name} {wanted} it",
+        EXIF_SIZE,
+        f"a JPEG with orientation {wrong[0]} comes out {'as stored' if should_apply else 'turned'}",
+        exif_probe(wrong[0]),
+    )

@@ -1,4 +1,8 @@
-"""Where an image of a given size lands on the canvas, from two ramps."""
+"""This module measures where an image lands on a model's canvas, by sending two colour ramps.
+
+Each pixel of a ramp encodes its own position in the source image. So the output shows the scale
+and the offset even if the image is cropped, or is padded with copies of itself.
+"""
 
 from itertools import product
 
@@ -8,111 +12,137 @@ from preproc_gen.checks.audit.subject import Size, Subject
 from preproc_gen.checks.audit.values import Values
 from preproc_gen.reference.geometry import Placement
 
-_SPAN = 220
-_STEP = 6
+# A ramp starts at this grey level and rises by this span, so that no filter clips it.
+_RAMP_START, _RAMP_SPAN = 13, 220
+# A ramp's slope is measured over this many pixels, because single steps are too noisy.
+_SLOPE_STEP = 6
 _DITHER = np.random.default_rng(0).uniform(0, 8, (61, 59)).astype(np.float32)
+
+# The offset of the image on the canvas, and its resized length, along one axis.
+Extent = tuple[int, int]
 
 
 def ramp(size: Size, axis: int) -> np.ndarray:
-    """Red rises and green falls along the axis, so their difference is free of rounding bias.
+    """Return an image in which red rises and green falls along an axis.
 
-    Both carry the same dither, which averages the rounding away. Blue is 0 for one axis and
-    255 for the other, which tells the image from a constant border of any colour.
+    Red minus green gives the position, free of rounding bias. Both carry the same dither, which
+    averages their rounding away. Blue is 0 for one axis and 255 for the other, which tells the
+    image from a constant border of any colour.
     """
-    along = np.expand_dims((np.arange(size[axis], dtype=np.float32) + 0.5) / size[axis], 1 - axis)
-    base = 13 + np.tile(_DITHER, np.floor_divide(size, _DITHER.shape) + 1)[: size[0], : size[1]]
+    fractions = (np.arange(size[axis], dtype=np.float32) + 0.5) / size[axis]
+    fractions = np.expand_dims(fractions, 1 - axis)
+    dither = np.tile(_DITHER, np.floor_divide(size, _DITHER.shape) + 1)[: size[0], : size[1]]
     image = np.full((*size, 3), 255 * axis, np.uint8)
-    image[..., 0] = base + _SPAN * along
-    image[..., 1] = base + _SPAN * (1 - along)
+    image[..., 0] = _RAMP_START + dither + _RAMP_SPAN * fractions
+    image[..., 1] = _RAMP_START + dither + _RAMP_SPAN * (1 - fractions)
     return image
-
-
-def _stripes(size: Size) -> np.ndarray:
-    """Red is dark or light by row, and green by column."""
-    chance, image = np.random.default_rng(0), np.zeros((*size, 3), np.uint8)
-    image[..., 0] = chance.choice([40, 200], (size[0], 1))
-    image[..., 1] = chance.choice([40, 200], size[1])
-    return image
-
-
-def copies_pixels(subject: Subject, values: Values, size: Size) -> bool:
-    """Whether nothing lies between two neighbours, as under a nearest-neighbour filter."""
-    red = values.to_levels(subject.show(_stripes(size)))[..., 0]
-    return len(np.unique(red.round())) <= 3
-
-
-def sharpened(subject: Subject, values: Values, rough: Placement) -> Placement:
-    """A nearest neighbour's steps put a ramp's fit a pixel or two off, but show the exact place."""
-    image = _stripes(rough.source)
-    output, (rows, columns) = values.to_levels(subject.show(image)), rough.content
-    if output.shape[:2] != rough.canvas:
-        return rough
-    middle = (rows.start + rows.stop) // 2, (columns.start + columns.stop) // 2
-    top, height = _matched(image[:, 0, 0], output[:, middle[1], 0], rough.top, rough.resized[0])
-    left, width = _matched(image[0, :, 1], output[middle[0], :, 1], rough.left, rough.resized[1])
-    return Placement(*rough.source, height, width, top, left, *rough.canvas)
-
-
-def _matched(source: np.ndarray, seen: np.ndarray, offset: int, length: int) -> tuple[int, int]:
-    """The offset and length under which most of the line is a copy. In a tie, the plainest."""
-
-    def copied(place: tuple[int, int]) -> int:
-        places = np.arange(max(place[0], 0), min(sum(place), len(seen)))
-        # OpenCV takes the pixel under each corner, and Pillow the one under each centre.
-        picks = [(places - place[0] + half) * len(source) // place[1] for half in (0, 0.5)]
-        same = [np.abs(source[each.astype(int)] - seen[places]) < 1 for each in picks]
-        return max(2 * int(each.sum()) - len(places) for each in same)
-
-    near = sorted(product(range(-3, 4), repeat=2), key=lambda change: np.abs(change).sum())
-    options = [(offset + shift, max(length + more, 1)) for shift, more in near]
-    return max(options, key=lambda place: (copied(place), place == (0, len(seen))))
 
 
 def measure_placement(subject: Subject, values: Values, size: Size) -> Placement | None:
-    """None where the output is no placed copy of the image."""
+    """Return where an image of this size lands, or None if the output is not a copy of it."""
     outputs = [values.to_levels(subject.show(ramp(size, axis))) for axis in (0, 1)]
     if outputs[0].shape != outputs[1].shape:
         return None
-    inside = outputs[1][..., 2] - outputs[0][..., 2] > 128
-    spans = [np.flatnonzero(inside.any(axis=1 - axis)) for axis in (0, 1)]
-    if not len(spans[0]):
+    follows_image = outputs[1][..., 2] - outputs[0][..., 2] > 128
+    if not follows_image.any():
         return None
+    spans = [np.flatnonzero(follows_image.any(axis=1 - axis)) for axis in (0, 1)]
     box = tuple(slice(span[0], span[-1] + 1) for span in spans)
-    placed = []
+    extents = []
     for axis, span in enumerate(spans):
         content = outputs[axis][box]
-        fraction = (content[..., 0] - content[..., 1]).mean(axis=1 - axis) / (2 * _SPAN) + 0.5
-        padded = len(span) < inside.shape[axis]
-        placed.append((int(span[0]), len(fraction)) if padded else _fit(fraction))
-    if not placed[0] or not placed[1]:
-        return None
-    (top, height), (left, width) = placed[0], placed[1]
-    return Placement(*size, height, width, top, left, *inside.shape)
+        red_minus_green = (content[..., 0] - content[..., 1]).mean(axis=1 - axis)
+        fractions = red_minus_green / (2 * _RAMP_SPAN) + 0.5
+        has_constant_border = len(span) < follows_image.shape[axis]
+        extent = (int(span[0]), len(fractions)) if has_constant_border else _fit_ramp(fractions)
+        if extent is None:
+            return None
+        extents.append(extent)
+    (top, height), (left, width) = extents
+    return Placement(*size, height, width, top, left, *follows_image.shape)
 
 
-def _fit(fraction: np.ndarray) -> tuple[int, int] | None:
-    """The offset and length of the ramp, which may be cropped or have copies as its border."""
-    rises = fraction[_STEP:] - fraction[:-_STEP]
+def _fit_ramp(fractions: np.ndarray) -> Extent | None:
+    """Return a ramp's extent from the source position, 0 to 1, that each output pixel shows."""
+    rises = fractions[_SLOPE_STEP:] - fractions[:-_SLOPE_STEP]
     if not np.any(rises > 1e-3):
         return None
-    rising = np.concatenate([[0], rises > 0.4 * np.median(rises[rises > 1e-3]), [0]])
-    runs = np.flatnonzero(np.diff(rising)).reshape(-1, 2)
-    lengths = runs[:, 1] - runs[:, 0]
-    whole = runs[lengths >= 0.97 * lengths.max()]
-    start, end = whole[np.abs(whole.mean(axis=1) - len(fraction) / 2).argmin()]
+    # A mirrored or wrapped border has rising stretches too. The image itself is the longest one,
+    # or among equally long ones the one nearest to the middle.
+    is_rising = np.concatenate([[0], rises > 0.4 * np.median(rises[rises > 1e-3]), [0]])
+    stretches = np.flatnonzero(np.diff(is_rising)).reshape(-1, 2)
+    lengths = stretches[:, 1] - stretches[:, 0]
+    longest = stretches[lengths >= 0.97 * lengths.max()]
+    start, end = longest[np.abs(longest.mean(axis=1) - len(fractions) / 2).argmin()]
+    # Filters bend the ramp near its ends, so the line is fitted without them.
     margin = (end - start) // 10
-    positions = np.arange(start + _STEP + margin, end - margin)
+    positions = np.arange(start + _SLOPE_STEP + margin, end - margin)
     if len(positions) < 4:
         return None
-    slope, intercept = np.polyfit(positions + 0.5, fraction[positions], 1)
+    slope, intercept = np.polyfit(positions + 0.5, fractions[positions], 1)
     if slope < 1e-5:
         return None
-    exact, centre = 1 / slope, (0.5 - intercept) / slope
-    length = round(exact)
-    if abs(exact - length) > 0.25:
-        # Sub-pixel scaling. The centre is still exact, and gives the length's parity.
+    exact_length, centre = 1 / slope, (0.5 - intercept) / slope
+    length = round(exact_length)
+    if abs(exact_length - length) > 0.25:
+        # The model scales by the exact ratio. The centre is still exact: it lies on a pixel's edge
+        # if the rounded length is even, and in a pixel's middle if it is odd.
         parity = round(2 * centre) % 2
-        length = 2 * round((exact - parity) / 2) + parity
+        length = 2 * round((exact_length - parity) / 2) + parity
     offset = centre - length / 2
-    # OpenCV's nearest neighbour sits up to half a pixel late.
-    return (0 if length == len(fraction) and abs(offset) < 0.75 else round(offset - 0.1)), length
+    # OpenCV's nearest neighbour shifts the image by up to half a pixel, which is not an offset.
+    if length == len(fractions) and abs(offset) < 0.75:
+        return 0, length
+    return round(offset - 0.1), length
+
+
+def _stripes(size: Size) -> np.ndarray:
+    """Return an image whose red is randomly dark or light by row, and whose green is by column."""
+    random, image = np.random.default_rng(0), np.zeros((*size, 3), np.uint8)
+    image[..., 0] = random.choice([40, 200], (size[0], 1))
+    image[..., 1] = random.choice([40, 200], size[1])
+    return image
+
+
+def is_nearest_neighbour(subject: Subject, values: Values, size: Size) -> bool:
+    """Return whether the model copies pixels, and never blends two of them."""
+    red = values.to_levels(subject.show(_stripes(size)))[..., 0]
+    # The three levels are the dark stripes, the light stripes and the padding.
+    return len(np.unique(red.round())) <= 3
+
+
+def refine_for_nearest(subject: Subject, values: Values, rough: Placement) -> Placement:
+    """Correct a placement with stripes, because a nearest neighbour makes a ramp inexact."""
+    image = _stripes(rough.source)
+    output = values.to_levels(subject.show(image))
+    if output.shape[:2] != rough.canvas:
+        return rough
+    middle_row, middle_column = ((span.start + span.stop) // 2 for span in rough.content)
+    top, height = _match_stripes(
+        image[:, 0, 0], output[:, middle_column, 0], (rough.top, rough.resized_height)
+    )
+    left, width = _match_stripes(
+        image[0, :, 1], output[middle_row, :, 1], (rough.left, rough.resized_width)
+    )
+    return Placement(*rough.source, height, width, top, left, *rough.canvas)
+
+
+def _match_stripes(source: np.ndarray, output: np.ndarray, rough: Extent) -> Extent:
+    """Return the extent near a rough one under which most of an output line copies the source."""
+
+    def score(extent: Extent) -> tuple[int, bool]:
+        offset, length = extent
+        positions = np.arange(max(offset, 0), min(offset + length, len(output)))
+        matches = 0
+        # OpenCV copies the pixel under each corner, and Pillow the one under each centre.
+        for half in (0, 0.5):
+            copied = source[((positions - offset + half) * len(source) // length).astype(int)]
+            matches = max(matches, int(np.sum(np.abs(copied - output[positions]) < 1)))
+        mismatches = len(positions) - matches
+        fills_the_canvas = extent == (0, len(output))
+        return matches - mismatches, fills_the_canvas
+
+    # The smallest changes come first, so that they win a tie.
+    changes = sorted(product(range(-3, 4), repeat=2), key=lambda change: np.abs(change).sum())
+    extents = [(rough[0] + shift, max(rough[1] + growth, 1)) for shift, growth in changes]
+    return max(extents, key=score)

@@ -1,6 +1,6 @@
-"""A family of filters, and the member that reproduces an output."""
+"""This module models the resize filters of the usual libraries, to find which one a model uses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,11 +8,12 @@ import numpy as np
 
 from preproc_gen.reference.geometry import Placement
 
-# In grey levels: two roundings to uint8, and fixed-point weights.
+# The tolerance is in grey levels. It allows for two roundings to uint8, and fixed-point weights.
 TOLERANCE = 2.0
 
 
-def _keys(a: float, distance: np.ndarray) -> np.ndarray:
+def _cubic(a: float, distance: np.ndarray) -> np.ndarray:
+    """Return Keys' cubic kernel. Pillow and DALI use a = -0.5, and OpenCV uses a = -0.75."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return np.where(distance < 1, near, np.where(distance < 2, far, 0))
@@ -22,27 +23,35 @@ def _lanczos(lobes: int, distance: np.ndarray) -> np.ndarray:
     return np.sinc(distance) * np.sinc(distance / lobes) * (distance < lobes)
 
 
+# Each kernel gives a source pixel's weight from its distance to the sampled point.
 _KERNELS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "linear": lambda distance: np.maximum(1 - distance, 0),
-    "cubic (a = -0.5)": partial(_keys, -0.5),
-    "cubic (a = -0.75)": partial(_keys, -0.75),
+    "cubic (a = -0.5)": partial(_cubic, -0.5),
+    "cubic (a = -0.75)": partial(_cubic, -0.75),
     "Lanczos 3": partial(_lanczos, 3),
     "Lanczos 4": partial(_lanczos, 4),
 }
-_NEAREST = {"nearest": 0.5, "nearest (OpenCV's)": 0.0}
+# A nearest neighbour copies the source pixel under the centre of each output pixel, or under its
+# top left corner in OpenCV.
+_NEAREST_OFFSETS = {"nearest": 0.5, "nearest (OpenCV's)": 0.0}
 
 
 @dataclass(frozen=True)
 class Resampling:
+    """Describes one resize filter."""
+
     kernel: str
+    # Whether the kernel is widened by the scale when the image shrinks.
     antialias: bool = False
     # Whether taps outside the image are dropped, as Pillow does, instead of repeating the edge.
     reweights: bool = False
-    # Scaling by the exact ratio rather than the rounded size, about the "centre" or the "corner".
+    # Set if the image is scaled by the exact ratio and not to the rounded size. It names the point
+    # that stays in place: "centre" or "corner".
     subpixel: str | None = None
 
     @property
     def can_antialias(self) -> bool:
+        """Return whether this kernel exists both with and without antialiasing."""
         return self.kernel in _KERNELS
 
 
@@ -61,93 +70,117 @@ SPEC_FILTERS = {
     "torchvision_bilinear": Resampling("linear"),
     "torchvision_antialias": Resampling("linear", True, True),
 }
-_CANDIDATES = [
-    Resampling(kernel, *variant, subpixel)
-    for subpixel in (None, "centre", "corner")
-    for kernel in (*_KERNELS, *_NEAREST, "area")
-    for variant in ((False, False), (True, False), (True, True))[: 3 if kernel in _KERNELS else 1]
-]
+
+
+def _candidates() -> Iterator[Resampling]:
+    """Yield every filter that can be recognised, the plainest first."""
+    for subpixel in (None, "centre", "corner"):
+        for kernel in (*_KERNELS, *_NEAREST_OFFSETS, "area"):
+            yield Resampling(kernel, subpixel=subpixel)
+            if kernel in _KERNELS:
+                yield Resampling(kernel, antialias=True, subpixel=subpixel)
+                yield Resampling(kernel, antialias=True, reweights=True, subpixel=subpixel)
 
 
 @dataclass(frozen=True)
 class Probe:
-    """An image, the output in grey levels, and the resized size before rounding."""
+    """Holds an image of noise, and the model's output for it in RGB grey levels."""
 
     image: np.ndarray
     levels: np.ndarray
     placement: Placement
-    exact: tuple[float, float]
+    # The resized height and width before rounding.
+    exact_size: tuple[float, float]
 
     @property
     def content(self) -> np.ndarray:
+        """Return the output without its padding."""
         return np.clip(self.levels[self.placement.content], 0, 255)
 
     @property
+    def is_resized(self) -> bool:
+        """Return whether the model changed the image's size."""
+        return self.placement.source != self.placement.resized
+
+    @property
     def shrinks(self) -> bool:
+        """Return whether the model made the image narrower."""
         return self.placement.resized_width < self.placement.source_width
+
+    @property
+    def is_padded(self) -> bool:
+        """Return whether the output has any padding."""
+        return not self.placement.mask().all()
 
 
 def _taps(
-    way: Resampling, probe: Probe, axis: int, indices: np.ndarray, nudge: float
+    resampling: Resampling, probe: Probe, axis: int, indices: np.ndarray, nudge: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Source positions and their weights, one row for each output position."""
-    where = probe.placement
-    source, resized, offset = where.source[axis], where.resized[axis], where.offset[axis]
-    step = source / (probe.exact[axis] if way.subpixel else resized)
-    origin = (source - resized * step) / 2 if way.subpixel == "centre" else 0
-    starts = origin + (indices - min(offset, 0))[:, None] * step
-    if way.kernel in _NEAREST:
-        picked = np.floor(starts + _NEAREST[way.kernel] * step + nudge).astype(int)
-        return np.clip(picked, 0, source - 1), np.ones(picked.shape, np.float32)
-    width = max(step, 1) if way.antialias else 1
-    reach = int(np.ceil({"linear": width, "area": step}.get(way.kernel, 4 * width)))
+    """Return the source positions and their weights along an axis, a row for each output index."""
+    placement, kernel = probe.placement, resampling.kernel
+    source_length, resized_length = placement.source[axis], placement.resized[axis]
+    # `step` is the length of an output pixel, and `starts` are their edges, in source pixels.
+    step = source_length / (probe.exact_size[axis] if resampling.subpixel else resized_length)
+    origin = (source_length - resized_length * step) / 2 if resampling.subpixel == "centre" else 0
+    cropped_pixels = max(-placement.offset[axis], 0)
+    starts = origin + (indices + cropped_pixels)[:, None] * step
+    if kernel in _NEAREST_OFFSETS:
+        positions = np.floor(starts + _NEAREST_OFFSETS[kernel] * step + nudge).astype(int)
+        return np.clip(positions, 0, source_length - 1), np.ones(positions.shape, np.float32)
+    kernel_scale = max(step, 1) if resampling.antialias else 1
+    radius = int(np.ceil({"linear": kernel_scale, "area": step}.get(kernel, 4 * kernel_scale)))
     centres = starts + step / 2 - 0.5
-    positions = np.floor(centres).astype(int) + np.arange(1 - reach, reach + 1)
-    if way.kernel == "area":
+    positions = np.floor(centres).astype(int) + np.arange(1 - radius, radius + 1)
+    if kernel == "area":
         weights = (np.minimum(positions + 1, starts + step) - np.maximum(positions, starts)).clip(0)
     else:
-        weights = _KERNELS[way.kernel](np.abs(positions - centres) / width)
-    if way.reweights:
-        weights = weights * (positions >= 0) * (positions < source)
+        weights = _KERNELS[kernel](np.abs(positions - centres) / kernel_scale)
+    if resampling.reweights:
+        weights = weights * (positions >= 0) * (positions < source_length)
     weights = weights / weights.sum(axis=1, keepdims=True)
-    return np.clip(positions, 0, source - 1), weights.astype(np.float32)
+    return np.clip(positions, 0, source_length - 1), weights.astype(np.float32)
 
 
-def error(way: Resampling, probe: Probe, samples: int | None = None) -> float:
-    """The worst difference in grey levels, over the content or a grid of it with its edges."""
+def error(resampling: Resampling, probe: Probe, samples: int | None = None) -> float:
+    """Return the largest difference between a filter and a probe's output, in grey levels.
+
+    With `samples`, only a grid of that many rows and columns is compared. It includes the edges.
+    """
     content = probe.content
     rows, columns = (
         np.linspace(0, length - 1, samples or length).round().astype(int)
         for length in content.shape[:2]
     )
     content = content[np.ix_(rows, columns)]
-    # A sample on the line between two pixels may take either.
-    nudges = (-2e-3, 2e-3) if way.kernel in _NEAREST else (0.0,)
+    # A nearest neighbour may take either pixel for a point on the line between two, so it is tried
+    # with the point nudged both ways.
+    nudges = (-2e-3, 2e-3) if resampling.kernel in _NEAREST_OFFSETS else (0.0,)
     errors = []
     for row_nudge in nudges:
-        positions, weights = _taps(way, probe, 0, rows, row_nudge)
-        tall = np.einsum("rt,rtwc->rwc", weights, probe.image[positions], dtype=np.float32)
+        positions, weights = _taps(resampling, probe, 0, rows, row_nudge)
+        resized_rows = np.einsum("rt,rtwc->rwc", weights, probe.image[positions], dtype=np.float32)
         for column_nudge in nudges:
-            positions, weights = _taps(way, probe, 1, columns, column_nudge)
-            rendered = sum(
-                tall[:, at] * part[:, None] for at, part in zip(positions.T, weights.T, strict=True)
+            positions, weights = _taps(resampling, probe, 1, columns, column_nudge)
+            resized = sum(
+                resized_rows[:, tap_positions] * tap_weights[:, None]
+                for tap_positions, tap_weights in zip(positions.T, weights.T, strict=True)
             )
-            errors.append(np.abs(np.clip(rendered, 0, 255) - content))
+            errors.append(np.abs(np.clip(resized, 0, 255) - content))
     return float(np.nan_to_num(np.min(errors, axis=0), nan=255).max())
 
 
-def identify(
-    probes: Sequence[Probe], likely: Resampling | None = None
-) -> tuple[Resampling, Probe | None]:
-    """The closest filter, and a probe that it fails to explain, if there is one."""
+def closest_filter(probes: Sequence[Probe], likely: Resampling | None = None) -> Resampling:
+    """Return the filter that best reproduces the probes. `likely` is taken if it fits."""
 
-    def rough_error(way: Resampling) -> float:
-        # Rounded, so that of two filters that cannot be told apart the plainer wins.
-        return round(max(error(way, probe, samples=12) for probe in probes))
+    def rough_error(resampling: Resampling) -> float:
+        # Rounding makes filters that cannot be told apart tie, so that the plainest one wins.
+        return round(max(error(resampling, probe, samples=12) for probe in probes))
 
-    best = likely if likely and rough_error(likely) <= 1 else min(_CANDIDATES, key=rough_error)
-    return best, misfit(best, probes)
+    if likely and rough_error(likely) <= 1:
+        return likely
+    return min(_candidates(), key=rough_error)
 
 
-def misfit(way: Resampling, probes: Sequence[Probe]) -> Probe | None:
-    return next((probe for probe in probes if error(way, probe) > TOLERANCE), None)
+def first_misfit(resampling: Resampling, probes: Sequence[Probe]) -> Probe | None:
+    """Return the first probe whose output the filter does not reproduce, or None."""
+    return next((probe for probe in probes if error(resampling, probe) > TOLERANCE), None)

@@ -1,4 +1,8 @@
-"""The resize and padding rules that agree with measured placements."""
+"""This module finds the rules of resizing, cropping and padding that fit measured placements.
+
+A rule is a `Spec` in which only `resize`, `crop` and the geometry of `pad` have a meaning. Rules
+are built without validation, because thousands are tried.
+"""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -10,107 +14,125 @@ from preproc_gen.reference.geometry import Placement, place, resized_size
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.preprocess import Crop, Margins, Pad, Resize
 
-_ROUNDINGS: Any = ("half_even", "half_up", "dali", "floor", "ceil")
-_CROP_ROUNDINGS: Any = ("half_even", "half_up", "floor")
-_BASE = Spec()
+_ROUNDINGS = ("half_even", "half_up", "dali", "floor", "ceil")
+_CROP_ROUNDINGS = ("half_even", "half_up", "floor")
+_STRIDES = (None, 8, 16, 32, 64, 128)
+_MAX_PROBE_SIDE = 4096
+_BASE_SPEC = Spec()
+
+_resize: Any = Resize.model_construct
+_crop: Any = Crop.model_construct
+_pad: Any = Pad.model_construct
+
+
+def _rule(resize: Resize, crop: Crop | None, pad: Pad) -> Spec:
+    return _BASE_SPEC.model_copy(update={"resize": resize, "crop": crop, "pad": pad})
+
+
+def agreeing(rules: Sequence[Spec], measured: Sequence[Placement]) -> list[Spec]:
+    """Return the rules that give exactly the measured placements."""
+    return [
+        rule for rule in rules if all(place(rule, *actual.source) == actual for actual in measured)
+    ]
 
 
 def fitting_rules(measured: Sequence[Placement]) -> list[Spec]:
-    """Each as a spec of which only `resize`, `crop` and the geometry of `pad` mean anything."""
-    rules = [
-        _BASE.model_copy(update={"resize": resize, "crop": crop, "pad": pad})
-        for resize in _resize_rules(measured)
-        if all(resized_size(resize, *each.source) == each.resized for each in measured)
-        for crop, pad in _placements(resize, measured[0])
-    ]
+    """Return all the usual rules that give exactly the measured placements."""
+    rules = []
+    for resize in _candidate_resizes(measured):
+        if all(resized_size(resize, *actual.source) == actual.resized for actual in measured):
+            for crop, pad in _candidate_crops_and_pads(resize, measured[0]):
+                rules.append(_rule(resize, crop, pad))
     return agreeing(rules, measured)
 
 
 def rules_with_multiples(measured: Sequence[Placement]) -> list[Spec]:
-    """DPT's and YOLOS's, whose targets need not be among the sizes that come out."""
-    lengths = sorted({length for each in measured for length in each.resized})
-    build: Any = Resize.model_construct
-    rules = []
-    for multiple in (each for each in (1, 8, 14, 16, 32, 64) if not any(n % each for n in lengths)):
+    """Return the fitting rules that round each side to a multiple, as DPT and YOLOS do."""
+    lengths = sorted({length for placement in measured for length in placement.resized})
+    resizes = []
+    for multiple in (1, 8, 14, 16, 32, 64):
+        if any(length % multiple for length in lengths):
+            continue
+        # The cap on the long side is rounded down too, so it may be above every measured length.
+        caps = [length + extra for length in lengths[-2:] for extra in range(multiple)]
         for side in lengths:
-            square = {"height": side, "width": side, "multiple": multiple if multiple > 1 else None}
-            rules.append(build(mode="least_change", **square))
-            caps = [
-                cap + extra for cap in lengths[-2:] for extra in range(multiple) if multiple > 1
-            ]
-            rules += [
-                build(mode="not_smaller", rounding="floor", max_size=cap, **square) for cap in caps
-            ]
-    bare: Any = Pad.model_construct(sides="none")
-    return agreeing(
-        [_BASE.model_copy(update={"resize": each, "pad": bare}) for each in rules], measured
-    )
+            target = {"height": side, "width": side, "multiple": multiple if multiple > 1 else None}
+            resizes.append(_resize(mode="least_change", **target))
+            if multiple > 1:
+                resizes += [
+                    _resize(mode="not_smaller", rounding="floor", max_size=cap, **target)
+                    for cap in caps
+                ]
+    return agreeing([_rule(resize, None, _pad(sides="none")) for resize in resizes], measured)
 
 
-def agreeing(rules: Sequence[Spec], measured: Sequence[Placement]) -> list[Spec]:
-    return [rule for rule in rules if all(place(rule, *each.source) == each for each in measured)]
-
-
-def _resize_rules(measured: Sequence[Placement]) -> Iterator[Resize]:
-    # Rounding may leave even the limiting side one pixel off its target.
-    sizes = [size for each in measured for size in (each.resized, each.canvas)]
-    heights = sorted({height + off for height, _ in sizes for off in (0, 1)})
-    widths = sorted({width + off for _, width in sizes for off in (0, 1)})
-    build = Resize.model_construct
-    yield build(mode="none")
+def _candidate_resizes(measured: Sequence[Placement]) -> Iterator[Resize]:
+    """Yield every resize whose target is one of the sizes that came out."""
+    sizes = [size for placement in measured for size in (placement.resized, placement.canvas)]
+    # Rounding down may leave even the limiting side one pixel short of its target.
+    heights = sorted({height + extra for height, _ in sizes for extra in (0, 1)})
+    widths = sorted({width + extra for _, width in sizes for extra in (0, 1)})
+    yield _resize(mode="none")
     for height, width in product(heights, widths):
-        yield build(mode="stretch", height=height, width=width)
+        target = {"height": height, "width": width}
+        yield _resize(mode="stretch", **target)
         for rounding in ("half_even", "half_up", "floor", "ceil"):
-            yield build(mode="fit_height", height=height, width=width, rounding=rounding)
+            yield _resize(mode="fit_height", rounding=rounding, **target)
         for rounding, upscale in product(_ROUNDINGS, (True, False)):
-            yield build(height=height, width=width, rounding=rounding, upscale=upscale)
+            yield _resize(mode="not_larger", rounding=rounding, upscale=upscale, **target)
             if upscale and rounding != "dali":
-                yield build(mode="not_smaller", height=height, width=width, rounding=rounding)
+                yield _resize(mode="not_smaller", rounding=rounding, **target)
     for side, cap, rounding in product(heights, widths, ("floor", "half_even")):
         if side < cap:
-            cover: Any = {"mode": "not_smaller", "rounding": rounding}
-            yield build(height=side, width=side, max_size=cap, **cover)
+            yield _resize(
+                mode="not_smaller", height=side, width=side, max_size=cap, rounding=rounding
+            )
 
 
-def _placements(resize: Resize, seen: Placement) -> Iterator[tuple[Crop | None, Pad]]:
-    build: Any = Pad.model_construct
-    bare = build(sides="none")
-    yield None, bare
-    around = {"top": seen.top, "bottom": seen.bottom, "left": seen.left, "right": seen.right}
-    if min(around.values()) >= 0 and any(around.values()):
-        yield None, build(sides="none", margins=Margins.model_construct(None, **around))
+def _candidate_crops_and_pads(
+    resize: Resize, placement: Placement
+) -> Iterator[tuple[Crop | None, Pad]]:
+    """Yield the crops and paddings that could follow a resize and give this placement."""
+    no_padding = _pad(sides="none")
+    yield None, no_padding
+    margins = {side: getattr(placement, side) for side in ("top", "bottom", "left", "right")}
+    if min(margins.values()) >= 0 and any(margins.values()):
+        yield None, _pad(sides="none", margins=Margins.model_construct(None, **margins))
     if resize.mode in ("not_larger", "fit_height"):
-        sides = (("two-sided", "end"), ("two-sided", "start"), ("one-sided", "end"))
-        for (side, odd), stride, axes in product(
-            sides, (None, 8, 16, 32, 64, 128), ("both", "height", "width")
-        ):
-            yield None, build(sides=side, odd_pixel=odd, stride=stride, axes=axes)
-    elif seen.canvas_height <= resize.height and seen.canvas_width <= resize.width:
+        positions = (("two-sided", "end"), ("two-sided", "start"), ("one-sided", "end"))
+        all_axes = ("both", "height", "width")
+        for (sides, odd_pixel), stride, axes in product(positions, _STRIDES, all_axes):
+            yield None, _pad(sides=sides, odd_pixel=odd_pixel, stride=stride, axes=axes)
+    elif placement.canvas_height <= resize.height and placement.canvas_width <= resize.width:
+        height, width = placement.canvas
         for rounding in _CROP_ROUNDINGS:
-            size: Any = {"height": seen.canvas_height, "width": seen.canvas_width}
-            yield Crop.model_construct(rounding=rounding, **size), bare
+            yield _crop(height=height, width=width, rounding=rounding), no_padding
 
 
 def telling_sizes(rule: Spec) -> list[Size]:
-    """Ordinary sizes at which rules for this target may part ways, ties and odd padding first."""
+    """Return ordinary image sizes at which rules with this target may give different placements."""
     height, width = min(rule.resize.height, 1333), min(rule.resize.width, 1333)
+    # These need no resizing, and leave an odd amount of padding. `| 1` makes a length odd.
     sizes = [(2 * height // 3 | 1, width), (height, 2 * width // 3 | 1)]
+    # These are halved, so their odd side comes out at exactly .5, where roundings differ.
     for odd in (1, 3):
         sizes += [(height * 9 // 32 * 4 + odd, 2 * width), (2 * height, width * 9 // 32 * 4 + odd)]
-    chance = random.Random(0)
+    generator = random.Random(0)
     for _ in range(120):
-        long = chance.randint(max(100, height // 2, width // 2), 1500)
-        short = round(long * chance.uniform(0.55, 1))
-        sizes.append((short, long) if chance.random() < 0.5 else (long, short))
-    # Ties whose ratio is not exact in binary, where float32 and float64 round differently.
+        long_side = generator.randint(max(100, height // 2, width // 2), 1500)
+        short_side = round(long_side * generator.uniform(0.55, 1))
+        is_wide = generator.random() < 0.5
+        sizes.append((short_side, long_side) if is_wide else (long_side, short_side))
+    # These also come out at .5, but by a ratio that float32 and float64 round differently.
     for factor, odd in product((6, 10, 14), range(1, 60, 2)):
         sizes.append(((height * 3 // 8 * 2 + odd) * factor // 2, factor * width))
-    return [size for size in sizes if max(size) <= 4096]
+    return [size for size in sizes if max(size) <= _MAX_PROBE_SIDE]
 
 
 def most_telling(rules: Sequence[Spec], sizes: Sequence[Size]) -> Size | None:
-    """The size that best tells these rules apart, if any does."""
-    rules = rules[:: max(len(rules) // 100, 1)]
-    outcomes = {size: len({place(rule, *size) for rule in rules}) for size in sizes}
-    best = max(outcomes, key=outcomes.__getitem__)
-    return best if outcomes[best] > 1 else None
+    """Return the size at which the rules give the most different placements, if they differ."""
+    # A sample of about a hundred rules is enough to choose a good size.
+    sample = rules[:: max(len(rules) // 100, 1)]
+    outcome_counts = {size: len({place(rule, *size) for rule in sample}) for size in sizes}
+    best = max(outcome_counts, key=outcome_counts.__getitem__)
+    return best if outcome_counts[best] > 1 else None

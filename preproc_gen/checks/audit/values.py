@@ -1,49 +1,76 @@
-"""Channel order, scale, mean and std, from images of one colour."""
+"""This module measures a model's channel order, scale, mean and std, from images of one colour."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from preproc_gen.checks.audit.subject import NotAPreprocessor, Size, Subject
+from preproc_gen.spec.preprocess import Tensor
 
 _CHECK_COLOUR = (60, 130, 200)
-# In grey levels. Half precision alone is off by up to an eighth.
+# The tolerance is in grey levels. Half precision alone is off by up to an eighth of a level.
 TOLERANCE = 0.3
 
 
 @dataclass(frozen=True)
 class Values:
-    """output[..., c] = gain[c] * rgb[..., order[c]] + bias[c]"""
+    """Holds the mapping from RGB grey levels to a model's output values.
+
+    output[..., c] = gain[c] * rgb[..., order[c]] + bias[c]
+    """
 
     order: tuple[int, ...]
     gain: np.ndarray
     bias: np.ndarray
 
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Values":
+        """Return the mapping that a spec's `tensor` section describes."""
+        std = np.array(tensor.std)
+        order = (0, 1, 2) if tensor.color == "rgb" else (2, 1, 0)
+        return cls(order, 1 / (std * tensor.divide_by), -np.array(tensor.mean) / std)
+
+    @property
+    def order_name(self) -> str:
+        """Return the channel order as letters, such as BGR."""
+        return "".join("RGB"[channel] for channel in self.order)
+
     def to_levels(self, output: np.ndarray) -> np.ndarray:
+        """Convert output values back to RGB grey levels."""
         return ((output - self.bias) / self.gain)[..., np.argsort(self.order)]
 
     def from_levels(self, rgb: np.ndarray) -> np.ndarray:
+        """Convert RGB grey levels to output values."""
         return rgb[..., list(self.order)] * self.gain + self.bias
 
 
-def flat(size: Size, colour: tuple[int, ...]) -> np.ndarray:
+def numbers_text(channels: np.ndarray) -> str:
+    """Return a value for each channel as a list, or as one number if they are all equal."""
+    # Adding 0 turns -0.0 into 0.0.
+    parts = [f"{round(float(value), 4) + 0:.4g}" for value in channels]
+    return parts[0] if len(set(parts)) == 1 else f"[{', '.join(parts)}]"
+
+
+def _flat(size: Size, colour: tuple[int, ...]) -> np.ndarray:
     return np.full((*size, 3), colour, np.uint8)
 
 
 def measure_values(subject: Subject, size: Size) -> tuple[Values, np.ndarray | None]:
-    """The mapping and, if it does not hold for every colour, an image that shows that."""
-    black, white = (subject.show(flat(size, (level,) * 3)) for level in (0, 255))
+    """Return a model's mapping of values, and an image on which that mapping fails, if any."""
+    black, white = (subject.show(_flat(size, (level,) * 3)) for level in (0, 255))
     if black.shape != white.shape or not np.any(np.abs(white - black) > 0):
         raise NotAPreprocessor(subject.name, "its output does not follow the image's colour")
+    # Padding does not follow the colour, so the middle of what does is inside the image.
     responding = np.nonzero(np.any(np.abs(white - black) > 0, axis=2))
-    spot = tuple(int(np.median(indices)) for indices in responding)
-    span = white[spot] - black[spot]
+    middle = tuple(int(np.median(indices)) for indices in responding)
+    span = white[middle] - black[middle]
     gain = np.where(span == 0, 1, span) / np.float32(255)
-    primaries = [subject.show(flat(size, colour))[spot] for colour in ((255, 0, 0), (0, 255, 0))]
-    red, green = (np.array(primaries) - black[spot]) / gain
-    order = tuple(np.argmax([red, green, 255 - red - green], axis=0).tolist())
+    outputs = [subject.show(_flat(size, colour))[middle] for colour in ((255, 0, 0), (0, 255, 0))]
+    red, green = (np.array(outputs) - black[middle]) / gain
+    blue = 255 - red - green
+    order = tuple(np.argmax([red, green, blue], axis=0).tolist())
     is_permutation = sorted(order) == [0, 1, 2]
-    values = Values(order if is_permutation else (0, 1, 2), gain, black[spot])
-    check = flat(size, _CHECK_COLOUR)
-    error = np.abs(values.to_levels(subject.show(check)[spot]) - _CHECK_COLOUR).max()
-    return values, None if is_permutation and error <= TOLERANCE else check
+    values = Values(order if is_permutation else (0, 1, 2), gain, black[middle])
+    check_image = _flat(size, _CHECK_COLOUR)
+    error = np.abs(values.to_levels(subject.show(check_image)[middle]) - _CHECK_COLOUR).max()
+    return values, None if is_permutation and error <= TOLERANCE else check_image

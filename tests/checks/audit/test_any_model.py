@@ -1,151 +1,156 @@
-import io
+"""Audits of preprocessing functions in this process, and the fixes that they give."""
 
+import io
+import re
+
+import cv2
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
 from preproc_gen.checks.audit import run
+from preproc_gen.checks.audit.diagnosis import add_pictures, diagnose, expectation
 from preproc_gen.checks.audit.finding import CAUSES
-from preproc_gen.checks.audit.observation import observe
-from preproc_gen.checks.audit.subject import Subject
+from preproc_gen.checks.audit.fixes import fix_for
+from preproc_gen.checks.audit.observation import Observation, observe
+from preproc_gen.checks.audit.subject import NotAPreprocessor, ServedStep, Subject
 from preproc_gen.checks.verify.executors import in_process
-from preproc_gen.client.connection import Connection
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.serving.server.local import LocalServer
-from tests.support import ROOT, handwritten
-from tests.support.commands import cli_json, generate, refusal
+from preproc_gen.resolve.presets import preset_names
+from preproc_gen.resolve.settings import Layer
+from tests.support import ROOT, networks
 from tests.support.graphs import DALI_PRESETS
-from tests.support.images import encoded, noise
+from tests.support.opencv_model import preprocess
 
-pytestmark = pytest.mark.slow
-
-RAW = "data_type: TYPE_UINT8 dims: [-1, -1, 3]"
-CORRECT = {
-    "plain": {},
-    "bytes_unbatched": {"source": "data_type: TYPE_STRING dims: [1]", "batch_size": 0},
-    "raw_hwc_uint8": {"source": RAW, "result": RAW},
-    "raw_of_one_size": {"source": "data_type: TYPE_UINT8 dims: [360, 640, 3]"},
-    "half_precision": {"result": "data_type: TYPE_FP16 dims: [3, 320, 320]"},
+# For each variant of the letterbox: its options, the cause to be found, and words of the fix.
+VARIANTS = {
+    "stretch": ({"stretch": True}, "resize_rule", "scale = min(320 / height, 320 / width)"),
+    "stride": ({"stride": 32}, "padding_sides", "cv2.copyMakeBorder"),
+    "reflect": ({"border": "REFLECT_101"}, "border", "cv2.BORDER_CONSTANT"),
+    "replicate": ({"border": "REPLICATE"}, "border", "cv2.BORDER_CONSTANT"),
+    "wrap": ({"border": "WRAP"}, "border", "cv2.BORDER_CONSTANT"),
+    "cubic": ({"kernel": "CUBIC"}, "filter", "cv2.INTER_LINEAR"),
+    "area": ({"kernel": "AREA"}, "filter", "cv2.INTER_LINEAR"),
+    "nearest": ({"kernel": "NEAREST"}, "filter", "cv2.INTER_LINEAR"),
 }
-DIFFERENT = {
-    "stretch": ({"stretch": True}, "resize_rule"),
-    "stride": ({"stride": 32}, "padding_sides"),
-    "reflect": ({"border": "REFLECT_101"}, "border"),
-    "replicate": ({"border": "REPLICATE"}, "border"),
-    "wrap": ({"border": "WRAP"}, "border"),
-    "cubic": ({"kernel": "CUBIC"}, "filter"),
-    "area": ({"kernel": "AREA"}, "filter"),
-    "nearest": ({"kernel": "NEAREST"}, "filter"),
-}
-STRANGE = ("blur", "gamma", "mirror", "watermark", "high")
+DALI_WORDS = "interp_type|subpixel_scale|crop_mirror|fill_values|out_of_bounds|peek_|types\\.|fn\\."
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    repository = tmp_path_factory.mktemp("models")
-    models = CORRECT | {name: options for name, (options, _) in DIFFERENT.items()}
-    models |= {effect: {"effect": effect} for effect in STRANGE}
-    models |= {
-        "constant": {"answer": "constant"},
-        "features": {"answer": "features", "result": "data_type: TYPE_FP32 dims: [-1, -1, -1]"},
-        "logits": {"result": "data_type: TYPE_FP32 dims: [1000]"},
-        "tokens": {"source": "data_type: TYPE_INT64 dims: [128]"},
-    }
-    for name, options in models.items():
-        handwritten.add_opencv(repository, name, **options)
-    faults = ["channel_order", "normalization", "fill", "padding_sides"]
-    handwritten.add_dali(repository, "peculiar", handwritten.letterbox(faults))
-    with LocalServer(repository) as server:
-        yield server.url
+def subject_of(function, backend="python"):
+    return Subject("model", function, True, steps=[ServedStep("model", backend)])
 
 
-def audit(url, model, *flags, status):
-    return cli_json("audit", "--url", url, "--model", model, *flags, status=status)
+def findings_for(subject, settings=None, pictures=None):
+    observation = observe(subject)
+    expected = expectation(observation, [Layer("the test", settings or {"preset": "ultralytics"})])
+    findings = diagnose(observation, expected, "the spec")
+    if pictures:
+        add_pictures(observation, expected, findings[:1], pictures)
+    return findings
 
 
-@pytest.mark.parametrize("model", CORRECT)
-def test_a_correct_model_has_no_finding_whatever_its_signature(url, model):
-    assert audit(url, model, "--preset=ultralytics", status=0)["findings"] == []
+@pytest.mark.parametrize("name", VARIANTS)
+def test_another_rule_is_named_with_a_fix_for_opencv(name):
+    options, cause, words = VARIANTS[name]
+    (finding,) = findings_for(subject_of(lambda rgb: preprocess(rgb, **options)))
+    assert finding.cause == cause and words in finding.fix
 
 
-@pytest.mark.parametrize("model", DIFFERENT)
-def test_another_rule_is_named(url, model):
-    findings = audit(url, model, "--preset=ultralytics", status=1)["findings"]
-    assert [finding["cause"] for finding in findings] == [DIFFERENT[model][1]]
+@pytest.mark.parametrize("effect", ["blur", "gamma", "mirror", "watermark", "high"])
+def test_what_fits_no_cause_is_unexplained_with_a_size_and_a_picture(effect, tmp_path):
+    subject = subject_of(lambda rgb: preprocess(rgb, effect=effect))
+    findings = findings_for(subject, pictures=tmp_path)
+    assert {finding.cause for finding in findings} == {"unexplained"} and min(findings[0].size) > 0
+    assert np.asarray(Image.open(findings[0].picture)).std() > 10
 
 
-@pytest.mark.parametrize("model", STRANGE)
-def test_what_fits_no_cause_is_unexplained_with_a_size_and_a_picture(url, model, tmp_path):
-    report = audit(url, model, "--preset=ultralytics", "--pictures", tmp_path, status=1)
-    assert {finding["cause"] for finding in report["findings"]} == {"unexplained"}
-    assert report["fitting_presets"] == []
-    finding = report["findings"][0]
-    assert finding["size"]["width"] > 0
-    assert np.asarray(Image.open(finding["picture"])).std() > 10
+def stretched(filter_name):
+    return {"resize.mode": "stretch", "resize.filter": filter_name}
 
 
-def test_without_a_preset_it_names_those_that_fit(url):
-    assert audit(url, "plain", status=0)["fitting_presets"] == ["ultralytics"]
-    assert audit(url, "stride", status=0)["fitting_presets"] == ["yolov5", "yolov6", "yolov7"]
+def pillow_stretch(rgb):
+    return np.asarray(Image.fromarray(rgb).resize((96, 96), Image.Resampling.BILINEAR))
 
 
-def test_a_typed_size_is_held_against_the_model(url):
-    findings = audit(url, "plain", "--preset=ultralytics", "--size=640", status=1)["findings"]
-    assert [finding["cause"] for finding in findings] == ["resize_rule"]
+def float_stretch(rgb):
+    """This is what torch's `interpolate` computes."""
+    return cv2.resize(np.float32(rgb), (96, 96)) / 255
 
 
-def test_an_imported_file_sets_what_is_expected(url, here):
-    settings = here / "preprocessor_config.json"
-    settings.write_text(
-        '{"image_processor_type": "ViTImageProcessor", "size": 320, "resample": 2,'
-        ' "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
-    )
-    findings = audit(url, "stretch", "--from", settings, status=1)["findings"]
-    causes = {finding["cause"] for finding in findings}
-    assert "normalization" in causes
-    assert "resize_rule" not in causes
+@pytest.mark.parametrize(
+    ("function", "backend", "words"),
+    [
+        (pillow_stretch, "python", "resize with Pillow's image.resize(size, Image.Resampling.BICU"),
+        (float_stretch, "python", "InterpolationMode.BICUBIC and antialias=True"),
+        (pillow_stretch, "tensorrt", "resize with the cubic (a = -0.5) filter with antialiasing"),
+    ],
+)
+def test_the_fix_fits_the_backend_and_the_library(function, backend, words):
+    findings = findings_for(subject_of(function, backend), stretched("pillow_bicubic"))
+    assert findings and all(words in finding.fix for finding in findings)
 
 
-def test_the_written_spec_replaces_the_model(url, here):
-    audit(url, "peculiar", "--write-spec", "found.yaml", status=1)
-    assert audit(url, "peculiar", "found.yaml", status=0)["findings"] == []
-    generate("models", "replacement", "found.yaml")
-    file = np.frombuffer(encoded(noise(333, 500)), np.uint8)[None]
-    theirs = Connection(url).infer("peculiar", {"FILE": file})["TENSOR"]
-    with LocalServer(here / "models") as server:
-        ours = Connection(server.url).infer("replacement", {"image": file})["pixels"]
-    assert np.abs(ours - theirs).max() * 57 <= 1.01
+@pytest.mark.parametrize("filter_name", ["opencv_cubic", "pillow_bilinear", "opencv_nearest"])
+def test_following_the_fix_for_onnx_removes_the_finding(filter_name, tmp_path):
+    def resizer(attributes):
+        graph = f"""(float[H,W,3] x) => (float[1,3,64,64] y) {{
+            planes = Transpose <perm = [2, 0, 1]> (x)
+            batch = Unsqueeze(planes, first)
+            resized = Resize <{attributes}> (batch, , , sizes)
+            y = Div(resized, white) }}"""
+        weights = {"first": np.int64([0]), "sizes": np.int64([1, 3, 64, 64])}
+        weights["white"] = np.array(255, np.float32)
+        session = onnxruntime.InferenceSession(
+            networks.save(tmp_path / "m.onnx", graph, None, weights)
+        )
+        return subject_of(lambda rgb: session.run(None, {"x": np.float32(rgb)})[0], "onnxruntime")
+
+    (finding,) = findings_for(resizer('mode="linear"'), stretched(filter_name))
+    attributes = finding.fix.partition("(opset 18) ")[2]
+    assert findings_for(resizer(attributes), stretched(filter_name)) == []
 
 
-@pytest.mark.parametrize("model", ["constant", "features", "logits", "tokens"])
-def test_a_model_that_is_no_preprocessor_is_refused(url, model):
-    assert "not an image preprocessor" in refusal("audit", "--url", url, "--model", model)
+@pytest.mark.parametrize(
+    "library", ["opencv", "pillow", "torchvision", "onnx", None, "preproc-gen"]
+)
+def test_only_a_dali_step_is_told_to_pass_dali_arguments(library):
+    observation = Observation(Subject("model", None, True, library=library), None)
+    for preset in preset_names():
+        spec = spec_from({"preset": preset})
+        if spec.takes_photos and spec.tensor_channels == 3:
+            causes = [cause for cause in CAUSES if spec.crop or cause != "crop_offset"]
+            fixes = [fix_for(cause, observation, spec) for cause in causes]
+            assert all(fixes) and not re.search(DALI_WORDS, " ".join(fixes))
 
 
-def test_a_misspelt_model_or_tensor_gets_the_nearest_name(url):
-    assert "'plain'" in refusal("audit", "--url", url, "--model", "plian", status=3)
-    assert "'out'" in refusal("audit", "--url", url, "--model", "plain", "--output-name", "outs")
+def test_without_a_preset_the_fitting_ones_are_named():
+    report = run.audit(subject_of(lambda rgb: preprocess(rgb, stride=32)), [])
+    assert (report.fitting_presets, report.findings) == (["yolov5", "yolov6", "yolov7"], [])
 
 
-def test_probes_are_few_valid_and_of_ordinary_size():
-    spec = spec_from({})
-    pipeline, sent = in_process(spec), []
-    observe(Subject("spy", lambda file: sent.append(file) or pipeline.run(file).pixels, False))
-    assert 0 < len(sent) <= 50
-    for file in sent:
-        image = Image.open(io.BytesIO(file))
-        image.load()
-        assert (image.format in ("JPEG", "PNG"), image.mode) == (True, "RGB")
-        assert 16 <= min(image.size) <= max(image.size) <= 4096
+@pytest.mark.parametrize("shape", [(3, 32, 32), (64, 32, 32), (1000,)])
+def test_a_model_that_returns_no_copy_of_the_image_is_refused(shape):
+    with pytest.raises(NotAPreprocessor):
+        observe(subject_of(lambda rgb: np.ones(shape)))
 
 
 @pytest.mark.parametrize("name", DALI_PRESETS)
-def test_each_preset_is_recognised_in_its_own_graph(name):
-    spec = spec_from({"preset": name})
-    pipeline = in_process(spec)
-    report = run.audit(Subject(name, lambda file: pipeline.run(file).pixels, False), [])
+def test_each_preset_is_recognised_in_its_own_graph_by_a_few_ordinary_images(name):
+    pipeline, sent = in_process(spec_from({"preset": name})), []
+
+    def send(file):
+        image = Image.open(io.BytesIO(file))
+        sent.append((image.format, image.mode, image.size))
+        return pipeline.run(file).pixels
+
     family = {"yolov5", "yolov6", "yolov7"}
+    report = run.audit(Subject(name, send, False), [])
     assert set(report.fitting_presets) == (family if name in family else {name})
+    assert len(sent) <= 50
+    for file_format, mode, size in sent:
+        assert file_format in ("JPEG", "PNG") and mode == "RGB"
+        assert 16 <= min(size) <= max(size) <= 4096
 
 
 def test_every_cause_is_documented():

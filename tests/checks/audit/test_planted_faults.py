@@ -1,62 +1,54 @@
+"""An audit of hand-written DALI graphs names exactly the faults that were planted in them."""
+
 import random
 
+import numpy as np
 import pytest
 
-from preproc_gen.serving.server.local import LocalServer
+from preproc_gen.checks.audit.diagnosis import diagnose, expectation
+from preproc_gen.checks.audit.observation import observe
+from preproc_gen.checks.audit.subject import ServedStep, Subject
+from preproc_gen.resolve.settings import Layer
 from tests.support import handwritten
-from tests.support.commands import cli, cli_json
 from tests.support.handwritten import FAULTS
-
-pytestmark = pytest.mark.slow
 
 
 def _mixtures():
-    chance, found = random.Random(6), []
+    generator, mixtures = random.Random(6), []
     for count in (2,) * 6 + (3,) * 6:
-        faults = set(chance.sample(FAULTS, count))
+        faults = set(generator.sample(FAULTS, count))
         # One-sided padding has no odd pixel to misplace.
-        while faults >= {"padding_sides", "odd_padding_side"} or faults in found:
-            faults = set(chance.sample(FAULTS, count))
-        found.append(faults)
-    return ["-".join(sorted(faults)) for faults in found]
+        while faults >= {"padding_sides", "odd_padding_side"} or faults in mixtures:
+            faults = set(generator.sample(FAULTS, count))
+        mixtures.append(faults)
+    return ["-".join(sorted(faults)) for faults in mixtures]
 
 
-PLANTED = [*FAULTS, *_mixtures()]
+def findings_for(pipeline):
+    def send(file):
+        # Feeding one batch at a time needs a pipeline that does not prefetch.
+        (batch,) = pipeline.run(FILE=[np.frombuffer(file, np.uint8)])
+        return np.array(batch[0])
+
+    observation = observe(Subject("graph", send, False, steps=[ServedStep("graph", "dali")]))
+    expected = expectation(observation, [Layer("the test", {"preset": "ultralytics"})])
+    return {finding.cause: finding for finding in diagnose(observation, expected, "ultralytics")}
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    repository = tmp_path_factory.mktemp("faults")
-    handwritten.add_dali(repository, "usual", handwritten.usual_recipe())
-    for name in ("faultless", *PLANTED):
-        handwritten.add_dali(repository, name, handwritten.letterbox(name.split("-")))
-    with LocalServer(repository) as server:
-        yield server.url
+def test_a_faultless_graph_has_no_finding():
+    assert findings_for(handwritten.letterbox([], prefetch_queue_depth=1)) == {}
 
 
-def causes(url, model, status=1):
-    report = cli_json(
-        "audit", "--url", url, "--model", model, "--preset=ultralytics", status=status
-    )
-    return sorted(finding["cause"] for finding in report["findings"])
+def test_the_usual_recipe_has_four_faults_each_with_evidence_severity_and_fix():
+    findings = findings_for(handwritten.usual_recipe(prefetch_queue_depth=1))
+    assert sorted(findings) == ["antialias", "odd_padding_side", "size_rounding", "subpixel_scale"]
+    text = findings["odd_padding_side"].as_text()
+    assert "640x427: the top offset is 107 instead of 106" in text
+    assert 'Fix: pass rounding="truncate" to crop' in text
+    assert "Severity medium" in findings["antialias"].as_text()
 
 
-def test_a_faultless_graph_has_no_finding(url):
-    assert causes(url, "faultless", status=0) == []
-
-
-def test_the_usual_recipe_has_four_faults(url):
-    expected = ["antialias", "odd_padding_side", "size_rounding", "subpixel_scale"]
-    assert causes(url, "usual") == expected
-
-
-def test_a_finding_gives_evidence_weight_and_cure(url):
-    text = cli("audit", "--url", url, "--model", "usual", "--preset=ultralytics", status=1).stdout
-    assert "640x427: top 107 for 106" in text
-    assert 'Cure: pass rounding="truncate" to crop' in text
-    assert "Severity medium" in text
-
-
-@pytest.mark.parametrize("name", PLANTED)
-def test_exactly_the_planted_faults_are_named(url, name):
-    assert causes(url, name) == name.split("-")
+@pytest.mark.parametrize("name", [*FAULTS, *_mixtures()])
+def test_exactly_the_planted_faults_are_named(name):
+    faults = name.split("-")
+    assert sorted(findings_for(handwritten.letterbox(faults, prefetch_queue_depth=1))) == faults
