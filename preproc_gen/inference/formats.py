@@ -339,9 +339,6 @@ def format_named(kind: str) -> ResultFormat:
     return _FORMATS.get(kind, _FORMATS[TensorsFormat.name])
 
 
-kind_named = format_named
-
-
 def above_threshold(detections: Detections, threshold: float) -> Detections:
     """Return the detections whose scores are above the threshold."""
     # Detections are sorted by score, so the ones to keep come first.
