@@ -1,123 +1,193 @@
-"""A hub model as the settings that a local file would have."""
+"""This module turns a hub model or a checkpoint folder into an ONNX file and its settings."""
 
-import os
-import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from preproc_gen.models.hub.files import PREFIX, HubModel
-from preproc_gen.models.hub.tasks import Task, task_of
+from preproc_gen.models.hub.cache import exported_onnx, published_onnx
+from preproc_gen.models.hub.export_advice import bare_weights_error, folder_without_config_error
+from preproc_gen.models.hub.export_inputs import ExportInputs
+from preproc_gen.models.hub.files import (
+    CONFIG,
+    PREFIX,
+    Checkpoint,
+    HubCheckpoint,
+    LocalCheckpoint,
+)
+from preproc_gen.models.hub.tasks import Task, is_multi_label, task_of
 from preproc_gen.models.labels import names_in_order, read_labels
-from preproc_gen.models.network_file import external_locations
-from preproc_gen.protocol.errors import InputError, SetupError
+from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.contradictions import settle
-from preproc_gen.resolve.importers import import_json
+from preproc_gen.resolve.importers.configs import import_checkpoint
 from preproc_gen.resolve.importers.record import Imported, RecoverProcessor
 from preproc_gen.resolve.loading import last_value, over_preset
 from preproc_gen.resolve.settings import Layer
 from preproc_gen.spec.files import read_json
+from preproc_gen.spec.network import NO_DECODER
 
-_ONNX_FILES = ("onnx/model.onnx", "model.onnx")
+_IMAGENET_CLASS_COUNT = 1000
+
+Config = Mapping[str, Any]
 
 
 def from_checkpoint(
     explicit: Sequence[Layer], origin: Imported | None, recover: RecoverProcessor | None = None
 ) -> tuple[list[Layer], Imported | None, list[str]]:
-    """The layers with a local file for the model, its preprocessing, and notes."""
-    asked = HubModel.named(last_value(explicit, "model.path"))
-    if not (config_file := asked.file("config.json")):
-        raise asked.missing("config.json")
-    # The cache names the folder by the commit, so that every other file is of the same one.
-    model, config = replace(asked, revision=config_file.parent.name), read_json(config_file)
-    task, source = task_of(config, model.name), f"{PREFIX}{model.name}@{model.revision}"
-    if not origin and not last_value(explicit, "preset"):
-        origin = hub_preprocessing(model)
-    if path := _published(model):
-        note = f"Took the ONNX file of {source}."
+    """Replace a checkpoint in the user's settings with an ONNX file.
+
+    Args:
+        explicit: The user's settings. Their `model.path` names a hub model or a folder.
+        origin: The preprocessing from `--from`, which replaces the checkpoint's own.
+        recover: Finds the settings of an unknown image processor by running it.
+
+    Returns:
+        The settings with the ONNX file, its decoder and its labels; the preprocessing; and notes.
+    """
+    checkpoint, config = _open(str(last_value(explicit, "model.path")))
+    task = task_of(config, checkpoint.name)
+    imported = origin or _own_preprocessing(checkpoint, explicit, recover)
+    prompts = _prompts(checkpoint, config, explicit) if task.has_text_encoder else []
+    path, notes = _onnx_file(checkpoint, task, prompts, imported, explicit)
+
+    if prompts:
+        defaults = {"model.decoder": "classifier", "model.multi_label": _uses_sigmoid(config)}
+        notes.append(
+            f"The classes are your {len(prompts)} prompts, as you wrote them. They were encoded "
+            "now, so the server does not need the text encoder."
+        )
     else:
-        layers = [*([origin.layer] if origin else []), *explicit]
-        path = _exported(model, task, settle(over_preset(layers)).canvas)
-        note = f"Exported {source} to ONNX, and found its outputs equal to the original's."
-    facts: dict[str, object] = {"model.decoder": task.decoder}
-    if task.decoder not in ("embedding", "depth"):
-        facts["model.labels"] = _labels(config, model.name)
-    if config.get("problem_type") == "multi_label_classification":
-        facts["model.multi_label"] = True
-    own = Layer(model.name, {"model.path": str(path), "model.source": source}, explicit=False)
-    return [Layer(model.name, facts, explicit=False), *explicit, own], origin, [note]
+        defaults = _output_settings(checkpoint, config, task)
+        notes += _task_notes(checkpoint, config, task)
+    location = {"model.path": str(path)}
+    if isinstance(checkpoint, HubCheckpoint):
+        location["model.source"] = checkpoint.source
+    layers = [
+        Layer(checkpoint.name, defaults, explicit=False),
+        *explicit,
+        Layer(checkpoint.name, location, explicit=False),
+    ]
+    return layers, imported, notes
 
 
-from_hub = from_checkpoint
+def _open(reference: str) -> tuple[Checkpoint, Config]:
+    """Return the checkpoint that a `model.path` names, and its config.json."""
+    checkpoint: Checkpoint
+    if reference.startswith(PREFIX):
+        checkpoint = HubCheckpoint.open(reference)
+    elif Path(reference).is_dir():
+        checkpoint = LocalCheckpoint.open(Path(reference))
+    else:
+        raise bare_weights_error(Path(reference))
+    config_path = checkpoint.file(CONFIG)
+    if config_path is None:
+        raise folder_without_config_error(checkpoint.folder)
+    return checkpoint, read_json(config_path)
 
 
-def hub_preprocessing(model: HubModel) -> Imported:
-    """Only JSON is fetched."""
-    own, general = model.file("preprocessor_config.json"), model.file("config.json")
-    if not (path := own or general):
-        raise model.missing("config")
-    folder = str(path.parent)
+def _own_preprocessing(
+    checkpoint: Checkpoint, explicit: Sequence[Layer], recover: RecoverProcessor | None
+) -> Imported | None:
+    """Return the checkpoint's preprocessing, or None if the user's settings take its place."""
+    if last_value(explicit, "preset"):
+        return None
     try:
-        imported = import_json(path)
-    except InputError as error:
-        raise InputError(str(error).replace(folder, model.name)) from error
-    notes = [type(note)(note.replace(folder, model.name)) for note in imported.notes]
-    return replace(imported, layer=replace(imported.layer, origin=model.name), notes=notes)
+        return import_checkpoint(checkpoint, recover)
+    except InputError:
+        # One flag, such as --fill, only adjusts a preprocessing. It takes these three to define it.
+        is_complete = all(
+            last_value(explicit, key) is not None
+            for key in ("resize.mode", "tensor.mean", "tensor.std")
+        )
+        if is_complete:
+            return None
+        raise
 
 
-def _labels(config: Mapping[str, Any], name: str) -> list[str] | None:
-    if names := config.get("label_names") or config.get("id2label"):
-        labels = names_in_order(names, f"The config.json of {name}")
-        return None if labels[0] == "LABEL_0" else labels
-    # timm names no classes where they are ImageNet's.
-    is_imagenet = config.get("num_classes") == 1000 and "in1k" in name
-    return read_labels("imagenet", Path()) if is_imagenet else None
-
-
-def _kept_in(model: HubModel) -> Path:
-    from huggingface_hub import cached_assets_path
-
-    return Path(cached_assets_path("preproc-gen", model.name, str(model.revision)))
-
-
-def _published(model: HubModel) -> Path | None:
-    for name in _ONNX_FILES:
-        if not (path := model.file(name)):
-            continue
-        own = f"{model.name.rpartition('/')[2]}.onnx"
-        others = {
-            each: model.file(str(Path(name).with_name(Path(each).name)))
-            for each in external_locations(path)
-        }
-        # The cache holds links, and ONNX Runtime follows none to external weights.
-        for location, found in {own: path, **others}.items():
-            target = _kept_in(model) / Path(location).name
-            if found and not target.exists():
-                partial = target.with_name(f"{target.name}.{os.getpid()}")
-                shutil.copyfile(found, partial)
-                partial.replace(target)
-        return _kept_in(model) / own
-    return None
-
-
-def _exported(model: HubModel, task: Task, canvas: tuple[int, int]) -> Path:
-    size = "x".join("any" if side == -1 else str(side) for side in canvas)
-    path = _kept_in(model) / f"{model.name.rpartition('/')[2]}-{size}.onnx"
-    if path.exists():
-        return path
-    try:
-        from preproc_gen.models.hub.exporting import export
-
-        export(model, task, canvas, path)
-    except ImportError as error:
-        raise SetupError(
-            f"{model.name} has no ONNX file, and exporting it needs {error.name or error}. Install "
-            "preproc-gen with its `export` extra: pip install '.[export]' in its folder."
-        ) from error
-    except (OSError, RuntimeError, ValueError) as error:
+def _prompts(checkpoint: Checkpoint, config: Config, explicit: Sequence[Layer]) -> list[str]:
+    """Return the labels that a CLIP-like model is to classify by. Without labels it embeds."""
+    labels, decoder = last_value(explicit, "model.labels"), last_value(explicit, "model.decoder")
+    if not labels and decoder == "classifier":
         raise InputError(
-            f"Cannot export {model.name}: {str(error).strip()[:400]} Export it to ONNX yourself, "
-            f"and give that file with --from {model.name}."
-        ) from error
-    return path
+            f"{checkpoint.name} has no classes of its own. Add --labels FILE with one prompt a "
+            "line, or remove --decoder classifier to serve its image encoder."
+        )
+    if not isinstance(labels, list | tuple) or decoder not in (None, "classifier"):
+        return []
+    if len(labels) == 1 and not _uses_sigmoid(config):
+        raise InputError(
+            f"{checkpoint.name} compares prompts with each other, so a single prompt would always "
+            "score 1. Give --labels at least two prompts."
+        )
+    return [str(label) for label in labels]
+
+
+def _uses_sigmoid(config: Config) -> bool:
+    """Return whether a CLIP-like model scores each prompt by itself, as SigLIP does."""
+    return "siglip" in str(config.get("model_type"))
+
+
+def _onnx_file(
+    checkpoint: Checkpoint,
+    task: Task,
+    prompts: Sequence[str],
+    imported: Imported | None,
+    explicit: Sequence[Layer],
+) -> tuple[Path, list[str]]:
+    """Return the ONNX file to serve, and a note on where it came from."""
+    is_on_hub = isinstance(checkpoint, HubCheckpoint)
+    name = checkpoint.source if isinstance(checkpoint, HubCheckpoint) else checkpoint.name
+    # An ONNX file in a training folder may be older than the weights beside it.
+    may_use_published = not prompts and (is_on_hub or not checkpoint.weight_files())
+    if may_use_published and (path := published_onnx(checkpoint, task)):
+        return path, [f"Took the ONNX file of {name}."]
+    layers = [imported.layer, *explicit] if imported else explicit
+    inputs = ExportInputs.of(settle(over_preset(layers)), task.takes_mask)
+    path = exported_onnx(checkpoint, task, inputs, prompts)
+    return path, [f"Exported {name} to ONNX, and found its outputs equal to the original's."]
+
+
+def _output_settings(checkpoint: Checkpoint, config: Config, task: Task) -> dict[str, Any]:
+    """Return the decoder and the labels that a checkpoint's config implies."""
+    settings: dict[str, Any] = {"model.decoder": task.decoder}
+    if task.decoder in ("embedding", "depth", NO_DECODER):
+        return settings
+    settings["model.labels"] = _labels(checkpoint, config)
+    if is_multi_label(config):
+        settings["model.multi_label"] = True
+    output_count = config.get("num_classes") or len(config.get("id2label") or ())
+    if task.decoder == "classifier" and output_count == 1 and not config.get("problem_type"):
+        # One output may be a logit or a measurement. Its values decide, as for any ONNX file.
+        del settings["model.decoder"]
+    return settings
+
+
+def _task_notes(checkpoint: Checkpoint, config: Config, task: Task) -> list[str]:
+    if task.has_text_encoder:
+        return [
+            f"Only the image encoder of {checkpoint.name} is served, and it returns embeddings. "
+            "To classify with it, add --labels FILE with one prompt a line."
+        ]
+    if task.decoder == NO_DECODER:
+        names = _labels(checkpoint, config)
+        columns = f" Its columns are: {', '.join(names)}." if names else ""
+        return [
+            f"{checkpoint.name} is a regression model, so its output '{task.outputs[0]}' is "
+            f"returned unchanged.{columns}"
+        ]
+    return []
+
+
+def _labels(checkpoint: Checkpoint, config: Config) -> list[str] | None:
+    """Return the class names in a config.json, or None if it has only placeholders."""
+    timm_settings = config.get("pretrained_cfg")
+    names = config.get("label_names") or config.get("id2label")
+    if not names and isinstance(timm_settings, dict):
+        names = timm_settings.get("label_names")
+    if names:
+        labels = names_in_order(names, f"The {CONFIG} of {checkpoint.name}")
+        placeholders = [f"LABEL_{number}" for number in range(len(labels))]
+        return None if labels == placeholders else labels
+    # timm lists no names for ImageNet-1k, and says "in1k" in the model's name instead.
+    if config.get("num_classes") == _IMAGENET_CLASS_COUNT and "in1k" in checkpoint.short_name:
+        return read_labels("imagenet", Path())
+    return None

@@ -1,125 +1,163 @@
-"""A hub model as ONNX, checked against the original. Needs the `export` extra."""
+"""This module exports a checkpoint to ONNX, and checks the export against the original.
 
-import tempfile
-import warnings
+It needs the `export` extra.
+"""
+
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from tqdm import tqdm
 
-from preproc_gen.models.hub.files import HubModel
+from preproc_gen.models.hub.export_inputs import ExportInputs
+from preproc_gen.models.hub.files import Checkpoint
 from preproc_gen.models.hub.tasks import Task
+from preproc_gen.models.hub.torch_models import load_module, quiet_libraries
 from preproc_gen.models.network_file import open_session, session_run
-from preproc_gen.reference.scene import scene
 
-# Every container that --triton names loads it.
-_OPSET = 17
-# Of the largest value of an output.
+# The lowest opset that PyTorch's exporter writes. Every supported Triton container loads it.
+_OPSET = 18
+# As a fraction of the output's largest absolute value.
 _TOLERANCE = 2e-3
-# For sides that are open. Each is a multiple of the usual patches, 14 and 16, and of 32.
-_TRACED_SIZE, _OTHER_SIZE = (448, 672), (672, 448)
+
+Batch = Mapping[str, np.ndarray]
 
 
-class _OnlyPixels(torch.nn.Module):  # type: ignore[misc]
-    """One of transformers' models, from the pixels alone to plain tensors."""
+def export(checkpoint: Checkpoint, task: Task, inputs: ExportInputs, path: Path) -> None:
+    """Write the checkpoint to an ONNX file whose outputs equal the original's.
 
-    def __init__(self, network: Any, task: Task, has_pooler: bool) -> None:
-        super().__init__()
-        self.network, self._task, self._has_pooler = network, task, has_pooler
+    PyTorch has two ways to capture a graph. The default runs the Python code, so a call such as
+    `int(height)` freezes a size without any error. The strict way analyses the code and keeps
+    that size open, but it is slower and understands fewer models. The one that is more likely to
+    work goes first, and the other is tried if the export fails or differs from the original.
 
-    def forward(self, pixels: Any) -> tuple[Any, ...]:
-        if hasattr(self.network, "get_image_features"):
-            features = self.network.get_image_features(pixel_values=pixels)
-            return (getattr(features, "pooler_output", features),)
-        outputs = self.network(pixel_values=pixels)
-        if self._task.decoder != "embedding" or "image_embeds" in outputs:
-            return tuple(outputs[name] for name in self._task.outputs)
-        if self._has_pooler:
-            return (outputs["pooler_output"].flatten(1),)
-        return (outputs["last_hidden_state"][:, 0],)
-
-
-def _loaded(model: HubModel, task: Task) -> Any:
-    if task.architecture is None:
-        import timm
-
-        return timm.create_model(f"hf-hub:{model.name}@{model.revision}", pretrained=True)
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    if not (kind := getattr(transformers, task.architecture, None)):
-        raise ValueError(f"this version of transformers has no {task.architecture}.")
-    network, loading = kind.from_pretrained(
-        model.name,
-        revision=model.revision,
-        trust_remote_code=False,
-        weights_only=True,
-        dtype=torch.float32,
-        output_loading_info=True,
+    Raises:
+        Exception: Neither way worked. This is the error of the first.
+    """
+    is_strict_first = task.decoder == "depth" and not inputs.is_fixed
+    progress = tqdm(
+        desc=f"Exporting {checkpoint.short_name} to ONNX",
+        bar_format="{desc}...",
+        disable=None,
+        leave=False,
     )
-    # What the file lacks is filled with random numbers.
-    missing = sorted(loading["missing_keys"])
-    if lacking := [name for name in missing if not name.startswith("pooler.")]:
-        raise ValueError(f"its weights lack {lacking[0]}.")
-    return _OnlyPixels(network, task, has_pooler=not missing)
+    with progress, quiet_libraries(), _garbage_collection_paused(), torch.no_grad():
+        module = load_module(checkpoint, task)
+        # A model that cannot take these inputs at all fails here, with its own clear message.
+        module(**_as_tensors(inputs.traced_batch()))
+        errors = []
+        for strict in (is_strict_first, not is_strict_first):
+            try:
+                _write_onnx(module, task, inputs, strict, path)
+                _check(module, task, inputs, path)
+                return
+            except ImportError:
+                raise
+            except Exception as error:  # The exporter's errors share no narrower base.
+                errors.append(error)
+        raise errors[0]
 
 
-def _pictures(count: int, canvas: tuple[int, int], where_open: tuple[int, int]) -> np.ndarray:
-    height, width = (
-        usual if side == -1 else side for side, usual in zip(canvas, where_open, strict=True)
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Pause the cycle collector, which would scan the exporter's many objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _as_tensors(batch: Batch) -> dict[str, Any]:
+    return {name: torch.from_numpy(values) for name, values in batch.items()}
+
+
+def _open_axes(inputs: ExportInputs, rank: int) -> dict[int, Any]:
+    """Return the axes of an input whose length may vary. The last two are height and width."""
+    if inputs.is_fixed:
+        return {0: torch.export.Dim.DYNAMIC}
+    sides = enumerate(inputs.canvas, start=rank - 2)
+    return {axis: torch.export.Dim.DYNAMIC for axis, length in sides if length == -1}
+
+
+def _write_onnx(module: Any, task: Task, inputs: ExportInputs, strict: bool, path: Path) -> None:
+    batch = _as_tensors(inputs.traced_batch())
+    example = tuple(batch.values())
+    open_axes = tuple(_open_axes(inputs, tensor.ndim) for tensor in example)
+    if strict:
+        module = torch.export.export(module, example, dynamic_shapes=open_axes, strict=True)
+    program = torch.onnx.export(
+        module,
+        example,
+        input_names=list(batch),
+        output_names=list(task.outputs),
+        dynamic_shapes=open_axes,
+        opset_version=_OPSET,
+        dynamo=True,
+        verbose=False,
     )
-    batch = np.stack([scene(height, width, seed) for seed in range(count)])
-    return np.ascontiguousarray(batch.transpose(0, 3, 1, 2), np.float32) / 64 - 2
+    # The metadata has a stack trace for every operator, with the paths of this machine.
+    ClearMetadataAndDocStringPass()(program.model)
+    program.save(path)
 
 
-def _check(network: Any, path: Path, task: Task, pixels: np.ndarray) -> None:
-    """On other pictures than those it was traced with, since tracing may freeze a size."""
-    exported = session_run(open_session(path))({"pixel_values": pixels}, task.outputs)
-    original = network(torch.from_numpy(pixels))
-    for name, tensor in zip(
-        task.outputs, original if task.architecture else [original], strict=True
-    ):
-        ours, theirs = exported[name], tensor.numpy()
-        if task.decoder == "rtdetr":
-            # It ranks its queries itself, and may break a near tie the other way.
-            ours, theirs = np.sort(ours, axis=1), np.sort(theirs, axis=1)
-        if (
-            ours.shape != theirs.shape
-            or np.abs(ours - theirs).max() > _TOLERANCE * np.abs(theirs).max()
-        ):
-            raise ValueError(f"the export's '{name}' differs from the original's.")
+def _check(module: Any, task: Task, inputs: ExportInputs, path: Path) -> None:
+    """Compare the export with the original on inputs that were not traced."""
+    model = onnx.load(path, load_external_data=False)
+    rankings = [node.output[1] for node in model.graph.node if node.op_type == "TopK"]
+    # Only detectors choose their queries by ranking, and they do that first.
+    query_ranking = rankings[:1] if "pred_boxes" in task.outputs else []
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in query_ranking)
+    run_export = session_run(open_session(model.SerializeToString(), folder=path.parent))
+    for batch in inputs.checked_batches():
+        actual = run_export(batch, [*task.outputs, *query_ranking])
+        with _SameRanking(actual[query_ranking[0]] if query_ranking else None):
+            expected = module(**_as_tensors(batch))
+        for name, tensor in zip(task.outputs, expected, strict=True):
+            require_close(name, actual[name], tensor.numpy())
 
 
-def export(model: HubModel, task: Task, canvas: tuple[int, int], path: Path) -> None:
-    """Raises OSError, RuntimeError or ValueError."""
-    network, is_fixed = _loaded(model, task).eval(), -1 not in canvas
-    # Images of different sizes go one at a time.
-    axes = {0: "batch"} if is_fixed else {2: "height", 3: "width"}
-    with (
-        tempfile.TemporaryDirectory(dir=path.parent) as folder,
-        torch.no_grad(),
-        warnings.catch_warnings(),
-        tqdm(desc="Exporting and checking", total=2, disable=None, leave=False) as bar,
-    ):
-        warnings.simplefilter("ignore")
-        partial = Path(folder) / path.name
-        torch.onnx.export(
-            network,
-            (torch.from_numpy(_pictures(2 if is_fixed else 1, canvas, _TRACED_SIZE)),),
-            partial,
-            input_names=["pixel_values"],
-            output_names=list(task.outputs),
-            dynamic_axes={
-                "pixel_values": axes,
-                **dict.fromkeys(task.outputs if is_fixed else (), axes),
-            },
-            opset_version=_OPSET,
-            dynamo=False,
+def require_close(name: str, actual: np.ndarray, expected: np.ndarray) -> None:
+    """Raise ValueError unless an output of the export matches the original model's."""
+    if actual.shape != expected.shape:
+        raise ValueError(
+            f"the export's '{name}' has the shape {list(actual.shape)}, but the original's has "
+            f"{list(expected.shape)}"
         )
-        bar.update()
-        _check(network, partial, task, _pictures(3 if is_fixed else 1, canvas, _OTHER_SIZE))
-        # Any external weights first, so that the model is there only once it is whole.
-        for file in sorted(Path(folder).iterdir(), key=lambda each: each == partial):
-            file.replace(path.with_name(file.name))
+    if not np.isfinite(expected).all():
+        raise ValueError(f"the original model's '{name}' contains NaN or infinity")
+    error = np.abs(actual - expected).max()
+    if not error <= _TOLERANCE * np.abs(expected).max():
+        raise ValueError(f"the export's '{name}' differs from the original's by {error:.3g}")
+
+
+class _SameRanking(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Makes the original model choose the same queries as the export did.
+
+    RT-DETR keeps its best queries with `topk`. Where scores tie, the two runtimes may keep
+    different ones and both be right. So the first `topk` returns the export's choice, after a
+    check that this choice has the best scores.
+    """
+
+    def __init__(self, indices: np.ndarray | None) -> None:
+        super().__init__()
+        self._indices = indices
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if self._indices is None or function not in (torch.topk, torch.Tensor.topk):
+            return result
+        indices, self._indices = torch.from_numpy(self._indices), None
+        scores = args[0].gather(-1, indices)
+        require_close("query scores", scores.numpy(), result.values.numpy())
+        return torch.return_types.topk((scores, indices))

@@ -1,80 +1,27 @@
-"""A Hugging Face preprocessor_config.json, which leans on its class's defaults."""
+"""This module converts the config of a transformers image processor to spec settings."""
 
-import re
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import PositiveFloat, PositiveInt
 
-from preproc_gen.protocol.errors import InputError, suggest
-from preproc_gen.resolve.importers.record import PLAIN, Imported, Record
-from preproc_gen.spec.files import read_json
-
-_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
-_CLIP = {
-    "resample": 3,
-    "size": {"shortest_edge": 224},
-    "do_center_crop": True,
-    "image_mean": [0.48145466, 0.4578275, 0.40821073],
-    "image_std": [0.26862954, 0.26130258, 0.27577711],
-}
-_DETR = {**_IMAGENET, "size": {"shortest_edge": 800, "longest_edge": 1333}, "do_pad": True}
-_MOBILENET = {"size": {"shortest_edge": 256}, "do_center_crop": True}
-_COMMON = {
-    "do_resize": True,
-    "size": {"height": 224, "width": 224},
-    "resample": 2,
-    "do_center_crop": False,
-    "crop_size": {"height": 224, "width": 224},
-    "do_rescale": True,
-    "rescale_factor": 1 / 255,
-    "do_normalize": True,
-    "image_mean": [0.5, 0.5, 0.5],
-    "image_std": [0.5, 0.5, 0.5],
-    "do_pad": False,
-}
-# Each class's departures from the common defaults, as of transformers 5.27.
-_CLASSES: dict[str, dict[str, Any]] = {
-    "beit": {"resample": 3},
-    "bit": _CLIP,
-    "clip": _CLIP,
-    "convnext": {"resample": 3, "size": {"shortest_edge": 384}, "crop_pct": 0.875},
-    "deit": {"resample": 3, "size": {"height": 256, "width": 256}, "do_center_crop": True},
-    "detr": {**_DETR, "max_size": 1333},
-    "dpt": {
-        "resample": 3,
-        "size": {"height": 384, "width": 384},
-        "keep_aspect_ratio": False,
-        "ensure_multiple_of": 1,
-    },
-    "mobilenetv1": _MOBILENET,
-    "mobilenetv2": _MOBILENET,
-    "rtdetr": {**_IMAGENET, "size": {"height": 640, "width": 640}, "do_normalize": False},
-    "sam": {
-        **_IMAGENET,
-        "size": {"longest_edge": 1024},
-        "do_pad": True,
-        "pad_size": {"height": 1024, "width": 1024},
-    },
-    "segformer": {**_IMAGENET, "size": {"height": 512, "width": 512}},
-    "siglip": {"resample": 3},
-    "vit": {},
-    "yolos": {**_DETR, "max_size": 1333},
-}
-_ONE_NUMBER_IS_SHORT_SIDE = (
-    "bit",
-    "clip",
-    "convnext",
-    "detr",
-    "mobilenetv1",
-    "mobilenetv2",
-    "yolos",
+from preproc_gen.protocol.errors import InputError
+from preproc_gen.resolve.importers.processor_classes import (
+    PROCESSOR_CLASSES,
+    ProcessorClass,
+    find_processor_class,
 )
-_YOLOS_MULTIPLE = 16
-_CLASS_KEYS = ("image_processor_type", "feature_extractor_type")
-# These concern labels or bookkeeping, never the pixels.
-_HARMLESS = (
-    *_CLASS_KEYS,
+from preproc_gen.resolve.importers.record import ConfigReader, Imported, UnsupportedConfig
+
+CLASS_KEYS = ("image_processor_type", "feature_extractor_type")
+# The caller copies this key from the model's config.json when the processor names no class.
+MODEL_TYPE = "model_type"
+
+# These keys concern annotations or bookkeeping, and never change the pixels of an RGB image.
+_IRRELEVANT_KEYS = (
+    *CLASS_KEYS,
+    MODEL_TYPE,
     "processor_class",
     "format",
     "do_convert_annotations",
@@ -91,140 +38,227 @@ _HARMLESS = (
     "return_segmentation_masks",
     "model_input_names",
 )
-_DECODERS = {
-    "detr": ["detr"],
-    "yolos": ["detr"],
-    "rtdetr": ["rtdetr"],
-    "clip": ["embedding"],
-    "siglip": ["embedding"],
-    "sam": [],
-    "segformer": ["semantic"],
-    "dpt": ["depth"],
-}
+# The classes give these keys different defaults, so a config without a class must state them all.
+_KEYS_WITHOUT_A_COMMON_DEFAULT = ("size", "resample", "do_normalize", "image_mean", "image_std")
+# By Pillow's numbers for its filters.
 _FILTERS = {0: "pillow_nearest", 1: "pillow_lanczos", 2: "pillow_bilinear", 3: "pillow_bicubic"}
+# YOLOS cuts each side down to a multiple of its patch size.
+_YOLOS_PATCH = 16
+# From this size on, ConvNeXt's processor stretches the image and takes no crop.
+_CONVNEXT_STRETCH_SIZE = 384
+
+Values = dict[str, Any]
 
 
-def from_huggingface(content: dict[str, Any], path: Path) -> Imported:
-    family, assumption = _family(content, path)
-    defaults = _COMMON | _CLASSES[family]
-    record = Record(path, content, defaults)
-    record.allow_only([*defaults, *_HARMLESS, "data_format", "default_to_square"])
+def from_huggingface(content: Mapping[str, Any], source: str) -> Imported:
+    """Return the preprocessing that an image processor's config describes.
+
+    Raises:
+        UnsupportedConfig: The class, a key or a value is unknown here.
+        InputError: The config does not say which class it is for.
+    """
+    processor = _processor_class(content, source)
+    config = ConfigReader(source, content, processor.defaults)
+    config.reject_unknown_keys([*processor.defaults, *_IRRELEVANT_KEYS, "data_format"])
     if content.get("data_format") not in (None, "channels_first"):
-        raise record.refuse("data_format", "remove it, and use --layout hwc")
-    record.assumed += assumption
-    values = PLAIN | {"tensor.mask": family == "detr"}
-    if record.get("do_resize", bool):
-        values |= _resize(record, family)
-    if record.get("do_center_crop", bool):
-        if values["resize.mode"] == "none" or family == "convnext":
-            raise record.refuse("do_center_crop", "the image may be smaller than the crop")
-        size = record.get("crop_size", PositiveInt | dict[str, PositiveInt])
-        values |= _crop(*_height_and_width(record, "crop_size", size))
-    rescales = record.get("do_rescale", bool)
-    factor = record.get("rescale_factor", PositiveFloat) if rescales else 1
-    values["tensor.divide_by"] = round(1 / factor, 9)
-    if record.get("do_normalize", bool):
-        values["tensor.mean"] = record.get("image_mean", float | list[float])
-        values["tensor.std"] = record.get("image_std", float | list[float])
-    if record.get("do_pad", bool) and family == "sam":
-        size = _height_and_width(record, "pad_size", record.get("pad_size", dict[str, int]))
-        if size != (values.get("resize.height"), values.get("resize.width")):
-            raise record.refuse("pad_size", "it must equal the longest edge")
-        values |= {"pad.sides": "one-sided", "pad.fill": 0, "pad.after_normalize": True}
-    return record.result(values, _DECODERS.get(family, ["classifier"]))
+        raise config.unsupported("data_format", "remove it, and use --layout hwc")
+    if not any(content.get(key) for key in CLASS_KEYS):
+        config.assumptions.append(f"the {processor.name} processor")
+
+    returns_mask = processor.name in ("detr", "conditionaldetr", "deformabledetr")
+    values: Values = {"resize.mode": "none", "tensor.mask": returns_mask}
+    if config.get("do_resize", bool):
+        values |= _resize(config, processor)
+    if config.get("do_center_crop", bool):
+        values |= _center_crop(config, processor, values)
+    values |= _pixel_values(config, processor)
+    if config.get("do_pad", bool) and config.has("pad_size"):
+        values |= _padding(config, values)
+    return with_output_hints(config.result(values), content)
 
 
-def _family(content: dict[str, Any], path: Path) -> tuple[str, list[str]]:
-    named = next((str(content[key]) for key in _CLASS_KEYS if content.get(key)), None)
-    assumption = []
-    if named is None:
-        # transformers, too, falls back on the model's own config.
-        sibling = path.with_name("config.json")
-        named = read_json(sibling).get("model_type") if sibling.is_file() else None
-        reason = "by the config.json beside it" if named else "since the file names no class"
-        if named is None and not ({"size", "image_mean"} & content.keys()):
-            raise InputError(
-                f"{path} is not a preprocessor_config.json, a timm config.json or an "
-                "Ultralytics ONNX file. Pass one of those to --from."
+def with_output_hints(imported: Imported, content: Mapping[str, Any]) -> Imported:
+    """Add what a processor's class implies about the outputs of the model that follows it."""
+    processor = find_processor_class(class_name(content) or "vit")
+    if processor is None:
+        return imported
+    model_settings = {}
+    pads = imported.layer.values["pad.sides"] != "none"
+    if processor.is_detector and pads and content.get("do_convert_annotations") is not False:
+        # In training, the processor rescaled the boxes to fractions of the padded canvas.
+        model_settings["model.boxes_in"] = "canvas"
+    return replace(imported, decoders=processor.decoders, model_settings=model_settings)
+
+
+def class_name(content: Mapping[str, Any]) -> str | None:
+    """Return the processor class that a config names or, failing that, its model type."""
+    return next((str(content[key]) for key in (*CLASS_KEYS, MODEL_TYPE) if content.get(key)), None)
+
+
+def _processor_class(content: Mapping[str, Any], source: str) -> ProcessorClass:
+    if name := class_name(content):
+        processor = find_processor_class(name)
+        if processor is None:
+            raise UnsupportedConfig(
+                f"{source}: the defaults of the processor '{name}' are not built in."
             )
-        named = {"resnet": "convnext", "dinov2": "bit", "depth_anything": "dpt"}.get(
-            str(named), named or "vit"
-        )
-        assumption = [f"the {named} processor, {reason}"]
-    family = re.sub(r"(imageprocessor(fast|pil)?|featureextractor)$|_", "", str(named).lower())
-    if family not in _CLASSES:
+        return processor
+    if not {"size", "image_mean"} & content.keys():
         raise InputError(
-            f"{path}: the defaults of the processor '{named}' are not known here, so write a "
-            f"spec by hand. Known processors: {', '.join(_CLASSES)}."
+            f"{source} describes no preprocessing. Expected a preprocessor_config.json or "
+            "processor_config.json from transformers, or a config.json from timm."
         )
-    return family, assumption
+    unclear = [key for key in _KEYS_WITHOUT_A_COMMON_DEFAULT if content.get(key) is None]
+    size = content.get("size")
+    # One number may be the side of a square or the short side, and a short side may imply a crop.
+    has_clear_size = isinstance(size, dict) and ("height" in size or "do_center_crop" in content)
+    if unclear or not has_clear_size:
+        raise InputError(
+            f"{source} does not name its processor class, and '{(unclear or ['size'])[0]}' depends "
+            'on the class. Add a line such as "image_processor_type": "ViTImageProcessor", or put '
+            "the model's config.json beside it."
+        )
+    return PROCESSOR_CLASSES["vit"]
 
 
-def _size(record: Record, family: str) -> dict[str, int]:
-    size = record.get("size", PositiveInt | dict[str, PositiveInt | None])
-    if isinstance(size, dict):
-        size = {key: length for key, length in size.items() if length}
-    elif not record.get_or("default_to_square", bool, family not in _ONE_NUMBER_IS_SHORT_SIDE):
-        record.assumed.append("one number for size is the short side")
-        size = {"shortest_edge": size}
-        if family in ("detr", "yolos"):
-            size["longest_edge"] = record.get("max_size", PositiveInt)
-    else:
-        record.assumed.append("one number for size is a stretch to a square")
-        size = {"height": size, "width": size}
-    return size
-
-
-def _resize(record: Record, family: str) -> dict[str, Any]:
-    resample = record.get("resample", int)
+def _resize(config: ConfigReader, processor: ProcessorClass) -> Values:
+    resample = config.get("resample", int)
     if resample not in _FILTERS:
-        raise record.refuse(
-            "resample", "only 0 to 3 (nearest, Lanczos, bilinear, bicubic) are supported"
+        raise config.unsupported(
+            "resample", "it should be 0 (nearest), 1 (Lanczos), 2 (bilinear) or 3 (bicubic)"
         )
-    values: dict[str, Any] = {"resize.filter": _FILTERS[resample]}
-    size = _size(record, family)
-    if family == "convnext" and size.keys() == {"shortest_edge"}:
-        side = size["shortest_edge"]
-        if side >= 384:
-            return values | _mode("stretch", side, side)
-        covered = int(side / record.get("crop_pct", PositiveFloat))
-        return values | _mode("not_smaller", covered, covered) | _crop(side, side)
-    if family == "sam" and size.keys() == {"longest_edge"}:
-        side = size["longest_edge"]
-        return values | _mode("not_larger", side, side) | {"resize.rounding": "half_up"}
-    if size.keys() - {"longest_edge"} == {"shortest_edge"}:
-        side, cap = size["shortest_edge"], size.get("longest_edge")
-        if family == "yolos" and not cap:
-            raise record.refuse("size", "YOLOS needs a longest_edge too")
-        multiple = _YOLOS_MULTIPLE if family == "yolos" else None
-        cover = _mode("not_smaller", side, side)
-        return values | cover | {"resize.max_size": cap, "resize.multiple": multiple}
-    if family == "dpt":
-        return values | _dpt(record, *_height_and_width(record, "size", size))
-    return values | _mode("stretch", *_height_and_width(record, "size", size))
+    return {"resize.filter": _FILTERS[resample]} | _resize_rule(config, processor)
 
 
-def _dpt(record: Record, height: int, width: int) -> dict[str, Any]:
-    multiple = record.get("ensure_multiple_of", PositiveInt)
-    if record.get("keep_aspect_ratio", bool):
-        rule = {"resize.multiple": multiple, "resize.rounding": "half_even"}
-        return _mode("least_change", height, width) | rule
+def _resize_rule(config: ConfigReader, processor: ProcessorClass) -> Values:
+    size = _size(config)
+    keys = set(size)
+    if processor.name == "convnext":
+        if keys == {"shortest_edge"}:
+            return _convnext_rule(config, size["shortest_edge"])
+    elif processor.name == "sam":
+        if keys == {"longest_edge"}:
+            side = size["longest_edge"]
+            return _mode("not_larger", side, side) | {"resize.rounding": "half_up"}
+    elif processor.name == "dpt":
+        if keys == {"height", "width"}:
+            return _dpt_rule(config, size["height"], size["width"])
+    elif keys == {"height", "width"}:
+        return _mode("stretch", size["height"], size["width"])
+    elif keys == {"max_height", "max_width"}:
+        return _mode("not_larger", size["max_height"], size["max_width"])
+    elif keys in ({"shortest_edge"}, {"shortest_edge", "longest_edge"}):
+        return _short_side_rule(config, processor, size)
+    raise config.unsupported("size", f"the {processor.name} processor has no rule for these keys")
+
+
+def _size(config: ConfigReader) -> dict[str, int]:
+    """Return `size` as a mapping. Older configs give one number, whose meaning varies by class."""
+    size = config.get("size", PositiveInt | dict[str, PositiveInt | None])
+    if isinstance(size, dict):
+        return {key: length for key, length in size.items() if length}
+    if config.get("default_to_square", bool):
+        return {"height": size, "width": size}
+    if config.has("max_size"):
+        return {"shortest_edge": size, "longest_edge": config.get("max_size", PositiveInt)}
+    return {"shortest_edge": size}
+
+
+def _short_side_rule(
+    config: ConfigReader, processor: ProcessorClass, size: Mapping[str, int]
+) -> Values:
+    side, longest = size["shortest_edge"], size.get("longest_edge")
+    values = _mode("not_smaller", side, side) | {"resize.max_size": longest}
+    if processor.name == "yolos":
+        if not longest:
+            raise config.unsupported("size", "YOLOS needs a longest_edge too")
+        values["resize.multiple"] = _YOLOS_PATCH
+    return values
+
+
+def _convnext_rule(config: ConfigReader, side: int) -> Values:
+    if side >= _CONVNEXT_STRETCH_SIZE:
+        return _mode("stretch", side, side)
+    resized_side = int(side / config.get("crop_pct", PositiveFloat))
+    return _mode("not_smaller", resized_side, resized_side) | _crop(side, side)
+
+
+def _dpt_rule(config: ConfigReader, height: int, width: int) -> Values:
+    multiple = config.get("ensure_multiple_of", PositiveInt)
+    if config.get("keep_aspect_ratio", bool):
+        rounding = {"resize.multiple": multiple, "resize.rounding": "half_even"}
+        return _mode("least_change", height, width) | rounding
     return _mode("stretch", round(height / multiple) * multiple, round(width / multiple) * multiple)
 
 
-def _height_and_width(record: Record, key: str, size: int | dict[str, int]) -> tuple[int, int]:
+def _center_crop(config: ConfigReader, processor: ProcessorClass, resize: Values) -> Values:
+    if not processor.can_crop:
+        raise config.unsupported("do_center_crop", f"the {processor.name} processor has no crop")
+    height, width = _height_and_width(config, "crop_size")
+    covers_crop = (
+        resize["resize.mode"] in ("not_smaller", "stretch")
+        and not resize.get("resize.max_size")
+        and resize["resize.height"] >= height
+        and resize["resize.width"] >= width
+    )
+    if not covers_crop:
+        raise config.unsupported("crop_size", "the resized image may be smaller than the crop")
+    return _crop(height, width)
+
+
+def _padding(config: ConfigReader, resize: Values) -> Values:
+    """Return the settings for zeros at the bottom and the right, added after normalising."""
+    resized_size = (resize.get("resize.height"), resize.get("resize.width"))
+    is_bounded = resize["resize.mode"] in ("not_larger", "stretch")
+    if not is_bounded or _height_and_width(config, "pad_size") != resized_size:
+        raise config.unsupported("pad_size", "it should equal the largest size that `size` allows")
+    if resize["resize.mode"] == "stretch":
+        return {}
+    return {"pad.sides": "one-sided", "pad.fill": 0, "pad.after_normalize": True}
+
+
+def _pixel_values(config: ConfigReader, processor: ProcessorClass) -> Values:
+    """Return the settings for the scale, the mean, the deviation and the channel order."""
+    rescales = config.get("do_rescale", bool)
+    factor = config.get("rescale_factor", PositiveFloat) if rescales else 1
+    values: Values = {"tensor.divide_by": round(1 / factor, 9)}
+    if processor.name == "mobilevit":
+        # This class never normalises, whatever its config says.
+        is_bgr = config.get("do_flip_channel_order", bool)
+        return values | {"tensor.color": "bgr" if is_bgr else "rgb"}
+    mean, std = [0.0] * 3, [1.0] * 3
+    if config.get("do_normalize", bool):
+        mean, std = _per_channel(config, "image_mean"), _per_channel(config, "image_std")
+    if processor.name == "efficientnet":
+        if rescales and config.get("rescale_offset", bool):
+            mean = [channel_mean + 1 for channel_mean in mean]
+        if config.get("include_top", bool):
+            # The classifier's preprocessing divides by the deviation a second time.
+            second_std = _per_channel(config, "image_std")
+            std = [first * second for first, second in zip(std, second_std, strict=True)]
+    return values | {"tensor.mean": mean, "tensor.std": std}
+
+
+def _per_channel(config: ConfigReader, key: str) -> list[float]:
+    value = config.get(key, float | list[float])
+    values = value if isinstance(value, list) else [value]
+    if len(values) not in (1, 3):
+        raise config.unsupported(key, "it should have one value, or one for each of R, G and B")
+    return values * (3 // len(values))
+
+
+def _height_and_width(config: ConfigReader, key: str) -> tuple[int, int]:
+    size = config.get(key, PositiveInt | dict[str, PositiveInt | None])
     if isinstance(size, int):
         return size, size
-    if size.keys() != {"height", "width"}:
-        valid = ["height", "width", "shortest_edge", "longest_edge"]
-        hint = suggest(next((name for name in size if name not in valid), ""), valid)
-        raise record.refuse(key, f"this form is not supported. {hint.rstrip('.')}")
+    if {name for name, length in size.items() if length} != {"height", "width"}:
+        raise config.unsupported(key, "it should be one number, or a height and a width")
     return size["height"], size["width"]
 
 
-def _mode(mode: str, height: int, width: int) -> dict[str, Any]:
+def _mode(mode: str, height: int, width: int) -> Values:
     return {"resize.mode": mode, "resize.height": height, "resize.width": width}
 
 
-def _crop(height: int, width: int) -> dict[str, Any]:
+def _crop(height: int, width: int) -> Values:
     return {"crop.height": height, "crop.width": width, "crop.rounding": "floor"}

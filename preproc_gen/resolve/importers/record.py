@@ -1,83 +1,18 @@
-"""Keeping account of what an importer read, assumed and left."""
+"""This module holds what all importers share: their result, and a reader for config files."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from preproc_gen.protocol.errors import InputError, suggest
+from preproc_gen.protocol.errors import InputError, Reasoning, suggest
 from preproc_gen.resolve.settings import Layer
 
-
-@dataclass(frozen=True)
-class Imported:
-    layer: Layer
-    notes: list[str]
-    # The decoders that this family of models uses.
-    decoders: Sequence[str] = ()
-    # Whether it was measured on the user's own code.
-    proved: bool = False
-
-
-# Finds the settings of a transformers image processor by running it. The arguments are the
-# processor's config and a name for messages. The code is in `checks`, which hands it in from above.
-RecoverProcessor = Callable[[Mapping[str, Any], str], Imported]
-
-
-class Record:
-    """A config file's settings over the defaults of the code that would have read them."""
-
-    def __init__(self, path: Path, content: Mapping[str, Any], defaults: Mapping[str, Any]):
-        self.path = path
-        self.assumed: list[str] = []
-        self._content = content
-        self._defaults = defaults
-        self._read: list[str] = []
-
-    def get(self, key: str, kind: Any) -> Any:
-        value = self._content.get(key)
-        noted = self._read
-        if value is None:
-            value, noted = self._defaults.get(key), self.assumed
-        if value is None:
-            raise InputError(f"{self.path} lacks '{key}', which has no default. Add it.")
-        noted.append(f"{key} = {json.dumps(value)}")
-        try:
-            return TypeAdapter(kind).validate_python(value)
-        except ValidationError as error:
-            raise self.refuse(key, error.errors()[0]["msg"].lower()) from error
-
-    def get_or(self, key: str, kind: Any, otherwise: Any) -> Any:
-        return otherwise if self._content.get(key) is None else self.get(key, kind)
-
-    def refuse(self, key: str, reason: str) -> InputError:
-        value = json.dumps(self._content.get(key, self._defaults.get(key)))
-        return InputError(
-            f"{self.path}: cannot express {key} = {value}: {reason}. "
-            "Correct it, or write a spec by hand."
-        )
-
-    def allow_only(self, known: Iterable[str]) -> None:
-        names = sorted(known)
-        for key, value in self._content.items():
-            if key not in names and value is not None:
-                raise InputError(
-                    f"{self.path}: cannot express {key} = {json.dumps(value)}, and dropping it "
-                    f"could change the result. {suggest(key, names)}"
-                )
-
-    def result(self, values: Mapping[str, Any], decoders: Sequence[str] = ()) -> Imported:
-        notes = [f"Read from {self.path}: {', '.join(dict.fromkeys(self._read))}"]
-        if self.assumed:
-            notes.append(f"Assumed: {', '.join(dict.fromkeys(self.assumed))}")
-        return Imported(Layer(str(self.path), values, explicit=False), notes, decoders)
-
-
-# An importer describes the whole of the preprocessing, so nothing of a preset may show through.
-PLAIN: dict[str, Any] = {
+# An importer describes the whole preprocessing. It starts from these values, which do nothing to
+# an image but scale it, so that no setting of a preset remains in effect.
+NEUTRAL_PREPROCESSING: dict[str, Any] = {
     "resize.mode": "none",
     "resize.max_size": None,
     "resize.multiple": None,
@@ -92,3 +27,87 @@ PLAIN: dict[str, Any] = {
     "tensor.mean": 0,
     "tensor.std": 1,
 }
+
+
+@dataclass(frozen=True)
+class Imported:
+    """Holds the preprocessing that was read from a model's files, or measured on its code."""
+
+    layer: Layer
+    notes: list[str]
+    # The decoders that this family of models uses.
+    decoders: Sequence[str] = ()
+    # Whether the settings were measured by running the user's own code.
+    proved: bool = False
+    # Keys under `model` that the files imply. They apply only if the pipeline has a model.
+    model_settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+# Finds the settings of a transformers image processor by running it. The arguments are the
+# processor's config and a name for messages. The code is in `checks`, which hands it in from above.
+RecoverProcessor = Callable[[Mapping[str, Any], str], Imported]
+
+
+class UnsupportedConfig(InputError):
+    """The importer does not understand a config. Running its library may still reveal it."""
+
+
+class ConfigReader:
+    """Reads a config over its library's defaults, and records where each value came from."""
+
+    def __init__(self, source: str, content: Mapping[str, Any], defaults: Mapping[str, Any]):
+        """`source` names the config in messages."""
+        self.source = source
+        self.assumptions: list[str] = []
+        self._content = content
+        self._defaults = defaults
+        self._values_read: list[str] = []
+
+    def has(self, key: str) -> bool:
+        """Return whether the config or the defaults give the key a value."""
+        return self._content.get(key) is not None or self._defaults.get(key) is not None
+
+    def get(self, key: str, expected_type: Any) -> Any:
+        """Return the key's value, or its default, converted to the expected type."""
+        if not self.has(key):
+            raise InputError(f"{self.source} lacks '{key}', which has no default. Add it.")
+        value = self._content.get(key)
+        if value is None:
+            value = self._defaults[key]
+            self.assumptions.append(f"{key} = {json.dumps(value)}")
+        else:
+            self._values_read.append(f"{key} = {json.dumps(value)}")
+        try:
+            return TypeAdapter(expected_type).validate_python(value)
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"].replace("Input should", "it should")
+            raise self.unsupported(key, reason) from error
+
+    def unsupported(self, key: str, reason: str) -> UnsupportedConfig:
+        """Return the error for a value that no spec can reproduce."""
+        value = json.dumps(self._content.get(key, self._defaults.get(key)))
+        return UnsupportedConfig(
+            f"{self.source}: {key} = {value} is not supported: {reason}. "
+            "Correct it, or describe the preprocessing in a spec file."
+        )
+
+    def reject_unknown_keys(self, known_keys: Iterable[str]) -> None:
+        """Raise an error for any other key, because ignoring it could change the pixels."""
+        names = sorted(known_keys)
+        for key, value in self._content.items():
+            if key not in names and value is not None:
+                raise UnsupportedConfig(
+                    f"{self.source} has the unknown setting {key} = {json.dumps(value)[:80]}, and "
+                    f"ignoring it could change the result. {suggest(key, names)}"
+                )
+
+    def result(self, values: Mapping[str, Any], decoders: Sequence[str] = ()) -> Imported:
+        """Return the spec values, with notes on what was read and what was assumed."""
+        notes: list[str] = [
+            f"Read the preprocessing from {self.source}.",
+            Reasoning(f"Read: {', '.join(dict.fromkeys(self._values_read))}"),
+        ]
+        if self.assumptions:
+            notes.append(Reasoning(f"Assumed: {', '.join(dict.fromkeys(self.assumptions))}"))
+        layer = Layer(self.source, NEUTRAL_PREPROCESSING | dict(values), explicit=False)
+        return Imported(layer, notes, decoders)

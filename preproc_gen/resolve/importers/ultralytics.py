@@ -1,31 +1,31 @@
-"""The metadata that Ultralytics writes into its exports."""
+"""This module converts the metadata in an Ultralytics export to preprocessing settings."""
 
 from pydantic import PositiveInt
 
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.ultralytics import is_rtdetr
 from preproc_gen.protocol.errors import InputError
-from preproc_gen.resolve.importers.record import PLAIN, Imported, Record
+from preproc_gen.resolve.importers.record import ConfigReader, Imported
 from preproc_gen.resolve.presets import load_preset
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH
 
 
 def from_ultralytics(file: NetworkFile) -> Imported:
-    metadata, path = file.ultralytics, file.path
+    """Return the preprocessing that Ultralytics uses for the task and size of an export."""
+    metadata = file.ultralytics
     if not metadata:
         raise InputError(
-            f"{path} has no Ultralytics metadata, so it does not say how it was trained. "
+            f"{file.path} has no Ultralytics metadata, so it does not say how it was trained. "
             "Name its family with --preset."
         )
-    record = Record(path, metadata, {"channels": 3})
-    if record.get("channels", int) != 3:
-        raise record.refuse("channels", "only three channels are supported")
-    height, width = record.get("imgsz", tuple[PositiveInt, PositiveInt])
-    if record.get("task", str) == "classify":
-        record.assumed.append("Ultralytics' classification transform, with no mean or std")
-        return record.result(
-            PLAIN
-            | {
+    config = ConfigReader(str(file.path), metadata, {"channels": 3})
+    if config.get("channels", int) != 3:
+        raise config.unsupported("channels", "the model should take three channels")
+    height, width = config.get("imgsz", tuple[PositiveInt, PositiveInt])
+    if config.get("task", str) == "classify":
+        config.assumptions.append("Ultralytics' classification transform, with no mean or std")
+        return config.result(
+            {
                 "resize.mode": "not_smaller" if height == width else "stretch",
                 "resize.height": height,
                 "resize.width": width,
@@ -34,11 +34,11 @@ def from_ultralytics(file: NetworkFile) -> Imported:
                 "crop.width": width,
             }
         )
-    values = PLAIN | dict(load_preset("ultralytics").layer().values)
+    values = dict(load_preset("ultralytics").layer().values)
     values |= {NETWORK_HEIGHT: height, NETWORK_WIDTH: width}
     if is_rtdetr(metadata):
-        record.assumed.append("a stretch, as Ultralytics does for RT-DETR")
+        config.assumptions.append("a stretch, as Ultralytics does for RT-DETR")
         values["resize.mode"] = "stretch"
     else:
-        record.assumed.append("the letterbox to the full size, as predict(rect=False) does")
-    return record.result(values)
+        config.assumptions.append("the letterbox to the full size, as predict(rect=False) does")
+    return config.result(values)
