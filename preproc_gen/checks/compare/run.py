@@ -65,6 +65,11 @@ def find_photos(pipeline: Description, criteria: Criteria) -> list[Path]:
     else:
         classes = model_classes(pipeline.spec, criteria.class_map)
         dataset = read_dataset(folder, criteria.annotations, classes, kind.locates)
+    if dataset.number_match:
+        raise InputError(
+            "--annotations needs classes that are matched by name, but these could only be matched "
+            f"by number, because {dataset.number_match.reason}. {dataset.number_match.fix}."
+        )
     return [photo.path for photo in dataset.photos]
 
 
@@ -197,10 +202,16 @@ def _compare_accuracy(report: Comparison, criteria: Criteria) -> None:
         report.problems.append(Problem("accuracy", message))
         return
     folder = criteria.images[0] if criteria.images else None
-    old_scores, new_scores = (
-        evaluate(side.client, folder, criteria.annotations, None, criteria.class_map).scores
-        for side in (report.baseline, report.candidate)
-    )
+    scores = []
+    for side in (report.baseline, report.candidate):
+        evaluation = evaluate(side.client, folder, criteria.annotations, None, criteria.class_map)
+        if evaluation.matched_by_number:
+            raise InputError(
+                f"--annotations needs classes that are matched by name, but {side.title} names "
+                "none. Generate it with --labels, or leave out --annotations."
+            )
+        scores.append(evaluation.scores)
+    old_scores, new_scores = scores
     report.notes += dict.fromkeys([*old_scores.notes, *new_scores.notes])
     for part, figures in old_scores.kinds.items():
         # The first figure is the usual one: mAP, top-1 or the accuracy of characters.
@@ -210,7 +221,7 @@ def _compare_accuracy(report: Comparison, criteria: Criteria) -> None:
     for score in report.accuracy:
         if score.drop > criteria.max_drop:
             message = (
-                f"The {score.measure} of the {score.part} drops from {score.baseline:.4f} to "
+                f"The score '{score.part} {score.measure}' drops from {score.baseline:.4f} to "
                 f"{score.candidate:.4f}. That is {score.drop:.2f} points, and --max-drop allows "
                 f"{criteria.max_drop:g}."
             )
