@@ -1,7 +1,10 @@
+"""This module defines `preproc-gen status`."""
+
 import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +18,14 @@ _WATCH_SECONDS = 2
 
 @click.command("status")
 @options.repository_argument
-@click.option("--name", help="Only this pipeline.")
-@click.option("--url", metavar="URL", help="List running servers instead, with each step's time.")
-@click.option("--metrics-url", metavar="URL", help="Where their metrics are, if not at port 8002.")
-@click.option("--watch", is_flag=True, help="Print the servers' rates until Ctrl-C.")
+@click.option("--name", help="Show only this pipeline.")
+@click.option(
+    "--url", metavar="URL", help="Show what these servers run, with their traffic and readiness."
+)
+@click.option(
+    "--metrics-url", metavar="URL", help="The servers' metrics, if they are not on port 8002."
+)
+@click.option("--watch", is_flag=True, help="Print the servers' requests a second until Ctrl-C.")
 @options.json_option
 @options.connection_options
 def command(
@@ -31,41 +38,48 @@ def command(
     **connection: Any,
 ) -> None:
     """List the pipelines of a repository or a server, with their versions."""
-    from preproc_gen.operations import status
+    from preproc_gen.operations import status, status_text
 
     if metrics_url and not (url or watch):
-        raise InputError("--metrics-url is for a server. Add --url.")
+        raise InputError("--metrics-url describes a server, but none is named. Add --url.")
+    read_servers = partial(
+        status.server_rows, url or options.DEFAULT_URL, name, connection, metrics_url
+    )
     if watch:
-        servers = url or options.DEFAULT_URL
         with suppress(KeyboardInterrupt):
-            _watch(lambda: status.of_servers(servers, name, connection, metrics_url), as_json)
+            _watch(read_servers, as_json)
         return
     if url:
-        rows = status.of_servers(url, name, connection, metrics_url)
-        differing = status.disagreements(repository, rows)
+        rows = read_servers()
+        disagreements = status.disagreements(repository, rows)
     else:
-        rows, differing = status.of_repository(repository, name), []
+        rows, disagreements = status.repository_rows(repository, name), []
     if as_json:
-        click.echo(json.dumps({"pipelines": rows, "disagreements": differing}, indent=2))
+        click.echo(json.dumps({"pipelines": rows, "disagreements": disagreements}, indent=2))
     else:
-        click.echo("\n\n".join([status.as_text(rows), *differing]))
+        click.echo("\n\n".join([status_text.as_text(rows), *disagreements]))
 
 
-def _watch(look: Callable[[], list[dict[str, Any]]], as_json: bool) -> None:
-    from preproc_gen.operations import status
+def _watch(read_servers: Callable[[], list[dict[str, Any]]], as_json: bool) -> None:
+    """Print the rates again and again. Only a failure of the first reading ends the command."""
+    from preproc_gen.operations import status, status_text
 
-    before, then = look(), time.monotonic()
-    if not status.rates(before, before, 1):
-        raise InputError("The server has no pipeline that preproc-gen wrote.")
+    previous_rows, previous_time = read_servers(), time.monotonic()
+    # This call also raises an error if the metrics cannot be read.
+    if not status.rates(previous_rows, previous_rows, seconds=1):
+        raise InputError("The server has no pipeline that preproc-gen wrote. Check --url.")
     while True:
         time.sleep(_WATCH_SECONDS)
         clock = time.strftime("%H:%M:%S")
         try:
-            rows, now = look(), time.monotonic()
-            rates = [{"time": clock} | each for each in status.rates(before, rows, now - then)]
+            rows, now = read_servers(), time.monotonic()
+            rates = status.rates(previous_rows, rows, now - previous_time)
         except ServerError as error:
             click.echo(f"{clock} {error}", err=True)
             continue
-        before, then = rows, now
-        if rates:
-            click.echo(json.dumps({"rates": rates}) if as_json else f"{status.as_table(rates)}\n")
+        previous_rows, previous_time = rows, now
+        rates = [{"time": clock} | row for row in rates]
+        if rates and as_json:
+            click.echo(json.dumps({"rates": rates}))
+        elif rates:
+            click.echo(f"{status_text.as_table(rates)}\n")

@@ -1,197 +1,272 @@
-"""The pipelines of a repository or a server."""
+"""This module lists the pipelines of a repository or of servers, for `preproc-gen status`.
 
+Each version of each pipeline becomes one row, which is a dictionary as `--json` prints it.
+"""
+
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from model_repo_templates.triton_watchdog import Sample
-from preproc_gen.build.repository.manifest import all_manifests, find_manifest, read_versions
-from preproc_gen.checks.text_table import table
+from preproc_gen.build.repository.manifest import (
+    Manifest,
+    all_manifests,
+    find_manifest,
+    read_versions,
+)
 from preproc_gen.client.connection import Connection
 from preproc_gen.client.core import spec_in
-from preproc_gen.operations.traffic import COUNTS, read_metrics, traffic
+from preproc_gen.operations.traffic import COUNTS, LATENCIES, read_metrics, traffic
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.contract import read_contract, steps_of
 from preproc_gen.protocol.errors import InputError, ServerError, suggest
-from preproc_gen.serving.server.statistics import step_counters
+from preproc_gen.protocol.transport import TransportError
+from preproc_gen.serving.server.statistics import model_counters
 from preproc_gen.spec import signatures
 from preproc_gen.spec.migrations import stored_spec
 from preproc_gen.spec.model import Spec
 
 Row = dict[str, Any]
-_DETAILS = ("edited", "fingerprint", "traffic", "steps", "notes")
-_LATENCIES = ("p50_ms", "p99_ms")
 
 
-def _row(spec: Spec, version: int, live: bool) -> Row:
+def repository_rows(repository: Path, name: str | None) -> list[Row]:
+    """Return a row for each version in a repository, with the files that were edited."""
+    # With no pipeline there, `find_manifest` raises the error that says so.
+    manifests = all_manifests(repository) or [find_manifest(repository, name)]
+    rows = []
+    for manifest in manifests:
+        spec, notes = manifest.spec, []
+        record = read_versions(repository, spec.name)
+        is_live = record is None or record.live == spec.version
+        edited = manifest.edited(repository)
+        if f"{spec.ensemble}/{configs.CONFIG}" not in edited:
+            try:
+                read_contract(configs.read_config(repository / spec.ensemble))
+            except InputError as error:
+                notes.append(str(error))
+        summary = _summary(spec.name, spec.version or 1, is_live, spec)
+        rows.append(summary | {"edited": edited, "notes": notes})
+    return _with_name(rows, name)
+
+
+def server_rows(
+    url: str, name: str | None, options: Mapping[str, Any], metrics_url: str | None = None
+) -> list[Row]:
+    """Return a row for each version on each server, with its readiness, traffic and steps."""
+    addresses = url.split(",")
+    metrics_urls = metrics_url.split(",") if metrics_url else [None] * len(addresses)
+    if len(metrics_urls) != len(addresses):
+        raise InputError(
+            f"--url names {len(addresses)} servers, but --metrics-url names {len(metrics_urls)}. "
+            "Give one address for each server, separated by commas."
+        )
+    rows = []
+    for address, metrics in zip(addresses, metrics_urls, strict=True):
+        with closing(Connection(address, **options)) as connection:
+            rows += [row | {"server": address} for row in _Server(connection, metrics).rows()]
+    return _with_name(rows, name)
+
+
+def _summary(name: str, version: int | None, is_live: bool, spec: Spec | None) -> Row:
+    """Return the columns that every row has. Without a spec, most of them are unknown."""
+    row: Row = {"name": name, "version": version, "live": is_live}
+    if spec is None:
+        return row | dict.fromkeys(["engine", "device", "tensor", "model", "decoder"])
     pixels = signatures.preprocess_outputs(spec)[0]
-    return {
-        "name": spec.name,
-        "version": version,
-        "live": live,
+    return row | {
         "engine": spec.engine,
         "device": spec.serving.device,
         "tensor": f"{pixels.dtype} {list(pixels.dims)}",
-        "model": spec.model and spec.model.path,
+        "model": spec.model.path if spec.model else None,
         "decoder": spec.decoder,
     }
 
 
-def _named(rows: list[Row], name: str | None) -> list[Row]:
-    if name and name not in (names := sorted({row["name"] for row in rows})):
-        raise InputError(f"There is no pipeline '{name}'. {suggest(name, names)}")
-    return [row for row in rows if name in (None, row["name"])]
+def _with_name(rows: list[Row], name: str | None) -> list[Row]:
+    if name is None:
+        return rows
+    names = sorted({row["name"] for row in rows})
+    if name not in names:
+        advice = suggest(name, names) if names else "preproc-gen wrote none of the models there."
+        raise InputError(f"There is no pipeline '{name}'. {advice}")
+    return [row for row in rows if row["name"] == name]
 
 
-def of_repository(repository: Path, name: str | None) -> list[Row]:
-    rows = []
-    for manifest in all_manifests(repository) or [find_manifest(repository, name)]:
-        spec, record = manifest.spec, read_versions(repository, manifest.spec.name)
-        row = _row(spec, spec.version or 1, not record or record.live == spec.version)
-        rows.append(row | {"edited": manifest.edited(repository)})
-    return _named(rows, name)
+class _Server:
+    """Holds one reading of a server's models and metrics, and turns it into rows."""
 
+    def __init__(self, connection: Connection, metrics_url: str | None) -> None:
+        self._connection = connection
+        self._configs = {}
+        for model in sorted(set(connection.ready_models())):
+            # A deploy may unload a model between the listing and this call.
+            with suppress(ServerError):
+                self._configs[model] = connection.config(model)
+        # Triton's reason for each model that is not ready.
+        self._unready: dict[str, str] = {}
+        with suppress(TransportError):
+            self._unready = connection.server.unready_models(connection.timeout)
+        self._samples: list[Sample] | None = None
+        self._notes = []
+        try:
+            self._samples = read_metrics(connection, metrics_url)
+        except ServerError as error:
+            self._notes.append(
+                f"The counts of requests and their latency are unknown, because {error}. Give the "
+                "address of Triton's metrics with --metrics-url."
+            )
 
-def of_servers(
-    url: str, name: str | None, options: Mapping[str, Any], metrics_url: str | None = None
-) -> list[Row]:
-    addresses, rows = url.split(","), []
-    metrics_urls = metrics_url.split(",") if metrics_url else [None] * len(addresses)
-    if len(metrics_urls) != len(addresses):
-        raise InputError("Give one --metrics-url for each server in --url, with commas.")
-    for address, metrics in zip(addresses, metrics_urls, strict=True):
-        with closing(Connection(address, **options)) as connection:
-            rows += [row | {"server": address} for row in _of_server(connection, metrics)]
-    return _named(rows, name)
+    def rows(self) -> list[Row]:
+        """Return a row for each version, and for each pipeline that should serve but cannot."""
+        rows = []
+        # The configs are sorted, so NAME comes before NAME_base64 and NAME_v2.
+        ensembles_by_version: dict[tuple[str, int], list[Any]] = defaultdict(list)
+        for model, config in self._configs.items():
+            if not configs.parameter(config, tensors.SPEC_PARAMETER):
+                continue
+            try:
+                contract = read_contract(config)
+                self._spec_of(config)
+            except InputError as error:
+                # One pipeline that is too old or too new must not hide the others.
+                rows.append(self._row_without_details(model, 1, True, str(error)))
+            else:
+                ensembles_by_version[contract.name, contract.release or 1].append(config)
+        for (name, version), ensembles in ensembles_by_version.items():
+            rows.append(self._version_row(name, version, ensembles))
+        rows += self._unready_pipelines()
+        return sorted(rows, key=lambda row: (row["name"], row["version"] or 0))
 
+    def _spec_of(self, ensemble: Any) -> Spec:
+        return stored_spec(spec_in(ensemble), f"'{ensemble.name}' at {self._connection.url}")
 
-def _of_server(connection: Connection, metrics_url: str | None) -> list[Row]:
-    models = {model: connection.config(model) for model in sorted(set(connection.ready_models()))}
-    # In order, so that NAME comes before NAME_base64 and NAME_v2.
-    versions: dict[tuple[str, int], list[Any]] = defaultdict(list)
-    for config in models.values():
-        if configs.parameter(config, tensors.SPEC_PARAMETER):
-            contract = read_contract(config)
-            versions[contract.name, contract.release or 1].append(config)
-    samples, notes = None, []
-    try:
-        samples = read_metrics(connection, metrics_url)
-    except ServerError as error:
-        notes.append(f"Refusals, shedding and latency are unknown: {error}. Give --metrics-url.")
-    rows = []
-    for (name, version), ensembles in sorted(versions.items()):
-        first = ensembles[0]
-        spec = stored_spec(spec_in(first), f"'{first.name}' at {connection.url}")
-        steps = {step for each in ensembles for step in steps_of(each)}
-        entries = {each.name for each in ensembles}
-        # For DALI, the preprocessing alone is an ensemble too.
-        entries |= {tensors.preprocess_model(spec.stem)} - steps
-        details = {
-            "fingerprint": read_contract(first).fingerprint,
-            "traffic": None if samples is None else traffic(samples, entries, steps),
-            "steps": [
-                {"model": step, **each.as_json(), **_outcomes_in(step, samples, each.failures)}
-                for step, each in step_counters(connection, first).items()
-            ],
+    def _version_row(self, name: str, version: int, ensembles: Sequence[Any]) -> Row:
+        main = ensembles[0]
+        spec = self._spec_of(main)
+        steps = {step for ensemble in ensembles for step in steps_of(ensemble)}
+        entry_points = {ensemble.name for ensemble in ensembles}
+        # NAME_preprocess is either a step, or an ensemble that clients call.
+        entry_points |= {tensors.preprocess_model(spec.stem)} - steps
+        # Triton reports an ensemble as ready even when a model that its steps call is gone.
+        missing = sorted(steps - self._configs.keys())
+        notes = list(self._notes)
+        if missing:
+            notes.append(self._unready_note(f"Version {version} of '{name}'", missing))
+        return _summary(name, version, main.name == name, spec) | {
+            "ready": not missing,
+            "fingerprint": read_contract(main).fingerprint,
+            "traffic": None
+            if self._samples is None
+            else traffic(self._samples, entry_points, steps),
+            "steps": [self._step_row(step) for step in steps_of(main) if step not in missing],
             "notes": notes,
         }
-        rows.append(_row(spec, version, first.name == name) | details)
-    return rows
 
+    def _step_row(self, step: str) -> Row:
+        row = {"model": step, **model_counters(self._connection, step).as_json(), "refused": None}
+        if self._samples is not None:
+            # Triton's own statistics take a request that a Python step fails for a success.
+            counts = traffic(self._samples, [], [step])
+            row |= {"failures": counts["failed"], "refused": counts["refused"]}
+        return row
 
-def _outcomes_in(step: str, samples: Sequence[Sample] | None, by_triton: int) -> Row:
-    """Triton's own count takes an expired request for a failure, and misses Python's."""
-    if samples is None:
-        return {"failures": by_triton, "refused": None}
-    counts = traffic(samples, [], [step])
-    return {"failures": counts["failed"], "refused": counts["refused"]}
+    def _unready_pipelines(self) -> Iterator[Row]:
+        """Yield a row for each pipeline whose ensemble is not ready.
+
+        Such an ensemble has no config to read, so it is recognised by the names of its models.
+        """
+        every_model = {*self._configs, *self._unready}
+        for name in self._unready:
+            version_name = re.compile(rf"{re.escape(name)}_v\d+")
+            is_pipeline = tensors.preprocess_model(name) in every_model or any(
+                map(version_name.fullmatch, every_model)
+            )
+            # A version that is not live may well be unloaded, as it is after a failed deploy.
+            is_version = re.sub(r"_v\d+$", "", name) in every_model - {name}
+            if is_pipeline and not is_version:
+                models = sorted(model for model in self._unready if model.startswith(f"{name}_"))
+                note = self._unready_note(f"'{name}'", [*models, name])
+                yield self._row_without_details(name, None, False, note)
+
+    def _unready_note(self, subject: str, models: Sequence[str]) -> str:
+        reasons = "; ".join(
+            f"'{model}' ({self._unready.get(model) or 'not loaded'})" for model in models
+        )
+        return (
+            f"{subject} on {self._connection.url} is NOT READY, so its requests fail. These models "
+            f"are not ready: {reasons}. Read the server's log. Then load them through Triton's "
+            "model control, or restart the server."
+        )
+
+    def _row_without_details(self, name: str, version: int | None, ready: bool, note: str) -> Row:
+        details = {"ready": ready, "fingerprint": None, "traffic": None, "steps": []}
+        return _summary(name, version, True, None) | details | {"notes": [note]}
 
 
 def disagreements(repository: Path, rows: Sequence[Row]) -> list[str]:
-    """Between the servers, and between each and the repository's pipelines of the same names."""
-    found = []
-    held = {
-        (each.spec.name, each.spec.version or 1): each.spec for each in all_manifests(repository)
-    }
+    """Return each way in which the servers differ from one another, or from the repository."""
+    stored: dict[str, dict[int, Manifest]] = defaultdict(dict)
+    for manifest in all_manifests(repository):
+        stored[manifest.spec.name][manifest.spec.version or 1] = manifest
+    messages = []
     for name in sorted({row["name"] for row in rows}):
-        own = [row for row in rows if row["name"] == name]
-        live = dict.fromkeys(row["server"] for row in rows)
-        live |= {row["server"]: row["version"] for row in own if row["live"]}
-        is_held = any(key[0] == name for key in held)
-        if is_held:
+        # A row with no version is a pipeline that is not ready, which has a note of its own.
+        version_rows = [row for row in rows if row["name"] == name and row["version"]]
+        live_by_place = dict.fromkeys(row["server"] for row in rows)
+        live_by_place |= {row["server"]: row["version"] for row in version_rows if row["live"]}
+        if name in stored:
             record = read_versions(repository, name)
-            live[str(repository)] = record.live if record else 1
-        if len(set(live.values())) > 1:
-            places = "; ".join(f"{version or 'none'} in {place}" for place, version in live.items())
-            found.append(f"The live version of '{name}' differs: {places}. Run `deploy` again.")
-        for row in own if is_held else ():
-            title = f"Version {row['version']} of '{name}' on {row['server']}"
-            if not (spec := held.get((name, row["version"]))):
-                found.append(f"{title} is not in {repository}, and goes when that server restarts.")
-                continue
-            on_disk = read_contract(configs.read_config(repository / spec.ensemble))
-            if on_disk.fingerprint != row["fingerprint"]:
-                found.append(f"{title} is not what {repository} holds. Restart that server.")
-    return found
+            live_by_place[str(repository)] = record.live if record else 1
+        if len(set(live_by_place.values())) > 1:
+            places = "; ".join(
+                f"{version or 'none'} in {place}" for place, version in live_by_place.items()
+            )
+            messages.append(f"The live version of '{name}' differs: {places}. Run `deploy` again.")
+        if name in stored:
+            messages += _differences_from_files(repository, stored[name], version_rows)
+    return messages
 
 
-def rates(before: Sequence[Row], now: Sequence[Row], seconds: float) -> list[Row]:
-    """Requests a second of each version, between two looks at the servers."""
-
-    def key(row: Row) -> Row:
-        return {each: row[each] for each in ("server", "name", "version")}
-
-    found = []
-    for row in now:
-        if not row["traffic"]:
-            raise ServerError(row["notes"][0])
-        earlier = next((each["traffic"] for each in before if key(each) == key(row)), None)
-        # Counts start again when a server does.
-        changes = {
-            f"{count}/s": round(max(row["traffic"][count] - earlier[count], 0) / seconds, 1)
-            if earlier
-            else None
-            for count in COUNTS
-        }
-        found.append(key(row) | changes | {each: row["traffic"][each] for each in _LATENCIES})
-    return found
-
-
-def as_table(rows: Sequence[Row]) -> str:
-    return table([key.replace("_", " ") for key in rows[0]], list(map(_cells, rows)))
-
-
-def _cells(row: Row) -> list[str]:
-    return [
-        {None: "-", True: "yes", False: ""}[value]
-        if value is None or isinstance(value, bool)
-        else str(value)
-        for value in row.values()
-    ]
-
-
-def as_text(rows: Sequence[Row]) -> str:
-    if not rows:
-        return "The server has no pipeline that preproc-gen wrote."
-    parts = [as_table([{key: row[key] for key in row if key not in _DETAILS} for row in rows])]
+def _differences_from_files(
+    repository: Path, manifests: Mapping[int, Manifest], rows: Sequence[Row]
+) -> Iterator[str]:
     for row in rows:
-        title = f"'{row['name']}' version {row['version']}"
-        if row.get("edited"):
-            parts.append("\n  ".join([f"Edited or missing in {title}:", *row["edited"]]))
-        if row.get("steps"):
-            header = [
-                "step",
-                "requests",
-                "failures",
-                "mean ms queued",
-                "mean ms running",
-                "refused",
-            ]
-            parts.append(f"{title} on {row['server']}:")
-            parts += [as_table([row["traffic"]])] if row["traffic"] else []
-            parts.append(table(header, list(map(_cells, row["steps"]))))
-    return "\n\n".join(
-        [*parts, *dict.fromkeys(note for row in rows for note in row.get("notes", ()))]
-    )
+        title = f"Version {row['version']} of '{row['name']}' on {row['server']}"
+        manifest = manifests.get(row["version"])
+        if manifest is None:
+            yield f"{title} is not in {repository}, so it will be gone when that server restarts."
+        elif _stored_fingerprint(repository, manifest) != row["fingerprint"]:
+            yield f"{title} is not what {repository} holds. Restart that server."
+
+
+def _stored_fingerprint(repository: Path, manifest: Manifest) -> str | None:
+    """Return the fingerprint of a version's files. A pipeline of version 0.1 has none."""
+    try:
+        return read_contract(configs.read_config(repository / manifest.spec.ensemble)).fingerprint
+    except InputError:
+        return None
+
+
+def rates(before: Sequence[Row], after: Sequence[Row], seconds: float) -> list[Row]:
+    """Return each version's requests a second, between two readings that are `seconds` apart."""
+    keys = ("server", "name", "version")
+    earlier_counts = {tuple(row[key] for key in keys): row["traffic"] for row in before}
+    rate_rows = []
+    for row in after:
+        counts = row["traffic"]
+        if row["fingerprint"] and not counts:
+            # The pipeline could be read but the metrics could not. The first note says why.
+            raise ServerError(row["notes"][0])
+        earlier = earlier_counts.get(tuple(row[key] for key in keys))
+        rate_row = {key: row[key] for key in (*keys, "ready")}
+        for count in COUNTS:
+            rate_row[f"{count}/s"] = None
+            if counts and earlier:
+                # The counts start again from zero when a server restarts.
+                increase = max(counts[count] - earlier[count], 0)
+                rate_row[f"{count}/s"] = round(increase / seconds, 1)
+        rate_rows.append(rate_row | {key: counts[key] if counts else None for key in LATENCIES})
+    return rate_rows

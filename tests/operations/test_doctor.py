@@ -1,3 +1,5 @@
+"""`doctor` reports each fault of a host or a repository, with its fix."""
+
 import socket
 from dataclasses import replace
 
@@ -11,13 +13,14 @@ from preproc_gen.serving.server.preflight import Ports
 from tests.support import networks
 from tests.support.commands import cli, refusal
 
-FIT = Host(False, [Gpu("L4", 580, 8.9)], None, True, 1 << 40, 1 << 40, [])
+GOOD_HOST = Host(False, [Gpu("L4", 580, 8.9)], None, True, 1 << 40, 1 << 40, [])
 
 
 def faults(report):
-    found = [each for each in (*report.repository, *report.host) if each.level != "ok"]
-    assert all(each.fix in report.as_text() for each in found)
-    return [each.check for each in found]
+    """Return the name of each check that did not pass, and make sure that its fix is shown."""
+    findings = [finding for finding in (*report.repository, *report.host) if finding.level != "ok"]
+    assert all(finding.fix in report.as_text() for finding in findings)
+    return [finding.check for finding in findings]
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +45,7 @@ def on_gpu(tmp_path_factory):
     ids=str,
 )
 def test_each_fault_of_a_host_has_its_finding_and_fix(on_gpu, facts, checks, status):
-    report = checkup(on_gpu, None, replace(FIT, **facts))
+    report = checkup(on_gpu, None, replace(GOOD_HOST, **facts))
     assert (faults(report), report.exit_status) == (checks, status)
 
 
@@ -50,22 +53,22 @@ def test_each_fault_of_a_repository_has_its_finding_and_fix(here):
     model = onnx.load(networks.colour_detector(here / "m.onnx"))
     model.ir_version = 11
     onnx.save(model, "m.onnx")
-    cli("generate", "-o", "models", "--model=m.onnx")
+    cli("generate", "-o", "models", "--model=m.onnx", "--preset=ultralytics")
     models = here / "models"
-    assert faults(checkup(models, None, FIT)) == []
-    assert faults(checkup(models, "25.05", FIT)) == ["dali", "onnx"]
+    assert faults(checkup(models, None, GOOD_HOST)) == []
+    assert faults(checkup(models, "25.05", GOOD_HOST)) == ["dali", "onnx"]
 
     (models / "lost+found").mkdir()
     (models / "letterbox_postprocess/1/model.py").unlink()
     compose = models / "docker-compose.yml"
     compose.write_text(compose.read_text().replace("2gb", "1m"))
-    report = checkup(models, None, FIT)
+    report = checkup(models, None, GOOD_HOST)
     assert (faults(report), report.exit_status) == (["folders", "files", "shared memory"], 1)
 
 
 def test_merged_batches_need_a_driver(here):
     cli("generate", "--set=serving.dynamic_batching=true")
-    assert faults(checkup(here / "model_repository", None, FIT)) == ["driver"]
+    assert faults(checkup(here / "model_repository", None, GOOD_HOST)) == ["driver"]
 
 
 def test_the_command_looks_at_this_host(on_gpu, monkeypatch):

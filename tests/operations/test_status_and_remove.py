@@ -1,3 +1,5 @@
+"""`status` and `remove` on a repository, with no server."""
+
 from tests.support import networks
 from tests.support.commands import cli, cli_json, generate, refusal, snapshot
 
@@ -5,7 +7,9 @@ from tests.support.commands import cli, cli_json, generate, refusal, snapshot
 def test_status_lists_versions_and_edited_files(here):
     generate("models", "a", "--size=32", "--engine=python")
     generate("models", "a", "--size=64", "--new-version")
-    generate("models", "b", "--model", networks.colour_detector(here / "m.onnx"))
+    generate(
+        "models", "b", "--preset=ultralytics", "--model", networks.colour_detector(here / "m.onnx")
+    )
     with (here / "models/b_postprocess/config.pbtxt").open("a") as config:
         config.write("# mine")
     rows = cli_json("status", "models")["pipelines"]
@@ -26,8 +30,16 @@ def test_remove_takes_one_pipeline_and_only_its_files(here):
     (here / "models/mine/1/model.py").write_text("mine")
     before = snapshot("models")
     model = networks.colour_detector(here / "m.onnx")
-    generate("models", "keep_not", "--model", model, "--engine=python", "--base64")
-    generate("models", "keep_not", "--model", model, "--new-version")
+    generate(
+        "models",
+        "keep_not",
+        "--preset=ultralytics",
+        "--model",
+        model,
+        "--engine=python",
+        "--base64",
+    )
+    generate("models", "keep_not", "--preset=ultralytics", "--model", model, "--new-version")
     cli("remove", "models", "--name=keep_not")
     assert snapshot("models") == before
     assert not [path for path in (here / "models").iterdir() if "keep_not" in path.name]
@@ -50,7 +62,12 @@ def test_remove_spares_the_live_version_and_what_the_user_wrote(here):
 
 
 def test_regenerate_keeps_every_version_and_the_live_one(here):
-    model = ["--model", networks.colour_detector(here / "m.onnx"), "--base64"]
+    model = [
+        "--preset=ultralytics",
+        "--model",
+        networks.colour_detector(here / "m.onnx"),
+        "--base64",
+    ]
     generate("models", "a", *model)
     generate("models", "a", *model, "--new-version", "--engine=python")
     before = cli_json("status", "models")
