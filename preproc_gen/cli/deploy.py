@@ -1,11 +1,12 @@
-import signal
+"""This module defines `preproc-gen deploy`."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
 from preproc_gen.cli import options
-from preproc_gen.cli.options import say
+from preproc_gen.cli.compare import criteria_options, take_criteria
 from preproc_gen.protocol.errors import InputError
 
 
@@ -17,40 +18,42 @@ from preproc_gen.protocol.errors import InputError
     metavar="URL",
     default=options.DEFAULT_URL,
     show_default=True,
-    help="Every server, with commas.",
+    help="The address of every server, separated by commas.",
 )
 @click.option(
     "--version", type=click.IntRange(1), help="The version to deploy.  [default: the newest]"
 )
-@click.option("--rollback", is_flag=True, help="Go back to the version that was live before.")
+@click.option(
+    "--rollback", is_flag=True, help="Go back to the version that was live before, at once."
+)
+@criteria_options
 @click.option(
     "--keep",
     type=click.IntRange(1),
     default=3,
     show_default=True,
-    help="Versions to keep, with the live one.",
+    help="How many versions to keep, including the live one.",
 )
-@click.option("--images", type=options.PATH, multiple=True, help="Photos to verify it on as well.")
 @click.option(
     "--load-timeout",
     type=click.FloatRange(0, min_open=True),
-    default=600,
-    show_default=True,
-    help="Seconds that a server may take to load it.",
+    help="Seconds that a server may take to load a model.  [default: 600; more for TensorRT]",
 )
 @options.connection_options
 def command(repository: Path, name: str | None, url: str, **flags: Any) -> None:
-    """Load a version on running servers, verify it there, and only then give it the traffic."""
+    """Load a version on running servers, check it there, and only then give it the traffic.
+
+    With --images, the new version must agree with the live one on those photos. A version with
+    another network needs --images or --accept-changes.
+    """
     if flags["rollback"] and flags["version"]:
-        raise InputError("--rollback contradicts --version. Give one or the other.")
+        raise InputError("--rollback and --version each choose the version. Give only one of them.")
 
     from preproc_gen.operations.deploy import DeployOptions, deploy
 
-    connection = options.take_connection(flags)
-    # So that a half-made switch is undone, as it is on Ctrl-C.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        for note in deploy(repository, name, url, connection, DeployOptions(**flags)):
-            say(note)
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    connection, criteria = options.take_connection(flags), take_criteria(flags)
+    deploy_options = DeployOptions(**flags, criteria=criteria)
+    # A switch that SIGTERM interrupts is then undone, as it is after Ctrl-C.
+    with options.stopped_like_ctrl_c():
+        for note in deploy(repository, name, url, connection, deploy_options):
+            options.say(note)

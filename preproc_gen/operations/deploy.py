@@ -1,17 +1,16 @@
-"""Moving running servers to another version: load, verify, switch, and only then prune."""
+"""This module moves running servers to another version of a pipeline.
+
+A deploy loads the version, checks it, switches the traffic, and only then deletes old versions. A
+failure at any point leaves the traffic with the version that was live.
+"""
 
 import shlex
-import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import json_format
-
-from preproc_gen.build.graph.stages import called_steps
 from preproc_gen.build.repository.manifest import (
     Manifest,
     Versions,
@@ -23,114 +22,29 @@ from preproc_gen.build.repository.manifest import (
 from preproc_gen.build.repository.removing import remove_in_turn
 from preproc_gen.build.repository.swap import locked
 from preproc_gen.build.repository.turns import turn
-from preproc_gen.build.repository.versions import (
-    ensembles,
-    live_configs,
-    write_live_configs,
-    write_record,
-)
+from preproc_gen.build.repository.versions import write_live_configs, write_record
+from preproc_gen.checks.compare.run import Criteria
 from preproc_gen.checks.verify.run import verify_url
 from preproc_gen.client.connection import Connection
-from preproc_gen.protocol import tensors
+from preproc_gen.operations.gate import CheckFailed, Gate
+from preproc_gen.operations.replicas import Replica, default_load_timeout, replica_addresses
+from preproc_gen.protocol import configs
 from preproc_gen.protocol.contract import read_contract
-from preproc_gen.protocol.errors import (
-    MISMATCH_STATUS,
-    InputError,
-    PreprocGenError,
-    ServerError,
-    WarningNote,
-)
-from preproc_gen.protocol.transport import TransportError
+from preproc_gen.protocol.errors import InputError, PreprocGenError, ServerError, WarningNote
 from preproc_gen.spec.files import real_path
-from preproc_gen.spec.model import Spec
-
-
-class CheckFailed(PreprocGenError):
-    exit_status = MISMATCH_STATUS
 
 
 @dataclass(frozen=True)
 class DeployOptions:
-    # None for the newest.
+    """Holds the flags of `preproc-gen deploy`."""
+
+    # None stands for the newest version.
     version: int | None
     rollback: bool
     keep: int
-    images: Sequence[Path]
-    load_timeout: float
-
-
-def _replicas(url: str, uses_tls: bool) -> list[str]:
-    """Each server by itself, since a name such as a headless Service's stands for several."""
-    found = []
-    for address in (each.strip() for each in url.split(",")):
-        host, _, port = address.rpartition(":")
-        numbers = []
-        if "/" not in address and not uses_tls:
-            with suppress(OSError, UnicodeError):
-                numbers = sorted(set(socket.gethostbyname_ex(host)[2]))
-        found += [f"{number}:{port}" for number in numbers] if numbers[1:] else [address]
-    return found
-
-
-@dataclass(frozen=True)
-class _Server:
-    connection: Connection
-    patience: float
-
-    def load(self, model: str, config: Any = None) -> None:
-        text = config and json_format.MessageToJson(config, preserving_proto_field_name=True)
-        try:
-            self.connection.server.load(model, text, self.patience)
-        except TransportError as error:
-            advice = "Check that it has this repository's files, and see its log."
-            if "not allowed" in str(error):
-                advice = (
-                    "It has no model control. Start it with `serve --model-control` or, for a "
-                    "container, generate with --model-control."
-                )
-            raise ServerError(
-                f"{self.connection.url} did not load '{model}'. {advice} It says: {error}"
-            ) from error
-
-    def unload(self, models: Sequence[str]) -> None:
-        for model in models:
-            # What stays loaded costs only memory.
-            with suppress(TransportError):
-                self.connection.server.unload(model, self.patience)
-
-    def unload_version(self, manifest: Manifest) -> None:
-        self.unload(list(dict.fromkeys([*ensembles(manifest.spec).values(), *manifest.models])))
-
-    def load_version(self, spec: Spec) -> None:
-        # Triton loads an ensemble's steps, but does not know which models those call.
-        called = [step.config.name for step in called_steps(spec)]
-        for model in (*called, *ensembles(spec).values(), tensors.preprocess_model(spec.stem)):
-            self.load(model)
-
-    def live_version(self, name: str) -> int:
-        return read_contract(self.connection.config(name)).release or 1
-
-    def switch(self, repository: Path, spec: Spec) -> None:
-        live = live_configs(repository, spec)
-        for name, config in live.items():
-            self.load(name, config)
-        text = tensors.base64_ensemble(spec.name)
-        self.unload([] if text in live else [text])
-
-
-def _chosen(
-    name: str, record: Versions, known: Mapping[int, Manifest], options: DeployOptions
-) -> Versions:
-    """The record as it will be."""
-    if options.rollback and not record.earlier:
-        raise InputError(
-            f"'{name}' has no earlier version to go back to. See `preproc-gen status`."
-        )
-    target = record.earlier[-1] if options.rollback else options.version or max(known)
-    if target not in known:
-        raise InputError(f"'{name}' has no version {target}. It has {', '.join(map(str, known))}.")
-    earlier = [*record.earlier, *([record.live] if not options.rollback else [])]
-    return replace(record, live=target, earlier=[each for each in earlier if each != target])
+    # None chooses a time that suits the pipeline.
+    load_timeout: float | None
+    criteria: Criteria
 
 
 def deploy(
@@ -140,120 +54,206 @@ def deploy(
     connection: Mapping[str, Any],
     options: DeployOptions,
 ) -> Iterator[str]:
-    """Yields what to tell the user."""
+    """Make a version live on every server in `url`, and yield messages for the user."""
     if not name or name not in pipeline_names(repository):
         name = find_manifest(repository, name).spec.name
-    with turn(repository, name):
-        yield from _deploy(repository, name, url, connection, options)
-
-
-def _deploy(
-    repository: Path, name: str, url: str, connection: Mapping[str, Any], options: DeployOptions
-) -> Iterator[str]:
-    before = read_versions(repository, name)
-    if before is None:
-        raise InputError(f"'{name}' has one version. Add another with `generate --new-version`.")
-    known = {
-        each.spec.version or 1: each for each in all_manifests(repository) if each.spec.name == name
-    }
-    old, after = known[before.live].spec, _chosen(name, before, known, options)
-    new = known[after.live]
-
-    with ExitStack() as stack:
-        uses_tls = any(connection[key] for key in ("ssl", "root_certificates", "private_key"))
-        servers = [
-            _Server(
-                stack.enter_context(closing(Connection(each, **connection))), options.load_timeout
-            )
-            for each in _replicas(url, uses_tls)
-        ]
-        serving = [server.live_version(name) for server in servers]
-        try:
-            for server in servers:
-                yield from _prepare(server, repository, old, new.spec, connection, options)
-        except BaseException:
-            for server, version in zip(servers, serving, strict=True):
-                if after.live not in (version, before.live, *before.earlier):
-                    server.unload_version(new)
-            raise
-        _switch(servers, repository, (old, before), (new.spec, after))
-        urls = ", ".join(server.connection.url for server in servers)
-        yield f"Version {after.live} of '{name}' is live on {urls}."
-
+    with turn(repository, name), ExitStack() as stack:
+        rollout = _Rollout(repository, name, connection, options)
+        yield from rollout.check_files()
+        rollout.connect(url, stack)
+        yield from rollout.prepare()
+        yield rollout.switch()
         if not options.rollback:
-            yield from _prune(servers, repository, known, after, options.keep)
+            yield from rollout.prune()
 
 
-def _prune(
-    servers: Sequence[_Server],
-    repository: Path,
-    known: Mapping[int, Manifest],
-    record: Versions,
-    keep: int,
-) -> Iterator[str]:
-    """Only what has been live goes, and never what a rollback would go back to."""
-    retired = [number for number in record.earlier[:-1] if number in known]
-    stale, name = retired[: max(len(known) - keep, 0)], known[record.live].spec.name
-    if stale:
-        # The files last, since they are how a later run knows what to unload.
-        for server, number in product(servers, stale):
-            server.unload_version(known[number])
-        try:
-            yield from remove_in_turn(repository, name, stale, force=False)[1]
-            yield from (f"Pruned version {number}." for number in stale)
-        except InputError as error:
-            yield WarningNote(f"no version was pruned. {error}")
-    if len(known) - len(stale) > keep:
-        yield (
-            f"More than --keep {keep} versions stay, as each is live, staged or the rollback's "
-            "target. `preproc-gen remove --version N` deletes one."
+def _next_record(
+    name: str, record: Versions, versions: Sequence[int], options: DeployOptions
+) -> Versions:
+    """Return the record of versions as it will be after this deploy."""
+    if options.rollback:
+        if not record.earlier:
+            raise InputError(
+                f"'{name}' has no earlier version to go back to: only version {record.live} has "
+                "been live. `preproc-gen status` lists its versions."
+            )
+        target, history = record.earlier[-1], record.earlier
+    else:
+        target, history = options.version or max(versions), [*record.earlier, record.live]
+    if target not in versions:
+        raise InputError(
+            f"'{name}' has no version {target}. It has {', '.join(map(str, versions))}. Choose one "
+            "of those with --version."
         )
+    return replace(record, live=target, earlier=[number for number in history if number != target])
 
 
-def _prepare(
-    server: _Server,
-    repository: Path,
-    old: Spec,
-    new: Spec,
-    connection: Mapping[str, Any],
-    options: DeployOptions,
-) -> Iterator[str]:
-    url = server.connection.url
-    if old.ensemble not in server.connection.ready_models():
-        # Clients that are pinned to it, and a rollback, need it under its own name.
-        server.load_version(old)
-    server.load_version(new)
-    report = verify_url(url, new.ensemble, options.images, repository, connection)
-    if report.exit_status:
-        raise CheckFailed(
-            f"Version {new.version} failed its check on {url}, and version {old.version} is still "
-            f"live.\n\n{report.as_text()}\n\nA server that restarts loads every version, so delete "
-            f"this one: preproc-gen remove {shlex.quote(str(repository))} --name {new.name} "
-            f"--version {new.version}"
+class _Rollout:
+    """Holds the state of one deploy. `deploy` calls its public methods in order."""
+
+    def __init__(
+        self, repository: Path, name: str, connection: Mapping[str, Any], options: DeployOptions
+    ) -> None:
+        self._repository, self._name = repository, name
+        self._connection, self._options = connection, options
+        record = read_versions(repository, name)
+        if record is None:
+            # For a pipeline of version 0.1, this raises the advice to regenerate it first.
+            read_contract(configs.read_config(repository / name))
+            raise InputError(
+                f"'{name}' has only one version, so there is nothing to deploy. Add another with "
+                "`generate --new-version`."
+            )
+        self._manifests = {
+            manifest.spec.version or 1: manifest
+            for manifest in all_manifests(repository)
+            if manifest.spec.name == name
+        }
+        self._old_record = record
+        self._new_record = _next_record(name, record, list(self._manifests), options)
+        self._old: Manifest = self._manifests[record.live]
+        self._new: Manifest = self._manifests[self._new_record.live]
+        self._replicas: list[Replica] = []
+        self._gate: Gate | None = None
+
+    def check_files(self) -> Iterator[str]:
+        """Run the half of the accuracy gate that needs no server. A rollback has no gate."""
+        criteria = self._options.criteria
+        if self._options.rollback:
+            return
+        if self._new is self._old:
+            if criteria.annotations:
+                yield WarningNote(
+                    f"--annotations has no effect, because version {self._old_record.live} is "
+                    "already live and there is no other version to compare it with."
+                )
+            return
+        self._gate = Gate.between(self._repository, self._old, self._new, criteria)
+        yield from self._gate.check_files()
+
+    def connect(self, url: str, stack: ExitStack) -> None:
+        """Open a connection to each server. The stack closes them."""
+        uses_tls = any(self._connection[key] for key in ("ssl", "root_certificates", "private_key"))
+        timeout = self._options.load_timeout or default_load_timeout(
+            [self._old.spec, self._new.spec]
         )
-    yield f"{url}: {report.verdict}"
+        for address in replica_addresses(url, uses_tls):
+            connection = stack.enter_context(closing(Connection(address, **self._connection)))
+            self._replicas.append(Replica(connection, self._repository, timeout))
 
-
-def _switch(
-    servers: Sequence[_Server],
-    repository: Path,
-    old: tuple[Spec, Versions],
-    new: tuple[Spec, Versions],
-) -> None:
-    """All of the servers, or none. The record comes last: until then, a new run does the same."""
-    folder, name = real_path(repository), old[0].name
-    with locked(folder):
-        # `generate` may have staged another version meanwhile.
-        newest = (read_versions(folder, name) or old[1]).newest
+    def prepare(self) -> Iterator[str]:
+        """Load and check the new version on each server, and unload it again if that fails."""
+        serving = [replica.live_version(self._name) for replica in self._replicas]
         try:
-            write_live_configs(folder, new[0])
-            for server in servers:
-                server.switch(folder, new[0])
-            write_record(folder, name, replace(new[1], newest=newest))
+            for replica in self._replicas:
+                if self._options.rollback:
+                    yield from self._prepare_rollback(replica)
+                else:
+                    yield from self._prepare_deploy(replica)
         except BaseException:
-            write_record(folder, name, replace(old[1], newest=newest))
-            write_live_configs(folder, old[0])
-            for server in servers:
-                with suppress(ServerError):
-                    server.switch(folder, old[0])
+            for replica, live_version in zip(self._replicas, serving, strict=True):
+                # Clients may be pinned to a version that is live, or that has been live.
+                in_use = (live_version, self._old_record.live, *self._old_record.earlier)
+                if self._new_record.live not in in_use:
+                    replica.unload_version(self._new)
             raise
+
+    def _prepare_rollback(self, replica: Replica) -> Iterator[str]:
+        """Do as little as possible. The version to leave may be broken, so it is never called."""
+        if not replica.has_version(self._new):
+            replica.load_version(self._new)
+        # This version has served before, so only a change to its files calls for a new check.
+        if self._new.edited(self._repository):
+            yield self._verify(replica, images=())
+
+    def _prepare_deploy(self, replica: Replica) -> Iterator[str]:
+        criteria = self._options.criteria
+        if self._old_record.live == 1:
+            replica.name_first_version(self._old)
+        # The comparison, a rollback, and clients that are pinned to the live version all need it.
+        try:
+            if not replica.has_version(self._old):
+                replica.load_version(self._old)
+            has_baseline = True
+        except ServerError as error:
+            if not criteria.accept_changes or criteria.annotations:
+                raise ServerError(
+                    f"{error}\nThat model belongs to the live version. To replace a live version "
+                    "that does not load, use --accept-changes without --annotations."
+                ) from error
+            has_baseline = False
+            yield WarningNote(f"the live version does not load, so it was not compared. {error}")
+        replica.load_version(self._new)
+        try:
+            # Every server runs the same files, so one comparison stands for all of them.
+            if self._gate and self._gate.photos and has_baseline and replica is self._replicas[0]:
+                yield from self._gate.check_results(replica.url, self._connection)
+            yield self._verify(replica, criteria.images)
+        except CheckFailed as error:
+            raise CheckFailed(f"{error}{self._advice_to_remove()}") from error
+
+    def _verify(self, replica: Replica, images: Sequence[Path]) -> str:
+        """Check the new version against its reference on one server, and return the verdict."""
+        spec = self._new.spec
+        report = verify_url(replica.url, spec.ensemble, images, self._repository, self._connection)
+        if report.exit_status:
+            raise CheckFailed(
+                f"Version {spec.version} failed its check on {replica.url}, and version "
+                f"{self._old_record.live} is still live.\n\n{report.as_text()}"
+            )
+        return f"{replica.url}: {report.verdict}"
+
+    def _advice_to_remove(self) -> str:
+        if self._new is self._old:
+            return ""
+        return (
+            "\n\nA server loads every version when it starts. If you do not need this one, delete "
+            f"it: preproc-gen remove {shlex.quote(str(self._repository))} --name {self._name} "
+            f"--version {self._new_record.live}"
+        )
+
+    def switch(self) -> str:
+        """Move the traffic on all servers, or on none, and return a message for the user."""
+        folder = real_path(self._repository)
+        with locked(folder):
+            # `generate` may have added another version since this deploy began.
+            newest = (read_versions(folder, self._name) or self._old_record).newest
+            try:
+                write_live_configs(folder, self._new.spec)
+                for replica in self._replicas:
+                    replica.switch(self._new.spec)
+                # The record comes last. If this process is killed, the same command can finish.
+                write_record(folder, self._name, replace(self._new_record, newest=newest))
+            except BaseException:
+                write_record(folder, self._name, replace(self._old_record, newest=newest))
+                write_live_configs(folder, self._old.spec)
+                for replica in self._replicas:
+                    with suppress(PreprocGenError):
+                        replica.switch(self._old.spec)
+                raise
+        urls = ", ".join(replica.url for replica in self._replicas)
+        return f"Version {self._new_record.live} of '{self._name}' is live on {urls}."
+
+    def prune(self) -> Iterator[str]:
+        """Delete the oldest versions past --keep. Only a version that has been live is deleted."""
+        keep = self._options.keep
+        # The last of the earlier versions is the one that a rollback would return to.
+        retired = [number for number in self._new_record.earlier[:-1] if number in self._manifests]
+        excess = retired[: max(len(self._manifests) - keep, 0)]
+        if excess:
+            # The files go last, because a later run needs them to know what to unload.
+            for replica in self._replicas:
+                for number in excess:
+                    replica.unload_version(self._manifests[number])
+            try:
+                _, notes = remove_in_turn(self._repository, self._name, excess, force=False)
+            except InputError as error:
+                yield WarningNote(f"no version was pruned. {error}")
+            else:
+                yield from notes
+                yield from (f"Pruned version {number}." for number in excess)
+        if len(self._manifests) - len(excess) > keep:
+            yield (
+                f"More than --keep {keep} versions remain, because each is live, not yet deployed, "
+                "or needed for a rollback. `preproc-gen remove --version N` deletes one."
+            )
