@@ -1,4 +1,8 @@
-"""Running the network on a few made-up images, since its shapes alone do not identify it."""
+"""This module runs a network on a few synthetic images, because shapes do not identify it.
+
+The outputs are the evidence for choosing a decoder. A trial batch also shows how many images the
+network can take at once.
+"""
 
 import logging
 from dataclasses import dataclass, field
@@ -8,88 +12,142 @@ import numpy as np
 
 from preproc_gen.models.feeding import alike, run_network
 from preproc_gen.models.network_file import NetworkFile
-from preproc_gen.protocol.errors import WarningNote
+from preproc_gen.protocol.errors import InputError, WarningNote
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.samples import sample, usual_depth
 from preproc_gen.reference.scene import scene
+from preproc_gen.runtime.operation import Tensors
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
-Tensors = dict[str, np.ndarray]
+# The probe images are two scenes and, at this index, a plain grey image.
+_BLANK = 2
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Probes:
+    """Holds what running a network on the probe images has shown."""
+
     canvas: tuple[int, int]
-    # The outputs for each image, run by itself. None for a network that cannot be run here.
+    # The outputs for each image. The list is empty for a network that cannot be run here.
     runs: list[Tensors] = field(default_factory=list)
-    # The keys under `model` that say how it takes a batch.
+    # The keys under `model` that say how the network takes a batch.
     batching: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
 def probe(spec: Spec, network: Network, file: NetworkFile) -> Probes:
-    told = _batch_in_metadata(network, file)
+    """Run the network on the probe images.
+
+    Raises:
+        InputError: The network fails on every image, and the user has not named a decoder.
+    """
+    batching = _batching_from_metadata(network, file)
     if file.session is None:
-        return Probes(spec.canvas, batching=told)
+        return Probes(spec.canvas, batching=batching)
     size = (spec.resize.height, spec.resize.width)
     pictures = [scene(*size, seed=1), scene(*size, seed=2), np.full((*size, 3), 114, np.uint8)]
     expected = [preprocess(spec, sample(spec, picture, usual_depth(spec))) for picture in pictures]
-    images = [reference_inputs(spec, each) for each in expected]
-    _log.debug("Running %s on %d probe images", file.path, len(images))
-    try:
-        runs = [run_network(file.session, network, [image]) for image in images]
-    except RuntimeError as error:
-        note = WarningNote(
-            f"{file.path.name} fails on a probe image of {size[1]}x{size[0]}, so its "
-            f"reading rests on its shapes alone. ONNX Runtime says: {error}"
-        )
-        return Probes(spec.canvas, batching=told, notes=[note])
-    batching = told or _batching(spec, network, file, images, runs)
+    inputs = [reference_inputs(spec, preprocessed) for preprocessed in expected]
+    canvas = expected[0].placement.canvas
+
+    _log.debug("Running %s on %d probe images", file.path, len(inputs))
+    runs, errors = [], []
+    for image in inputs:
+        try:
+            runs.append(run_network(file.session, network, [image]))
+        except RuntimeError as error:
+            errors.append(error)
+    if errors:
+        return _after_failures(network, file, canvas, runs, errors)
+
+    batching = batching or _batching_from_trial(spec, network, file, inputs, runs)
     notes = []
     if batching.get("batch_axis") is False:
-        notes.append("Its outputs' first axis does not count images, so it gets one at a time.")
+        notes.append("The model's outputs have no batch axis, so it gets one image at a time.")
     elif batching:
         notes.append(
-            f"It is only known to answer for {batching['max_images']} at once (model.max_images)."
+            f"The model is only known to work on batches of up to {batching['max_images']}, so "
+            "it gets no larger ones (model.max_images)."
         )
-    return Probes(expected[0].placement.canvas, runs, batching, notes)
+    return Probes(canvas, runs, batching, notes)
 
 
-def _batch_in_metadata(network: Network, file: NetworkFile) -> dict[str, Any]:
-    """Ultralytics unrolls its NMS for so many images, and gives the others nothing."""
+def _after_failures(
+    network: Network,
+    file: NetworkFile,
+    canvas: tuple[int, int],
+    runs: list[Tensors],
+    errors: list[RuntimeError],
+) -> Probes:
+    """Return the safest settings for a network that failed on some of the probe images."""
+    failure = (
+        f"{file.path.name} fails on {len(errors)} of {len(errors) + len(runs)} test images of "
+        f"{canvas[1]}x{canvas[0]}"
+    )
+    if not runs and not (network.decoder or network.table):
+        raise InputError(
+            f"{failure}, so its outputs cannot be recognised. Check that --height and --width are "
+            "a size that the model accepts. If it fails only on images without objects, choose "
+            f"its decoder with --decoder. ONNX Runtime says: {errors[0]}"
+        )
+    # No trial batch is possible, so nothing shows that the network can take several images.
+    batching: dict[str, Any] = {}
+    if runs and not _has_batch_axis(network, runs):
+        batching = {"batch_axis": False}
+    elif network.batching.merges:
+        batching = {"max_images": 1}
+    warning = WarningNote(
+        f"{failure}. Requests with such images will get an error. Check that --height and --width "
+        f"are a size that the model accepts, or export it again. ONNX Runtime says: {errors[0]}"
+    )
+    return Probes(canvas, runs, batching, [warning])
+
+
+def _batching_from_metadata(network: Network, file: NetworkFile) -> dict[str, Any]:
+    """Return the batch limit of an Ultralytics export with NMS.
+
+    Ultralytics unrolls the NMS for a fixed number of images, and returns zeros for any others.
+    """
     arguments = file.ultralytics.get("args", {})
     if arguments.get("nms") and not network.batching.exact:
         return {"max_images": int(file.ultralytics.get("batch", arguments.get("batch", 1)))}
     return {}
 
 
-def _batching(
-    spec: Spec, network: Network, file: NetworkFile, images: list[Tensors], runs: list[Tensors]
+def _has_batch_axis(network: Network, runs: list[Tensors]) -> bool:
+    """Return whether each output's dynamic first axis had the length of the batch in every run."""
+    batch_size = network.batching.exact or 1
+    dynamic_outputs = [port.name for port in network.outputs if port.shape[:1] == (-1,)]
+    return all(len(run[name]) == batch_size for run in runs for name in dynamic_outputs)
+
+
+def _batching_from_trial(
+    spec: Spec, network: Network, file: NetworkFile, inputs: list[Tensors], runs: list[Tensors]
 ) -> dict[str, Any]:
-    count = network.batching.exact or 1
-    open_axes = [port.name for port in network.outputs if port.shape[:1] == (-1,)]
-    if any(len(run[name]) != count for run in runs for name in open_axes):
+    """Run the images as one batch, and return the limits that a difference from `runs` shows."""
+    if not _has_batch_axis(network, runs):
         return {"batch_axis": False}
     if not network.batching.merges or spec.serving.max_batch_size == 1:
         return {}
     has_nms = "NonMaxSuppression" in file.operators
-    if has_nms and all(np.array_equal(run[name], runs[2][name]) for run in runs for name in run):
-        # With nothing detected, no trial can show how many images its NMS was unrolled for.
+    if has_nms and all(np.array_equal(run[key], runs[_BLANK][key]) for run in runs for key in run):
+        # With nothing detected, no trial can show how many images the NMS was unrolled for.
         return {} if network.max_images else {"max_images": 1}
+
     # A full batch is slow, and only a loop around an NMS is known to stop partway through one.
-    size = spec.serving.max_batch_size if has_nms else len(images)
-    # The blank image first, since a network that stops early gives the last ones nothing.
-    order = [2, *(index % 2 for index in range(size - 1))]
+    batch_size = spec.serving.max_batch_size if has_nms else len(inputs)
+    # A network that stops early returns nothing for the last images, so those must be scenes.
+    order = [_BLANK, *(position % 2 for position in range(batch_size - 1))]
     try:
-        together = run_network(file.session, network, [images[index] for index in order])
+        batch = run_network(file.session, network, [inputs[index] for index in order])
     except RuntimeError:
         return {"max_images": 1}
-    if any(len(values) != size for values in together.values()):
+    if any(len(values) != batch_size for values in batch.values()):
         return {"batch_axis": False}
-    for place, index in enumerate(order):
-        if not all(alike(values[place], runs[index][name][0]) for name, values in together.items()):
-            return {"max_images": max(place, 1)}
+    for position, index in enumerate(order):
+        if not all(alike(values[position], runs[index][name][0]) for name, values in batch.items()):
+            return {"max_images": max(position, 1)}
     return {}

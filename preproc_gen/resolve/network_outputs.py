@@ -1,22 +1,23 @@
-"""Settling how the network's outputs are read, and what its classes are called."""
+"""This module decides how a network's outputs are decoded, and what its classes are called."""
 
 from collections.abc import Sequence
 
 from preproc_gen.models.decoder_choice import (
-    Reading,
-    all_readings,
-    best_readings,
-    read_as,
+    Match,
+    all_matches,
+    best_matches,
+    closest_match,
+    is_candidate,
+    match_decoder,
 )
+from preproc_gen.models.decoders.custom_table import problem_with, table_of
 from preproc_gen.models.labels import names_in_order
-from preproc_gen.models.network_file import NetworkFile, describe
+from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.probing import Probes, probe
 from preproc_gen.models.recognition.decoder import Evidence
-from preproc_gen.models.recognition.tables import problem_with
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import KINDS
-from preproc_gen.protocol.errors import InputError
-from preproc_gen.runtime.postprocessors.table import Table
+from preproc_gen.protocol.errors import InputError, Reasoning
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import NO_DECODER, Network
 
@@ -24,69 +25,41 @@ from preproc_gen.spec.network import NO_DECODER, Network
 def with_decoder(
     spec: Spec, network: Network, file: NetworkFile, family: Sequence[str]
 ) -> tuple[Network, list[str]]:
-    """The network with its batching, decoder and labels settled, and notes on them."""
+    """Return the network with its batching, decoder and labels decided, and notes for the user.
+
+    `family` names the decoders that the preset or the imported settings expect.
+
+    Raises:
+        InputError: No decoder fits the outputs, several fit, or the user's choice does not.
+    """
     probes = probe(spec.model_copy(update={"model": network}), network, file)
     batching = dict(probes.batching)
     if network.max_images and "max_images" in batching:
         batching["max_images"] = min(network.max_images, batching["max_images"])
     network = network.model_copy(update=batching)
-    evidence = _evidence(spec, network, file, family, probes)
-    name = _named_decoder(network, family)
+    evidence = _collect_evidence(spec, network, file, family, probes)
+
+    name = _explicit_decoder(network, family)
     if name == NO_DECODER:
-        return _passed_through(
-            network, [*probes.notes, "No decoder: the model's outputs pass through."]
-        )
-    notes: list[str] = []
+        note = "There is no decoder, so the pipeline returns the model's raw outputs."
+        return network.model_copy(update={"decoder": NO_DECODER}), [*probes.notes, note]
     if name:
-        reading = _asked_for(name, network, file, evidence, probes)
+        match, reasons = _check_explicit_decoder(name, network, file, evidence, probes), []
     else:
-        reading, notes = _chosen(network, file, evidence, probes)
-    kind = KINDS[reading.decoder.kind]
-    usual = {
-        key: value for key, value in reading.decoder.defaults.items() if key not in evidence.told
-    }
-    network = network.model_copy(update={"decoder": reading.name, **usual, **reading.measured})
-    if not reading.decoder.batch_axis:
-        network = network.model_copy(update={"batch_axis": False})
-    if network.keep_outputs and (clash := _clashing_output(network)):
-        raise InputError(
-            f"model.keep_outputs cannot return the model's output '{clash}', because the decoder "
-            "has a tensor of that name, or because it is a scalar. Remove model.keep_outputs."
-        )
-    network, more = _with_labels(network, file, reading)
-    notes += more
-    changes, more = kind.settled(spec, network, reading.decoder, file)
-    first = f"Decoder: {reading.name}. {reading.summary}"
-    return network.model_copy(update=changes), [first, *notes, *probes.notes, *more]
+        match, reasons = _choose_decoder(network, file, evidence, probes)
 
-
-def _named_decoder(network: Network, family: Sequence[str]) -> str | None:
-    name = network.decoder or ("table" if network.table else None)
-    if name is None and list(family) == [NO_DECODER]:
-        name = NO_DECODER
-    if network.table and name != "table":
-        raise InputError(f"model.table contradicts model.decoder = {name}. Remove one of them.")
-    return name
-
-
-def _with_labels(
-    network: Network, file: NetworkFile, reading: Reading
-) -> tuple[Network, list[str]]:
-    kind, notes = KINDS[reading.decoder.kind], []
-    if kind.names_classes:
-        network = network.model_copy(update={"labels": _labels(network, file, reading)})
-        if network.labels is None:
-            notes.append("The model names no classes. Add --labels FILE, coco or imagenet.")
-    elif network.labels and "labels" not in kind.keys:
-        raise InputError(
-            f"model.labels has no use: {file.path.name} is read as '{reading.name}', which has no "
-            "classes. Remove them, or choose another --decoder."
-        )
-    return network, notes
+    network = _with_settings_of(match, network, evidence)
+    network, label_notes = _with_labels(network, file, match)
+    changes, kind_notes = KINDS[match.decoder.kind].settled(spec, network, match.decoder, file)
+    summary = f"Decoder: {match.name}. {match.decoder.summary}"
+    if network.swapped_axes:
+        summary += " This model has the last two axes swapped (model.swapped_axes)."
+    notes = [Reasoning(summary), *reasons, *label_notes, *probes.notes, *kind_notes]
+    return network.model_copy(update=changes), notes
 
 
 def without_effect(network: Network) -> list[str]:
-    """The keys under `model` that are set, and that the decoder cannot honour."""
+    """Return the keys under `model` that are set, although the decoder cannot use them."""
     if network.decoder == NO_DECODER:
         return []
     decoder = decoder_of(network)
@@ -94,7 +67,7 @@ def without_effect(network: Network) -> list[str]:
     return [key for key in ignored if getattr(network, key) != Network.model_fields[key].default]
 
 
-def _evidence(
+def _collect_evidence(
     spec: Spec, network: Network, file: NetworkFile, family: Sequence[str], probes: Probes
 ) -> Evidence:
     outputs = network.outputs
@@ -102,96 +75,166 @@ def _evidence(
         shapes = {name: values.shape for name, values in probes.runs[0].items()}
         outputs = tuple(port.model_copy(update={"shape": shapes[port.name]}) for port in outputs)
     return Evidence(
-        network.inputs,
-        outputs,
-        probes.canvas,
-        file.operators,
-        file.producers,
-        file.ultralytics,
-        family,
-        len(network.labels or ()),
-        bool(spec.crop),
-        spec.tensor.layout == "hwc",
-        network.model_fields_set,
+        inputs=network.inputs,
+        outputs=outputs,
+        canvas=probes.canvas,
+        operators=file.operators,
+        producers=file.producers,
+        ultralytics=file.ultralytics,
+        family=family,
+        label_count=len(network.labels or ()) or _label_count_in_metadata(file),
+        crops=bool(spec.crop),
+        channels_last=spec.tensor.layout == "hwc",
+        explicit_keys=network.model_fields_set,
+        preset=spec.preset,
     )
 
 
-def _passed_through(network: Network, notes: list[str]) -> tuple[Network, list[str]]:
-    return network.model_copy(update={"decoder": NO_DECODER}), notes
+def _label_count_in_metadata(file: NetworkFile) -> int:
+    names = file.metadata.get("names")
+    return len(names) if isinstance(names, (dict, list, tuple)) else 0
 
 
-def _asked_for(
+def _explicit_decoder(network: Network, family: Sequence[str]) -> str | None:
+    """Return the decoder that the settings name, or None if it has to be recognised."""
+    if network.table:
+        if network.decoder not in (None, "table"):
+            raise InputError(
+                f"model.table describes a layout of its own, but model.decoder is "
+                f"{network.decoder}. Remove one of them."
+            )
+        return "table"
+    if network.decoder is None and list(family) == [NO_DECODER]:
+        return NO_DECODER
+    return network.decoder
+
+
+def _describe_outputs(evidence: Evidence) -> str:
+    return ", ".join(f"{port.name} {list(port.shape)}" for port in evidence.outputs)
+
+
+def _check_explicit_decoder(
     name: str, network: Network, file: NetworkFile, evidence: Evidence, probes: Probes
-) -> Reading:
+) -> Match:
     if name == "table":
-        described = network.table and Table(
-            **dict(network.table), keypoints=network.keypoints or (0, 3)
-        )
-        if problem := problem_with(described) if described else "it is missing":
-            raise InputError(f"model.table: {problem}. docs/reference/decoders.md describes it.")
-    reading = read_as(name, network, evidence, probes.runs)
-    if reading is None or reading.ruled_out:
-        fitting = [
-            each.name
-            for each in best_readings(all_readings(network, evidence, probes.runs), evidence)
-        ]
-        raise InputError(
-            f"model.decoder = {name} cannot read the outputs of {file.path.name} "
-            f"({describe(network.outputs)}){f': {reading.ruled_out}' if reading else ''}. Choose "
-            f"{' or '.join(fitting) or 'another'}, or none to pass them through."
-        )
-    return reading
-
-
-def _chosen(
-    network: Network, file: NetworkFile, evidence: Evidence, probes: Probes
-) -> tuple[Reading, list[str]]:
-    readings = all_readings(network, evidence, probes.runs)
-    best = best_readings(readings, evidence)
-    reasons = [
-        f"not {each.name}, as {each.ruled_out or each.doubt}"
-        for each in readings
-        if each not in best and (each.ruled_out or each.doubt)
-    ]
-    if len(best) == 1:
-        grounds = "its metadata and shapes" if evidence.ultralytics else "its shapes"
-        probed = f", and so do its values on {len(probes.runs)} probe images" if probes.runs else ""
-        return best[0], ["; ".join([f"Why: {grounds} fit{probed}", *reasons]) + "."]
-    fitting = [each.name for each in best or readings if not each.ruled_out]
-    outputs = f"The outputs of {file.path.name} ({describe(network.outputs)})"
-    if best:
-        raise InputError(
-            f"{outputs} fit more than one decoder: {', '.join(fitting)}. Choose one with "
-            "--decoder NAME, or name the model's family with --preset."
-        )
+        problem = problem_with(table_of(network)) if network.table else "it is missing; add it"
+        if problem:
+            raise InputError(f"model.table: {problem}. See docs/reference/decoders.md.")
+    match = match_decoder(name, network, evidence, probes.runs)
+    if match and not match.ruled_out:
+        return match
+    reason = match.ruled_out if match else "it expects other shapes, types or names"
+    fitting = best_matches(all_matches(network, evidence, probes.runs), evidence)
+    alternatives = " or ".join(alternative.name for alternative in fitting) or "another decoder"
     raise InputError(
-        f"{outputs} are not surely any decoder's{''.join(f'; {each}' for each in reasons)}. "
-        "If you know what they mean, name it with --decoder or describe it as model.table. "
-        "--decoder none passes them through."
+        f"The decoder `{name}` cannot read the outputs of {file.path.name} "
+        f"({_describe_outputs(evidence)}), because {reason}. Choose {alternatives}, or use "
+        "--decoder none to return the raw outputs."
     )
 
 
-def _clashing_output(network: Network) -> str | None:
+def _choose_decoder(
+    network: Network, file: NetworkFile, evidence: Evidence, probes: Probes
+) -> tuple[Match, list[str]]:
+    """Return the only decoder that fits, and a note that says why it was chosen."""
+    matches = all_matches(network, evidence, probes.runs)
+    best = best_matches(matches, evidence)
+    outputs = f"{file.path.name}: {_describe_outputs(evidence)}"
+    if not best:
+        raise _unrecognised_outputs(outputs, closest_match(matches, evidence))
+    if len(best) > 1:
+        raise InputError(
+            f"More than one decoder fits the outputs of {outputs}. Choose "
+            f"{' or '.join(match.name for match in best)} with --decoder, or name the model's "
+            "family with --preset."
+        )
+
+    chosen = best[0]
+    sentences = [f"Why: the model's {'metadata and ' if evidence.ultralytics else ''}shapes fit."]
+    if probes.runs:
+        sentences.append(f"So do its values on {len(probes.runs)} probe images.")
+    for match in matches:
+        reason = match.ruled_out or match.doubt
+        if reason and match is not chosen and is_candidate(match, evidence):
+            sentences.append(f"It is not {match.name}, because {reason}.")
+    return chosen, [Reasoning(" ".join(sentences))]
+
+
+def _unrecognised_outputs(outputs: str, closest: Match | None) -> InputError:
+    message = f"Could not recognise the outputs of {outputs}. Choose a decoder with --decoder"
+    if closest:
+        message += f"; the closest is `{closest.name}`"
+        if reason := closest.ruled_out or closest.doubt:
+            message += f". It was not chosen because {reason}"
+    return InputError(
+        f"{message}. Use --decoder none to return the raw outputs, or describe a layout of boxes "
+        "as model.table."
+    )
+
+
+def _with_settings_of(match: Match, network: Network, evidence: Evidence) -> Network:
+    """Return the network with the decoder's name, its defaults, and what the probes showed."""
+    decoder = match.decoder
+    if network.swapped_axes and not decoder.can_swap_axes:
+        raise InputError(
+            f"model.swapped_axes has no effect with the decoder `{match.name}`. Remove it. For "
+            "a map, set model.channels_last; for a model.table, set its key `transposed`."
+        )
+    defaults = {
+        key: value for key, value in decoder.defaults.items() if key not in evidence.explicit_keys
+    }
+    network = network.model_copy(update={"decoder": match.name, **defaults, **match.measured})
+    if not decoder.batch_axis:
+        network = network.model_copy(update={"batch_axis": False})
+    if network.keep_outputs:
+        _check_outputs_can_be_kept(network)
+    return network
+
+
+def _check_outputs_can_be_kept(network: Network) -> None:
     kind = KINDS[decoder_of(network).kind]
-    taken = {tensor.name for tensor in (*kind.inputs(), *kind.outputs(network))}
-    # Triton's Python backend cannot pass a scalar on.
-    return next(
-        (port.name for port in network.outputs if port.name in taken or not port.shape), None
-    )
+    decoder_tensors = {tensor.name for tensor in (*kind.inputs(), *kind.outputs(network))}
+    for port in network.outputs:
+        if port.name in decoder_tensors:
+            problem = "the decoder has a tensor of the same name"
+        elif not port.shape:
+            problem = "Triton's Python backend cannot pass on a scalar"
+        else:
+            continue
+        raise InputError(
+            f"model.keep_outputs cannot return the model's output '{port.name}', because "
+            f"{problem}. Remove model.keep_outputs."
+        )
 
 
-def _labels(network: Network, file: NetworkFile, reading: Reading) -> tuple[str, ...] | None:
+def _with_labels(network: Network, file: NetworkFile, match: Match) -> tuple[Network, list[str]]:
+    kind = KINDS[match.decoder.kind]
+    if not kind.names_classes:
+        if network.labels and "labels" not in kind.keys:
+            raise InputError(
+                f"model.labels has no use: {file.path.name} is read as '{match.name}', which has "
+                "no classes. Remove the labels, or choose another --decoder."
+            )
+        return network, []
+    labels = _class_names(network, file, match)
+    notes = [] if labels else ["The model names no classes. Add --labels FILE, coco or imagenet."]
+    return network.model_copy(update={"labels": labels}), notes
+
+
+def _class_names(network: Network, file: NetworkFile, match: Match) -> tuple[str, ...] | None:
+    """Return the user's labels or else the file's, checked against the number of classes."""
     labels = network.labels
     if labels is None and "names" in file.metadata:
         labels = tuple(names_in_order(file.metadata["names"], f"The metadata of {file.path}"))
-    count = (
-        reading.decoder.class_count(reading.roles) or len(file.metadata.get("names", ())) or None
-    )
-    if reading.decoder.kind == "segments" and labels and (len(labels), count) == (1, 2):
+    if labels is None:
+        return None
+    class_count = match.decoder.class_count(match.roles) or _label_count_in_metadata(file)
+    if match.decoder.kind == "segments" and len(labels) == 1 and class_count == 2:
+        # The label file of a binary segmenter usually names only the foreground.
         labels = ("background", *labels)
-    if labels is not None and count not in (None, len(labels)):
+    if class_count and class_count != len(labels):
         raise InputError(
-            f"model.labels has {len(labels)} names, but {file.path.name} scores {count} classes. "
-            "Give one name for each class, in training order."
+            f"model.labels has {len(labels)} names, but {file.path.name} scores {class_count} "
+            "classes. Give one name for each class, in training order."
         )
     return labels

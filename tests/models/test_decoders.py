@@ -1,10 +1,7 @@
-"""Each decoder on outputs whose right answer is known, through a real server."""
+"""These tests run each decoder on outputs whose result is known, here and on a real server."""
 
 import itertools
 import json
-import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,9 +9,11 @@ import tritonclient.grpc
 from tritonclient.utils import InferenceServerException
 
 from preproc_gen.client import Client, ImageError, InputError
-from preproc_gen.models.result_kinds.registry import DECODERS
+from preproc_gen.models.decoders import catalog
+from preproc_gen.models.decoders.catalog import DECODERS
 from preproc_gen.serving.server.local import LocalServer
-from tests.support import ROOT, networks
+from preproc_gen.spec.decoders import decoder_definitions
+from tests.support import networks
 from tests.support.commands import cli, generate, refusal
 from tests.support.decoding import as_rows, decoded
 from tests.support.images import photo
@@ -28,12 +27,12 @@ RIGHT = [[16, 8, 48, 56, 0.9, 2], [80, 16, 112, 32, 0.6, 0]]
 CENTRED = np.hstack(
     [(ON_CANVAS[:, :2] + ON_CANVAS[:, 2:]) / 2, ON_CANVAS[:, 2:] - ON_CANVAS[:, :2]]
 )
-CHANCES = np.eye(3)[CLASSES] * SCORES[:, None]
+PROBABILITIES = np.eye(3)[CLASSES] * SCORES[:, None]
 CELLS = np.array([(x, y, s) for s in (8, 16, 32) for y, x in np.ndindex(64 // s, 64 // s)])
 
 
 def grid(*columns):
-    """The three objects and a weaker twin of each, among a head's 84 rows."""
+    """Return a head's 84 rows, which hold the three objects and a weaker copy of each."""
     rows = np.hstack(columns)
     twins = rows * np.where(np.arange(rows.shape[1]) < 4, 1.01, 0.9)
     return np.vstack([np.zeros((78, rows.shape[1])), twins, rows])
@@ -44,36 +43,42 @@ def with_classes(rows):
 
 
 def raw_yolox():
-    rows = grid(CENTRED, np.ones((3, 1)), CHANCES)
+    rows = grid(CENTRED, np.ones((3, 1)), PROBABILITIES)
     rows[:, :2] = rows[:, :2] / CELLS[:, 2:] - CELLS[:, :2]
     rows[:, 2:4] = np.log(rows[:, 2:4].clip(1) / CELLS[:, 2:])
     return rows
 
 
 OUTPUTS = {
-    "yolov5": {"predictions": grid(CENTRED, SCORES[:, None] ** 0.5, CHANCES**0.5)},
-    "yolox_decoded": {"predictions": grid(CENTRED, np.ones((3, 1)), CHANCES)},
+    "yolov5": {"predictions": grid(CENTRED, SCORES[:, None] ** 0.5, PROBABILITIES**0.5)},
+    "yolox_decoded": {"predictions": grid(CENTRED, np.ones((3, 1)), PROBABILITIES)},
     "yolox": {"predictions": raw_yolox()},
-    "yolov8": {"predictions": grid(CENTRED, CHANCES).T},
+    "yolov8": {"predictions": grid(CENTRED, PROBABILITIES).T},
     "end2end": {"predictions": np.column_stack([ON_CANVAS, SCORES, CLASSES])[::-1]},
     "rtdetr_ultralytics": {"predictions": np.column_stack([CENTRED / 64, SCORES, CLASSES])},
     # With no mask, a transformer's boxes are fractions of the whole canvas.
     "detr": {
-        "logits": np.log(np.column_stack([CHANCES, 1 - SCORES]) + 1e-9),
+        "logits": np.log(np.column_stack([PROBABILITIES, 1 - SCORES]) + 1e-9),
         "boxes": CENTRED / 64,
     },
-    "rtdetr": {"logits": np.log((CHANCES + 1e-9) / (1 - CHANCES)), "boxes": CENTRED / 64},
+    "rtdetr": {
+        "logits": np.log((PROBABILITIES + 1e-9) / (1 - PROBABILITIES)),
+        "boxes": CENTRED / 64,
+    },
     "efficient_nms": {
         "count": np.int32([2]),
         "boxes": ON_CANVAS,
         "scores": np.float32([0.9, 0.6, np.nan]),
         "classes": np.int32(CLASSES),
     },
-    "yolov9_dual": {"predictions": grid(CENTRED, CHANCES).T},
+    "yolov9_dual": {"predictions": grid(CENTRED, PROBABILITIES).T},
     "deepstream": {"predictions": with_classes(grid(ON_CANVAS, SCORES[:, None]))},
-    "yolo_nas": {"boxes": grid(ON_CANVAS), "scores": grid(ON_CANVAS, CHANCES)[:, 4:]},
-    "rtdetr_scores": {"predictions": np.hstack([CENTRED / 64, CHANCES])},
-    "rf_detr": {"logits": np.log((CHANCES + 1e-9) / (1 - CHANCES)), "boxes": CENTRED / 64},
+    "yolo_nas": {"boxes": grid(ON_CANVAS), "scores": grid(ON_CANVAS, PROBABILITIES)[:, 4:]},
+    "rtdetr_scores": {"predictions": np.hstack([CENTRED / 64, PROBABILITIES])},
+    "rf_detr": {
+        "logits": np.log((PROBABILITIES + 1e-9) / (1 - PROBABILITIES)),
+        "boxes": CENTRED / 64,
+    },
     "mmdeploy": {"predictions": np.column_stack([ON_CANVAS, SCORES]), "classes": CLASSES},
     "torchvision": {"boxes": ON_CANVAS, "classes": CLASSES, "scores": SCORES},
     "paddle": {
@@ -118,32 +123,32 @@ def test_every_decoder_is_tested():
 
 @pytest.mark.parametrize("decoder", OUTPUTS)
 def test_boxes_come_back_in_the_photos_pixels(decoder):
-    answer = decoded(decoder, OUTPUTS[decoder], GEOMETRY, labels=["a", "b", "c"])
-    np.testing.assert_allclose(as_rows(answer), RIGHT, atol=1e-4)
-    assert (answer["labels"].tolist(), answer["count"].tolist()) == ([b"c", b"a"], [2])
+    result = decoded(decoder, OUTPUTS[decoder], GEOMETRY, labels=["a", "b", "c"])
+    np.testing.assert_allclose(as_rows(result), RIGHT, atol=1e-4)
+    assert (result["labels"].tolist(), result["count"].tolist()) == ([b"c", b"a"], [2])
     assert len(decoded(decoder, OUTPUTS[decoder], GEOMETRY, score_threshold=0.95)["boxes"]) == 0
 
 
 def test_with_a_mask_detrs_boxes_are_fractions_of_the_content():
     outputs = OUTPUTS["detr"] | {"boxes": (CENTRED - [0, 16, 0, 0]) / [64, 32, 64, 32]}
-    answer = decoded("detr", outputs, GEOMETRY, ["pixel_mask"])
-    np.testing.assert_allclose(as_rows(answer), RIGHT, atol=1e-4)
+    result = decoded("detr", outputs, GEOMETRY, ["pixel_mask"])
+    np.testing.assert_allclose(as_rows(result), RIGHT, atol=1e-4)
 
 
 def test_rtdetrs_own_postprocessing_is_left_as_it_is():
     boxes, scores, classes = np.split(np.float32(RIGHT), [4, 5], axis=1)
     outputs = {"boxes": boxes, "scores": scores[:, 0], "classes": classes[:, 0]}
-    answer = decoded("rtdetr", outputs, [64, 128, 64, 64, 0, 0, 64, 64], ["orig_target_sizes"])
-    np.testing.assert_allclose(as_rows(answer), RIGHT, atol=1e-4)
+    result = decoded("rtdetr", outputs, [64, 128, 64, 64, 0, 0, 64, 64], ["orig_target_sizes"])
+    np.testing.assert_allclose(as_rows(result), RIGHT, atol=1e-4)
 
 
 @pytest.mark.parametrize("softmax", [True, False])
 def test_a_classifier_ranks_its_classes(softmax):
     scores = np.float32([0.2, 0.1, 0.7])
     logits = {"logits": np.log(scores) + 5 if softmax else scores}
-    answer = decoded("classifier", logits, GEOMETRY, softmax=softmax, top_k=2)
-    assert answer["scores"] == pytest.approx([0.7, 0.2])
-    assert (answer["classes"].tolist(), answer["labels"].tolist()) == ([2, 0], [b"2", b"0"])
+    result = decoded("classifier", logits, GEOMETRY, softmax=softmax, top_k=2)
+    assert result["scores"] == pytest.approx([0.7, 0.2])
+    assert (result["classes"].tolist(), result["labels"].tolist()) == ([2, 0], [b"2", b"0"])
 
 
 def test_one_logit_and_several_labels_take_a_sigmoid():
@@ -175,7 +180,7 @@ def url(tmp_path_factory):
     folder = tmp_path_factory.mktemp("decoders")
 
     def add(name, model, *flags):
-        generate(folder / "models", name, "--model", model, *flags)
+        generate(folder / "models", name, "--model", model, "--pad=two-sided", *flags)
 
     for name in ("yolov8", "end2end", "detr"):
         model = networks.constant(folder / f"{name}.onnx", batched(OUTPUTS[name]))
@@ -183,8 +188,6 @@ def url(tmp_path_factory):
     constants = batched(OUTPUTS["efficient_nms"])
     weights = constants | {"order": np.array([1, 0, 1, 0])}
     add("scaled", networks.save(folder / "a.onnx", SCALED, weights=weights))
-    unused = "float[1,3,64,64] x, float[1,2] scale_factor"
-    add("unscaled", networks.constant(folder / "b.onnx", constants, unused))
     broken = networks.constant(folder / "c.onnx", {"out": np.full((1, 3, 6), np.nan, "f4")})
     add("broken", broken, "--decoder=end2end")
     add("passed", broken, "--decoder=none", "--mask")
@@ -193,22 +196,31 @@ def url(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["yolov8", "end2end", "detr", "scaled", "unscaled"])
+@pytest.mark.parametrize("name", ["yolov8", "end2end", "detr", "scaled"])
 def test_served_boxes_are_mapped_back_once(url, name):
     with Client(url, name) as client:
-        (found,) = client.detect(photo(64, 128))
-    np.testing.assert_allclose(as_rows(vars(found)), RIGHT, atol=1e-4)
+        (detections,) = client.detect(photo(64, 128))
+    np.testing.assert_allclose(as_rows(vars(detections)), RIGHT, atol=1e-4)
+
+
+def test_boxes_are_mapped_back_if_the_model_ignores_its_scale_factor(here):
+    inputs = "float[1,3,64,64] x, float[1,2] scale_factor"
+    model = networks.constant("m.onnx", batched(OUTPUTS["efficient_nms"]), inputs)
+    generate("models", "unscaled", "--model", model, "--pad=two-sided")
+    with Client.local("models", "unscaled") as client:
+        (detections,) = client.detect(photo(64, 128))
+    np.testing.assert_allclose(as_rows(vars(detections)), RIGHT, atol=1e-4)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["yolov8", "detr", "passed"])
 def test_any_subset_of_the_outputs_can_be_asked_for(url, name):
     stock = tritonclient.grpc.InferenceServerClient(url)
-    outputs = [each.name for each in stock.get_model_config(name).config.output]
+    outputs = [output.name for output in stock.get_model_config(name).config.output]
     assert {"geometry", "mask"} < set(outputs)
     for subset in (*itertools.combinations(outputs, 1), *itertools.combinations(outputs, 2)):
         reply = stock_infer(stock, name, subset, image=photo(64, 128))
-        assert {each.name for each in reply.get_response().outputs} == set(subset)
+        assert {output.name for output in reply.get_response().outputs} == set(subset)
         assert "geometry" not in subset or reply.as_numpy("geometry").tolist() == [GEOMETRY]
 
 
@@ -221,7 +233,7 @@ def test_an_iou_threshold_that_cannot_act_is_refused(url, here):
         stock_infer(stock, "end2end", image=photo(), iou_threshold=np.float32([[0.5]]))
     networks.constant("m.onnx", batched(OUTPUTS["end2end"]))
     for key in ("iou_threshold=0.6", "class_agnostic=true"):
-        flags = ["--model=m.onnx", "--decoder=end2end", f"--set=model.{key}"]
+        flags = ["--model=m.onnx", "--stretch", "--decoder=end2end", f"--set=model.{key}"]
         assert "has no effect" in refusal("generate", *flags)
 
 
@@ -236,22 +248,17 @@ def test_nan_reaches_neither_json_nor_a_picture(url, here):
         client.detect(photo())
 
 
-@pytest.mark.slow
-def test_a_new_layout_is_one_file(here):
-    for package in ("preproc_gen", "model_repo_templates"):
-        shutil.copytree(ROOT / package, package)
-    (here / "preproc_gen/models/decoders/score_first.py").write_text(
-        "from preproc_gen.models.recognition.tables import TableDecoder\n"
-        "from preproc_gen.runtime.postprocessors.table import CORNERS, Table\n"
-        "class ScoreFirst(TableDecoder):\n"
-        "    def roles(self, outputs):\n"
-        "        return {'predictions': outputs[0]} if outputs[0].shape[-1] == 5 else None\n"
-        "DECODER = ScoreFirst(Table({'predictions': ['score', *CORNERS]}, nms=True))\n"
-    )
+def test_a_new_layout_needs_only_an_entry_in_the_data_file(here, monkeypatch):
+    columns = ["score", "x1", "y1", "x2", "y2"]
+    entry = {
+        "summary": "Each row has a score and corners.",
+        "outputs": {"predictions": {"shape": ["N", "M", 5], "columns": columns}},
+        "table": {"nms": True},
+    }
+    monkeypatch.setitem(decoder_definitions(), "score_first", entry)
+    monkeypatch.setitem(DECODERS, "score_first", catalog.build_decoder("score_first"))
     networks.constant("m.onnx", batched({"out": np.column_stack([SCORES, ON_CANVAS])}))
-
-    def run(*arguments):
-        return subprocess.check_output([sys.executable, "-m", "preproc_gen", *arguments], text=True)
-
-    assert "Decoder: score_first" in run("generate", "--model=m.onnx", "--set=limits.megapixels=1")
-    assert "2 agree" in run("verify", "--serve")
+    assert "score_first" in generate("models", "new", "--model=m.onnx", "--pad=two-sided").stdout
+    with Client.local("models", "new") as client:
+        (detections,) = client.detect(photo(64, 128))
+    np.testing.assert_allclose(detections.boxes, np.array(RIGHT)[:, :4], atol=1e-4)

@@ -10,18 +10,18 @@ IDENTITY = [9999, 9999, 9999, 9999, 0, 0, 9999, 9999]
 
 @given(st.integers(0, 700), st.integers(1, 5), st.sampled_from([0.1, 0.45, 0.7]), st.booleans())
 def test_nms_equals_opencvs(count, class_count, iou, agnostic):
-    chance = np.random.default_rng(count)
-    xywh = chance.uniform(5, 200, (count, 4)).astype(np.float32)
-    scores = (chance.permutation(count).astype(np.float32) + 1) / 1000
-    classes = chance.integers(0, class_count, count)
+    random = np.random.default_rng(count)
+    xywh = random.uniform(5, 200, (count, 4)).astype(np.float32)
+    scores = (random.permutation(count).astype(np.float32) + 1) / 1000
+    classes = random.integers(0, class_count, count)
     probabilities = np.eye(class_count)[classes] * scores[:, None]
     columns = np.hstack([xywh[:, :2] + xywh[:, 2:] / 2, xywh[:, 2:], probabilities]).T
-    wanted = (
+    expected = (
         cv2.dnn.NMSBoxesBatched(xywh, scores, classes * (not agnostic), 0, iou) if count else []
     )
     settings = {"score_threshold": 0, "iou_threshold": iou, "class_agnostic": agnostic}
     kept = decoded("yolov8", {"predictions": columns}, IDENTITY, **settings)["scores"]
-    assert kept.tolist() == scores[list(wanted)][:300].tolist()
+    assert kept.tolist() == scores[list(expected)][:300].tolist()
 
 
 def test_boxes_go_back_through_the_whole_number_padding_and_are_clipped():

@@ -1,4 +1,4 @@
-"""Heads as they are really exported: quantised, calibrated, channels last, or with one logit."""
+"""These tests check heads as they are really exported: quantised, calibrated or channels last."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ from preproc_gen.resolve.loading import assignment_layer
 from preproc_gen.resolve.resolution import resolve
 from tests.support import networks
 
-# A logit for each primary colour.
+# A logit for value primary colour.
 PRIMARIES = np.float32([[12, -6, -6], [-6, 12, -6], [-6, -6, 12]])
 POOLED = "pooled = GlobalAveragePool(x)\nmeans = Flatten(pooled)\n"
 GREEN_CORNER = np.zeros((32, 32, 3), np.uint8)
@@ -25,24 +25,28 @@ GREEN_CORNER[:8, :8, 1] = 255
 
 
 def resolved(*settings):
+    if not any(setting.startswith("preset=") for setting in settings):
+        settings = ("resize.mode=stretch", *settings)
     return resolve(list(map(assignment_layer, ["model.path=m.onnx", *settings])))
 
 
-def answer(*settings, image=GREEN_CORNER):
-    found = resolved(*settings)
-    inputs = reference_inputs(found.spec, preprocess(found.spec, image))
-    outputs = run_network(found.network.session, found.spec.model, [inputs])
-    return decode_outputs(found.spec, outputs, inputs["geometry"], {})
+def predict(*settings, image=GREEN_CORNER):
+    result = resolved(*settings)
+    inputs = reference_inputs(result.spec, preprocess(result.spec, image))
+    outputs = run_network(result.network.session, result.spec.model, [inputs])
+    return decode_outputs(result.spec, outputs, inputs["geometry"], {})
 
 
 def rows(body, width, name="y", **weights):
     graph = f"(float[N,3,32,32] x) => (float[N,{width}] {name}) {{ {body} }}"
-    networks.save("m.onnx", graph, weights={key: np.float32(each) for key, each in weights.items()})
+    networks.save(
+        "m.onnx", graph, weights={key: np.float32(value) for key, value in weights.items()}
+    )
 
 
 class Noise(CalibrationDataReader):
     def __init__(self):
-        self._left = [{"x": np.full((1, 3, 32, 32), each, "f4")} for each in (-2, 0, 2.6)]
+        self._left = [{"x": np.full((1, 3, 32, 32), value, "f4")} for value in (-2, 0, 2.6)]
 
     def get_next(self):
         return self._left.pop() if self._left else None
@@ -62,8 +66,8 @@ def test_a_quantised_classifier_gets_one_softmax(way, ending, here):
     body = f"{POOLED} product = MatMul(means, w)\n sums = Add(product, b)\n y = {ending}(sums)"
     rows(body, 300, w=np.full((3, 300), 1e-4), b=bias)
     quantise(way)
-    found = answer("preset=imagenet")
-    assert (found["classes"][0], found["scores"][0]) == (7, pytest.approx(0.8, abs=0.02))
+    result = predict("preset=imagenet", "model.decoder=classifier")
+    assert (result["classes"][0], result["scores"][0]) == (7, pytest.approx(0.8, abs=0.02))
 
 
 @pytest.mark.parametrize("way", ["QDQ", "QOperator"])
@@ -71,39 +75,85 @@ def test_quantised_features_stay_features(way, here):
     body = "a = Conv(x, k)\n b = Relu(a)\n c = GlobalAveragePool(b)\n y = Flatten(c)"
     rows(body, 48, k=np.random.default_rng(0).normal(size=(48, 3, 1, 1)))
     quantise(way)
-    assert answer("preset=imagenet")["vector"].shape == (48,)
+    assert predict("preset=imagenet")["vector"].shape == (48,)
 
 
 @pytest.mark.parametrize("name", ["logits", "y"])
 @pytest.mark.parametrize("ending", ["Div(raw, t)", "Mul(raw, t)"])
 def test_calibrated_logits_stay_logits(name, ending, here):
     rows(f"{POOLED} raw = MatMul(means, w)\n {name} = {ending}", 3, name, w=PRIMARIES, t=1.5)
-    found = answer("preset=imagenet", image=np.full((32, 32, 3), (0, 255, 0), np.uint8))
-    assert found["classes"][0] == 1 and found["scores"].sum() == pytest.approx(1)
+    result = predict(
+        "preset=imagenet",
+        "model.labels=[r, g, b]",
+        image=np.full((32, 32, 3), (0, 255, 0), np.uint8),
+    )
+    assert result["classes"][0] == 1 and result["scores"].sum() == pytest.approx(1)
 
 
-def test_a_measurement_is_no_score(here):
-    rows(f"{POOLED} y = Gemm(means, w, b)", 1, w=[[1], [1], [1]], b=[34])
+def constant_row(values, name="logits", ending="Identity"):
+    body = f"{POOLED} raw = Gemm(means, w, b)\n {name} = {ending}(raw)"
+    rows(body, len(values), name, w=np.full((3, len(values)), 1e-3), b=values)
+
+
+@pytest.mark.parametrize("name", ["logits", "y"])
+@pytest.mark.parametrize(
+    "values",
+    [[34.5], [3.2], [-0.4], [172, 68.5], [1.7, 0.6], [-12, 4, 25], [*range(20, 156)], [50] * 1404],
+    ids=lambda values: f"{len(values)} from {values[0]}",
+)
+def test_a_regression_head_never_becomes_a_class(values, name, here):
+    constant_row(values, name)
+    with pytest.raises(InputError, match=r"may be a measurement.*--decoder none"):
+        resolved("preset=vit")
+    assert resolved("preset=vit", "model.decoder=none").spec.decoder is None
+
+
+@pytest.mark.parametrize(("values", "labels"), [([34.5], "[age]"), ([172, 2], "[height, age]")])
+def test_labels_do_not_make_classes_of_large_measurements(values, labels, here):
+    constant_row(values)
+    with pytest.raises(InputError, match=f"reaches {values[0]}"):
+        resolved("preset=vit", f"model.labels={labels}")
+
+
+def test_a_box_that_four_sigmoids_predict_does_not_become_classes(here):
+    constant_row([-1, -1, 1, 2], ending="Sigmoid")
     with pytest.raises(InputError, match="may be a measurement"):
         resolved("preset=imagenet")
-    rows(f"{POOLED} y = Gemm(means, w, b)", 1, w=[[0.1], [0.1], [0.1]], b=[1])
-    assert "on the preset's word alone" in str(resolved("preset=imagenet").notes)
 
 
-def test_values_that_may_be_chances_or_logits_are_refused_until_told(here):
+@pytest.mark.parametrize(
+    ("values", "name", "settings"),
+    [
+        ([1.4], "y", ["model.labels=[defect]"]),
+        ([34.5], "y", ["model.decoder=classifier"]),
+        ([-40, 45], "y", ["model.labels=[cat, dog]"]),
+        (np.linspace(-5, 12, 10), "logits", []),
+        (np.linspace(-5, 12, 1000), "y", []),
+    ],
+)
+def test_real_logits_still_become_classes(values, name, settings, here):
+    constant_row(values, name)
+    assert predict("preset=vit", *settings)["classes"][0] == len(values) - 1
+
+
+def test_values_that_may_be_probabilities_or_logits_need_an_explicit_setting(here):
     rows(f"{POOLED} y = Clip(means, low, high)", 3, low=0.6, high=0.9)
     with pytest.raises(InputError, match=r"model\.softmax=false"):
         resolved("model.decoder=classifier")
-    assert answer("model.decoder=classifier", "model.softmax=false")["scores"][0] == np.float32(0.6)
+    assert predict("model.decoder=classifier", "model.softmax=false")["scores"][0] == np.float32(
+        0.6
+    )
 
 
 def maps(body, shape, takes="3,32,32", **weights):
     graph = f"(float[N,{takes}] x) => (float[N,{shape}] y) {{ {body} }}"
-    networks.save("m.onnx", graph, weights={key: np.asarray(each) for key, each in weights.items()})
+    networks.save(
+        "m.onnx", graph, weights={key: np.asarray(value) for key, value in weights.items()}
+    )
 
 
 def pixels_by_class(*settings):
-    classes = answer("model.decoder=semantic", *settings)["class_map"]
+    classes = predict("model.decoder=semantic", *settings)["class_map"]
     assert classes.dtype == np.int16
     return dict(zip(*np.unique(classes, return_counts=True), strict=True))
 
@@ -128,13 +178,12 @@ def test_a_segmenter_with_one_value_a_pixel(ending, shape, here):
         "background",
         "leaf",
     )
-    assert answer("model.decoder=depth")["depth_map"].shape == (32, 32)
-    assert "--decoder depth" not in str(resolved().notes)
+    assert predict("model.decoder=depth")["depth_map"].shape == (32, 32)
 
 
 @pytest.mark.parametrize(
-    ("ending", "told"), [("Sigmoid", []), ("Identity", ["model.multi_label=true"])]
+    ("ending", "settings"), [("Sigmoid", []), ("Identity", ["model.multi_label=true"])]
 )
-def test_a_sigmoid_for_each_class_leaves_the_rest_without_one(ending, told, here):
+def test_a_sigmoid_for_each_class_leaves_the_rest_without_one(ending, settings, here):
     maps(f"raw = Conv(x, k, b)\n y = {ending}(raw)", "3,32,32", k=KERNEL, b=BIAS)
-    assert pixels_by_class(*told) == {-1: 960, 1: 64}
+    assert pixels_by_class(*settings) == {-1: 960, 1: 64}

@@ -1,4 +1,4 @@
-"""NAME_postprocess's own code, in this process."""
+"""This module runs the code of NAME_postprocess in the test's process."""
 
 from copy import copy
 
@@ -9,7 +9,7 @@ from preproc_gen.spec.network import Network, Port
 
 
 def decoded(decoder, outputs, geometry, second_inputs=(), **settings):
-    """One image's answer, from its outputs by role."""
+    """Return one image's result. `outputs` holds the network's outputs by role."""
     ports = [Port(name=name, dtype="float32", shape=(1, 2)) for name in second_inputs]
     network = Network(path="", decoder=decoder, inputs=ports, **settings)
     decoder = copy(decoder_of(network))
@@ -20,11 +20,11 @@ def decoded(decoder, outputs, geometry, second_inputs=(), **settings):
         role: Port(name=role, dtype=values.dtype.name, shape=values.shape)
         for role, values in outputs.items()
     }
-    # The parts are given, so they need not be recognised.
+    # The roles are given, so the decoder need not recognise them.
     decoder.roles = lambda ports: roles
     geometry = np.array(geometry)
     return decoder.postprocessor(network).read(outputs, 0, geometry) | {"geometry": geometry}
 
 
-def as_rows(answer):
-    return np.column_stack([answer[name] for name in ("boxes", "scores", "classes")])
+def as_rows(result):
+    return np.column_stack([result[name] for name in ("boxes", "scores", "classes")])

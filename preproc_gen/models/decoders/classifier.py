@@ -1,4 +1,8 @@
-"""One row of logits or scores, as the best classes."""
+"""This module recognises a classifier, and keeps a regression head from being taken for one.
+
+Both end in a dense layer, and transformers calls both outputs "logits". A softmax would turn an age
+or a position into a confident class, so logits are chosen only with evidence that they are classes.
+"""
 
 from collections.abc import Sequence
 
@@ -6,23 +10,31 @@ import numpy as np
 
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, less, with_rank
 from preproc_gen.models.recognition.vectors import (
-    SUREST_LOGIT,
+    IMAGENET_WIDTHS,
+    SIGMOIDS,
     could_be_probabilities,
+    holds_probabilities,
     looks_like_features,
-    scores_already,
 )
 from preproc_gen.runtime.postprocessors.base import Outputs
 from preproc_gen.runtime.postprocessors.classes import ClassPostprocessor
 from preproc_gen.spec.network import Network, Port
 
+# A regression head rarely has this many values under the name "logits".
+_MANY_VALUES = 10
+# A logit of this size is a probability of 0.99995, which a probe image should not get.
+_LARGE_LOGIT = 10
+
 
 class Classifier(Decoder):
+    """Decodes one row of logits or probabilities into the best classes."""
+
     kind = "classes"
     task = "classify"
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
-        floats = with_rank(outputs, 2, "float")
-        return {"logits": floats[0]} if len(floats) == 1 else None
+        rows = with_rank(outputs, 2, "float")
+        return {"logits": rows[0]} if len(rows) == 1 else None
 
     def is_named_by(self, evidence: Evidence) -> bool:
         return True
@@ -31,24 +43,29 @@ class Classifier(Decoder):
         return len(evidence.outputs) == 1
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
-        port, rows = roles["logits"], [each["logits"] for each in samples]
+        port, rows = roles["logits"], [outputs["logits"] for outputs in samples]
         if looks_like_features(port, rows, evidence):
-            return "its output looks like features"
-        named = evidence.label_count or "logit" in port.name
-        if port.shape[-1] == 1 and not named and rows and np.abs(rows).max() > SUREST_LOGIT:
-            return f"its one value reaches {np.abs(rows).max():.4g}, and may be a measurement"
-        told = named or "classifier" in evidence.family
-        return None if told or scores_already(port, rows, evidence) else "it may be an embedding"
+            return "the output looks like features"
+        if _looks_like_measurements(port, rows, evidence):
+            values = np.array(rows)
+            peak = values.flat[np.abs(values).argmax()]
+            return f"the output reaches {peak:.4g}, so it may be a measurement, not a logit"
+        if evidence.label_count or _shows_classes(port, rows, evidence):
+            return None
+        return (
+            "the model names no classes, so the output may be a measurement or an embedding "
+            "(for a classifier, add --labels)"
+        )
 
     def measured(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
         port = (self.roles(evidence.outputs) or {})["logits"]
-        rows = [each["logits"] for each in samples]
-        if scores_already(port, rows, evidence) or evidence.ultralytics:
+        rows = [outputs["logits"] for outputs in samples]
+        if holds_probabilities(port, rows, evidence) or evidence.ultralytics:
             return {"softmax": False}
-        is_open = "softmax" not in evidence.told and "logit" not in port.name
-        if is_open and could_be_probabilities(rows) and port.shape[-1] > 1:
+        is_undecided = "softmax" not in evidence.explicit_keys and "logit" not in port.name
+        if is_undecided and could_be_probabilities(rows) and port.shape[-1] > 1:
             raise ValueError(
-                "its values stay from 0 to 1 without summing to 1, so they may be chances "
+                "the values stay from 0 to 1 but do not sum to 1, so they may be probabilities "
                 "(--set model.softmax=false) or logits (--set model.softmax=true)"
             )
         return {}
@@ -62,4 +79,26 @@ class Classifier(Decoder):
         )
 
 
-DECODER = Classifier()
+def _looks_like_measurements(port: Port, rows: Sequence[np.ndarray], evidence: Evidence) -> bool:
+    """Return whether the values are large and, unlike the logits of several classes, positive."""
+    width = port.shape[-1]
+    if not rows or width in IMAGENET_WIDTHS or evidence.label_count >= _MANY_VALUES:
+        return False
+    values = np.array(rows)
+    return bool(np.abs(values).max() > _LARGE_LOGIT and (width == 1 or values.min() >= 0))
+
+
+def _shows_classes(port: Port, rows: Sequence[np.ndarray], evidence: Evidence) -> bool:
+    """Return whether an output without class names can only be a classifier's."""
+    width, is_named_logits = port.shape[-1], "logit" in port.name
+    if holds_probabilities(port, rows, evidence):
+        # A few sigmoids are also the usual way to predict a box or points as fractions.
+        has_few_sigmoids = evidence.producers.get(port.name) in SIGMOIDS and 1 < width < 1000
+        return not has_few_sigmoids or "multi_label" in evidence.explicit_keys
+    if {"softmax", "multi_label", "top_k"} & set(evidence.explicit_keys):
+        # The user has set a key that only a classifier reads.
+        return True
+    if width >= min(IMAGENET_WIDTHS):
+        return is_named_logits or "classifier" in evidence.family
+    # Coordinates and sizes are positive, and the logits of unlikely classes are negative.
+    return is_named_logits and width >= _MANY_VALUES and all(row.min() <= 0 for row in rows)

@@ -1,4 +1,4 @@
-"""A class for each pixel, from logits, chances or the model's own class numbers."""
+"""This module recognises a semantic segmenter, and finds out what its map holds."""
 
 from collections.abc import Sequence
 
@@ -6,86 +6,83 @@ import numpy as np
 
 from preproc_gen.models.recognition.decoder import Evidence, Roles, less
 from preproc_gen.models.recognition.maps import MapDecoder
-from preproc_gen.models.recognition.vectors import (
-    could_be_probabilities,
-)
+from preproc_gen.models.recognition.vectors import SIGMOIDS, could_be_probabilities
 from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities, are_whole
 from preproc_gen.runtime.postprocessors.maps import SegmentPostprocessor, planes
 from preproc_gen.spec.network import Network, Port
 
 
+def _has_usual_form(port: Port) -> bool:
+    """Return False for three axes of floats, which are far more often a table of boxes."""
+    return len(port.shape) == 4 or "int" in port.dtype
+
+
 class Semantic(MapDecoder):
+    """Decodes logits, probabilities or class numbers into a class for each pixel."""
+
     kind = "segments"
     name = "semantic"
     output_names = "logit|seg"
-    multi_label = False
-
-    def is_map(self, port: Port) -> bool:
-        return True
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
-        usual = [port for port in outputs if len(port.shape) == 4 or "int" in port.dtype]
-        return super().roles(usual) or super().roles(outputs)
+        return super().roles(list(filter(_has_usual_form, outputs))) or super().roles(outputs)
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
-        """Three axes of floats are far more often a table of boxes."""
-        port = roles["map"]
-        return (len(port.shape) == 4 or "int" in port.dtype) and super().is_likely(roles, evidence)
-
-    def _channels(self, port: Port) -> int:
-        return 1 if len(port.shape) == 3 else port.shape[-1 if self.channels_last else 1]
+        return _has_usual_form(roles["map"]) and super().is_likely(roles, evidence)
 
     def class_count(self, roles: Roles) -> int | None:
         port = roles["map"]
         if not port.dtype.startswith("float"):
             return None
-        return 2 if self._channels(port) == 1 else less(self._channels(port), 0)
+        channels = 1 if len(port.shape) == 3 else port.shape[-1 if self.channels_last else 1]
+        # A single channel separates the foreground from the background.
+        return 2 if channels == 1 else less(channels, 0)
 
     def measured(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
         layout = super().measured(samples, evidence)
-        maps = [planes(each["map"], self.channels_last or bool(layout)) for each in samples]
         port = (self.roles(evidence.outputs) or {})["map"]
-        if not maps or not port.dtype.startswith("float"):
+        if not samples or not port.dtype.startswith("float"):
             return layout
-        if len(maps[0]) == 1 and all(map(are_whole, maps)) and np.max([*map(np.max, maps)]) > 1:
-            raise ValueError(
-                "its one channel holds whole numbers; export class numbers as integers"
-            )
-        ends_in_sigmoid = evidence.producers.get(port.name) in ("Sigmoid", "HardSigmoid")
-        if not could_be_probabilities(maps) and not (
-            ends_in_sigmoid and all(map(are_probabilities, maps))
-        ):
-            return layout
-        if len(maps[0]) == 1:
-            return layout | {"softmax": False}
-        # A softmax needs no undoing, and quantising leaves its sums a little off.
-        is_softmax = evidence.producers.get(port.name) == "Softmax" or all(
-            np.abs(each.sum(axis=0) - 1).max() < 0.02 + len(each) / 255 for each in maps
-        )
-        if ends_in_sigmoid or (
-            not is_softmax and "multi_label" in evidence.told and self.multi_label
-        ):
-            return layout | {"softmax": False, "multi_label": True}
-        if is_softmax:
-            return layout | ({"softmax": False} if self.multi_label else {})
-        if "softmax" not in evidence.told and "logit" not in port.name:
-            raise ValueError(
-                "its values stay from 0 to 1 without summing to 1, so they may be each class's own "
-                "chance (--multi-label) or logits (--set model.softmax=true)"
-            )
-        return layout
+        channels_last = self.channels_last or "channels_last" in layout
+        maps = [planes(outputs["map"], channels_last) for outputs in samples]
+        return layout | self._activation_settings(port, maps, evidence)
 
-    def configured(self, network: Network) -> "Semantic":
-        changed = Semantic()
-        changed.channels_last, changed.multi_label = network.channels_last, network.multi_label
-        return changed
+    def _activation_settings(
+        self, port: Port, maps: Sequence[np.ndarray], evidence: Evidence
+    ) -> dict[str, object]:
+        """Return `softmax` and `multi_label` as the [C, H, W] maps of floats require them."""
+        channels = len(maps[0])
+        if channels == 1 and all(map(are_whole, maps)) and max(map(np.max, maps)) > 1:
+            raise ValueError(
+                "the map holds whole numbers as floats (export class numbers as integers)"
+            )
+        last_operator = evidence.producers.get(port.name)
+        ends_in_sigmoid = last_operator in SIGMOIDS and all(map(are_probabilities, maps))
+        if not ends_in_sigmoid and not could_be_probabilities(maps):
+            return {}
+        if channels == 1:
+            return {"softmax": False}
+        if ends_in_sigmoid:
+            return {"softmax": False, "multi_label": True}
+
+        # Quantising leaves the sums a little off.
+        tolerance = 0.02 + channels / 255
+        sums_to_1 = all(np.abs(values.sum(axis=0) - 1).max() < tolerance for values in maps)
+        if last_operator == "Softmax" or sums_to_1:
+            # The best class is the same before and after a softmax.
+            return {"softmax": False} if self.multi_label else {}
+        if self.multi_label:
+            return {"softmax": False, "multi_label": True}
+        if "softmax" not in evidence.explicit_keys and "logit" not in port.name:
+            raise ValueError(
+                "the values stay from 0 to 1 but do not sum to 1, so they may be independent "
+                "probabilities (--multi-label) or logits (--set model.softmax=true)"
+            )
+        return {}
 
     def postprocessor(self, network: Network) -> SegmentPostprocessor:
         port = (self.roles(network.outputs) or {})["map"]
-        class_numbers = not port.dtype.startswith("float")
+        holds_class_numbers = not port.dtype.startswith("float")
         return SegmentPostprocessor(
-            network.softmax, network.multi_label, network.channels_last, class_numbers
+            network.softmax, network.multi_label, network.channels_last, holds_class_numbers
         )
-
-
-DECODER = Semantic()

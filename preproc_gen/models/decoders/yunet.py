@@ -1,4 +1,4 @@
-"""YuNet: a face's score, box and five points for each cell of three grids."""
+"""This module recognises YuNet, the face detector of OpenCV."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -8,28 +8,28 @@ from preproc_gen.models.recognition.decoder import Evidence, Roles, with_rank
 from preproc_gen.runtime.postprocessors.yunet import STRIDES, YunetLayout
 from preproc_gen.spec.network import Port
 
+_OUTPUT_NAMES = [f"{part}_{stride}" for part in ("cls", "obj", "bbox", "kps") for stride in STRIDES]
+
 
 class Yunet(BoxDecoder):
-    # OpenCV's.
+    """Decodes the twelve outputs of YuNet, which it finds by their names."""
+
+    # The thresholds are those of cv2.FaceDetectorYN.
     defaults: ClassVar = {"score_threshold": 0.9, "iou_threshold": 0.3, "labels": ("face",)}
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
-        named = {port.name: port for port in with_rank(outputs, 3)}
-        names = [f"{part}_{stride}" for part in ("cls", "obj", "bbox", "kps") for stride in STRIDES]
-        return {name: named[name] for name in names} if named.keys() >= set(names) else None
-
-    def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
-        return "yunet" in evidence.family
+        ports_by_name = {port.name: port for port in with_rank(outputs, 3)}
+        if not ports_by_name.keys() >= set(_OUTPUT_NAMES):
+            return None
+        return {name: ports_by_name[name] for name in _OUTPUT_NAMES}
 
     def objection(self, roles: Roles, evidence: Evidence) -> str | None:
-        is_whole = all(side == -1 or side % STRIDES[-1] == 0 for side in evidence.canvas)
-        return None if is_whole else f"the canvas's sides must be multiples of {STRIDES[-1]}"
+        if any(side != -1 and side % STRIDES[-1] for side in evidence.canvas):
+            return f"YuNet needs an input whose sides are multiples of {STRIDES[-1]}"
+        return None
 
     def class_count(self, roles: Roles) -> int:
         return 1
 
     def layout(self, roles: Roles) -> YunetLayout:
         return YunetLayout()
-
-
-DECODER = Yunet()

@@ -1,1 +1,4 @@
-"""Telling from a network's tensors and values which decoder fits. None of it is served."""
+"""This package tells from a network's shapes and values which decoder fits it.
+
+It runs only in `generate`. The code that decodes in the server is in runtime/postprocessors.
+"""

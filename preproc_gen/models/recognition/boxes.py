@@ -1,4 +1,4 @@
-"""What the decoders of boxes share."""
+"""This module holds what all decoders of boxes share."""
 
 import math
 from collections.abc import Sequence
@@ -10,77 +10,88 @@ from preproc_gen.protocol import tensors
 from preproc_gen.runtime.postprocessors.base import Outputs
 from preproc_gen.runtime.postprocessors.boxes import BoxPostprocessor
 from preproc_gen.runtime.postprocessors.layout import Layout
-from preproc_gen.spec.network import Network, Port
+from preproc_gen.runtime.postprocessors.table import Table
+from preproc_gen.spec.network import Network
 
+# The strides of the grids in a usual head, a P6 head, a P2 head and a tiny head.
 STRIDE_SETS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))
-# A network takes these only to scale its boxes to the source image.
+# A network takes these inputs only to scale its boxes to the source image.
 SCALING_INPUTS = {tensors.SCALE_FACTOR, tensors.ORIG_TARGET_SIZES}
+# A box that is given as fractions may reach somewhat past the canvas.
+LARGEST_FRACTION = 2
 
 
 class BoxDecoder(Decoder):
+    """Decodes the outputs of a detector."""
+
     kind = "boxes"
     # The number of its first real class.
     first_class = 0
 
     def layout(self, roles: Roles) -> Layout:
+        """Return the object that extracts candidate boxes from these outputs."""
         raise NotImplementedError
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
-        unread = [port for port in with_rank(evidence.outputs, 4) if port not in roles.values()]
-        return f"it would leave out the maps in '{unread[0].name}'" if unread else None
+        for port in with_rank(evidence.outputs, 4):
+            if port not in roles.values():
+                return f"it would ignore the maps in '{port.name}'"
+        return None
 
     def postprocessor(self, network: Network) -> BoxPostprocessor:
-        given = {port.name for port in network.inputs}
+        input_names = {port.name for port in network.inputs}
+        roles = self.roles(network.outputs) or {}
+        layout = self.layout(roles)
         return BoxPostprocessor(
             str(network.decoder),
-            self.layout(self.roles(network.outputs) or {}),
+            layout,
             network.score_threshold,
             network.iou_threshold,
             network.class_agnostic,
             network.max_detections,
             network.labels,
-            boxes_in=network.boxes_in or ("source" if given & SCALING_INPUTS else "canvas"),
-            masked=tensors.PIXEL_MASK in given,
+            boxes_in=network.boxes_in or ("source" if input_names & SCALING_INPUTS else "canvas"),
+            # With boxes_in = canvas, the model was trained on fractions of the padded canvas.
+            masked=tensors.PIXEL_MASK in input_names and network.boxes_in != "canvas",
+            top_k_rows=_top_k_rows(layout, roles),
         )
 
 
-def only_table(outputs: Sequence[Port]) -> Port | None:
-    tables = with_rank(outputs, 3)
-    return tables[0] if len(tables) == 1 else None
-
-
-def box_output(outputs: Sequence[Port]) -> Port | None:
-    boxes = [port for port in with_rank(outputs, 3) if port.shape[2] == 4 or "box" in port.name]
-    boxes = [port for port in boxes if port.name == "pred_boxes"] or boxes
-    boxes = [port for port in boxes if port.name != "logits"]
-    return boxes[0] if len(boxes) == 1 else None
-
-
-def query_roles(outputs: Sequence[Port]) -> Roles | None:
-    """A transformer's logits and boxes."""
-    boxes, tables = box_output(outputs), with_rank(outputs, 3)
-    logits = [port for port in tables if port.name == "logits"]
-    logits = logits or [port for port in tables if port != boxes]
-    return {"logits": logits[0], "boxes": boxes} if boxes and len(logits) == 1 else None
+def _top_k_rows(layout: Layout, roles: Roles) -> int | None:
+    """Return the fixed number of rows into which a network writes its best boxes, if it has one."""
+    if not isinstance(layout, Table) or layout.nms or not layout.batch_axis:
+        return None
+    score_port = roles.get(layout.role_of("score") or "")
+    if "classes" in layout.words or score_port is None or len(score_port.shape) < 2:
+        return None
+    rows = score_port.shape[-1 if layout.transposed else 1]
+    # A network with a single row is meant to return only its best object.
+    return rows if rows > 1 else None
 
 
 def beyond_fractions(boxes: np.ndarray) -> str | None:
+    """Return why these coordinates cannot be fractions of the canvas, or None if they can."""
     largest = np.abs(boxes).max(initial=0)
-    return f"its boxes reach {largest:.4g}, so they are not fractions" if largest > 2 else None
+    if largest > LARGEST_FRACTION:
+        return f"the boxes reach {largest:.4g}, but should be fractions from 0 to 1"
+    return None
 
 
 def fits_grid(
-    candidates: int,
-    values: int,
+    candidate_count: int,
     canvas: tuple[int, int],
-    stride_sets: Sequence[Sequence[int]] = STRIDE_SETS,
     anchors: Sequence[int] = (1,),
+    stride_sets: Sequence[Sequence[int]] = STRIDE_SETS,
 ) -> bool:
-    """Whether a head with one of these sets of strides makes that many candidates."""
-    if candidates == -1 or -1 in canvas:
-        return values != -1 or candidates == -1
-    cells = [
-        sum(math.ceil(canvas[0] / stride) * math.ceil(canvas[1] / stride) for stride in strides)
-        for strides in stride_sets
-    ]
-    return any(candidates == count * each for count in cells for each in anchors)
+    """Return whether a YOLO head can make so many candidates. A dynamic length always fits.
+
+    `anchors` lists the possible numbers of candidates for each cell of the head's grids.
+    """
+    if candidate_count == -1 or -1 in canvas:
+        return True
+    height, width = canvas
+    for strides in stride_sets:
+        cells = sum(math.ceil(height / stride) * math.ceil(width / stride) for stride in strides)
+        if any(candidate_count == cells * anchor_count for anchor_count in anchors):
+            return True
+    return False

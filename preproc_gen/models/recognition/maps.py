@@ -1,4 +1,4 @@
-"""What the decoders of a value for each pixel share."""
+"""This module holds what the decoders of per-pixel maps share."""
 
 import re
 from collections.abc import Sequence
@@ -8,67 +8,75 @@ from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles
 from preproc_gen.runtime.postprocessors.base import Outputs
 from preproc_gen.spec.network import Network, Port
 
+# torchvision's segmenters have a second output of this name, which only helps training.
+_AUXILIARY_OUTPUT = "aux"
+
 
 class MapDecoder(Decoder):
-    # Its name as a decoder, and the words by which exporters name such an output.
+    """Decodes an output that has values for each pixel of the canvas."""
+
+    # Its name in decoders.yaml.
     name: str
+    # A regular expression for the names that exporters give to such an output.
     output_names: str
     channels_last = False
+    multi_label = False
 
     def is_map(self, port: Port) -> bool:
-        raise NotImplementedError
+        """Return whether an output of three or four axes can be this decoder's map."""
+        return True
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
-        maps = [port for port in outputs if len(port.shape) in (3, 4) and self.is_map(port)]
-        # torchvision's segmenters have an auxiliary output beside the real one.
-        maps = [port for port in maps if port.name != "aux"]
+        maps = [
+            port
+            for port in outputs
+            if len(port.shape) in (3, 4) and self.is_map(port) and port.name != _AUXILIARY_OUTPUT
+        ]
         return {"map": maps[0]} if len(maps) == 1 else None
 
     def configured(self, network: Network) -> "MapDecoder":
-        changed = copy(self)
-        changed.channels_last = network.channels_last
-        return changed
+        decoder = copy(self)
+        decoder.channels_last, decoder.multi_label = network.channels_last, network.multi_label
+        return decoder
 
     def measured(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
         port = (self.roles(evidence.outputs) or {})["map"]
-        return {"channels_last": True} if self._is_last(port, evidence) else {}
+        return {"channels_last": True} if self._has_channels_last(port, evidence) else {}
 
-    def _is_last(self, port: Port, evidence: Evidence) -> bool:
-        """Where both ways fit the canvas, a network gives its channels as it takes them."""
-        if "channels_last" in evidence.told or len(port.shape) != 4:
+    def _has_channels_last(self, port: Port, evidence: Evidence) -> bool:
+        if "channels_last" in evidence.explicit_keys or len(port.shape) != 4:
             return self.channels_last
-        first, last = (
-            in_proportion(each, evidence.canvas) for each in (port.shape[2:], port.shape[1:3])
-        )
-        return last and (evidence.channels_last or not first)
+        fits_channels_first = in_proportion(port.shape[2:], evidence.canvas)
+        fits_channels_last = in_proportion(port.shape[1:3], evidence.canvas)
+        if fits_channels_first and fits_channels_last:
+            # A network returns its channels in the same place as it takes them.
+            return evidence.channels_last
+        return fits_channels_last
 
-    def _fits(self, port: Port, evidence: Evidence) -> bool:
-        sides = port.shape[1:3] if self._is_last(port, evidence) else port.shape[-2:]
+    def _fits_canvas(self, port: Port, evidence: Evidence) -> bool:
+        sides = port.shape[1:3] if self._has_channels_last(port, evidence) else port.shape[-2:]
         return in_proportion(sides, evidence.canvas)
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
-        others = [port for port in evidence.outputs if port != roles["map"] and port.name != "aux"]
-        return not others and self._fits(roles["map"], evidence)
+        names = {port.name for port in evidence.outputs} - {_AUXILIARY_OUTPUT}
+        return len(names) == 1 and self._fits_canvas(roles["map"], evidence)
 
     def objection(self, roles: Roles, evidence: Evidence) -> str | None:
         if evidence.crops:
-            return "a crop leaves part of the image without values"
-        if not self._fits(roles["map"], evidence):
-            return "its map does not have the canvas's proportions"
+            return "the preprocessing crops the image, so the map would not cover all of it"
+        if not self._fits_canvas(roles["map"], evidence):
+            return "the map does not have the aspect ratio of the model's input"
         return None
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
-        port = roles["map"]
-        named = re.search(self.output_names, port.name, re.IGNORECASE)
-        if (
-            named
-            or self.name in evidence.family
-            or evidence.label_count == (self.class_count(roles) or -1)
-        ):
+        has_usual_name = re.search(self.output_names, roles["map"].name, re.IGNORECASE)
+        labels_fit = evidence.label_count == self.class_count(roles)
+        if has_usual_name or labels_fit or self.name in evidence.family:
             return None
-        return "it may be a map of something else"
+        return "nothing says what the map holds"
 
 
 def in_proportion(sides: Sequence[int], canvas: tuple[int, int]) -> bool:
+    """Return whether a map of this height and width has the canvas's aspect ratio."""
     height, width = sides
     return -1 in (height, width, *canvas) or abs(width * canvas[0] / canvas[1] - height) <= 1

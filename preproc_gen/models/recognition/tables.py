@@ -1,37 +1,108 @@
-"""The decoder of any layout that a Table describes, and what its values must look like."""
+"""This module recognises any layout of boxes that a `Table` describes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from preproc_gen.models.recognition.boxes import (
+    LARGEST_FRACTION,
     BoxDecoder,
     beyond_fractions,
+    fits_grid,
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles
+from preproc_gen.models.recognition.output_patterns import OutputPattern, match_outputs
 from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities, are_whole
 from preproc_gen.runtime.postprocessors.suppression import nms
-from preproc_gen.runtime.postprocessors.table import CENTRED, CORNERS, WHOLE, WORDS, Table
-from preproc_gen.spec.network import Network
+from preproc_gen.runtime.postprocessors.table import WHOLE_OUTPUT_WORDS, Table
+from preproc_gen.spec.network import Network, Port
 
-_CONFIDENT = 0.25
-_MANY = 50
+_CONFIDENT_SCORE = 0.25
+# Statistics on fewer distinct boxes than this say little about the layout.
+_MIN_BOXES_FOR_STATISTICS = 50
+# No network's own NMS leaves two boxes of one class that overlap this much.
+_DUPLICATE_IOU = 0.8
 
 
 class TableDecoder(BoxDecoder):
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    """Decodes boxes by a table of columns. The top of decoders.yaml explains the arguments."""
+
+    table_class = Table
+
+    def __init__(
+        self,
+        table: Table,
+        patterns: Mapping[str, OutputPattern],
+        anchors: Sequence[int] = (),
+        max_rows: int | None = None,
+        first_class: int = 0,
+        task: str | None = None,
+    ) -> None:
+        self.table, self.patterns = table, patterns
+        self.anchors, self.max_rows = anchors, max_rows
+        self.first_class, self.task = first_class, task
         self.model_selects, self.batch_axis = not table.nms, table.batch_axis
-        self.extra = table.extra
+        ranks = {
+            len(pattern.shape)
+            for pattern in patterns.values()
+            if pattern.columns[0] not in WHOLE_OUTPUT_WORDS
+        }
+        self.can_swap_axes = ranks == {3}
+        self.swapped_axes = False
 
     def configured(self, network: Network) -> "TableDecoder":
-        if not network.keypoints:
-            return self
-        changed = copy(self)
-        changed.table = replace(self.table, keypoints=network.keypoints)
-        return changed
+        decoder = copy(self)
+        if network.keypoints:
+            decoder.table = replace(decoder.table, keypoints=network.keypoints)
+        if self.can_swap_axes and network.swapped_axes != self.swapped_axes:
+            decoder.swapped_axes = network.swapped_axes
+            decoder.table = replace(decoder.table, transposed=not self.table.transposed)
+        return decoder
+
+    def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        matches = match_outputs(self.patterns, [self._in_usual_order(port) for port in outputs])
+        if matches is None:
+            return None
+        ports_by_name = {port.name: port for port in outputs}
+        roles = {role: ports_by_name[port.name] for role, port in matches.items()}
+        # A table before NMS has far more candidates than columns. That shows which axis is which.
+        if self.table.nms and "predictions" in roles:
+            rows, columns = self.table_size(roles)
+            if -1 not in (rows, columns) and rows <= columns:
+                return None
+        return roles if self._has_enough_columns(roles) else None
+
+    def _in_usual_order(self, port: Port) -> Port:
+        """Return the output with the shape that it would have if its axes were not swapped."""
+        if not self.swapped_axes or len(port.shape) != 3:
+            return port
+        batch, first, second = port.shape
+        return port.model_copy(update={"shape": (batch, second, first)})
+
+    def _has_enough_columns(self, roles: Roles) -> bool:
+        if "predictions" not in roles:
+            return True
+        columns = self.table_size(roles)[1]
+        return columns == -1 or columns >= len(self.table.columns["predictions"])
+
+    def table_size(self, roles: Roles) -> tuple[int, int]:
+        """Return the numbers of rows and of columns in the output that holds the boxes."""
+        role = self.table.role_of("cx") or self.table.role_of("x1")
+        first, second = roles[str(role)].shape[-2:]
+        return (second, first) if self.table.transposed else (first, second)
+
+    def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        if not self.anchors and not self.max_rows:
+            return True
+        rows, columns = self.table_size(roles)
+        if self.max_rows:
+            return columns != -1 and rows <= self.max_rows
+        # Only the number of columns is fixed in an export with a dynamic size.
+        if columns == -1 and rows != -1 and -1 in evidence.canvas:
+            return False
+        return fits_grid(rows, evidence.canvas, self.anchors)
 
     def layout(self, roles: Roles) -> Table:
         return self.table
@@ -40,89 +111,79 @@ class TableDecoder(BoxDecoder):
         return self.table.share(outputs, index)
 
     def class_count(self, roles: Roles) -> int | None:
-        role, prototypes = self.table.role_of("classes"), self.table.role_of("prototypes")
+        role, prototypes_role = self.table.role_of("classes"), self.table.role_of("prototypes")
         if role is None:
             return None
-        total = roles[role].shape[-2 if self.table.transposed else -1]
-        coefficients = roles[prototypes].shape[1] if prototypes else 0
-        if -1 in (total, coefficients):
+        column_count = roles[role].shape[-2 if self.table.transposed else -1]
+        coefficient_count = roles[prototypes_role].shape[1] if prototypes_role else 0
+        if -1 in (column_count, coefficient_count):
             return None
-        return self.table.widths(role, total, coefficients)[
-            self.table.columns[role].index("classes")
-        ]
+        widths = self.table.widths(role, column_count, coefficient_count)
+        return widths[self.table.columns[role].index("classes")]
 
     def contradiction(self, outputs: Outputs) -> str | None:
         fields = self.table.fields(outputs)
-        probabilities = [fields[word] for word in ("score", "classes") if word in fields]
+        score_fields = [fields[word] for word in ("score", "classes") if word in fields]
         if "keypoints" in fields and self.table.keypoints[1] == 3:
-            probabilities.append(fields["keypoints"][2::3])
-        for values in probabilities:
-            if not are_probabilities(values):
-                return f"its scores would run from {values.min():.4g} to {values.max():.4g}"
+            score_fields.append(fields["keypoints"][2::3])
+        for scores in score_fields:
+            if not are_probabilities(scores):
+                return (
+                    f"the scores would run from {scores.min():.4g} to {scores.max():.4g}, "
+                    "instead of from 0 to 1"
+                )
         if "class" in fields and not are_whole(fields["class"]):
-            return "its classes would not be whole numbers"
-        given = self.table.as_given(fields)
+            return "the class numbers would not be whole numbers"
+        coordinates = self.table.box_columns(fields)
         if self.table.units == "fractions":
-            if problem := beyond_fractions(given):
+            if problem := beyond_fractions(coordinates):
                 return problem
-        elif 0 < np.abs(given).max(initial=0) <= 2:
-            return "its boxes are fractions, not pixels"
-        boxes = self.table.boxes(fields, self.table.passing(fields, _CONFIDENT)[0])
+        elif 0 < np.abs(coordinates).max(initial=0) <= LARGEST_FRACTION:
+            return "the boxes are fractions, not pixels"
+        confident_rows = self.table.passing(fields, _CONFIDENT_SCORE)[0]
+        boxes = self.table.boxes(fields, confident_rows)
         if np.sum(~_are_ordered(boxes)) > len(boxes) / 10:
-            return "its boxes would end before they start"
+            return "the boxes would have a negative width or height"
         return None
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
+        for port in evidence.outputs:
+            is_similar = any(p.has_rank_and_type_of(port) for p in self.patterns.values())
+            if is_similar and port not in roles.values() and not self.is_auxiliary(port, roles):
+                return f"it would ignore the output '{port.name}'"
         for fields in map(self.table.fields, samples):
-            given = np.unique(self.table.as_given(fields), axis=0)
-            if len(given) < _MANY:
+            coordinates = np.unique(self.table.box_columns(fields), axis=0)
+            if len(coordinates) < _MIN_BOXES_FOR_STATISTICS:
                 continue
-            as_corners = _are_ordered(given).mean()
-            if "x1" in fields and as_corners < 0.5:
-                return "most of its boxes would end before they start"
-            if "cx" in fields and as_corners > 0.99 and self.table.nms:
-                return "its boxes look like corners, not centres and sizes"
-            if self.table.units == "pixels" and given.max() < min(evidence.canvas) / 8:
-                return "its boxes do not span the canvas"
+            ordered_share = _are_ordered(coordinates).mean()
+            if "x1" in fields and ordered_share < 0.5:
+                return "most boxes would have a negative width or height"
+            if "cx" in fields and ordered_share > 0.99 and self.table.nms:
+                return "the boxes look like corners, not like centres and sizes"
+            if self.table.units == "pixels" and coordinates.max() < min(evidence.canvas) / 8:
+                return "all boxes would lie in one corner of the canvas"
         return super().doubt(roles, samples, evidence)
 
-    def look_selected(self, samples: Sequence[Outputs]) -> bool:
-        """Whether the rows come best first and without duplicates, as after a network's own NMS."""
+    def is_auxiliary(self, port: Port, roles: Roles) -> bool:
+        """Return whether this output, which is not read, is known to be of no use."""
+        return False
+
+    def rows_look_selected(self, samples: Sequence[Outputs]) -> bool:
+        """Return whether the rows are sorted by score and have no duplicates, as after NMS."""
         for fields in map(self.table.fields, samples):
-            rows, _, classes = self.table.passing(fields, _CONFIDENT)
-            boxes = self.table.boxes(fields, rows)
-            if np.any(np.diff(fields["score"][0]) > 0) or len(
-                nms(boxes, classes, 0.8, len(rows))
-            ) < len(rows):
+            if np.any(np.diff(fields["score"][0]) > 0):
+                return False
+            rows, _, classes = self.table.passing(fields, _CONFIDENT_SCORE)
+            kept = nms(self.table.boxes(fields, rows), classes, _DUPLICATE_IOU, len(rows))
+            if len(kept) < len(rows):
                 return False
         return True
 
+    def pooled_field(self, samples: Sequence[Outputs], word: str) -> np.ndarray:
+        """Return the columns of one word for all probe images, as [columns, candidates]."""
+        return np.hstack([self.table.fields(outputs)[word] for outputs in samples])
+
 
 def _are_ordered(boxes_xyxy: np.ndarray) -> np.ndarray:
+    """Return for each box whether its second corner is below and to the right of its first."""
     return (boxes_xyxy[:, 2:] >= boxes_xyxy[:, :2]).all(axis=1)
-
-
-def problem_with(table: Table) -> str | None:
-    """What is wrong with the description ittable."""
-    words = table.words
-    once = [word for word in set(words) - {"score", "_"} if words.count(word) > 1]
-    extras = [word for word in ("angle", "keypoints", "coefficients") if word in words]
-    checks = {
-        f"use only {', '.join(WORDS)}": all(table.columns.values()) and set(words) <= set(WORDS),
-        f"'{''.join(once[:1])}' appears twice": not once,
-        "give either x1, y1, x2 and y2, or cx, cy, w and h": set(words) & {*CORNERS, *CENTRED}
-        in (set(CORNERS), set(CENTRED)),
-        "give a score, or classes": "score" in words or "classes" in words,
-        "give class or classes, not both": not {"class", "classes"} <= set(words),
-        "give only one of angle, keypoints and coefficients": len(extras) < 2,
-        "coefficients and prototypes go together": ("coefficients" in words)
-        == ("prototypes" in words),
-        "count and prototypes each fill an output": all(
-            len(each) == 1 for each in table.columns.values() if set(each) & set(WHOLE)
-        ),
-        "keypoints need model.keypoints, such as [17, 3]": "keypoints" not in words
-        or table.keypoints[0],
-        "an angle needs boxes in pixels": "angle" not in words or table.units == "pixels",
-        "softmax needs classes": table.activation != "softmax" or "classes" in words,
-    }
-    return next((problem for problem, holds in checks.items() if not holds), None)

@@ -1,12 +1,11 @@
-"""What a kind of answer declares: its recognition, tensors, settings, checks and display.
+"""This module defines what a kind of result declares: its tensors and its settings.
 
-What reads it in the server, with its own settings, is in runtime/readers.
+The code that computes each kind in the server is in runtime/postprocessors.
 """
 
 from collections.abc import Collection
-from importlib import import_module
-from types import ModuleType
 
+from preproc_gen.models.decoders.catalog import DECODERS
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.decoder import Decoder
 from preproc_gen.protocol.contract import Option
@@ -16,27 +15,28 @@ from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
 
-def decoder_module(name: str) -> ModuleType:
-    return import_module(f"preproc_gen.models.decoders.{name}")
-
-
 def decoder_of(network: Network) -> Decoder:
-    return decoder_module(str(network.decoder)).DECODER.configured(network)
+    """Return the network's decoder, configured with the network's settings."""
+    return DECODERS[str(network.decoder)].configured(network)
 
 
 def postprocessor_of(network: Network) -> Postprocessor:
+    """Return the object that turns the network's outputs into results."""
     return decoder_of(network).postprocessor(network)
 
 
 class ResultKind:
+    """Declares one kind of result, such as boxes or classes. Several decoders may produce it."""
+
     # Its name in a decoder's `kind` and in the contract.
     name: str
     # Whether the result has boxes.
     locates = False
+    # Whether the result has class names.
     names_classes = False
-    # Whether a later stage may give it.
+    # Whether a later stage can produce it for each region of an image.
     in_regions = False
-    # Whether its results are so large that the SDK should ask for one at a time.
+    # Whether its results are so large that the SDK should send one image in each request.
     bulky = False
     # The keys under `model` that its decoders read.
     keys: tuple[str, ...] = ()
@@ -44,20 +44,21 @@ class ResultKind:
     def settled(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
     ) -> tuple[dict[str, object], list[str]]:
-        """The keys under `model` that follow from the file, and notes for the user."""
+        """Return the keys under `model` that follow from the file, and notes for the user."""
         return {}, []
 
     def ignored_keys(self, decoder: Decoder) -> Collection[str]:
-        """Keys that this decoder cannot honour, so that setting them is a mistake."""
+        """Return the keys that have no effect with this decoder, so that setting one is refused."""
         return ()
 
     def inputs(self) -> list[Signature]:
-        """What a request may add to its image."""
+        """Return the optional tensors that a request may send beside its image."""
         return []
 
     def outputs(self, network: Network) -> list[Signature]:
+        """Return the tensors of one image's result."""
         return []
 
     def options(self, network: Network, decoder: Decoder) -> dict[str, Option]:
-        """The `inputs` that this decoder honours, for the contract."""
+        """Return those of the `inputs` that this decoder uses, as the contract lists them."""
         return {}

@@ -1,18 +1,14 @@
-"""Every kind of answer, and every decoder."""
+"""This module lists every kind of result, and finds the kind that a spec produces."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from preproc_gen.models.recognition.decoder import Decoder, Roles
+from preproc_gen.models.decoders.catalog import DECODERS
+from preproc_gen.models.recognition.decoder import Roles
 from preproc_gen.models.result_kinds.boxes import Boxes
 from preproc_gen.models.result_kinds.classes import Classes
-from preproc_gen.models.result_kinds.kind import (
-    ResultKind,
-    decoder_module,
-    decoder_of,
-    postprocessor_of,
-)
+from preproc_gen.models.result_kinds.kind import ResultKind, decoder_of, postprocessor_of
 from preproc_gen.models.result_kinds.maps import Depths, Segments
 from preproc_gen.models.result_kinds.points import Points
 from preproc_gen.models.result_kinds.text import Lines
@@ -22,38 +18,30 @@ from preproc_gen.protocol import tensors
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.runtime.postprocess import NETWORK
 from preproc_gen.spec.model import Spec
-from preproc_gen.spec.network import Network, decoder_names
+from preproc_gen.spec.network import Network
+
+__all__ = ["DECODERS", "KINDS", "decode_outputs", "decoded_outputs", "kind_of", "result_of"]
 
 KINDS: dict[str, ResultKind] = {
-    kind.name: kind
-    for kind in (
-        Boxes(),
-        Classes(),
-        Vectors(),
-        Segments(),
-        Depths(),
-        Lines(),
-        Points(),
-        Outputs(),
-        Pixels(),
-    )
+    kind.name: kind()
+    for kind in (Boxes, Classes, Vectors, Segments, Depths, Lines, Points, Outputs, Pixels)
 }
-DECODERS: dict[str, Decoder] = {name: decoder_module(name).DECODER for name in decoder_names()}
 
 
 def kind_of(spec: Spec) -> ResultKind:
+    """Return the kind of result that the spec's first network produces."""
     if spec.decoder:
         return KINDS[DECODERS[spec.decoder].kind]
     return KINDS[Outputs.name if spec.model else Pixels.name]
 
 
 def result_of(spec: Spec) -> ResultKind:
-    """The whole pipeline's kind of answer, where `kind_of` is that of its first network."""
+    """Return the kind of result of the whole pipeline. For text, the last stage decides it."""
     return kind_of(spec.then[-1] if spec.reads_text else spec)
 
 
 def decoded_outputs(network: Network) -> Roles:
-    """The network's outputs that its decoder reads, by their names in NAME_postprocess."""
+    """Return the outputs that the decoder reads, by their input names in NAME_postprocess."""
     roles = decoder_of(network).roles(network.outputs) or {}
     return {NETWORK + role: port for role, port in roles.items()}
 
@@ -61,9 +49,13 @@ def decoded_outputs(network: Network) -> Roles:
 def decode_outputs(
     spec: Spec, outputs: Tensors, geometry: np.ndarray, options: Mapping[str, float]
 ) -> dict[str, np.ndarray]:
-    """What NAME_postprocess makes of the first image's outputs. Raises ValueError."""
+    """Return the result that NAME_postprocess computes for the first image of a batch.
+
+    Raises:
+        ValueError: The outputs or the options are invalid.
+    """
     assert spec.model
     roles = decoder_of(spec.model).roles(spec.model.outputs) or {}
-    raw = {role: outputs[port.name] for role, port in roles.items()}
-    answer = postprocessor_of(spec.model).for_request(options).read(raw, 0, geometry)
-    return answer | {tensors.GEOMETRY: geometry}
+    outputs_by_role = {role: outputs[port.name] for role, port in roles.items()}
+    result = postprocessor_of(spec.model).for_request(options).read(outputs_by_role, 0, geometry)
+    return result | {tensors.GEOMETRY: geometry}

@@ -1,4 +1,4 @@
-"""What the readers of all kinds of answer share."""
+"""This module defines the base class of all postprocessors, and the helpers that they share."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,62 +7,70 @@ import numpy as np
 from ..operation import ModelFault, Tensors
 from .geometry import Geometry
 
-# A network's outputs, by the part that each plays.
+# A network's outputs, by their role, such as "boxes" or "logits".
 Outputs = Mapping[str, np.ndarray]
 
 
 class Postprocessor:
+    """Turns a network's outputs into the result tensors of one image."""
+
     def share(self, outputs: Outputs, index: int) -> Outputs:
-        """What one image of a batch has of the outputs."""
+        """Return the part of a batch's outputs that belongs to one image."""
         return {role: values[index] for role, values in outputs.items()}
 
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
-        """One image's tensors, from its share. Raises ValueError where there is no right answer."""
+        """Compute the result from one image's outputs. Raise ModelFault if they are invalid."""
         raise NotImplementedError
 
     def for_request(self, options: Mapping[str, float]) -> "Postprocessor":
-        """With the values that a request gives in place of its own."""
+        """Return this postprocessor with a request's thresholds in place of its defaults."""
         return self
 
     def read(self, outputs: Outputs, index: int, geometry: np.ndarray) -> Tensors:
-        """The answer for one image of a batch."""
-        share = as_float32(self.share(outputs, index))
+        """Return the result for one image of a batch."""
+        image_outputs = as_float32(self.share(outputs, index))
         with np.errstate(all="ignore"):
-            return self.answer(share, Geometry(*geometry[:8].tolist()))
+            return self.answer(image_outputs, Geometry.of(geometry))
 
 
 def as_float32(outputs: Outputs) -> Tensors:
-    """Half precision overflows on the area of a box."""
+    """Convert the outputs to float32, because the area of a box overflows in float16."""
     return {role: np.asarray(values, np.float32) for role, values in outputs.items()}
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
+    """Return the softmax over the last axis."""
     powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return powers / powers.sum(axis=-1, keepdims=True)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
+    """Return the sigmoid, without overflow for large logits."""
     return np.exp(-np.logaddexp(0, -logits))
 
 
 def are_probabilities(values: np.ndarray) -> bool:
+    """Return whether all values are from 0 to 1."""
     # Quantised and half-precision networks overshoot a little.
     return bool(values.min(initial=0) >= -0.02 and values.max(initial=0) <= 1.02)
 
 
 def are_whole(values: np.ndarray) -> bool:
+    """Return whether all values are whole numbers."""
     return not np.any(values % 1)
 
 
-def refuse_unless(finite: object) -> None:
-    if not finite:
+def refuse_unless(is_finite: object) -> None:
+    """Fail the request, unless the caller has found the network's values to be finite."""
+    if not is_finite:
         raise ModelFault(
-            "image refused: the model answered with NaN or infinity; check its weights, its "
+            "image refused: the model returned NaN or infinity; check its weights, its "
             "precision and the preset"
         )
 
 
 def labels_of(classes: np.ndarray, names: Sequence[str] | None) -> np.ndarray:
+    """Return the name of each class as UTF-8 bytes. A class without a name gets its number."""
     names = names or ()
     labels = [names[number] if 0 <= number < len(names) else str(number) for number in classes]
     return np.array([label.encode() for label in labels], object)

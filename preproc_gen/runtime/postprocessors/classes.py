@@ -1,4 +1,4 @@
-"""One row of logits or scores, as the best classes."""
+"""This module turns a classifier's logits or probabilities into its best classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,16 +12,20 @@ from .geometry import Geometry
 
 @dataclass(frozen=True)
 class ClassPostprocessor(Postprocessor):
+    """Returns the `top_k` classes, best first."""
+
     top_k: int
+    # False if the network's output already holds probabilities.
     softmax: bool
     multi_label: bool
     labels: Sequence[str] | None
 
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         scores = outputs["logits"]
+        # A logit of minus infinity is a valid way to rule a class out.
         refuse_unless(scores.max() < np.inf)
         if self.softmax:
-            # A softmax of one logit is always 1.
+            # A softmax of one logit is always 1, so a binary classifier needs a sigmoid.
             scores = sigmoid(scores) if self.multi_label or len(scores) == 1 else softmax(scores)
         refuse_unless(np.isfinite(scores).all())
         classes = np.argsort(-scores, kind="stable")[: self.top_k].astype(np.int32)

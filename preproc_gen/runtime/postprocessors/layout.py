@@ -1,4 +1,4 @@
-"""How a detector lays out its boxes."""
+"""This module defines how a detector's outputs become candidate boxes."""
 
 from typing import Literal, NamedTuple
 
@@ -9,16 +9,19 @@ from .geometry import Units
 
 
 class Candidates(NamedTuple):
-    # For rotated boxes, before they are turned about their centres.
+    """Holds the boxes of one image that scored above the threshold, before NMS."""
+
+    # A rotated box is given as it is before its rotation about its centre.
     boxes_xyxy: np.ndarray
     scores: np.ndarray
     classes: np.ndarray
-    # "pixels" are the canvas's, unless the network is told how to scale them to the source.
+    # "pixels" are pixels of the canvas, unless the network scales its boxes to the source itself.
     units: Units | Literal["pixels"] = "pixels"
-    # Each box's row of mask coefficients, [P, 3] of keypoints, or angle.
+    # For each box: its mask coefficients, its [P, 3] keypoints, or its angle.
     extras: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Candidates":
+        """Return only these candidates, in this order."""
         extras = None if self.extras is None else self.extras[rows]
         return Candidates(
             self.boxes_xyxy[rows], self.scores[rows], self.classes[rows], self.units, extras
@@ -26,29 +29,33 @@ class Candidates(NamedTuple):
 
 
 class Layout:
-    # Whether the boxes still hold duplicates.
+    """Extracts candidate boxes from the outputs of one family of detectors."""
+
+    # Whether the candidates still contain duplicates, which NMS has to remove.
     nms: bool
+    # Whether keypoints outside the image are moved to its edge.
     clips_points = True
 
     @property
     def extra(self) -> str | None:
-        """What each box comes with: "masks", "keypoints" or "corners"."""
+        """Return what comes with each box: "masks", "keypoints", "corners" or None."""
         return None
 
     @property
     def point_count(self) -> int:
-        """How many keypoints a box has."""
+        """Return the number of keypoints of each box."""
         return 0
 
     def share(self, outputs: Outputs, index: int) -> Outputs:
-        """What one image of a batch has of the outputs."""
+        """Return the part of a batch's outputs that belongs to one image."""
         return {role: values[index] for role, values in outputs.items()}
 
     def candidates(self, outputs: Outputs, canvas: tuple[int, int], threshold: float) -> Candidates:
-        """The boxes that score above the threshold."""
+        """Return the boxes in one image's outputs that score above the threshold."""
         raise NotImplementedError
 
 
 def corners(boxes_cxcywh: np.ndarray) -> np.ndarray:
-    centres, halves = boxes_cxcywh[:, :2], boxes_cxcywh[:, 2:4] / 2
-    return np.hstack([centres - halves, centres + halves])
+    """Convert boxes from centres and sizes to corners."""
+    centres, half_sizes = boxes_cxcywh[:, :2], boxes_cxcywh[:, 2:4] / 2
+    return np.hstack([centres - half_sizes, centres + half_sizes])

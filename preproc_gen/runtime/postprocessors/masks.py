@@ -1,4 +1,8 @@
-"""Instance masks, cut to their boxes and left at the prototypes' resolution."""
+"""This module computes instance masks, and packs them into small tensors for the response.
+
+Masks at the size of a photo would take hundreds of megabytes. So for each box, the server sends
+the logits of the prototype cells under that box. The client enlarges them and thresholds at 0.
+"""
 
 import math
 
@@ -7,41 +11,46 @@ import numpy as np
 from .geometry import Geometry
 from .interpolation import sampled
 
-_FULL_SCALE = 32767
+_INT16_MAX = 32767
 
 
-def _has_any(logits: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> bool:
-    """Between cells the surface is bilinear, so it peaks at a cell or on the box's edge."""
+def _has_any_pixel(logits: np.ndarray, row_range: np.ndarray, column_range: np.ndarray) -> bool:
+    """Return whether the enlarged logits are above 0 anywhere in the box.
+
+    They are bilinear between the cells, so their maximum lies at a cell or on the box's edge.
+    """
     if logits[1:-1, 1:-1].max(initial=0) > 0:
         return True
-    across = sampled(logits, np.arange(logits.shape[1]).clip(*columns), -1)
-    return bool(sampled(across, np.arange(logits.shape[0]).clip(*rows), -2).max() > 0)
+    rows = np.arange(logits.shape[0]).clip(*row_range)
+    columns = np.arange(logits.shape[1]).clip(*column_range)
+    return bool(sampled(sampled(logits, columns, -1), rows, -2).max() > 0)
 
 
 def packed_masks(
     coefficients: np.ndarray, prototypes: np.ndarray, boxes_xyxy: np.ndarray, geometry: Geometry
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Which of the boxes have any pixel in their mask, and the tensors for those."""
-    grid = prototypes.shape[1:]
-    # A pixel is in its box when x1 <= x < x2.
-    pixels = np.ceil(boxes_xyxy).reshape(-1, 2, 2) - [[0], [1]]
-    rows, columns = (geometry.on_grid(pixels[..., 1 - axis], axis, grid[axis]) for axis in (0, 1))
+    """Return the indices of the boxes whose masks are not empty, and the tensors for those."""
+    grid_height, grid_width = prototypes.shape[1:]
+    # A pixel is in its box when x1 <= x < x2. This is [box, first or last pixel, x or y].
+    pixel_ranges = np.ceil(boxes_xyxy).reshape(-1, 2, 2) - [[0], [1]]
+    row_ranges = geometry.on_grid(pixel_ranges[..., 1], 0, grid_height)
+    column_ranges = geometry.on_grid(pixel_ranges[..., 0], 1, grid_width)
+    has_pixels = (pixel_ranges[:, 1] >= pixel_ranges[:, 0]).all(axis=1)
+
     kept, windows, blocks = [], [], [np.zeros(0, np.int16)]
-    for index in np.flatnonzero((pixels[:, 1] >= pixels[:, 0]).all(axis=1)):
-        (top, bottom), (left, right) = (
-            (math.floor(first), math.ceil(last) + 1)
-            for first, last in (rows[index], columns[index])
-        )
+    for index in np.flatnonzero(has_pixels):
+        row_range, column_range = row_ranges[index], column_ranges[index]
+        top, bottom = math.floor(row_range[0]), math.ceil(row_range[1]) + 1
+        left, right = math.floor(column_range[0]), math.ceil(column_range[1]) + 1
         logits = np.einsum("c,cyx->yx", coefficients[index], prototypes[:, top:bottom, left:right])
-        if _has_any(logits, rows[index] - top, columns[index] - left):
+        if _has_any_pixel(logits, row_range - top, column_range - left):
             kept.append(index)
             windows.append((top, left, *logits.shape))
-            # Only the sign of the surface matters, so each mask has its own scale.
-            blocks.append(
-                np.rint(logits * (_FULL_SCALE / np.abs(logits).max())).astype(np.int16).ravel()
-            )
+            # Only the sign of the logits matters, so each mask is scaled to fill 16 bits.
+            scale = _INT16_MAX / np.abs(logits).max()
+            blocks.append(np.rint(logits * scale).astype(np.int16).ravel())
     return np.array(kept, np.intp), {
         "mask_logits": np.concatenate(blocks),
         "mask_windows": np.array(windows, np.int32).reshape(-1, 4),
-        "mask_grid": np.array(grid, np.int32),
+        "mask_grid": np.array([grid_height, grid_width], np.int32),
     }

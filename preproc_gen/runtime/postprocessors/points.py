@@ -1,4 +1,4 @@
-"""One object's keypoints, as MMPose reads them."""
+"""This module reads the keypoints of a single object, in the same way as MMPose."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,8 @@ from .base import Outputs, Postprocessor, refuse_unless
 from .geometry import Geometry
 
 
-def _answer(fractions_xy: np.ndarray, scores: np.ndarray, geometry: Geometry) -> Tensors:
+def _keypoints(fractions_xy: np.ndarray, scores: np.ndarray, geometry: Geometry) -> Tensors:
+    """Return the result tensor for points that are given as fractions of the canvas."""
     refuse_unless(np.isfinite(scores).all())
     points_xy = geometry.to_source(fractions_xy, "fraction of canvas")
     return {"keypoints": np.column_stack([points_xy, scores]).astype(np.float32)}
@@ -17,26 +18,29 @@ def _answer(fractions_xy: np.ndarray, scores: np.ndarray, geometry: Geometry) ->
 
 @dataclass(frozen=True)
 class HeatmapPostprocessor(Postprocessor):
-    """Each map's peak, moved a quarter of a cell toward its higher neighbour."""
+    """Takes the peak of each map, moved a quarter of a cell toward its higher neighbour."""
 
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
-        maps = outputs["maps"]
-        count, height, width = maps.shape
-        peaks = np.column_stack(np.divmod(maps.reshape(count, -1).argmax(axis=1), width)[::-1])
-        points_xy = peaks.astype(float)
-        for point, own, (x, y) in zip(points_xy, maps, peaks, strict=True):
+        heatmaps = outputs["maps"]
+        point_count, height, width = heatmaps.shape
+        rows, columns = np.divmod(heatmaps.reshape(point_count, -1).argmax(axis=1), width)
+        points_xy = np.column_stack([columns, rows]).astype(float)
+        for point, heatmap, x, y in zip(points_xy, heatmaps, columns, rows, strict=True):
+            # MMPose leaves a peak near the edge where it is, by exactly these conditions.
             if 1 < x < width - 1 and y > 0:
-                point[0] += np.sign(own[y, x + 1] - own[y, x - 1]) / 4
+                point[0] += np.sign(heatmap[y, x + 1] - heatmap[y, x - 1]) / 4
             if 1 < y < height - 1 and x > 0:
-                point[1] += np.sign(own[y + 1, x] - own[y - 1, x]) / 4
-        return _answer(points_xy / (width, height), maps.max(axis=(1, 2)), geometry)
+                point[1] += np.sign(heatmap[y + 1, x] - heatmap[y - 1, x]) / 4
+        return _keypoints(points_xy / (width, height), heatmaps.max(axis=(1, 2)), geometry)
 
 
 @dataclass(frozen=True)
 class SimccPostprocessor(Postprocessor):
-    """The peak of a vector along each axis. The lower of the two is the score."""
+    """Takes the peak of a vector along each axis. The lower of the two peaks is the score."""
 
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
-        vectors = outputs["x"], outputs["y"]
-        fractions = np.column_stack([each.argmax(axis=1) / each.shape[1] for each in vectors])
-        return _answer(fractions, np.minimum(*(each.max(axis=1) for each in vectors)), geometry)
+        along_x, along_y = outputs["x"], outputs["y"]
+        fractions_x = along_x.argmax(axis=1) / along_x.shape[1]
+        fractions_y = along_y.argmax(axis=1) / along_y.shape[1]
+        scores = np.minimum(along_x.max(axis=1), along_y.max(axis=1))
+        return _keypoints(np.column_stack([fractions_x, fractions_y]), scores, geometry)

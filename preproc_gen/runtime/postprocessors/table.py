@@ -1,8 +1,9 @@
-"""A layout of boxes as data: a word for each column of each output."""
+"""This module reads boxes from any outputs that can be described with a word for each column."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Literal
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from .geometry import Units
 from .layout import Candidates, Layout, corners
 
 CORNERS, CENTRED = ("x1", "y1", "x2", "y2"), ("cx", "cy", "w", "h")
-# Each of these stands for a whole output.
-WHOLE = ("count", "prototypes")
-# `classes` takes the columns that the others leave, and `_` is a column to pass over.
+# Each of these words stands for a whole output, not for a column.
+WHOLE_OUTPUT_WORDS = ("count", "prototypes")
+# `classes` takes all columns that the other words leave, and `_` skips a column.
 WORDS = (
     *CORNERS,
     *CENTRED,
@@ -25,36 +26,40 @@ WORDS = (
     "keypoints",
     "coefficients",
     "_",
-    *WHOLE,
+    *WHOLE_OUTPUT_WORDS,
 )
 
+# The part of the result that each of these words becomes.
 _EXTRAS = {"coefficients": "masks", "keypoints": "keypoints", "angle": "corners"}
-_UNITS: dict[str, Units] = {
+_UNITS: dict[str, Units | Literal["pixels"]] = {
+    "pixels": "pixels",
     "fractions": "fraction of canvas",
     "fractions of content": "fraction of content",
     "source pixels": "source",
 }
 
-# By word, each as [columns, candidates]. A word's columns may lie in several places.
+# The values of each word, as [columns, candidates].
 Fields = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Table(Layout):
-    # The words of each output, by its role.
+    """Describes a detector's outputs, in which each row is one candidate box."""
+
+    # The words for the columns of each output, by the output's role.
     columns: Mapping[str, Sequence[str]]
     nms: bool
-    # One of _UNITS, or "pixels".
+    # One of the keys of _UNITS.
     units: str = "pixels"
-    # What makes chances of the output that holds the scores: "none", "sigmoid" or "softmax".
+    # What turns the scores into probabilities: "none", "sigmoid" or "softmax".
     activation: str = "none"
-    # Whether an output is [columns, candidates].
+    # Whether an output is [columns, candidates] instead of [candidates, columns].
     transposed: bool = False
-    # Whether a candidate may count once for each class, instead of for its best.
+    # Whether a candidate gives a box for every class above the threshold, not only for its best.
     every_class: bool = False
-    # The number of points, and 2 or 3 values for each.
+    # The number of keypoints, and the number of values for each: 2, or 3 with a score.
     keypoints: Sequence[int] = (0, 3)
-    # False where the outputs' first axis counts detections.
+    # False where the first axis of the outputs counts detections instead of images.
     batch_axis: bool = True
 
     @property
@@ -67,106 +72,138 @@ class Table(Layout):
 
     @property
     def words(self) -> list[str]:
+        """Return the words of all outputs, in order."""
         return [word for words in self.columns.values() for word in words]
 
     def role_of(self, word: str) -> str | None:
+        """Return the role of the first output that has this word."""
         return next((role for role, words in self.columns.items() if word in words), None)
 
-    def widths(self, role: str, total: int, coefficients: int) -> list[int]:
+    def widths(self, role: str, column_count: int, coefficient_count: int) -> list[int]:
+        """Return how many of an output's columns each of its words takes.
+
+        Raises:
+            ValueError: The words cannot add up to `column_count`.
+        """
         words = self.columns[role]
-        known = {"keypoints": self.keypoints[0] * self.keypoints[1], "coefficients": coefficients}
-        widths = [0 if word == "classes" else known.get(word, 1) for word in words]
+        fixed_widths = {
+            "keypoints": self.keypoints[0] * self.keypoints[1],
+            "coefficients": coefficient_count,
+            "classes": 0,
+        }
+        widths = [fixed_widths.get(word, 1) for word in words]
         if "classes" in words:
-            widths[words.index("classes")] = max(total - sum(widths), 1)
-        if sum(widths) != total:
-            raise ValueError(f"an output has {total} columns, where its layout has {sum(widths)}")
+            widths[words.index("classes")] = max(column_count - sum(widths), 1)
+        if sum(widths) != column_count:
+            raise ValueError(
+                f"an output has {column_count} columns, but its layout has {sum(widths)}"
+            )
         return widths
 
     def fields(self, outputs: Outputs) -> Fields:
-        """Views, where they can be. Raises ValueError where the outputs do not fit."""
-        prototypes = self.role_of("prototypes")
-        parts: dict[str, list[np.ndarray]] = {}
+        """Split one image's outputs by word, without copying where that is possible.
+
+        Raises:
+            ValueError: The outputs do not have the shapes that the table describes.
+        """
+        prototypes_role = self.role_of("prototypes")
+        coefficient_count = len(outputs[prototypes_role]) if prototypes_role else 0
+        blocks_by_word: dict[str, list[np.ndarray]] = {}
         for role, words in self.columns.items():
-            if words[0] in WHOLE:
+            if words[0] in WHOLE_OUTPUT_WORDS:
                 continue
             values = outputs[role]
             if values.ndim not in (1, 2):
                 raise ValueError(f"an output has {values.ndim} axes for each image, not 1 or 2")
+            columns = np.atleast_2d(values if self.transposed else values.T)
             if self.activation == "softmax" and "classes" in words:
-                values = softmax(values.T).T if self.transposed else softmax(values)
-            rows = np.atleast_2d(values if self.transposed else values.T)
-            widths = self.widths(role, len(rows), len(outputs[prototypes]) if prototypes else 0)
+                columns = softmax(columns.T).T
+            widths = self.widths(role, len(columns), coefficient_count)
             for word, width, end in zip(words, widths, accumulate(widths), strict=True):
-                block = rows[end - width : end]
-                is_logit = self.activation == "sigmoid" and word in ("score", "classes")
-                parts.setdefault(word, []).append(sigmoid(block) if is_logit else block)
-        if len({block.shape[1] for blocks in parts.values() for block in blocks}) > 1:
-            raise ValueError("its outputs have different numbers of rows")
+                block = columns[end - width : end]
+                if self.activation == "sigmoid" and word in ("score", "classes"):
+                    block = sigmoid(block)
+                blocks_by_word.setdefault(word, []).append(block)
+        if len({block.shape[1] for blocks in blocks_by_word.values() for block in blocks}) > 1:
+            raise ValueError("the outputs have different numbers of rows")
         return {
-            word: each[0] if len(each) == 1 else np.vstack(each) for word, each in parts.items()
+            word: blocks[0] if len(blocks) == 1 else np.vstack(blocks)
+            for word, blocks in blocks_by_word.items()
         }
 
     def share(self, outputs: Outputs, index: int) -> Outputs:
-        count = self.role_of("count")
-        listed = [role for role, words in self.columns.items() if words[0] not in WHOLE]
-        own = dict(super().share(outputs, index) if self.batch_axis else outputs)
-        if not self.batch_axis and (prototypes := self.role_of("prototypes")):
-            own[prototypes] = outputs[prototypes][index]
-        rows: slice | np.ndarray = slice(None)
+        if self.batch_axis:
+            image_outputs = dict(super().share(outputs, index))
+        else:
+            image_outputs = dict(outputs)
+            if prototypes_role := self.role_of("prototypes"):
+                image_outputs[prototypes_role] = outputs[prototypes_role][index]
+        rows = self._rows_of_image(image_outputs, index)
+        for role, words in self.columns.items():
+            if words[0] not in WHOLE_OUTPUT_WORDS:
+                values = image_outputs[role]
+                image_outputs[role] = values[..., rows] if self.transposed else values[rows]
+        return image_outputs
+
+    def _rows_of_image(self, outputs: Outputs, index: int) -> slice | np.ndarray:
+        """Return the rows that hold one image's boxes. Rows past a count may hold anything."""
         if "image" in self.words:
-            rows = self.fields(own)["image"][0] == index
-        elif count:
-            # Rows past the count may hold anything. Without a batch axis, images follow each other.
-            counts = np.ravel(own[count]).astype(int)
-            start = 0 if self.batch_axis else counts[:index].sum()
-            rows = slice(start, start + counts[0 if self.batch_axis else index])
-        elif index and not self.batch_axis:
-            raise ValueError("nothing tells which image a row belongs to; send one at a time")
-        return own | {
-            role: own[role][..., rows] if self.transposed else own[role][rows] for role in listed
-        }
+            return self.fields(outputs)["image"][0] == index
+        if count_role := self.role_of("count"):
+            counts = np.ravel(outputs[count_role]).astype(int)
+            if self.batch_axis:
+                return slice(counts[0])
+            # Without a batch axis, the rows of one image follow those of the image before.
+            return slice(counts[:index].sum(), counts[: index + 1].sum())
+        if index and not self.batch_axis:
+            raise ValueError(
+                "the outputs do not say which image a box belongs to; send one image at a time"
+            )
+        return slice(None)
 
     def candidates(self, outputs: Outputs, canvas: tuple[int, int], threshold: float) -> Candidates:
         fields = self.fields(outputs)
         rows, scores, classes = self.passing(fields, threshold)
-        boxes, extras = self.boxes(fields, rows), None
+        extras = None
         if self.extra == "masks":
             extras = fields["coefficients"].T[rows]
         elif self.extra == "corners":
             extras = fields["angle"][0, rows]
         elif self.extra == "keypoints":
-            extras = np.ones((len(rows), self.keypoints[0], 3), np.float32)
-            extras[..., : self.keypoints[1]] = (
-                fields["keypoints"].T[rows].reshape(len(rows), *self.keypoints)
-            )
-        if self.units in _UNITS:
-            return Candidates(boxes, scores, classes, _UNITS[self.units], extras)
-        return Candidates(boxes, scores, classes, "pixels", extras)
+            # A keypoint that has no score of its own gets a score of 1.
+            extras = np.ones((len(rows), self.point_count, 3), np.float32)
+            points = fields["keypoints"].T[rows].reshape(len(rows), *self.keypoints)
+            extras[..., : self.keypoints[1]] = points
+        return Candidates(self.boxes(fields, rows), scores, classes, _UNITS[self.units], extras)
 
     def passing(self, fields: Fields, threshold: float) -> tuple[np.ndarray, ...]:
-        """The rows above the threshold, their scores and their classes."""
-        # Several scores, such as objectness and a class's chance, are multiplied.
-        scores = (
-            fields["score"].prod(axis=0) if "score" in fields else fields["classes"].max(axis=0)
-        )
+        """Return the indices, the scores and the classes of the rows above the threshold."""
+        if "score" in fields:
+            # Several scores are multiplied. A class's probability can only lower the product.
+            scores = fields["score"].prod(axis=0)
+        else:
+            scores = fields["classes"].max(axis=0)
         rows = np.flatnonzero(scores > threshold)
         if "classes" not in fields:
-            return rows, scores[rows], fields["class"][0, rows] if "class" in fields else rows * 0
+            classes = fields["class"][0, rows] if "class" in fields else np.zeros_like(rows)
+            return rows, scores[rows], classes
+
         probabilities = fields["classes"].T[rows]
         if "score" in fields:
             probabilities = probabilities * scores[rows, None]
         if self.every_class:
-            picked, classes = np.nonzero(probabilities > threshold)
+            kept, classes = np.nonzero(probabilities > threshold)
         else:
-            picked = np.flatnonzero(probabilities.max(axis=1) > threshold)
-            classes = probabilities.argmax(axis=1)[picked]
-        return rows[picked], probabilities[picked, classes], classes
+            kept = np.flatnonzero(probabilities.max(axis=1) > threshold)
+            classes = probabilities.argmax(axis=1)[kept]
+        return rows[kept], probabilities[kept, classes], classes
 
     def boxes(self, fields: Fields, rows: np.ndarray) -> np.ndarray:
-        given = self.as_given(fields, rows)
-        return given if "x1" in fields else corners(given)
+        """Return the boxes of these rows as [N, 4] corners."""
+        coordinates = self.box_columns(fields, rows)
+        return coordinates if "x1" in fields else corners(coordinates)
 
-    def as_given(self, fields: Fields, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
-        return np.array(
-            [fields[word][0, rows] for word in (CORNERS if "x1" in fields else CENTRED)]
-        ).T
+    def box_columns(self, fields: Fields, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """Return the boxes of these rows in the model's form: corners, or centres and sizes."""
+        words = CORNERS if "x1" in fields else CENTRED
+        return np.array([fields[word][0, rows] for word in words]).T

@@ -1,4 +1,4 @@
-"""A vector of features: a pooled output, or else the first of a transformer's tokens."""
+"""This module returns the embedding in a backbone's output."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from .geometry import Geometry
 
 @dataclass(frozen=True)
 class VectorPostprocessor(Postprocessor):
+    """Returns a pooled output as it is, or the class token of a transformer's tokens."""
+
     def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         features = outputs["features"]
         vector = features[0] if features.ndim == 2 else features.ravel()

@@ -1,4 +1,4 @@
-"""YuNet: for each stride, a cell's class, objectness, box and five points."""
+"""This module reads the faces and landmarks in YuNet's outputs, as cv2.FaceDetectorYN does."""
 
 import math
 from dataclasses import dataclass
@@ -13,8 +13,10 @@ STRIDES = (8, 16, 32)
 
 @dataclass(frozen=True)
 class YunetLayout(Layout):
+    """Reads a class score, an objectness, a box and five landmarks for each cell of three grids."""
+
     nms = True
-    # A face is aligned by its points, even where one lies outside the picture.
+    # A face is aligned by its landmarks, even if one of them lies outside the image.
     clips_points = False
 
     @property
@@ -26,22 +28,25 @@ class YunetLayout(Layout):
         return 5
 
     def candidates(self, outputs: Outputs, canvas: tuple[int, int], threshold: float) -> Candidates:
-        boxes, scores, points = [], [], []
+        boxes, scores, landmarks = [], [], []
         for stride in STRIDES:
-            face, present = (
-                outputs[f"{role}_{stride}"][:, 0].clip(0, 1) for role in ("cls", "obj")
-            )
-            probabilities = np.sqrt(face * present)
+            class_scores = outputs[f"cls_{stride}"][:, 0].clip(0, 1)
+            objectness = outputs[f"obj_{stride}"][:, 0].clip(0, 1)
+            probabilities = np.sqrt(class_scores * objectness)
             kept = np.flatnonzero(probabilities > threshold)
-            cells = np.column_stack(np.divmod(kept, math.ceil(canvas[1] / stride))[::-1])
-            box = outputs[f"bbox_{stride}"][kept]
-            boxes.append(np.hstack([cells + box[:, :2], np.exp(box[:, 2:])]) * stride)
-            points.append(
-                (outputs[f"kps_{stride}"][kept].reshape(-1, 5, 2) + cells[:, None]) * stride
-            )
             scores.append(probabilities[kept])
-        scored = np.pad(np.vstack(points), [(0, 0), (0, 0), (0, 1)], constant_values=1)
-        probabilities = np.concatenate(scores)
+
+            # Positions are offsets from the cell and sizes are logarithms, in units of the stride.
+            rows, columns = np.divmod(kept, math.ceil(canvas[1] / stride))
+            cells_xy = np.column_stack([columns, rows])
+            offsets, log_sizes = np.hsplit(outputs[f"bbox_{stride}"][kept], 2)
+            boxes.append(np.hstack([cells_xy + offsets, np.exp(log_sizes)]) * stride)
+            point_offsets = outputs[f"kps_{stride}"][kept].reshape(-1, self.point_count, 2)
+            landmarks.append((cells_xy[:, None] + point_offsets) * stride)
+
+        # The landmarks have no scores of their own, so each gets a score of 1.
+        keypoints = np.pad(np.vstack(landmarks), [(0, 0), (0, 0), (0, 1)], constant_values=1)
+        classes = np.zeros(len(keypoints))
         return Candidates(
-            corners(np.vstack(boxes)), probabilities, np.zeros(len(probabilities)), "canvas", scored
+            corners(np.vstack(boxes)), np.concatenate(scores), classes, "canvas", keypoints
         )
