@@ -1,4 +1,7 @@
-"""Whether `eval --search` finds YOLOX's convention, and how soon. Usage: search.py DATA_FOLDER"""
+"""This benchmark checks that `eval --search` finds YOLOX's preprocessing, and times the search.
+
+Usage: search.py DATA_FOLDER
+"""
 
 import json
 import subprocess
@@ -10,10 +13,11 @@ data = Path(sys.argv[1])
 command = [sys.executable, "-m", "preproc_gen", "eval", "--search", "--json", "--labels=coco"]
 command += ["--model", str(data / "yolox_nano/yolox_nano.onnx")]
 command += ["--images", str(data / "coco/images")]
-for labels in (["--annotations", str(data / "coco/labels")], []):
+for label_flags in (["--annotations", str(data / "coco/labels")], []):
     start = time.perf_counter()
-    report = json.loads(subprocess.check_output([*command, *labels]))
-    best = report["ranking"][0]["choices"]
-    print(f"{'With' if labels else 'Without'} labels: {time.perf_counter() - start:.0f} s, {best}")
+    report = json.loads(subprocess.check_output([*command, *label_flags]))
+    seconds, best = time.perf_counter() - start, report["ranking"][0]["choices"]
+    print(f"{'With' if label_flags else 'Without'} labels: {seconds:.0f} s, {best}")
     print(f"  {report['verdict']}")
-    assert not labels or (best["channels"], best["scaling"]) == ("bgr", "0 to 255")
+    if label_flags:
+        assert (best["channels"], best["scaling"]) == ("bgr", "0 to 255")

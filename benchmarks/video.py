@@ -1,4 +1,7 @@
-"""Whether `infer`'s memory stays flat over 10,000 frames, drawn too. Usage: video.py YOLOX_ONNX"""
+"""This benchmark prints the memory of `infer` while it runs and draws 10,000 frames of video.
+
+Usage: video.py YOLOX_ONNX
+"""
 
 import subprocess
 import sys
@@ -26,6 +29,6 @@ with tempfile.TemporaryDirectory() as scratch:
         process = subprocess.Popen([*COMMAND, "infer", *arguments], stdout=subprocess.PIPE)
         for count, _ in enumerate(process.stdout or (), 1):
             if count in (1000, 5000, 10_000):
-                used = psutil.Process(process.pid).memory_info().rss // 1_000_000
-                print(f"after {count} frames: {used} MB", flush=True)
+                megabytes = psutil.Process(process.pid).memory_info().rss // 1_000_000
+                print(f"after {count} frames: {megabytes} MB", flush=True)
         assert process.wait() == 0

@@ -1,3 +1,5 @@
+"""The picture that `preview` saves."""
+
 import numpy as np
 from PIL import Image
 
