@@ -11,6 +11,7 @@ _PARTS = (
     "protocol",
     "py.typed",
     "runtime/__init__.py",
+    "runtime/batches.py",
     "runtime/formats",
     "runtime/headers.py",
     "runtime/refusals.py",

@@ -1,4 +1,4 @@
-"""One call's images as requests, each image failing alone."""
+"""This module sends one call's images as requests, so that a bad image fails only itself."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,149 +16,177 @@ from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import ImageError
 from preproc_gen.protocol.transport import Tensors
-from preproc_gen.runtime.refusals import Refused
+from preproc_gen.runtime.batches import filled
+from preproc_gen.runtime.refusals import Refused, is_about_a_limit
 
 T = TypeVar("T")
 
-# A good image fails when Triton batches it with another client's bad one.
+# A good image can fail when Triton batches it with another client's bad one.
 _ATTEMPTS_WHEN_MERGED = 8
-_MOST_CHANGES = 8
-# Short files are padded to the longest, so a large one travels alone.
+# How many deploys one chunk follows before the job gives up.
+_MOST_PIPELINE_CHANGES = 8
+# Short files are padded to the longest in their request, so a larger file is sent alone.
 _LARGEST_BATCHED_BYTES = 8_000_000
 
 
 @dataclass(frozen=True)
 class Item:
+    """Holds one image of a call, or the reason why it could not be read."""
+
+    # Its position among the call's images, and its name in messages.
     index: int
     source: str
     image: ImageInput | Refused
-    # This image's values of the other inputs.
+    # This image's values of the other inputs, such as a threshold.
     options: Tensors
 
     def error(self, reason: object) -> ImageError:
+        """Return the error that the caller gets in place of this image's result."""
         return ImageError(self.index, self.source, str(reason))
 
 
-Sent = tuple[Item, Upload]
+PreparedItem = tuple[Item, Upload]
 
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
+    """Describes how one SDK method turns images into requests, and replies into results."""
+
     contract: Contract
     uploader: Uploader
     options: Options
     infer: Callable[[Tensors], Tensors]
-    # Makes the result from one image's outputs and options. May raise Refused.
+    # Builds the result from one image's outputs and options. It may raise Refused.
     result: Callable[[Tensors, Tensors], T]
-    # Gives this job for the pipeline as it is by now. Without it, a change is an error.
+    # Returns this job for the pipeline's newest version. Without it, a deploy raises Changed.
     renewed: Callable[[], "Job[T]"] | None = None
 
     def send(self, chunk: Sequence[Item]) -> list[T | ImageError]:
-        """Blocks. Any thread may call it."""
-        for _ in range(_MOST_CHANGES if self.renewed else 0):
-            job = self.renewed() if self.renewed else self
-            # Defaults and the size of a batch are the contract's.
-            items = [replace(item, options=job.options.of_image(item.index)) for item in chunk]
-            size = job.contract.batch_size if job.contract.batched_outputs else 1
-            with suppress(Changed):
-                parts = (items[start : start + size] for start in range(0, len(items), size))
-                return [result for part in parts for result in job._send(part)]
-        return self._send(chunk)
+        """Return each image's result or error. This blocks, and any thread may call it."""
+        if self.renewed:
+            for _ in range(_MOST_PIPELINE_CHANGES):
+                with suppress(Changed):
+                    return self.renewed()._send_in_batches(chunk)
+        return self._send_batch(chunk)
 
-    def _send(self, chunk: Sequence[Item]) -> list[T | ImageError]:
-        answers: dict[int, Tensors | ImageError] = {}
-        groups: dict[object, list[Sent]] = {}
-        for item in chunk:
+    def _send_in_batches(self, chunk: Sequence[Item]) -> list[T | ImageError]:
+        """Send a chunk that may have been made for another version's defaults and batch size."""
+        items = [replace(item, options=self.options.of_image(item.index)) for item in chunk]
+        batch_size = self.contract.batch_size if self.contract.batched_outputs else 1
+        results = []
+        for start in range(0, len(items), batch_size):
+            results += self._send_batch(items[start : start + batch_size])
+        return results
+
+    def _send_batch(self, batch: Sequence[Item]) -> list[T | ImageError]:
+        """Send the images in as few requests as possible, and retry a refused request's singly."""
+        outcomes: dict[int, Tensors | ImageError] = {}
+        groups: dict[object, list[PreparedItem]] = {}
+        for item in batch:
             try:
-                upload = self._prepared(item)
+                upload = self._prepare(item)
             except Refused as reason:
-                answers[item.index] = item.error(reason)
+                outcomes[item.index] = item.error(reason)
             else:
-                groups.setdefault(self._group_of(item, upload), []).append((item, upload))
+                groups.setdefault(self._group_key(item, upload), []).append((item, upload))
         for group in groups.values():
             replies: Sequence[Tensors | ImageError]
             try:
                 replies = self._request(group)
             except Refused:
-                replies = [self._alone(item, upload) for item, upload in group]
-            answers.update(zip((item.index for item, _ in group), replies, strict=True))
-        return [self._result(item, answers[item.index]) for item in chunk]
+                replies = [self._send_alone(item, upload) for item, upload in group]
+            for (item, _), reply in zip(group, replies, strict=True):
+                outcomes[item.index] = reply
+        return [self._build_result(item, outcomes[item.index]) for item in batch]
 
-    def _prepared(self, item: Item) -> Upload:
+    def _prepare(self, item: Item) -> Upload:
+        """Read an image, and check it against the pipeline's limits. Raises Refused."""
         if isinstance(item.image, Refused):
             raise item.image
-        upload, size = (
-            self.uploader.prepare(item.image, item.source),
-            item.options.get(tensors.SIZE),
-        )
-        side = None if size is None else int(size.max())
-        self.contract.limits.check_output(upload.width, upload.height, side)
+        upload = self.uploader.prepare(item.image, item.source)
+        size = item.options.get(tensors.SIZE)
+        requested_side = None if size is None else int(size.max())
+        self.contract.limits.check_output(upload.width, upload.height, requested_side)
         return upload
 
     def _is_large(self, upload: Upload) -> bool:
-        """Whether a whole batch of such images would be too much for one request."""
-        share = self.contract.limits.max_batch_pixels / self.contract.batch_size
-        return (
-            upload.sample.size > _LARGEST_BATCHED_BYTES or 0 < share < upload.width * upload.height
-        )
+        """Return whether a whole batch of such images would be too much for one request."""
+        if upload.sample.size > _LARGEST_BATCHED_BYTES:
+            return True
+        # This is 0 if the server has no limit.
+        pixels_per_image = self.contract.limits.max_batch_pixels / self.contract.batch_size
+        return 0 < pixels_per_image < upload.width * upload.height
 
-    def _group_of(self, item: Item, upload: Upload) -> object:
-        """Images with the same key may share a request."""
+    def _group_key(self, item: Item, upload: Upload) -> object:
+        """Return a key that is equal for images that may share a request."""
         if self._is_large(upload):
             return item.index
         return upload.sample.shape if self.uploader.raw else "files"
 
-    def _result(self, item: Item, answer: Tensors | ImageError) -> T | ImageError:
+    def _build_result(self, item: Item, outcome: Tensors | ImageError) -> T | ImageError:
+        if isinstance(outcome, ImageError):
+            return outcome
         try:
-            return answer if isinstance(answer, ImageError) else self.result(answer, item.options)
+            return self.result(outcome, item.options)
         except Refused as reason:
             return item.error(reason)
 
-    def _alone(self, item: Item, upload: Upload) -> Tensors | ImageError:
-        """The image is to blame if it cannot be decoded here either, or is refused even so."""
+    def _send_alone(self, item: Item, upload: Upload) -> Tensors | ImageError:
+        """Find out whether this image is the bad one of a refused request.
+
+        The first half of the attempts send the file as it is. The rest send it as a PNG, in case
+        only the server's decoder fails on it. The image is bad if it cannot be decoded here either.
+        """
         attempts = _ATTEMPTS_WHEN_MERGED if self.contract.merges_requests else 2
-        versions = [upload]
-
-        def decode_here(state: tenacity.RetryCallState) -> None:
-            if len(versions) == 1:
-                versions.append(self.uploader.converted(upload))
-
+        converted: Upload | None = None
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_may_succeed_next_time),
+            wait=tenacity.wait_random_exponential(0.01),
+            stop=tenacity.stop_after_attempt(attempts),
+            reraise=True,
+        )
         try:
-            for attempt in tenacity.Retrying(
-                retry=tenacity.retry_if_exception_type(Refused),
-                wait=tenacity.wait_random_exponential(0.01),
-                stop=tenacity.stop_after_attempt(attempts),
-                before_sleep=decode_here,
-                reraise=True,
-            ):
+            for attempt in retrying:
+                number = attempt.retry_state.attempt_number
+                if number == 2:
+                    converted = self.uploader.converted(upload)
+                to_send = converted if converted and number > attempts // 2 else upload
                 with attempt:
-                    # The file as it is for the first half of the attempts, then as a PNG.
-                    late = attempt.retry_state.attempt_number > attempts // 2
-                    (outputs,) = self._request([(item, versions[late])])
+                    (outputs,) = self._request([(item, to_send)])
         except Refused as reason:
             return item.error(reason)
         return outputs
 
-    def _request(self, group: list[Sent]) -> list[Tensors]:
+    def _request(self, group: list[PreparedItem]) -> list[Tensors]:
+        """Send one request, and return each image's outputs. Raises Refused for a bad image."""
         contract = self.contract
-        missing = contract.batch_size - len(group) if contract.exact_batch else 0
-        item, filler = group[-1]
-        if missing and not self.uploader.raw and self._is_large(filler):
-            filler = self.uploader.prepare(np.zeros((1, 1, 3), contract.input_dtype))
-        filled = group + [(item, filler)] * missing
+        batch = self._fill_static_batch(group) if contract.exact_batch else group
         inputs = {
-            name: np.stack([item.options[name] for item, _ in filled])
+            name: np.stack([item.options[name] for item, _ in batch])
             for name in group[0][0].options
         }
-        inputs[tensors.IMAGE] = uploads.stack([upload.sample for _, upload in filled])
+        inputs[tensors.IMAGE] = uploads.stack([upload.sample for _, upload in batch])
         try:
             reply = self.infer(inputs)
         except RequestFailed as failure:
             if failure.refusal:
                 raise Refused(failure.refusal) from failure
             raise
-        if not contract.batched_outputs:
+        if contract.batched_outputs:
             return [
-                reply | {name: reply[name][0] for name in contract.answer or [tensors.GEOMETRY]}
+                {name: rows[index] for name, rows in reply.items()} for index in range(len(group))
             ]
-        return [{name: rows[index] for name, rows in reply.items()} for index in range(len(group))]
+        # The network's own outputs have no batch axis, but those that the pipeline adds do.
+        batched_names = contract.answer or [tensors.GEOMETRY]
+        return [reply | {name: reply[name][0] for name in batched_names}]
+
+    def _fill_static_batch(self, group: list[PreparedItem]) -> list[PreparedItem]:
+        """Repeat the last image, or a single pixel in place of a large file, to fill the batch."""
+        item, filler = group[-1]
+        if not self.uploader.raw and self._is_large(filler):
+            filler = self.uploader.prepare(np.zeros((1, 1, 3), self.contract.input_dtype))
+        return filled(group, self.contract.batch_size, (item, filler))
+
+
+def _may_succeed_next_time(error: BaseException) -> bool:
+    return isinstance(error, Refused) and not is_about_a_limit(error)

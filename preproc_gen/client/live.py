@@ -1,4 +1,4 @@
-"""A live source, of which only the newest frame is worth sending."""
+"""This module reads a live source, of which only the newest frame is worth sending."""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -8,10 +8,22 @@ T = TypeVar("T")
 
 
 class Latest(Generic[T]):
-    """Reads `frames` on a thread, and drops each one that a newer has overtaken.
+    """Wraps a camera or a stream, so that a slow pipeline always gets the newest frame.
 
-    A client sends the next frame only when it has the result of the one before. `current` is the
-    frame that was handed out last, and `dropped` counts those that never were.
+    A thread reads the frames, and drops each one that a newer frame overtakes. A client sends the
+    next frame only when it has the result of the one before.
+
+    Args:
+        frames: The source, such as a generator that reads a camera.
+
+    Attributes:
+        current: The frame that was sent last, and so the one that the latest result belongs to.
+        dropped: How many frames were never sent.
+
+    Example:
+        camera = Latest(read_camera())
+        for detections in client.iter_detect(camera):
+            show(camera.current, detections)
     """
 
     def __init__(self, frames: Iterable[T]) -> None:
@@ -21,39 +33,40 @@ class Latest(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         changed, stopping = threading.Condition(), threading.Event()
-        newest: list[T] = []
-        ending: list[BaseException | None] = []
+        # Each of these lists holds at most one entry.
+        waiting_frames: list[T] = []
+        endings: list[BaseException | None] = []
 
-        def read() -> None:
-            problem = None
+        def read_frames() -> None:
+            failure = None
             try:
                 for frame in self._frames:
-                    # A camera may fill one buffer again while this frame waits.
-                    held = frame.copy() if hasattr(frame, "copy") else frame
+                    # A camera may reuse its buffer while this frame waits.
+                    snapshot = frame.copy() if hasattr(frame, "copy") else frame
                     with changed:
-                        self.dropped += len(newest)
-                        newest[:] = [held]
+                        self.dropped += len(waiting_frames)
+                        waiting_frames[:] = [snapshot]
                         changed.notify()
                     if stopping.is_set():
                         break
             except BaseException as error:
-                problem = error
+                failure = error
             with changed:
-                ending.append(problem)
+                endings.append(failure)
                 changed.notify()
 
-        reader = threading.Thread(target=read, daemon=True)
-        reader.start()
+        thread = threading.Thread(target=read_frames, daemon=True)
+        thread.start()
         try:
             while True:
                 with changed:
-                    changed.wait_for(lambda: newest or ending)
-                    if not newest:
+                    changed.wait_for(lambda: waiting_frames or endings)
+                    if not waiting_frames:
                         break
-                    self.current = frame = newest.pop()
+                    self.current = frame = waiting_frames.pop()
                 yield frame
-            if ending[0]:
-                raise ending[0]
+            if endings[0]:
+                raise endings[0]
         finally:
             stopping.set()
-            reader.join(1)
+            thread.join(1)

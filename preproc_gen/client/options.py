@@ -1,4 +1,4 @@
-"""The inputs beside the image: one value for all images, or one for each."""
+"""This module checks a request's inputs beside the image, such as a threshold or a fill colour."""
 
 from collections.abc import Mapping
 
@@ -11,56 +11,70 @@ from preproc_gen.protocol.errors import InputError
 
 
 class Options:
-    """What a caller gave, checked against the contract, with its defaults filled in."""
+    """Holds a caller's values, each of which is one for all images or a row for each image.
 
-    def __init__(self, contract: Contract, given: Mapping[str, ArrayLike | None]) -> None:
-        values = {name: each.default for name, each in contract.options.items() if each.required}
-        chosen = {**values, **{name: each for name, each in given.items() if each is not None}}
-        self._values = {}
+    A value that the caller left out gets the contract's default if a request must carry it.
+    """
+
+    def __init__(self, contract: Contract, values: Mapping[str, ArrayLike | None]) -> None:
+        chosen: dict[str, ArrayLike] = {
+            name: option.default for name, option in contract.options.items() if option.required
+        }
+        chosen |= {name: value for name, value in values.items() if value is not None}
+        self._arrays = {}
         for name, value in chosen.items():
             if name not in contract.options:
-                raise InputError(_not_offered(contract.name, name))
-            self._values[name] = _as_rows(name, contract.options[name], value)
-        self._rows = {name: len(value) for name, value in self._values.items() if value.ndim == 2}
+                raise _not_accepted(contract.name, name)
+            self._arrays[name] = _as_array(name, contract.options[name], value)
+        self._row_counts = {
+            name: len(array) for name, array in self._arrays.items() if array.ndim == 2
+        }
 
-    def check_count(self, images: int, more_to_come: bool = False) -> None:
-        for name, rows in self._rows.items():
-            if rows < images or (rows > images and not more_to_come):
+    def check_count(self, image_count: int, more_may_follow: bool = False) -> None:
+        """Refuse a value whose number of rows differs from the number of images."""
+        for name, rows in self._row_counts.items():
+            if rows < image_count or (rows > image_count and not more_may_follow):
+                images = f"at least {image_count}" if more_may_follow else image_count
                 raise InputError(
-                    f"{name} has {rows} rows for {('at least ' if more_to_come else '')}{images} "
-                    "images."
+                    f"{name} has {rows} rows for {images} images. Give one row for each image, or "
+                    "one value for all."
                 )
 
     def of_image(self, index: int) -> dict[str, np.ndarray]:
-        self.check_count(index + 1, more_to_come=True)
+        """Return the values for one image."""
+        self.check_count(index + 1, more_may_follow=True)
         return {
-            name: value[index] if name in self._rows else value
-            for name, value in self._values.items()
+            name: array[index] if name in self._row_counts else array
+            for name, array in self._arrays.items()
         }
 
 
-def _not_offered(pipeline: str, name: str) -> str:
+def _not_accepted(pipeline: str, name: str) -> InputError:
     if name == tensors.IOU_THRESHOLD:
-        return (
+        return InputError(
             f"iou_threshold has no effect on '{pipeline}': its model selects its own boxes, and no "
             "NMS follows it. Leave it out, or export the model with another threshold."
         )
-    return f"'{pipeline}' has a fixed {name}. Generate it with --set per_request={name}."
+    return InputError(
+        f"'{pipeline}' has a fixed {name}, so a request cannot choose one. Generate it with --set "
+        f"per_request={name}."
+    )
 
 
-def _as_rows(name: str, option: Option, value: ArrayLike) -> np.ndarray:
-    """As [length], or as [images, length]."""
+def _as_array(name: str, option: Option, value: ArrayLike) -> np.ndarray:
+    """Check a value, and return it with the shape [length] or [images, length]."""
     length = len(option.default)
     try:
         array = np.asarray(value, np.float64)
-        rows = array.shape[:1] if array.ndim > 1 else ()
-        array = np.broadcast_to(array, (*rows, length))
+        shape = (len(array), length) if array.ndim > 1 else (length,)
+        array = np.broadcast_to(array, shape)
     except (ValueError, TypeError) as error:
         raise InputError(
             f"{name} = {value!r}: give one number, {length} of them, or a row for each image."
         ) from error
-    whole = option.dtype != "float32"
-    if not np.all((option.low <= array) & (array <= option.high)) or (whole and np.any(array % 1)):
-        kind = "whole numbers" if whole else "numbers"
+    needs_integers = option.dtype != "float32"
+    is_in_range = np.all((option.low <= array) & (array <= option.high))
+    if not is_in_range or (needs_integers and np.any(array % 1)):
+        kind = "whole numbers" if needs_integers else "numbers"
         raise InputError(f"{name} = {value!r}: use {kind} from {option.low:g} to {option.high:g}.")
     return array.astype(option.dtype)

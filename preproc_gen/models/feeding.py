@@ -1,4 +1,4 @@
-"""Running a network by itself on preprocessed images."""
+"""This module runs a network by itself on preprocessed images."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,35 +7,38 @@ import numpy as np
 
 from preproc_gen.models.network_file import session_run
 from preproc_gen.protocol import tensors
+from preproc_gen.runtime.batches import filled
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.spec.network import Network
 
 
 def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
-    """The network's inputs as its served model takes them, with a static batch filled up."""
-    images = [*images, *[images[-1]] * (network.batching.exact - len(images))]
-    image = network.image_input
-    return {
-        port.name: np.stack(
-            [each[tensors.PIXELS if port == image else port.name] for each in images]
-        )
-        for port in network.inputs
-    }
+    """Stack each image's tensors into the inputs of the served model. A static batch is filled."""
+    batch = filled(images, network.batching.exact)
+    inputs = {}
+    for port in network.inputs:
+        tensor_name = tensors.PIXELS if port == network.image_input else port.name
+        inputs[port.name] = np.stack([image[tensor_name] for image in batch])
+    return inputs
 
 
 def run_network(session: Any, network: Network, images: Sequence[Tensors]) -> Tensors:
-    """Every output. Raises RuntimeError."""
-    feed, image = network_batch(network, images), network.image_input
+    """Run an ONNX Runtime session, and return every output. Raises RuntimeError if it fails."""
+    inputs, image_name = network_batch(network, images), network.image_input.name
     if not network.batching.has_axis:
-        feed[image.name] = feed[image.name][0]
-    return session_run(session)(feed, [port.name for port in network.outputs])
+        inputs[image_name] = inputs[image_name][0]
+    return session_run(session)(inputs, [port.name for port in network.outputs])
 
 
 def alike(in_batch: np.ndarray, alone: np.ndarray) -> bool:
-    """Roughly, and in any order. A batch may pad each image's rows to the longest."""
+    """Return whether an image's output in a batch holds about the same values as it does alone.
+
+    The order of the values is ignored, because a detector may sort equal scores differently.
+    Outputs of different shapes pass, because a batch may pad each image's rows to the longest.
+    """
     if in_batch.shape != alone.shape:
         return True
-    first, second = (
-        np.sort(np.nan_to_num(each.astype(np.float32)), None) for each in (in_batch, alone)
-    )
-    return bool(np.abs(first - second).sum() <= 0.05 * np.abs(second).sum() + 1e-4 * second.size)
+    batch_values = np.sort(np.nan_to_num(in_batch.astype(np.float32)), axis=None)
+    alone_values = np.sort(np.nan_to_num(alone.astype(np.float32)), axis=None)
+    allowed_error = 0.05 * np.abs(alone_values).sum() + 1e-4 * alone_values.size
+    return bool(np.abs(batch_values - alone_values).sum() <= allowed_error)

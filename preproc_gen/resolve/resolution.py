@@ -109,6 +109,9 @@ def _resolve_with_model(
     preset = last_value(explicit, "preset")
     if file.ultralytics and not imported and not preset:
         imported = from_ultralytics(file)
+    if imported and imported.model_settings:
+        implied = Layer(imported.layer.origin, imported.model_settings, explicit=False)
+        explicit = [implied, *explicit]
     base = _base_layers(preset, imported)
     family: Sequence[str] = load_preset(str(preset)).decoders if preset else ()
     if imported and not family:

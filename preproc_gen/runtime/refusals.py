@@ -27,3 +27,11 @@ def blaming(index: int = 0, count: int = 1) -> Iterator[None]:
     except Refused as reason:
         position = f" (image {index} of the request)" if count > 1 else ""
         raise BadRequest(f"image refused: {reason}{position}") from None
+
+
+def is_about_a_limit(reason: BaseException) -> bool:
+    """Return whether an image was refused for its size, which sending it again cannot change.
+
+    Only the message crosses the network, and every such message has these words.
+    """
+    return "over the limit of" in str(reason)

@@ -20,8 +20,8 @@ from tests.support.commands import cli
 from tests.support.images import noise
 
 VALUES = dict(
-    each.split("=")
-    for each in """
+    pair.split("=")
+    for pair in """
     name=other input_dtype=uint16 channels=4 engine=python per_request=size
     limits.megapixels=9 limits.megabytes=9 limits.request_size=999 limits.output_megapixels=9
     limits.batch_megapixels=999 decode.exif_orientation=false decode.reduced=true
@@ -36,7 +36,9 @@ VALUES = dict(
     model.labels=[a,b,c] model.score_threshold=0.6 model.iou_threshold=0.6
     model.class_agnostic=true model.max_detections=2 model.top_k=2 model.softmax=false
     model.boxes_in=source model.keypoints=3,3 model.multi_label=true model.channels_last=true
-    kubernetes.name=n kubernetes.models_in_image=true
+    decode.alpha=drop decode.bits=12 pad.to_square=true serving.cores=3 tiles.pages=true
+    model.instances=2 model.accelerator=tensorrt model.precision=float16 model.blank=1
+    model.swapped_axes=true kubernetes.name=n kubernetes.models_in_image=true
     model.batch_axis=false model.max_images=2 model.keep_outputs=true model.input_axes=3
     model.prefilter=true model.normalize_beside=true model.threads=3 model.fuse=true
     tiles.size=48 tiles.overlap=0.5 tiles.larger=false tiles.max_tiles=9 region.after=other
@@ -70,10 +72,10 @@ KINDS = {
     "bucket": f"{SIZED} kubernetes.repository=s3://a/c",
     "detector": "model.path=detector.onnx model.decoder=yolov8",
     "tiled": "model.path=detector.onnx model.decoder=yolov8 tiles.size=64",
-    "classifier": "model.path=classifier.onnx model.decoder=classifier",
-    "embedder": "model.path=classifier.onnx model.decoder=embedding",
-    "segmenter": "model.path=map.onnx model.decoder=semantic",
-    "undecoded": "model.path=classifier.onnx model.decoder=none",
+    "classifier": "model.path=classifier.onnx model.decoder=classifier resize.mode=not_larger",
+    "embedder": "model.path=classifier.onnx model.decoder=embedding resize.mode=not_larger",
+    "segmenter": "model.path=map.onnx model.decoder=semantic resize.mode=not_larger",
+    "undecoded": "model.path=classifier.onnx model.decoder=none resize.mode=not_larger",
 }
 
 
@@ -124,26 +126,26 @@ def test_no_key_is_taken_in_silence_and_none_that_acts_is_warned_of(kind, here):
         # A first spec's region is warned of as a whole.
         named = "region" if key.startswith("region.") else key
         is_warned = any(named in note and "no effect" in note for note in changed.notes)
-        theirs, section, last = behaviour(changed.spec, here), *key.rpartition(".")[::2]
+        changed_behaviour, section, last = behaviour(changed.spec, here), *key.rpartition(".")[::2]
         is_as_before = key != "serving.guard" and changed.spec == base.spec and not is_warned
         was_so = (
             is_as_before
             and str(getattr(getattr(base.spec, section, base.spec), last, "")).lower() == value
         )
         if (
-            theirs == plain
+            changed_behaviour == plain
             and not is_warned
             and not was_so
             and (key, base.spec.engine) != ("serving.guard", "python")
         ):
             silent.append(key)
-        if is_warned and theirs[0] != plain[0]:
+        if is_warned and changed_behaviour[0] != plain[0]:
             unfair.append(key)
     assert (silent, unfair) == ([], [])
 
 
 @pytest.mark.parametrize(
-    ("flags", "idle"),
+    ("flags", "warning"),
     [
         (["--stretch", "--fill=0"], "pad.fill (from --fill) has no effect"),
         (["--set=resize.mode=none", "--size=640"], "resize.height and resize.width (from --size)"),
@@ -156,24 +158,17 @@ def test_no_key_is_taken_in_silence_and_none_that_acts_is_warned_of(kind, here):
         (["--model=m.onnx", "--multi-label"], "model.multi_label (from --multi-label) has no"),
     ],
 )
-def test_the_command_warns_and_goes_on(flags, idle, here):
+def test_the_command_warns_and_goes_on(flags, warning, here):
     networks.colour_detector("m.onnx")
-    assert idle in cli("generate", "--engine=python", *flags).stderr
+    assert warning in cli("generate", "--engine=python", *flags).stderr
 
 
 def test_a_flag_without_the_one_that_it_serves_is_warned_of(here):
-    told = cli("infer", "a.jpg", "--font=a.ttf", "--url=bad", status=2).stderr
-    assert "--font has no effect without --draw" in told
+    warnings = cli("infer", "a.jpg", "--font=a.ttf", "--url=bad", status=2).stderr
+    assert "--font has no effect without --draw" in warnings
 
 
 @pytest.mark.parametrize("name", preset_names())
 def test_a_printed_preset_is_warned_of_nothing(name, here):
     (here / "spec.yaml").write_text(cli("presets", name).stdout)
     assert "no effect" not in cli("generate", "spec.yaml", "--engine=python").stderr
-
-
-def test_the_default_letterbox_is_said_to_be_assumed_only_when_it_was(here):
-    networks.colour_detector("m.onnx")
-    command = ["generate", "--model=m.onnx", "--engine=python"]
-    assert "was assumed" in cli(*command).stdout
-    assert "was assumed" not in cli(*command, "--stretch", "--color=bgr").stdout

@@ -32,7 +32,7 @@ def repository(tmp_path_factory):
     for engine in ENGINES:
         flags = ["--engine", engine, "--model"]
         generate(folder / "models", f"boxes_{engine}", *flags, detector, "--decoder=yolov8")
-        generate(folder / "models", f"classes_{engine}", *flags, classifier, "--decoder=classifier")
+        generate(folder / "models", f"classes_{engine}", *flags, classifier, "--preset=vit")
     return folder / "models"
 
 

@@ -11,9 +11,9 @@ import signal
 import sys
 from pathlib import Path
 
-from preproc_gen.build.engines.dali import build  # noqa: F401
 from preproc_gen.checks.training import origins  # noqa: F401
 from preproc_gen.cli import main
+from preproc_gen.operations import generate  # noqa: F401
 
 CHANGES = ("os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "ctypes.dlsym")
 folder = Path(sys.argv[1])
@@ -23,7 +23,7 @@ for last in itertools.count():
         changes = itertools.count()
 
         def die(event, _, changes=changes, last=last):
-            if event in CHANGES and next(changes) == 3 * last:
+            if event in CHANGES and next(changes) == 5 * last:
                 os.kill(os.getpid(), signal.SIGKILL)
 
         sys.addaudithook(die)

@@ -213,7 +213,10 @@ class CaseRunner:
         if report.cure or not is_colour_photo:
             return
         subject = Subject(
-            spec.name, lambda image: self._executor.run(image).pixels, spec.input == "raw"
+            spec.name,
+            lambda image: self._executor.run(image).pixels,
+            spec.input == "raw",
+            library="preproc-gen",
         )
         try:
             observation = observe(subject)

@@ -94,7 +94,7 @@ def test_a_newer_manifest_says_to_upgrade(repository):
 
 @pytest.mark.slow
 def test_a_kill_at_any_point_leaves_the_old_or_the_new(repository, here):
-    flags = ["--size=320", "--device=gpu"]
+    flags = ["--size=320", "--engine=python"]
     old = snapshot(shutil.copytree(repository, here / "runs" / "old"))
     cli("generate", *flags)
     new = snapshot(repository)
