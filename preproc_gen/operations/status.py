@@ -202,7 +202,7 @@ class _Server:
         )
 
     def _row_without_details(self, name: str, version: int | None, ready: bool, note: str) -> Row:
-        details = {"ready": ready, "fingerprint": None, "traffic": None, "steps": []}
+        details: Row = {"ready": ready, "fingerprint": None, "traffic": None, "steps": []}
         return _summary(name, version, True, None) | details | {"notes": [note]}
 
 

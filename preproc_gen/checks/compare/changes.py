@@ -243,7 +243,7 @@ def _compare_settings(name: str, old: Spec, new: Spec, changes: Changes) -> None
 
 
 def _by_dotted_key(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in section.items():
         if isinstance(value, dict):
             values |= _by_dotted_key(value, f"{prefix}{key}.")

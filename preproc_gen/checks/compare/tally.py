@@ -212,7 +212,8 @@ class _VectorTally:
         # This is the distance between two unit vectors that have the lowest allowed similarity.
         tolerance = np.sqrt(2 - 2 * _LOWEST_COSINE)
         if self._count > 1:
-            spread = np.sqrt(max(1 - np.linalg.norm(self._sum / self._count) ** 2, 0))
+            mean_length = float(np.linalg.norm(self._sum / self._count))
+            spread = np.sqrt(max(1 - mean_length**2, 0))
             tolerance = min(tolerance, max(spread / 2, shapes.ROUNDING_ERROR))
         return sum(bool(error <= tolerance) for error in self._errors), len(self._errors)
 
