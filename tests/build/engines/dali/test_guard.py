@@ -221,18 +221,18 @@ def test_a_stock_client_passes_the_guard_under_either_name(stock_client, model):
     def pixels(file):
         return stock_infer(stock_client, model, image=file).as_numpy("pixels")
 
-    failures_before = dali_statistics(stock_client).inference_stats.fail.count
     assert [port.name for port in stock_client.get_model_config(model).config.input] == ["image"]
     for comment in (0, 9000):
         assert np.array_equal(pixels(corpus.with_xmp_first(ROTATED, comment)), pixels(ROTATED))
     planar = tiff(SMALL.astype(np.uint16) * 257, planar=True)
     assert np.array_equal(pixels(planar), pixels(ORDINARY["PNG"]))
+    images_before = dali_statistics(stock_client).inference_count
     bad = [corpus.rotated(6, "WEBP"), encoded(SMALL, "BMP")[:-99], png_with_broken_data()]
     for file in [*bad, *corpus.odd_samples().values()]:
         with pytest.raises(InferenceServerException, match="image refused") as refusal:
             pixels(file)
         assert refusal.value.status() == "StatusCode.INVALID_ARGUMENT"
-    assert dali_statistics(stock_client).inference_stats.fail.count == failures_before
+    assert dali_statistics(stock_client).inference_count == images_before
 
 
 @pytest.mark.slow
@@ -264,6 +264,5 @@ def test_a_bad_upload_fails_only_itself_among_merged_requests(stock_client):
         assert list(pool.map(succeeds, requests)) == [file in good for file in requests]
     after = dali_statistics(stock_client)
     # Some bad files did reach DALI, and some good ones were merged.
-    assert after.inference_stats.fail.count > before.inference_stats.fail.count
-    executions = after.execution_count - before.execution_count
-    assert executions < after.inference_count - before.inference_count
+    images = after.inference_count - before.inference_count
+    assert images > len(good) * len(bad) > after.execution_count - before.execution_count
