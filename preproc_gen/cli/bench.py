@@ -101,7 +101,7 @@ def command(
         )
 
     from preproc_gen.client.folders import find_images
-    from preproc_gen.performance.bench import rivals, run
+    from preproc_gen.performance.bench import baselines, run
     from preproc_gen.performance.bench.free_networks import FREE_NETWORKS, save_free_network
     from preproc_gen.performance.bench.measurement import Schedule, keep_freed_memory
     from preproc_gen.performance.bench.workloads import workloads
@@ -124,8 +124,8 @@ def command(
         raise InputError("bench measures JPEGs to colour tensors, with no per-request values.")
     keep_freed_memory()
     if write_rivals:
-        rivals.write_rivals(spec, write_rivals)
-        click.echo(f"Added the rivals to {write_rivals}. {rivals.OPENCV_MODEL} needs OpenCV there.")
+        baselines.write_rivals(spec, write_rivals)
+        click.echo(f"Added the rivals to {write_rivals}. {baselines.OPENCV_MODEL} needs OpenCV there.")
         return
     cores = cores or sorted({1, len(os.sched_getaffinity(0))})
     schedule = Schedule(

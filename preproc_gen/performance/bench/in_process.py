@@ -13,9 +13,9 @@ import numpy as np
 
 from preproc_gen.build.engines.dali.inputs import lanes
 from preproc_gen.build.repository.container import ALLOCATOR
-from preproc_gen.performance.bench import measurement, rivals_in_process
+from preproc_gen.performance.bench import measurement, baselines_in_process
 from preproc_gen.performance.bench.measurement import GENERATED, Measurement, Round
-from preproc_gen.performance.bench.rivals import is_plain_letterbox
+from preproc_gen.performance.bench.baselines import is_plain_letterbox
 from preproc_gen.performance.bench.workloads import Workload
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.filters import PILLOW_FILTERS
@@ -42,7 +42,7 @@ def _contender(
     name: str, spec: Spec, threads: int, batch_size: int
 ) -> Callable[[list[np.ndarray]], Any]:
     if name in (OPENCV, PILLOW, DECODING):
-        way = rivals_in_process.floor() if name == DECODING else rivals_in_process.by_library(spec)
+        way = baselines_in_process.floor() if name == DECODING else baselines_in_process.by_library(spec)
         return lambda files: list(map(way, files))
     if spec.engine != "dali":
         run = partial(of_spec(spec).runner.run, spec.ensemble, wanted=[tensors.PIXELS])

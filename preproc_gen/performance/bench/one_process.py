@@ -14,7 +14,7 @@ import numpy as np
 from preproc_gen.models.feeding import run_network
 from preproc_gen.models.network_file import open_session
 from preproc_gen.models.result_kinds.kind import decoder_of, postprocessor_of
-from preproc_gen.performance.bench import measurement, rivals_in_process
+from preproc_gen.performance.bench import measurement, baselines_in_process
 from preproc_gen.performance.bench.measurement import Round, Way
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.decode import decode
@@ -34,7 +34,7 @@ def _start(spec: Spec, path: Path, barrier: Any) -> None:
 
 def _round(files: Sequence[bytes], seconds: float, _: int) -> Round:
     spec = _worker["spec"]
-    network, prepare = spec.model, rivals_in_process.by_library(spec)
+    network, prepare = spec.model, baselines_in_process.by_library(spec)
     others = [reference_inputs(spec, preprocess(spec, decode(each).rgb)) for each in files]
     postprocessor = postprocessor_of(network) if spec.decoder else None
     roles = (postprocessor and decoder_of(network).roles(network.outputs)) or {}

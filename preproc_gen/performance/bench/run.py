@@ -19,7 +19,7 @@ from preproc_gen.performance.bench import served
 from preproc_gen.performance.bench.in_process import measure_in_process
 from preproc_gen.performance.bench.measurement import Measurement, Schedule
 from preproc_gen.performance.bench.report import Benchmark
-from preproc_gen.performance.bench.rivals import is_plain_letterbox, write_rivals
+from preproc_gen.performance.bench.baselines import is_plain_letterbox, write_rivals
 from preproc_gen.performance.bench.whole_model import measure_endpoint, measure_model
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.resolve.resolution import Resolved

@@ -13,8 +13,8 @@ from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
 from preproc_gen.performance.bench import measurement
 from preproc_gen.performance.bench.measurement import GENERATED, Measurement
-from preproc_gen.performance.bench.rival_models.opencv.opencv_letterbox import letterbox
-from preproc_gen.performance.bench.rivals import OPENCV_MODEL, SINK_MODEL
+from preproc_gen.performance.bench.baseline_models.opencv.opencv_letterbox import letterbox
+from preproc_gen.performance.bench.baselines import OPENCV_MODEL, SINK_MODEL
 from preproc_gen.performance.bench.workloads import Workload
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import ServerError

@@ -14,7 +14,7 @@ from preproc_gen.build.repository.writing import write_pipeline
 from preproc_gen.client import Client
 from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
 from preproc_gen.client.core import ServedPipeline, all_good
-from preproc_gen.performance.bench import measurement, rivals
+from preproc_gen.performance.bench import baselines, measurement
 from preproc_gen.performance.bench.measurement import (
     GENERATED,
     Measurement,
@@ -86,7 +86,7 @@ def measure_model(resolved: Resolved, schedule: Schedule, is_free: bool) -> Resu
         models = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "models"
         write_pipeline(spec, models, file)
         if is_free:
-            rivals.write_ensemble_by_hand(spec, file.path, models)
+            baselines.write_ensemble_by_hand(spec, file.path, models)
         server = stack.enter_context(LocalServer(models))
         served = stack.enter_context(closing(ServedPipeline(server.url, spec.name)))
 
@@ -94,7 +94,7 @@ def measure_model(resolved: Resolved, schedule: Schedule, is_free: bool) -> Resu
             others = dict(_without_a_server(stack, resolved, models))
             return measure_endpoint(served, others, schedule)
         # The same bare call to both, so that only the endpoints differ.
-        names = {GENERATED: spec.name, BY_HAND: rivals.BY_HAND_MODEL}
+        names = {GENERATED: spec.name, BY_HAND: baselines.BY_HAND_MODEL}
         ways = {way: by_callers(partial(_send, served, model)) for way, model in names.items()}
         return measure_endpoint(served, ways, schedule)
 

@@ -41,7 +41,7 @@ def write_rivals(spec: Spec, repository: Path) -> None:
 
 
 def _code(package: str) -> dict[str, bytes]:
-    folder = files(f"preproc_gen.performance.bench.rival_models.{package}")
+    folder = files(f"preproc_gen.performance.bench.baseline_models.{package}")
     return {f"1/{each.name}": each.read_bytes() for each in folder.iterdir() if each.is_file()}
 
 
