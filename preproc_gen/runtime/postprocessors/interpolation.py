@@ -1,19 +1,21 @@
-"""Bilinear sampling of a map, one axis at a time."""
+"""This module samples a map by bilinear interpolation, one axis at a time."""
 
 import numpy as np
 
 
 def neighbours(positions: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The cells before and after each position, and the weight of the second."""
+    """Return the indices before and after each position, and the weight of the one after."""
     before = positions.astype(np.intp)
-    return before, np.minimum(before + 1, length - 1), (positions - before).astype(np.float32)
+    after = np.minimum(before + 1, length - 1)
+    return before, after, (positions - before).astype(np.float32)
 
 
 def sampled(values: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
-    """`axis` is -1 or -2."""
-    before, after, weight = neighbours(positions, values.shape[axis])
-    result, step = values.take(before, axis), values.take(after, axis)
-    step -= result
-    step *= weight if axis == -1 else weight[:, None]
-    result += step
+    """Return the values at these fractional positions along `axis`, which is -1 or -2."""
+    before, after, weights = neighbours(positions, values.shape[axis])
+    result, difference = values.take(before, axis), values.take(after, axis)
+    # These steps work in place, because the result may be as large as the source image.
+    difference -= result
+    difference *= weights if axis == -1 else weights[:, None]
+    result += difference
     return result
