@@ -6,7 +6,6 @@ import random
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,11 +13,11 @@ from typing import Any, TypeVar
 import numpy as np
 import tenacity
 
+from preproc_gen.client.discovery import pipeline_names
 from preproc_gen.client.grpc_transport import GrpcTransport
 from preproc_gen.client.http_transport import HttpTransport
 from preproc_gen.client.pacing import Shed, Window
 from preproc_gen.protocol import tensors
-from preproc_gen.protocol.contract import read_contract
 from preproc_gen.protocol.errors import REFUSED, InputError, ServerError, suggest
 from preproc_gen.protocol.transport import (
     Rejected,
@@ -185,19 +184,6 @@ class Connection:
                 f"The server at {self.url} does not list its models: {error}"
             ) from error
 
-    def pipeline_names(self) -> list[str]:
-        """Return the sorted names of the ready pipelines, without their steps and versions."""
-        names = []
-        for model in sorted(set(self.ready_models())):
-            # A model may be unloaded meanwhile, and most models have no contract.
-            with suppress(TransportError, InputError):
-                contract = read_contract(self.transport.config(model, self.timeout))
-                version_name = tensors.versioned(contract.name, contract.release or 1)
-                base64_names = map(tensors.base64_ensemble, (contract.name, version_name))
-                if model not in (version_name, *base64_names):
-                    names.append(model)
-        return names
-
     def config(self, model: str) -> Any:
         """Return a model's config, as Triton's protobuf message."""
         return self._ask_about(model, self.transport.config)
@@ -219,7 +205,7 @@ class Connection:
         except TransportError as error:
             try:
                 advice = self._advice_on_missing(model)
-            except ServerError:
+            except TransportError:
                 advice = f"It says: {error}"
             raise ServerError(
                 f"The server at {self.url} has no model '{model}' ready. {advice}"
@@ -227,11 +213,11 @@ class Connection:
 
     def _advice_on_missing(self, model: str) -> str:
         """Suggest a name among the pipelines and the user's own models, but never a step's."""
-        pipelines = self.pipeline_names()
+        pipelines = pipeline_names(self.transport, self.timeout)
         step_prefixes = tuple(f"{name}_" for name in pipelines)
         user_models = {
             name
-            for name in self.ready_models()
+            for name in self.transport.models(self.timeout)
             if name not in pipelines and not name.startswith(step_prefixes)
         }
         choices = [*pipelines, *sorted(user_models)]

@@ -1,1 +1,1 @@
-"""This package measures a pipeline's speed and searches for faster settings."""
+"""This package measures and tunes a pipeline's speed, for `bench` and `tune`."""

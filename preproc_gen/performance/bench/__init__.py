@@ -1,1 +1,1 @@
-"""The generated pipeline against the other ways to do its job, side by side."""
+"""This package measures a generated pipeline against hand-written baselines."""

@@ -1,6 +1,6 @@
-"""The rivals that run inside Triton, as models to put beside the generated pipeline."""
+"""This module writes the baselines that run inside Triton, beside the generated pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -16,73 +16,106 @@ from preproc_gen.resolve.loading import spec_from
 from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 
-OPENCV_MODEL, SINK_MODEL, BY_HAND_MODEL = "bench_opencv", "bench_sink", "bench_by_hand"
+OPENCV_MODEL, SINK_MODEL = "bench_opencv", "bench_sink"
+
+# These are the hand-written ensembles' names in a report. The first uses the engine's library.
+BY_HAND = "ensemble by hand"
+BY_HAND_OPENCV = "ensemble by hand, OpenCV"
+BY_HAND_SAME_MAP = "ensemble by hand, OpenCV, same map"
 
 
 def is_plain_letterbox(spec: Spec) -> bool:
-    """The only job that the usual DALI recipe and these models do."""
+    """Return whether the spec is the default letterbox, the only job that these baselines do."""
     plain = spec_from({"resize": {"height": spec.resize.height, "width": spec.resize.width}})
     return not differences(plain, spec)
 
 
-def write_rivals(spec: Spec, repository: Path) -> None:
+def write_baselines(spec: Spec, repository: Path) -> None:
+    """Add two models: one letterboxes in OpenCV, and one receives a client's finished tensor."""
+    for name in (OPENCV_MODEL, SINK_MODEL):
+        if (repository / name).exists():
+            raise InputError(f"{repository / name} exists already. Remove it first.")
     pixels = signatures.preprocess_outputs(spec)[:1]
-    count = [Signature(tensors.COUNT, "int32", (1,))]
-    models = {
-        "opencv": configs.declare(OPENCV_MODEL, 1, signatures.preprocess_inputs(spec), pixels),
-        "sink": configs.declare(SINK_MODEL, 1, pixels, count),
-    }
-    if taken := [config.name for config in models.values() if (repository / config.name).exists()]:
-        raise InputError(f"{repository / taken[0]} exists already. Remove it first.")
-    for package, config in models.items():
-        config.backend = "python"
-        configs.add_instances(config, "cpu", 2)
-        _write(repository, config, _code(package))
+    opencv = configs.declare(OPENCV_MODEL, 1, signatures.preprocess_inputs(spec), pixels)
+    sink = configs.declare(SINK_MODEL, 1, pixels, [Signature(tensors.COUNT, "int32", (1,))])
+    _write_model(spec, repository, opencv, "python", _python_code("opencv"))
+    _write_model(spec, repository, sink, "python", _python_code("sink"))
 
 
-def _code(package: str) -> dict[str, bytes]:
-    folder = files(f"preproc_gen.performance.bench.baseline_models.{package}")
-    return {f"1/{each.name}": each.read_bytes() for each in folder.iterdir() if each.is_file()}
+def write_ensembles_by_hand(spec: Spec, network: Path, repository: Path) -> dict[str, str]:
+    """Add ensembles as people write them, and return their model names by their report names.
 
-
-def _write(repository: Path, config: pb.ModelConfig, contents: Mapping[str, bytes]) -> None:
-    own = {**contents, configs.CONFIG: configs.as_text(config)}
-    stage(repository, {f"{config.name}/{path}": data for path, data in own.items()})
-
-
-def write_ensemble_by_hand(spec: Spec, network: Path, repository: Path) -> None:
-    """OpenCV or the usual DALI recipe, the network on one thread, and a step that decodes."""
+    Each has three steps: OpenCV or the usual DALI recipe, the network on one thread, and a Python
+    step that decodes. Every step has as many instances as the generated pipeline's.
+    """
     assert spec.model
-    (image,), pixels = signatures.preprocess_inputs(spec), signatures.preprocess_outputs(spec)[0]
+    (image,) = signatures.preprocess_inputs(spec)
+    pixels = signatures.preprocess_outputs(spec)[0]
     logits = Signature("logits", "float32", spec.model.outputs[0].shape[1:])
     is_map = len(logits.dims) == 3
-    answer = Signature("answer", "int16" if is_map else "float32", (-1, -1))
-    first = "python", _code("opencv")
+    result = Signature("result", "int16" if is_map else "float32", (-1, -1))
+
+    opencv = configs.declare("bench_letterbox", 1, [image], [pixels])
+    _write_model(spec, repository, opencv, "python", _python_code("opencv"))
+    model = configs.declare("bench_network", 1, [replace(pixels, name="images")], [logits])
+    model.parameters["intra_op_thread_count"].string_value = "1"
+    _write_model(spec, repository, model, "onnxruntime", {"1/model.onnx": network.read_bytes()})
+
+    def write_decoder(name: str, interpolates: bool) -> pb.ModelConfig:
+        config = configs.declare(name, 1, [logits, image] if is_map else [logits], [result])
+        config.parameters["interpolates"].string_value = str(interpolates)
+        _write_model(spec, repository, config, "python", _python_code("decode"))
+        return config
+
+    decoder = write_decoder("bench_decode", interpolates=False)
+    ensembles = {BY_HAND: [opencv, model, decoder]}
     if spec.engine == "dali":
         from preproc_gen.build.engines.dali.recipes import usual_recipe
 
-        first = "dali", {"1/model.dali": usual_recipe(spec, antialias=True)}
-    models = [
-        (*first, [image], pixels),
-        ("onnxruntime", {"1/model.onnx": network.read_bytes()}, [pixels], logits),
-        ("python", _code("decode"), [logits, image] if is_map else [logits], answer),
-    ]
-    whole = configs.declare(BY_HAND_MODEL, 1, [image], [answer])
-    whole.platform = "ensemble"
-    for index, (backend, contents, inputs, output) in enumerate(models):
-        own = [replace(each, name="images") if each == pixels else each for each in inputs]
-        config = configs.declare(f"{BY_HAND_MODEL}_{index}", 1, own, [output])
-        config.backend = backend
-        configs.add_instances(config, "cpu", 2)
-        if backend == "onnxruntime":
-            config.parameters["intra_op_thread_count"].string_value = "1"
-        elif backend == "dali":
-            config.parameters["num_threads"].string_value = str(spec.serving.threads)
-        _write(repository, config, contents)
-        whole.ensemble_scheduling.step.add(
-            model_name=config.name,
-            model_version=-1,
-            input_map={mine.name: wire.name for mine, wire in zip(own, inputs, strict=True)},
-            output_map={output.name: output.name},
-        )
-    _write(repository, whole, {"1/.keep": b""})
+        recipe = configs.declare("bench_recipe", 1, [image], [pixels])
+        recipe.parameters["num_threads"].string_value = str(spec.serving.threads)
+        graph = {"1/model.dali": usual_recipe(spec, antialias=True)}
+        _write_model(spec, repository, recipe, "dali", graph)
+        ensembles = {BY_HAND: [recipe, model, decoder], BY_HAND_OPENCV: [opencv, model, decoder]}
+    if is_map:
+        ensembles[BY_HAND_SAME_MAP] = [opencv, model, write_decoder("bench_map", interpolates=True)]
+
+    model_names = {label: f"bench_by_hand_{index}" for index, label in enumerate(ensembles)}
+    for label, steps in ensembles.items():
+        config = configs.declare(model_names[label], 1, [image], [result])
+        _write_ensemble(repository, config, steps)
+    return model_names
+
+
+def _python_code(package: str) -> dict[str, bytes]:
+    """Return the files of one of the Python models in baseline_models/."""
+    folder = files(f"preproc_gen.performance.bench.baseline_models.{package}")
+    return {f"1/{file.name}": file.read_bytes() for file in folder.iterdir() if file.is_file()}
+
+
+def _write_model(
+    spec: Spec, repository: Path, config: pb.ModelConfig, backend: str, code: Mapping[str, bytes]
+) -> None:
+    config.backend = backend
+    configs.add_instances(config, "cpu", spec.serving.instances)
+    _write_files(repository, config, code)
+
+
+def _write_ensemble(
+    repository: Path, config: pb.ModelConfig, steps: Sequence[pb.ModelConfig]
+) -> None:
+    config.platform = "ensemble"
+    for step in steps:
+        entry = config.ensemble_scheduling.step.add(model_name=step.name, model_version=-1)
+        for tensor in step.input:
+            entry.input_map[tensor.name] = (
+                tensors.PIXELS if tensor.name == "images" else tensor.name
+            )
+        for tensor in step.output:
+            entry.output_map[tensor.name] = tensor.name
+    _write_files(repository, config, {"1/.keep": b""})
+
+
+def _write_files(repository: Path, config: pb.ModelConfig, code: Mapping[str, bytes]) -> None:
+    contents = {**code, configs.CONFIG: configs.as_text(config)}
+    stage(repository, {f"{config.name}/{path}": data for path, data in contents.items()})

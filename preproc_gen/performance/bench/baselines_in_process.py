@@ -1,4 +1,4 @@
-"""The usual ways to do a spec's preprocessing, and the floor under all of them."""
+"""This module holds the usual ways to do a spec's preprocessing in a Python program."""
 
 import io
 from collections.abc import Callable
@@ -12,20 +12,22 @@ from preproc_gen.reference.filters import OPENCV_FILTERS, PILLOW_FILTERS
 from preproc_gen.reference.geometry import place
 from preproc_gen.spec.model import Spec
 
-Way = Callable[[np.ndarray], np.ndarray]
+# Turns a file's bytes into an array.
+Prepare = Callable[[np.ndarray], np.ndarray]
 
 
-def floor() -> Way:
-    """The fastest exact decoding, into a buffer that is used again."""
-    room = np.empty(0, np.uint8)
+def floor() -> Prepare:
+    """Return the fastest exact decoder, which no preprocessing can beat. It reuses its buffer."""
+    buffer = np.empty(0, np.uint8)
 
     def decode(file: np.ndarray) -> np.ndarray:
-        nonlocal room
+        nonlocal buffer
         try:
-            return simplejpeg.decode_jpeg(file, buffer=room)
+            return simplejpeg.decode_jpeg(file, buffer=buffer)
         except ValueError:
+            # The buffer is too small, or the file is not a JPEG.
             pixels = np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR))
-            room = np.empty(max(pixels.size, room.size), np.uint8)
+            buffer = np.empty(max(pixels.size, buffer.size), np.uint8)
             return pixels
 
     return decode
@@ -43,37 +45,39 @@ def _normalized(
     return values
 
 
-def by_library(spec: Spec) -> Way:
-    """In the library of the spec's filter, and then NumPy, as training code writes it."""
-    tensor, name = spec.tensor, spec.resize.filter
-    from_bgr = name not in PILLOW_FILTERS
+def by_library(spec: Spec) -> Prepare:
+    """Return the preprocessing as training code writes it: in OpenCV or Pillow, then NumPy."""
+    tensor, filter_name = spec.tensor, spec.resize.filter
+    from_bgr = filter_name not in PILLOW_FILTERS
     fill = spec.fill[:: -1 if from_bgr else 1]
-    mean, std = (np.array(each, np.float32) for each in (spec.mean, spec.std))
+    mean, std = (np.array(values, np.float32) for values in (spec.mean, spec.std))
     if tensor.layout == "chw":
         mean, std = mean[:, None, None], std[:, None, None]
 
     def prepare(file: np.ndarray) -> np.ndarray:
         if from_bgr:
             image = np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR))
-            where = place(spec, *image.shape[:2])
-            if where.resized != where.source:
-                way = OPENCV_FILTERS.get(name, cv2.INTER_LINEAR)
-                image = cv2.resize(image, where.resized[::-1], interpolation=way)
+            placement = place(spec, *image.shape[:2])
+            if placement.resized != placement.source:
+                interpolation = OPENCV_FILTERS.get(filter_name, cv2.INTER_LINEAR)
+                image = cv2.resize(image, placement.resized[::-1], interpolation=interpolation)
         else:
             opened = Image.open(io.BytesIO(file.tobytes()))
             picture = opened if opened.mode == "RGB" else opened.convert("RGB")
-            where = place(spec, picture.height, picture.width)
-            image = np.asarray(picture.resize(where.resized[::-1], PILLOW_FILTERS[name]))
-        margins = (where.top, where.bottom, where.left, where.right)
+            placement = place(spec, picture.height, picture.width)
+            image = np.asarray(picture.resize(placement.resized[::-1], PILLOW_FILTERS[filter_name]))
+        margins = (placement.top, placement.bottom, placement.left, placement.right)
         if spec.crop:
-            image = image[-where.top :, -where.left :][: spec.crop.height, : spec.crop.width]
+            image = image[-placement.top :, -placement.left :][
+                : spec.crop.height, : spec.crop.width
+            ]
         elif spec.pads and not spec.pad.after_normalize:
             image = cv2.copyMakeBorder(image, *margins, cv2.BORDER_CONSTANT, value=fill)
-        image = image[..., ::-1] if from_bgr != (tensor.color == "bgr") else image
+        if from_bgr != (tensor.color == "bgr"):
+            image = image[..., ::-1]
         values = np.ascontiguousarray(image.transpose(2, 0, 1) if tensor.layout == "chw" else image)
-        values = (
-            values if tensor.dtype == "uint8" else _normalized(values, tensor.divide_by, mean, std)
-        )
+        if tensor.dtype != "uint8":
+            values = _normalized(values, tensor.divide_by, mean, std)
         if spec.pads and spec.pad.after_normalize:
             widths = [margins[:2], margins[2:]]
             widths.insert(0 if tensor.layout == "chw" else 2, (0, 0))

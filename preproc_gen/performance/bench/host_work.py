@@ -1,6 +1,6 @@
-"""What a DALI pipeline leaves to the host when a GPU does its pixels.
+"""This module measures what a DALI pipeline leaves to the host when a GPU does the pixels.
 
-The JPEG is tiny and padded with zeros, and the canvas is tiny too, so no pixel work is left.
+The JPEG is tiny and padded with zeros, and the canvas is tiny too, so no pixel work remains.
 """
 
 import statistics
@@ -23,13 +23,20 @@ from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
 BATCH_SIZES, FILE_BYTES = (1, 8), (100_000, 1_000_000, 4_000_000)
-_SIDE = 32
+_SIDE, _MAX_MARGIN = 32, 8
 
 
 def _shrunk(spec: Spec) -> Spec:
-    cap = spec.resize.max_size and 2 * _SIDE
-    spec = spec.changed("resize", height=_SIDE, width=_SIDE, max_size=cap)
-    return spec.changed("crop", height=_SIDE, width=_SIDE) if spec.crop else spec
+    """Return the spec with a tiny canvas, and otherwise the same graph."""
+    resize, crop = spec.resize, spec.crop
+    if crop is None:
+        max_size = 2 * _SIDE if resize.max_size else None
+        return spec.changed("resize", height=_SIDE, width=_SIDE, max_size=max_size)
+    # A crop that stays clear of the edges has a simpler graph, so some of its margin is kept.
+    height = _SIDE + min(resize.height - crop.height, _MAX_MARGIN)
+    width = _SIDE + min(resize.width - crop.width, _MAX_MARGIN)
+    spec = spec.changed("resize", height=height, width=width)
+    return spec.changed("crop", height=_SIDE, width=_SIDE)
 
 
 def _on_the_cpu(graph: bytes) -> Runner:
@@ -38,7 +45,7 @@ def _on_the_cpu(graph: bytes) -> Runner:
 
 
 def _milliseconds(work: Callable[[], object], seconds: float) -> float:
-    """Of processor time, in every thread, for one call."""
+    """Return the processor time of one call to `work`, summed over all threads."""
     work()
     calls, start, end = 0, time.process_time(), time.perf_counter() + seconds
     while not calls or time.perf_counter() < end:
@@ -48,31 +55,37 @@ def _milliseconds(work: Callable[[], object], seconds: float) -> float:
 
 
 def measure_host_work(spec: Spec, rounds: int, seconds: float) -> list[dict[str, Any]]:
+    """Return the host's time for the graph, the guard and the usual recipe, at several sizes."""
     spec, limits = _shrunk(spec), upload_limits(spec)
     model = build.build_model(spec)
     graph = _on_the_cpu(model)
     recipe = _on_the_cpu(recipes.usual_recipe(_shrunk(spec_from({})), antialias=True))
     jpeg = cv2.imencode(".jpg", scene(16, 24))[1].ravel()
 
-    def measured(batch_size: int, length: int) -> dict[str, Any]:
+    def measure(batch_size: int, length: int) -> dict[str, Any]:
         files = [np.pad(jpeg, (0, length - len(jpeg))) for _ in range(batch_size)]
-        in_lanes = {lane.name: [np.zeros(1, np.uint8)] * batch_size for lane in lanes(spec)}
-        ways: dict[str, Callable[[], object]] = {
-            "graph_ms": lambda: graph.run_in_place({tensors.IMAGE: files, **in_lanes}),
+        lane_inputs = {lane.name: [np.zeros(1, np.uint8)] * batch_size for lane in lanes(spec)}
+        parts: dict[str, Callable[[], object]] = {
+            "graph_ms": lambda: graph.run_in_place({tensors.IMAGE: files, **lane_inputs}),
             "guard_ms": lambda: screen_request(limits, files, None),
             "recipe_ms": lambda: recipe.run_in_place({tensors.IMAGE: files}),
         }
-        turns = [
-            {name: _milliseconds(way, seconds / 3) for name, way in ways.items()}
+        timings = [
+            {name: _milliseconds(part, seconds / 3) for name, part in parts.items()}
             for _ in range(rounds)
         ]
-        ratios = [(each["graph_ms"] + each["guard_ms"]) / each["recipe_ms"] for each in turns]
+        ratios = [
+            (timing["graph_ms"] + timing["guard_ms"]) / timing["recipe_ms"] for timing in timings
+        ]
         return {
             "batch_size": batch_size,
             "file_bytes": length,
             "operators": len(serialized.parse(model).operators),
-            **{name: round(statistics.median(each[name] for each in turns), 3) for name in ways},
+            **{
+                name: round(statistics.median(timing[name] for timing in timings), 3)
+                for name in parts
+            },
             "times_the_recipe": round(statistics.median(ratios), 2),
         }
 
-    return [measured(*each) for each in product(BATCH_SIZES, FILE_BYTES)]
+    return [measure(size, length) for size, length in product(BATCH_SIZES, FILE_BYTES)]

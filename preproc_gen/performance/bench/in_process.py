@@ -1,4 +1,7 @@
-"""From JPEG bytes to a tensor, each contender in a process of its own on the same cores."""
+"""This module measures the way from JPEG bytes to a tensor, with no server.
+
+Each contender runs in a process of its own, and all of those are pinned to the same cores.
+"""
 
 import multiprocessing
 import os
@@ -13,9 +16,9 @@ import numpy as np
 
 from preproc_gen.build.engines.dali.inputs import lanes
 from preproc_gen.build.repository.container import ALLOCATOR
-from preproc_gen.performance.bench import measurement, baselines_in_process
-from preproc_gen.performance.bench.measurement import GENERATED, Measurement, Round
+from preproc_gen.performance.bench import baselines_in_process, measurement
 from preproc_gen.performance.bench.baselines import is_plain_letterbox
+from preproc_gen.performance.bench.measurement import GENERATED, Measurement, Round
 from preproc_gen.performance.bench.workloads import Workload
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.filters import PILLOW_FILTERS
@@ -27,93 +30,114 @@ from preproc_gen.spec.model import Spec
 USUAL, USUAL_NO_ANTIALIAS = "usual DALI recipe", "usual, antialias off"
 OPENCV, PILLOW, DECODING = "OpenCV and NumPy", "Pillow and NumPy", "decoding alone"
 
-# The state of a worker process.
+# Takes a batch of files, and returns a list of arrays or a DALI batch.
+RunBatch = Callable[[list[np.ndarray]], Any]
+
+# In a worker process, this holds its instances, its batch size and the current files.
 _worker: dict[str, Any] = {}
 
 
-def _contenders(spec: Spec) -> list[str]:
-    usual = (
-        [USUAL, USUAL_NO_ANTIALIAS] if spec.engine == "dali" and is_plain_letterbox(spec) else []
-    )
-    return [GENERATED, *usual, PILLOW if spec.resize.filter in PILLOW_FILTERS else OPENCV, DECODING]
+def _contender_names(spec: Spec) -> list[str]:
+    recipes = []
+    if spec.engine == "dali" and is_plain_letterbox(spec):
+        recipes = [USUAL, USUAL_NO_ANTIALIAS]
+    elif spec.engine == "dali" and spec.crop and spec.resize.mode == "not_smaller":
+        recipes = [USUAL]
+    library = PILLOW if spec.resize.filter in PILLOW_FILTERS else OPENCV
+    return [GENERATED, *recipes, library, DECODING]
 
 
-def _contender(
-    name: str, spec: Spec, threads: int, batch_size: int
-) -> Callable[[list[np.ndarray]], Any]:
-    if name in (OPENCV, PILLOW, DECODING):
-        way = baselines_in_process.floor() if name == DECODING else baselines_in_process.by_library(spec)
-        return lambda files: list(map(way, files))
-    if spec.engine != "dali":
-        run = partial(of_spec(spec).runner.run, spec.ensemble, wanted=[tensors.PIXELS])
-        return lambda files: [run({tensors.IMAGE: file[None]})[tensors.PIXELS][0] for file in files]
+def _open_contender(name: str, spec: Spec, threads: int, batch_size: int) -> RunBatch:
+    """Return one instance of a contender."""
+    if name == DECODING:
+        decode = baselines_in_process.floor()
+        return lambda files: [decode(file) for file in files]
+    if name in (OPENCV, PILLOW):
+        prepare = baselines_in_process.by_library(spec)
+        return lambda files: [prepare(file) for file in files]
+    if spec.engine == "dali":
+        return _open_dali(name, spec, threads, batch_size)
+    # This is the engine's own step, without the gate that admits a server's requests.
+    model = tensors.preprocess_model(spec.stem)
+    run = partial(of_spec(spec).runner.run, model, wanted=[tensors.PIXELS])
+    return lambda files: [run({tensors.IMAGE: file[None]})[tensors.PIXELS][0] for file in files]
 
+
+def _open_dali(name: str, spec: Spec, threads: int, batch_size: int) -> RunBatch:
+    """Return the usual recipe, or the generated graph with the guard's checks in front."""
     from preproc_gen.build.engines.dali import build, recipes, serialized
     from preproc_gen.build.engines.dali.runner import DALI_VERSION, Runner
 
-    graph = (
-        build.build_model(spec)
-        if name == GENERATED
-        else recipes.usual_recipe(spec, antialias=name == USUAL)
-    )
+    if name == GENERATED:
+        graph = build.build_model(spec)
+    elif spec.crop:
+        graph = recipes.classifier_recipe(spec)
+    else:
+        graph = recipes.usual_recipe(spec, antialias=name == USUAL)
     runner = Runner(serialized.for_dali(graph, DALI_VERSION), batch_size, threads)
     if name != GENERATED:
         return lambda files: runner.run_in_place({tensors.IMAGE: files})[0]
-    limits, lane = upload_limits(spec), np.zeros(1, np.uint8)
+    limits, lane_names = upload_limits(spec), [lane.name for lane in lanes(spec)]
 
-    def guarded(files: list[np.ndarray]) -> Any:
+    def run_guarded(files: list[np.ndarray]) -> Any:
         screen_request(limits, files, None)
-        in_lanes = {each.name: [lane] * len(files) for each in lanes(spec)}
-        return runner.run_in_place({tensors.IMAGE: files, **in_lanes})[0]
+        lane_inputs = {name: [np.zeros(1, np.uint8)] * len(files) for name in lane_names}
+        return runner.run_in_place({tensors.IMAGE: files, **lane_inputs})[0]
 
-    return guarded
+    return run_guarded
 
 
 def _start(name: str, spec: Spec, cores: int, batch_size: int) -> None:
-    """An instance for each core, as a server has. A GPU's one instance gets them all as threads."""
+    """In a worker, open an instance for each core, or one with so many threads on a GPU."""
     cv2.setNumThreads(1)
     on_gpu = spec.serving.device == "gpu" and name in (GENERATED, USUAL, USUAL_NO_ANTIALIAS)
-    threads = [cores] if on_gpu else [1] * cores
-    _worker.update(
-        runs=[_contender(name, spec, each, batch_size) for each in threads], batch_size=batch_size
-    )
+    thread_counts = [cores] if on_gpu else [1] * cores
+    instances = [_open_contender(name, spec, threads, batch_size) for threads in thread_counts]
+    _worker.update(instances=instances, batch_size=batch_size)
 
 
 def _load(files: list[bytes]) -> np.ndarray:
-    """Warm up on these files, and return the output for the first."""
+    """In a worker, warm up on these files, and return the output for the first."""
     measurement.reset_peak_memory(os.getpid())
     _worker["files"] = [np.frombuffer(bytearray(file), np.uint8) for file in files]
-    for number in range(len(_worker["runs"])):
-        _step(number)
-    batch = _worker["runs"][0](_worker["files"][:1])
+    for number in range(len(_worker["instances"])):
+        _run_batch(number)
+    batch = _worker["instances"][0](_worker["files"][:1])
     return np.array(batch[0] if isinstance(batch, list) else batch.as_cpu()[0])
 
 
-def _step(number: int) -> int:
-    files, size, runs = _worker["files"], _worker["batch_size"], _worker["runs"]
-    runs[number % len(runs)]([files[(number * size + index) % len(files)] for index in range(size)])
-    return size
+def _run_batch(number: int) -> int:
+    """In a worker, run the batch with this number, and return its size."""
+    files, batch_size, instances = _worker["files"], _worker["batch_size"], _worker["instances"]
+    batch = [files[(number * batch_size + index) % len(files)] for index in range(batch_size)]
+    instances[number % len(instances)](batch)
+    return batch_size
 
 
-def _round(seconds: float) -> Round:
-    return measurement.timed_round(_step, seconds, len(_worker["runs"]))
+def _timed_round(seconds: float) -> Round:
+    return measurement.timed_round(_run_batch, seconds, len(_worker["instances"]))
 
 
-def _peak() -> int:
+def _round_in(worker: ProcessPoolExecutor, seconds: float) -> Round:
+    return worker.submit(_timed_round, seconds).result()
+
+
+def _peak_megabytes() -> int:
     return measurement.peak_megabytes(os.getpid())
 
 
 def _pinned_worker(cores: int) -> ProcessPoolExecutor:
-    """Started under the narrower affinity, so that every library's threads inherit it."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:cores])
-    # Every contender gets the allocator that the servers have.
+    """Start a process on so many cores. It starts pinned, so every library's threads are too."""
+    allowed_cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed_cores)[:cores])
+    # Every contender gets the allocator settings that the servers have.
     os.environ.update(ALLOCATOR | os.environ)
     try:
         worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        # The pool starts its process only for its first task.
         worker.submit(os.getpid)
     finally:
-        os.sched_setaffinity(0, allowed)
+        os.sched_setaffinity(0, allowed_cores)
     return worker
 
 
@@ -125,16 +149,17 @@ def measure_in_process(
     rounds: int,
     seconds: float,
 ) -> list[Measurement]:
+    """Measure each contender's speed, error and memory, at each workload and number of cores."""
     results: list[Measurement] = []
     with ExitStack() as stack:
         workers = {
             (cores, name): stack.enter_context(_pinned_worker(cores))
             for cores in core_counts
-            for name in _contenders(spec)
+            for name in _contender_names(spec)
         }
         starts = [
-            each.submit(_start, name, spec, cores, batch_size)
-            for (cores, name), each in workers.items()
+            worker.submit(_start, name, spec, cores, batch_size)
+            for (cores, name), worker in workers.items()
         ]
         for start in starts:
             start.result()
@@ -144,12 +169,9 @@ def measure_in_process(
                 pixels = worker.submit(_load, workload.files).result()
                 error = None if name == DECODING else error_of(pixels)
                 group.append(Measurement("in process", cores, workload.name, name, error))
-            runs = [
-                partial(lambda each: each.submit(_round, seconds).result(), each)
-                for each in workers.values()
-            ]
+            runs = [partial(_round_in, worker, seconds) for worker in workers.values()]
             measurement.interleave(runs, group, rounds)
             for result, worker in zip(group, workers.values(), strict=True):
-                result.peak_megabytes = worker.submit(_peak).result()
+                result.peak_megabytes = worker.submit(_peak_megabytes).result()
             results += group
     return results

@@ -1,4 +1,4 @@
-"""Timed rounds, and their statistics."""
+"""This module times rounds of work, and summarises them."""
 
 import ctypes
 import os
@@ -15,67 +15,82 @@ import numpy as np
 from preproc_gen.build.repository.container import ALLOCATOR
 from preproc_gen.performance.bench.workloads import Workload
 
+# In a report, this contender is the generated pipeline. Every other one is a baseline.
 GENERATED = "generated"
+# These are glibc's numbers for the `mallopt` options that the variables in ALLOCATOR set.
+_MALLOPT_OPTIONS = {"MALLOC_MMAP_MAX_": -4, "MALLOC_TRIM_THRESHOLD_": -1}
+
+# Holds one row of a report's table, by its JSON keys.
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Round:
+    """Holds the throughput of one timed round, and the latency of each call in seconds."""
+
     images_per_second: float
     latencies: list[float]
 
 
-# One round on these files, for so many seconds, with so many requests in flight.
-Way = Callable[[Sequence[bytes], float, int], Round]
+# Runs one round on these files, for so many seconds, with so many requests in flight.
+RoundRunner = Callable[[Sequence[bytes], float, int], Round]
 
 
 def timed_round(step: Callable[[int], int], seconds: float, callers: int = 1) -> Round:
-    """Each caller repeats `step`, which takes a running number and returns its count of images."""
+    """Repeat `step` on several threads for so many seconds, and at least once on each.
+
+    `step` takes the number of the call, and returns how many images it handled.
+    """
 
     def loop(caller: int) -> tuple[int, list[float]]:
-        images, latencies = 0, list[float]()
+        image_count, latencies = 0, list[float]()
         while not latencies or time.perf_counter() < start + seconds:
-            before = time.perf_counter()
-            images += step(caller + callers * len(latencies))
-            latencies.append(time.perf_counter() - before)
-        return images, latencies
+            call_start = time.perf_counter()
+            image_count += step(caller + callers * len(latencies))
+            latencies.append(time.perf_counter() - call_start)
+        return image_count, latencies
 
     with ThreadPoolExecutor(callers) as pool:
         start = time.perf_counter()
-        counts, latencies = zip(
-            *(map(loop, [0]) if callers == 1 else pool.map(loop, range(callers))), strict=True
-        )
-        return Round(
-            sum(counts) / (time.perf_counter() - start), [x for part in latencies for x in part]
-        )
+        results = [loop(0)] if callers == 1 else list(pool.map(loop, range(callers)))
+        elapsed = time.perf_counter() - start
+    total_images = sum(image_count for image_count, _ in results)
+    return Round(total_images / elapsed, [value for _, values in results for value in values])
 
 
-def by_callers(send: Callable[[bytes], object]) -> Way:
-    """Each caller sends one file after another."""
+def closed_loop(send: Callable[[bytes], object]) -> RoundRunner:
+    """Return a runner in which each caller sends its next file as soon as it has a result."""
 
-    def way(files: Sequence[bytes], seconds: float, callers: int) -> Round:
+    def run_round(files: Sequence[bytes], seconds: float, callers: int) -> Round:
         def step(number: int) -> int:
             send(files[number % len(files)])
             return 1
 
         return timed_round(step, seconds, callers)
 
-    return way
+    return run_round
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """Holds what a benchmark measures, and for how long."""
+
     workloads: Sequence[Workload]
     cores: Sequence[int]
     concurrencies: Sequence[int]
     batch_size: int
     rounds: int
     seconds: float
+    bursts: int = 0
 
 
 @dataclass
 class Measurement:
+    """Holds the rounds of one contender on one workload. Its field names are JSON keys."""
+
+    # This is "in process" or "server".
     where: str
-    # Cores in process; requests in flight through a server.
+    # In process, this counts cores. Through a server, it counts requests in flight.
     parallelism: int
     workload: str
     contender: str
@@ -86,29 +101,31 @@ class Measurement:
 
     @property
     def group(self) -> tuple[str, int, str]:
+        """The key that is equal for the measurements that are compared with one another."""
         return self.where, self.parallelism, self.workload
 
-    def as_json(self, generated: "Measurement") -> dict[str, Any]:
-        rates = [each.images_per_second for each in self.rounds]
-        latencies = [1000 * value for each in self.rounds for value in each.latencies]
-        # Round by round, so that a machine's slow spells cancel.
-        ratios = [
-            ours.images_per_second / rate
-            for ours, rate in zip(generated.rounds, rates, strict=True)
+    def as_json(self, generated: "Measurement") -> Row:
+        """Return this row of the report, with the speed-up of `generated` over this contender."""
+        rates = [round_.images_per_second for round_ in self.rounds]
+        latencies_ms = [1000 * value for round_ in self.rounds for value in round_.latencies]
+        # Comparing round by round cancels the spells in which the whole machine is slow.
+        speedups = [
+            generated_round.images_per_second / rate
+            for generated_round, rate in zip(generated.rounds, rates, strict=True)
         ]
         return {key: value for key, value in vars(self).items() if key != "rounds"} | {
             "images_per_second": round(statistics.median(rates), 1),
             "spread": round((max(rates) - min(rates)) / statistics.median(rates), 3),
-            "p50_ms": round(float(np.percentile(latencies, 50)), 1),
-            "p99_ms": round(float(np.percentile(latencies, 99)), 1),
-            "generated_speedup": round(statistics.median(ratios), 2),
+            "p50_ms": round(float(np.percentile(latencies_ms, 50)), 1),
+            "p99_ms": round(float(np.percentile(latencies_ms, 99)), 1),
+            "generated_speedup": round(statistics.median(speedups), 2),
         }
 
 
 def interleave(
     runs: Sequence[Callable[[], Round]], into: Sequence[Measurement], rounds: int
 ) -> None:
-    """Give each a turn in every round, in an order that rotates."""
+    """Call each run once a round, in an order that rotates, and add its result to `into`."""
     order = list(range(len(runs)))
     for number in range(rounds):
         shift = number % len(order)
@@ -117,18 +134,20 @@ def interleave(
 
 
 def reset_peak_memory(pid: int) -> None:
+    """Make the kernel forget a process's peak of resident memory."""
     Path(f"/proc/{pid}/clear_refs").write_text("5")
 
 
 def peak_megabytes(pid: int) -> int:
-    """Of resident memory, which psutil does not give on Linux."""
+    """Return a process's peak of resident memory, which psutil does not report on Linux."""
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 // 1_000_000
+    kibibytes = int(status.partition("VmHWM:")[2].split()[0])
+    return kibibytes * 1024 // 1_000_000
 
 
 def keep_freed_memory() -> None:
-    """The servers' allocator settings, for the rivals that run in this process."""
-    library = ctypes.CDLL(None)
-    for option, name in ((-4, "MALLOC_MMAP_MAX_"), (-1, "MALLOC_TRIM_THRESHOLD_")):
-        if name not in os.environ and hasattr(library, "mallopt"):
-            library.mallopt(option, int(ALLOCATOR[name]))
+    """Give this process the servers' allocator settings, so that a baseline here has them too."""
+    libc = ctypes.CDLL(None)
+    for variable, option in _MALLOPT_OPTIONS.items():
+        if variable not in os.environ and hasattr(libc, "mallopt"):
+            libc.mallopt(option, int(ALLOCATOR[variable]))

@@ -1,4 +1,4 @@
-"""The whole job as a script does it: OpenCV and onnxruntime, in one process on each core."""
+"""This module runs a whole job as a script would: OpenCV and onnxruntime, on every core."""
 
 import multiprocessing
 from collections.abc import Iterator, Sequence
@@ -14,52 +14,58 @@ import numpy as np
 from preproc_gen.models.feeding import run_network
 from preproc_gen.models.network_file import open_session
 from preproc_gen.models.result_kinds.kind import decoder_of, postprocessor_of
-from preproc_gen.performance.bench import measurement, baselines_in_process
-from preproc_gen.performance.bench.measurement import Round, Way
+from preproc_gen.performance.bench import baselines_in_process, measurement
+from preproc_gen.performance.bench.measurement import Round, RoundRunner
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, reference_inputs
-from preproc_gen.serving.in_process.transport import core_count
+from preproc_gen.resolve.cores import machine_cores
 from preproc_gen.spec.model import Spec
 
-# The state of a worker process.
+# In a worker process, this holds the spec, the network's session and the barrier.
 _worker: dict[str, Any] = {}
 
 
 def _start(spec: Spec, path: Path, barrier: Any) -> None:
+    """In a worker, load the network on one thread."""
     cv2.setNumThreads(1)
     measurement.keep_freed_memory()
     _worker.update(spec=spec, session=open_session(path, 1), barrier=barrier)
 
 
 def _round(files: Sequence[bytes], seconds: float, _: int) -> Round:
+    """In a worker, preprocess, run and decode one file after another for so many seconds."""
     spec = _worker["spec"]
     network, prepare = spec.model, baselines_in_process.by_library(spec)
-    others = [reference_inputs(spec, preprocess(spec, decode(each).rgb)) for each in files]
+    other_inputs = [reference_inputs(spec, preprocess(spec, decode(file).rgb)) for file in files]
     postprocessor = postprocessor_of(network) if spec.decoder else None
     roles = (postprocessor and decoder_of(network).roles(network.outputs)) or {}
 
     def step(number: int) -> int:
         index = number % len(files)
-        inputs = others[index] | {tensors.PIXELS: prepare(np.frombuffer(files[index], np.uint8))}
+        inputs = other_inputs[index] | {
+            tensors.PIXELS: prepare(np.frombuffer(files[index], np.uint8))
+        }
         outputs = run_network(_worker["session"], network, [inputs])
         if postprocessor:
             by_role = {role: outputs[port.name] for role, port in roles.items()}
             postprocessor.read(by_role, 0, inputs[tensors.GEOMETRY])
         return 1
 
+    # The barrier makes every process take one task, and start it at the same moment.
     _worker["barrier"].wait()
     return measurement.timed_round(step, seconds)
 
 
 @contextmanager
-def processes_on_each_core(spec: Spec, path: Path) -> Iterator[Way]:
-    context, count = multiprocessing.get_context("spawn"), core_count()
+def processes_on_each_core(spec: Spec, path: Path) -> Iterator[RoundRunner]:
+    """Start one process for each core, and yield a runner that adds up their throughput."""
+    context, count = multiprocessing.get_context("spawn"), machine_cores()
     with ProcessPoolExecutor(count, context, _start, (spec, path, context.Barrier(count))) as pool:
 
-        def way(files: Sequence[bytes], seconds: float, callers: int) -> Round:
+        def run_round(files: Sequence[bytes], seconds: float, callers: int) -> Round:
             rounds = list(pool.map(partial(_round, files, seconds), range(count)))
-            latencies = [each for one in rounds for each in one.latencies]
-            return Round(sum(each.images_per_second for each in rounds), latencies)
+            latencies = [value for result in rounds for value in result.latencies]
+            return Round(sum(result.images_per_second for result in rounds), latencies)
 
-        yield way
+        yield run_round

@@ -1,6 +1,6 @@
-"""One image a request through a real server, at several levels of concurrency."""
+"""This module measures preprocessing through a real server, with one image in each request."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,108 +12,103 @@ import psutil
 from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
 from preproc_gen.performance.bench import measurement
-from preproc_gen.performance.bench.measurement import GENERATED, Measurement
 from preproc_gen.performance.bench.baseline_models.opencv.opencv_letterbox import letterbox
 from preproc_gen.performance.bench.baselines import OPENCV_MODEL, SINK_MODEL
-from preproc_gen.performance.bench.workloads import Workload
+from preproc_gen.performance.bench.measurement import GENERATED, Measurement, Schedule
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import ServerError
 from preproc_gen.protocol.transport import TransportError
 from preproc_gen.spec.model import Spec
 
-BARE, PYTHON_OPENCV, ON_CLIENT = (
-    "generated, bare tritonclient",
-    "Python-backend OpenCV",
-    "OpenCV on the client",
-)
+BARE_GRPC, BARE_HTTP = "generated, bare tritonclient", "generated, bare HTTP"
+PYTHON_OPENCV, ON_CLIENT = "Python-backend OpenCV", "OpenCV on the client"
 
 
 @dataclass(frozen=True)
 class Contender:
+    """Holds one way to turn a file into pixels, and the server's models that it uses."""
+
     models: Sequence[str]
     pixels_of: Callable[[bytes], np.ndarray]
 
 
 def contenders(client: Client, connection: Connection, spec: Spec) -> dict[str, Contender]:
-    """Those that this server can run."""
-    step = tensors.preprocess_model(spec.stem)
+    """Return the generated pipeline and those baselines that this server has, by their names."""
 
-    def send(model: str, name: str, value: np.ndarray) -> dict[str, np.ndarray]:
-        """The library's own call and reply, with nothing of the SDK around them."""
+    def send(model: str, name: str, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Call a model directly through the transport, with none of the SDK's own work."""
         try:
-            return connection.transport.infer(model, {name: value[None]}, connection.timeout)
+            return connection.transport.infer(model, {name: values[None]}, connection.timeout)
         except TransportError as error:
             raise ServerError(f"'{model}' failed during the benchmark: {error}") from error
 
-    def bare(model: str, file: bytes) -> np.ndarray:
+    def on_server(model: str, file: bytes) -> np.ndarray:
         return send(model, tensors.IMAGE, np.frombuffer(file, np.uint8))[tensors.PIXELS][0]
 
-    def on_client(file: bytes) -> np.ndarray:
+    def on_client(size: Sequence[int], file: bytes) -> np.ndarray:
         pixels = letterbox(np.frombuffer(file, np.uint8), *size)
         send(SINK_MODEL, tensors.PIXELS, pixels)
         return pixels
 
-    own = [step, tensors.guard_model(spec.stem), tensors.dali_model(spec.stem)]
-    found = {GENERATED: Contender(own, lambda file: client.preprocess([file])[0].pixels)}
+    namers = (
+        tensors.gate_model,
+        tensors.guard_model,
+        tensors.dali_model,
+        tensors.preprocess_model,
+        tensors.exit_model,
+    )
+    steps = [name_of(spec.stem) for name_of in namers]
+    available = {GENERATED: Contender(steps, lambda file: client.preprocess([file])[0].pixels)}
     if spec.input == "encoded" and not spec.per_request:
-        name = BARE if connection.transport.protocol == "gRPC" else "generated, bare HTTP"
-        found[name] = Contender(own, partial(bare, step if spec.model else spec.name))
+        name = BARE_GRPC if connection.transport.protocol == "gRPC" else BARE_HTTP
+        available[name] = Contender(steps, partial(on_server, spec.name))
     with suppress(ServerError):
         connection.config(OPENCV_MODEL)
-        found[PYTHON_OPENCV] = Contender([OPENCV_MODEL], partial(bare, OPENCV_MODEL))
+        available[PYTHON_OPENCV] = Contender([OPENCV_MODEL], partial(on_server, OPENCV_MODEL))
     with suppress(ServerError):
         size = connection.config(SINK_MODEL).input[0].dims[1:]
-        found[ON_CLIENT] = Contender([SINK_MODEL], on_client)
-    return found
+        available[ON_CLIENT] = Contender([SINK_MODEL], partial(on_client, size))
+    return available
 
 
-def _processes(supervisor: int | None, models: Sequence[str]) -> list[int]:
-    """tritonserver, and the Python processes of these models."""
-    if supervisor is None:
+def _server_pids(supervisor_pid: int | None, models: Sequence[str]) -> list[int]:
+    """Return the ids of tritonserver and of these models' workers, or none for a remote server."""
+    if supervisor_pid is None:
         return []
-    (server,) = psutil.Process(supervisor).children()
-    stubs = [
-        stub
-        for stub in server.children()
-        if any(f"/{model}/" in " ".join(stub.cmdline()) for model in models)
-    ]
-    return [process.pid for process in (server, *stubs)]
+    (server,) = psutil.Process(supervisor_pid).children()
+    pids = [server.pid]
+    for worker in server.children():
+        command_line = " ".join(worker.cmdline())
+        if any(f"/{model}/" in command_line for model in models):
+            pids.append(worker.pid)
+    return pids
 
 
 def measure_served(
-    spec: Spec,
-    rivals: dict[str, Contender],
-    workloads: Sequence[Workload],
-    concurrencies: Sequence[int],
-    rounds: int,
-    seconds: float,
-    supervisor: int | None,
+    spec: Spec, by_name: Mapping[str, Contender], schedule: Schedule, supervisor_pid: int | None
 ) -> list[Measurement]:
+    """Measure each contender's speed, error and memory, at each workload and concurrency."""
     cv2.setNumThreads(1)
     results = []
-    for workload in workloads:
+    for workload in schedule.workloads:
         files, error_of = workload.files, workload.error_meter(spec)
-
-        def step(contender: Contender, number: int, files: list[bytes] = files) -> int:
-            contender.pixels_of(files[number % len(files)])
-            return 1
-
-        for callers in concurrencies:
+        mean_file_bytes = sum(map(len, files)) // len(files)
+        for callers in schedule.concurrencies:
             group, runs = [], []
-            for name, contender in rivals.items():
-                runs.append(
-                    partial(measurement.timed_round, partial(step, contender), seconds, callers)
-                )
-                processes = _processes(supervisor, contender.models)
-                for pid in processes:
+            for name, contender in by_name.items():
+                runner = measurement.closed_loop(contender.pixels_of)
+                run = partial(runner, files, schedule.seconds, callers)
+                pids = _server_pids(supervisor_pid, contender.models)
+                for pid in pids:
                     measurement.reset_peak_memory(pid)
                 # This warm-up also finds the peak, while no other contender is using the server.
-                runs[-1]()
-                peak = sum(map(measurement.peak_megabytes, processes)) or None
+                run()
+                peak = sum(map(measurement.peak_megabytes, pids)) or None
                 pixels = contender.pixels_of(files[0])
-                sent = pixels.nbytes if name == ON_CLIENT else sum(map(len, files)) // len(files)
+                sent = pixels.nbytes if name == ON_CLIENT else mean_file_bytes
                 error = error_of(pixels)
                 group.append(Measurement("server", callers, workload.name, name, error, sent, peak))
-            measurement.interleave(runs, group, rounds)
+                runs.append(run)
+            measurement.interleave(runs, group, schedule.rounds)
             results += group
     return results

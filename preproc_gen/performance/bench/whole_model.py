@@ -1,26 +1,29 @@
-"""A whole endpoint, beside the other ways to do its job."""
+"""This module measures a whole endpoint, beside the other ways to do its job."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from preproc_gen.build.graph.network_choices import choose_fusing
 from preproc_gen.build.repository.writing import write_pipeline
 from preproc_gen.client import Client
 from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
 from preproc_gen.client.core import ServedPipeline, all_good
 from preproc_gen.performance.bench import baselines, measurement
+from preproc_gen.performance.bench.load_patterns import measure_bursts
 from preproc_gen.performance.bench.measurement import (
     GENERATED,
     Measurement,
+    RoundRunner,
+    Row,
     Schedule,
-    Way,
-    by_callers,
+    closed_loop,
 )
 from preproc_gen.performance.bench.one_process import processes_on_each_core
 from preproc_gen.protocol import tensors
@@ -29,77 +32,113 @@ from preproc_gen.resolve.resolution import Resolved
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.serving.server.statistics import step_counters
 
-ONE_PROCESS, NO_SERVER, BY_HAND = (
-    "OpenCV and onnxruntime",
-    "generated, no server",
-    "ensemble by hand",
-)
-
-# The measurements, and the time in each step for each of them.
-Results = tuple[list[Measurement], list[dict[str, Any]]]
+ONE_PROCESS, NO_SERVER = "OpenCV and onnxruntime", "generated, no server"
 
 
-def through_sdk(served: ServedPipeline) -> Way:
+@dataclass(frozen=True)
+class EndpointResults:
+    """Holds an endpoint's measurements, the time in each of its steps, and its bursts."""
+
+    measurements: list[Measurement] = field(default_factory=list)
+    steps: list[Row] = field(default_factory=list)
+    bursts: list[Row] = field(default_factory=list)
+
+
+def sdk_sender(served: ServedPipeline) -> Callable[[bytes], object]:
+    """Return a function that sends one file through the SDK, and waits for its result."""
     job = served.answers()
-    return by_callers(lambda file: all_good(run_job(job, [file])))
+    return lambda file: all_good(run_job(job, [file]))
+
+
+def bare_sender(served: ServedPipeline, model: str) -> Callable[[bytes], object]:
+    """Return a function that sends one file to any model, with none of the SDK's own work."""
+    connection = served.connection
+    return lambda file: connection.transport.infer(
+        model, {tensors.IMAGE: np.frombuffer(file, np.uint8)[None]}, connection.timeout
+    )
 
 
 def measure_endpoint(
-    served: ServedPipeline, others: Mapping[str, Way], schedule: Schedule
-) -> Results:
-    ways, results, steps = {GENERATED: through_sdk(served), **others}, [], []
+    served: ServedPipeline,
+    send: Callable[[bytes], object],
+    baseline_runners: Mapping[str, RoundRunner],
+    schedule: Schedule,
+) -> EndpointResults:
+    """Measure the pipeline that `send` calls, in rounds that alternate with its baselines'."""
+    runners = {GENERATED: closed_loop(send), **baseline_runners}
+    results = EndpointResults()
     for workload, callers in product(schedule.workloads, schedule.concurrencies):
-        runs = [partial(way, workload.files, schedule.seconds, callers) for way in ways.values()]
-        for run in runs:
-            run()
-        group = [Measurement("server", callers, workload.name, name) for name in ways]
-        before = step_counters(served.connection, served.ensemble)
+        for runner in runners.values():
+            # This is a warm-up.
+            runner(workload.files, schedule.seconds / 2, callers)
+        runs = [
+            partial(runner, workload.files, schedule.seconds, callers)
+            for runner in runners.values()
+        ]
+        group = [Measurement("server", callers, workload.name, name) for name in runners]
+        counters_before = step_counters(served.connection, served.ensemble)
         measurement.interleave(runs, group, schedule.rounds)
-        results += group
-        for step, now in step_counters(served.connection, served.ensemble).items():
-            place = {"workload": workload.name, "parallelism": callers, "step": step}
-            steps.append(place | now.since(before[step]).as_json())
-    return results, steps
+        results.measurements.extend(group)
+        for step, counters in step_counters(served.connection, served.ensemble).items():
+            row = {"workload": workload.name, "parallelism": callers, "step": step}
+            results.steps.append(row | counters.since(counters_before[step]).as_json())
+    if schedule.bursts:
+        workload = schedule.workloads[0]
+        row = measure_bursts(send, workload.files, schedule.bursts)
+        results.bursts.append({"workload": workload.name, **row})
+    return results
 
 
-def _without_a_server(
-    stack: ExitStack, resolved: Resolved, models: Path
-) -> Iterator[tuple[str, Way]]:
-    assert resolved.network
-    client = stack.enter_context(Client.local(models, resolved.spec.name))
-    local = through_sdk(pipeline_of(client))
-    yield NO_SERVER, lambda files, seconds, _: local(files, seconds, concurrency_of(client))
-    if resolved.spec.is_staged:
-        return
-    yield (
-        ONE_PROCESS,
-        stack.enter_context(processes_on_each_core(resolved.spec, resolved.network.path)),
-    )
-
-
-def measure_model(resolved: Resolved, schedule: Schedule, is_free: bool) -> Results:
-    """With a network that is nearly free, the rival is a hand-written ensemble."""
-    spec, file = resolved.spec, resolved.network
-    if not file or file.session is None:
+def as_generated(resolved: Resolved) -> Resolved:
+    """Return the pipeline as `generate` would write it, which fuses it wherever that pays."""
+    if not resolved.network or resolved.network.session is None:
         raise InputError("--model needs an ONNX file, since a plan runs only in the container.")
+    return replace(resolved, spec=choose_fusing(resolved.spec, resolved.network)[0])
+
+
+@contextmanager
+def temporary_repository(*pipelines: Resolved) -> Iterator[Path]:
+    """Write these pipelines into a repository that is deleted afterwards."""
+    with tempfile.TemporaryDirectory() as scratch:
+        repository = Path(scratch) / "models"
+        for pipeline in pipelines:
+            write_pipeline(pipeline.spec, repository, pipeline.network)
+        yield repository
+
+
+@contextmanager
+def _serving(repository: Path, name: str) -> Iterator[ServedPipeline]:
+    with LocalServer(repository) as server, closing(ServedPipeline(server.url, name)) as served:
+        yield served
+
+
+def measure_free_network(resolved: Resolved, schedule: Schedule) -> EndpointResults:
+    """Measure a pipeline whose network is nearly free, against hand-written ensembles."""
+    spec, network = resolved.spec, resolved.network
+    assert network
+    with temporary_repository(resolved) as repository:
+        model_names = baselines.write_ensembles_by_hand(spec, network.path, repository)
+        with _serving(repository, spec.name) as served:
+            # All get the same bare call, so that only the endpoints differ.
+            runners = {
+                label: closed_loop(bare_sender(served, model))
+                for label, model in model_names.items()
+            }
+            return measure_endpoint(served, bare_sender(served, spec.name), runners, schedule)
+
+
+def measure_model(resolved: Resolved, schedule: Schedule) -> EndpointResults:
+    """Measure a user's model through Triton, against two ways to run it with no server."""
+    spec, network = resolved.spec, resolved.network
+    assert network
     with ExitStack() as stack:
-        models = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "models"
-        write_pipeline(spec, models, file)
-        if is_free:
-            baselines.write_ensemble_by_hand(spec, file.path, models)
-        server = stack.enter_context(LocalServer(models))
-        served = stack.enter_context(closing(ServedPipeline(server.url, spec.name)))
-
-        if not is_free:
-            others = dict(_without_a_server(stack, resolved, models))
-            return measure_endpoint(served, others, schedule)
-        # The same bare call to both, so that only the endpoints differ.
-        names = {GENERATED: spec.name, BY_HAND: baselines.BY_HAND_MODEL}
-        ways = {way: by_callers(partial(_send, served, model)) for way, model in names.items()}
-        return measure_endpoint(served, ways, schedule)
-
-
-def _send(served: ServedPipeline, model: str, file: bytes) -> None:
-    served.connection.transport.infer(
-        model, {tensors.IMAGE: np.frombuffer(file, np.uint8)[None]}, 60
-    )
+        repository = stack.enter_context(temporary_repository(resolved))
+        served = stack.enter_context(_serving(repository, spec.name))
+        client = stack.enter_context(Client.local(repository, spec.name))
+        run_locally = closed_loop(sdk_sender(pipeline_of(client)))
+        runners: dict[str, RoundRunner] = {
+            NO_SERVER: lambda files, seconds, _: run_locally(files, seconds, concurrency_of(client))
+        }
+        if not spec.is_staged:
+            runners[ONE_PROCESS] = stack.enter_context(processes_on_each_core(spec, network.path))
+        return measure_endpoint(served, sdk_sender(served), runners, schedule)

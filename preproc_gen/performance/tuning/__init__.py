@@ -1,1 +1,1 @@
-"""Finding the instances, threads and batch size with which an endpoint serves most."""
+"""This package finds the cores, instances, threads and batch size that serve the most images."""

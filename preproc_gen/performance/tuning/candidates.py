@@ -1,55 +1,94 @@
-"""The settings that are worth trying, the likeliest first."""
+"""This module lists the settings that `tune` tries, the most promising first."""
 
 from collections.abc import Mapping
 
+from preproc_gen.models.network_file import is_plan
+from preproc_gen.resolve.cores import settings_for_cores
 from preproc_gen.spec.model import Spec
 
-# Values by their keys in the spec.
+# Holds values by their dotted keys in the spec.
 Choice = Mapping[str, int]
+
+_MAX_INSTANCES = 64
 
 
 def current(spec: Spec) -> dict[str, int]:
-    """The keys that make a difference to this pipeline."""
-    values = {"serving.instances": spec.serving.instances or 1}
-    if spec.engine == "dali":
-        values["serving.threads"] = spec.serving.threads
-    if spec.model and spec.serving.device == "cpu":
-        values["model.threads"] = spec.model.threads or 1
-    has_batches = spec.model and spec.model.batching.merges and spec.serving.device == "gpu"
-    if spec.serving.dynamic_batching or has_batches or spec.is_staged:
-        values["serving.max_batch_size"] = spec.serving.max_batch_size
+    """Return the present value of each key that affects this pipeline's speed."""
+    serving, network = spec.serving, spec.model
+    values = {"serving.instances": serving.instances or 1}
+    if serving.cores:
+        values = {"serving.cores": serving.cores, **values}
+    if spec.engine == "dali" or (spec.is_staged and serving.device == "gpu"):
+        values["serving.threads"] = serving.threads
+    network_on_gpu = network and (serving.device == "gpu" or is_plan(network.path))
+    if network and network_on_gpu:
+        values["model.instances"] = network.instances
+    elif network:
+        values["model.threads"] = network.threads or 1
+    network_batches = network and network_on_gpu and network.batching.merges
+    if serving.dynamic_batching or network_batches or spec.is_staged:
+        values["serving.max_batch_size"] = serving.max_batch_size
     return values
 
 
 def candidates(spec: Spec, cores: int) -> list[Choice]:
-    """The present settings come first."""
-    now = current(spec)
-    if spec.serving.device == "gpu":
-        tried = [
-            (2, cores // 2, 16),
-            (1, cores, 32),
-            (3, cores // 3, 8),
-            (2, cores // 2, 32),
-            (2, 4, 4),
-        ]
-    else:
-        half = max(cores // 2, 1)
-        tried = [(cores, 1, 8), (1, cores, 8), (cores, 1, 1), (half, 2, 8), (cores + half, 1, 1)]
-    choices: list[Choice] = [now]
-    for instances, threads, batch_size in tried:
-        values = {
-            "serving.instances": min(instances, 64),
+    """Return the settings to try on a server with so many cores. The present ones come first."""
+    present, half = current(spec), max(cores // 2, 1)
+
+    def for_cores(count: int) -> dict[str, int]:
+        """Return what `generate --cores` would choose."""
+        derived = settings_for_cores(spec, count)
+        values = {f"serving.{key}": value for key, value in derived.items()}
+        return {**present, **values, "serving.cores": count, "model.threads": 1}
+
+    def split(instances: int, threads: int) -> dict[str, int]:
+        return {
+            "serving.instances": min(instances, _MAX_INSTANCES),
             "serving.threads": max(threads, 1),
             "model.threads": threads,
-            "serving.max_batch_size": batch_size,
         }
-        if (choice := {key: values[key] for key in now}) not in choices:
+
+    def batches(size: int, network_instances: int) -> dict[str, int]:
+        return {"serving.max_batch_size": size, "model.instances": network_instances}
+
+    all_cores = for_cores(cores)
+    if spec.serving.device == "gpu":
+        # A second DALI instance overlaps the host's work on one batch with the GPU's on another.
+        two_engines = split(2, half) if spec.preprocesses_on_gpu else {}
+        variations = [
+            batches(8, 2),
+            two_engines | batches(16, 1),
+            two_engines | batches(16, 2),
+            batches(32, 1),
+            two_engines | batches(4, 4),
+        ]
+    else:
+        variations = [
+            split(1, cores),
+            batches(1, 2),
+            split(half, 2),
+            split(cores + half, 1) | batches(1, 1),
+        ]
+    choices: list[Choice] = [present]
+    for values in [all_cores, *(all_cores | changes for changes in variations), for_cores(half)]:
+        choice = {key: values[key] for key in present}
+        if choice not in choices:
             choices.append(choice)
     return choices
 
 
 def with_choice(spec: Spec, choice: Choice) -> Spec:
+    """Return the spec with these values, in it and in each of its later stages."""
     for key, value in choice.items():
         section, _, name = key.partition(".")
         spec = spec.changed(section, **{name: value})
-    return spec.model_copy(update={"then": tuple(with_choice(each, choice) for each in spec.then)})
+    later_stages = tuple(with_choice(stage, choice) for stage in spec.then)
+    return spec.model_copy(update={"then": later_stages})
+
+
+def unfused(spec: Spec) -> Spec:
+    """Return the spec with none of its networks fused."""
+    if spec.model is None:
+        return spec
+    later_stages = tuple(unfused(stage) for stage in spec.then)
+    return spec.changed("model", fuse=False).model_copy(update={"then": later_stages})

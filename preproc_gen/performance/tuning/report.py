@@ -1,4 +1,4 @@
-"""Throughput against latency, and what to choose."""
+"""This module compares the measured settings, chooses among them, and reports the choice."""
 
 import statistics
 from collections.abc import Sequence
@@ -12,16 +12,19 @@ from preproc_gen.performance.tuning.candidates import Choice
 from preproc_gen.protocol.errors import MISMATCH_STATUS
 from preproc_gen.resolve.flags import as_flags
 
-_LEAST_NOISE = 0.03
+# A smaller gain than this is never taken for real.
+_MIN_NOISE = 0.03
 
 
 @dataclass(frozen=True)
 class Point:
+    """Holds one measurement: some settings, under one number of requests in flight."""
+
     settings: Choice
     in_flight: int
     images_per_second: float
     p99_ms: float
-    # Between its rounds, as a share of the rate.
+    # This is the range of its rounds' rates, as a share of their median.
     spread: float
     requests: int
 
@@ -32,6 +35,8 @@ def _label(choice: Choice) -> str:
 
 @dataclass(frozen=True)
 class Tuning:
+    """Holds every measurement of one run of `tune`, and the user's limit on latency."""
+
     # The present settings come first, and again last.
     points: Sequence[Point]
     untried: Sequence[Choice]
@@ -39,42 +44,47 @@ class Tuning:
 
     @property
     def present(self) -> Choice:
+        """The settings that the pipeline has now."""
         return self.points[0].settings
+
+    @property
+    def _present_points(self) -> list[Point]:
+        return [point for point in self.points if point.settings == self.present]
 
     @cached_property
     def noise(self) -> float:
-        """The larger of the usual spread between rounds and the drift of the present settings."""
-        own = [each.images_per_second for each in self.points if each.settings == self.present]
-        first, last = sum(own[: len(own) // 2]), sum(own[len(own) // 2 :])
-        spread = statistics.median(each.spread for each in self.points)
-        return max(abs(first - last) / min(first, last), spread, _LEAST_NOISE)
+        """The larger of the typical spread between rounds and the drift of the present settings."""
+        rates = [point.images_per_second for point in self._present_points]
+        first, last = sum(rates[: len(rates) // 2]), sum(rates[len(rates) // 2 :])
+        spread = statistics.median(point.spread for point in self.points)
+        return max(abs(first - last) / min(first, last), spread, _MIN_NOISE)
 
     def _fastest(self, points: Sequence[Point]) -> Point | None:
-        allowed = [each for each in points if self.p99_ms is None or each.p99_ms <= self.p99_ms]
-        return max(allowed, key=lambda each: each.images_per_second, default=None)
+        """Return the point with the highest throughput within the limit on latency, if any."""
+        allowed = [point for point in points if self.p99_ms is None or point.p99_ms <= self.p99_ms]
+        return max(allowed, key=lambda point: point.images_per_second, default=None)
 
     @cached_property
     def best(self) -> Point | None:
-        """Of the present settings, unless others beat them by more than the noise."""
+        """The fastest point. The present settings win unless they lose by more than the noise."""
         fastest = self._fastest(self.points)
-        own = self._fastest([each for each in self.points if each.settings == self.present])
-        if (
-            own
-            and fastest
-            and fastest.images_per_second <= own.images_per_second * (1 + self.noise)
-        ):
-            return own
-        return fastest
+        present = self._fastest(self._present_points)
+        if fastest is None or present is None:
+            return fastest
+        gain = fastest.images_per_second / present.images_per_second - 1
+        return fastest if gain > self.noise else present
 
     @property
     def exit_status(self) -> int:
+        """The command's exit status, which is 1 if nothing meets the limit on latency."""
         return 0 if self.best else MISMATCH_STATUS
 
     @property
     def verdict(self) -> str:
+        """The sentence that says which settings to choose."""
         if not self.best:
-            least = min(each.p99_ms for each in self.points)
-            return f"Nothing has a p99 under {self.p99_ms:g} ms. The lowest is {least:.0f} ms."
+            lowest = min(point.p99_ms for point in self.points)
+            return f"Nothing has a p99 under {self.p99_ms:g} ms. The lowest is {lowest:.0f} ms."
         best = self.best
         figures = (
             f"{best.images_per_second:.1f} images a second with {best.in_flight} in flight, at a "
@@ -89,12 +99,16 @@ class Tuning:
 
     @property
     def notes(self) -> list[str]:
-        notes = [f"No time was left for {_label(each)}. Raise --budget." for each in self.untried]
+        """The sentences that say where the time budget was too short."""
+        notes = [
+            f"No time was left for {_label(choice)}. Raise --budget." for choice in self.untried
+        ]
         if self.best and self.best.requests < 100:
             notes.append(f"That p99 rests on {self.best.requests} requests. Raise --budget.")
         return notes
 
     def as_json(self) -> dict[str, Any]:
+        """Return the report that `tune --json` prints."""
         return {
             "ok": not self.exit_status,
             "verdict": self.verdict,
@@ -105,37 +119,44 @@ class Tuning:
         }
 
     def as_text(self) -> str:
+        """Return the report that `tune` prints."""
         rows = [
             [
-                *map(str, (*each.settings.values(), each.in_flight)),
-                f"{each.images_per_second:.1f}",
-                f"{each.p99_ms:.0f}",
-                f"{each.spread:.0%}",
-                "best" if each is self.best else "present" if each.settings == self.present else "",
+                *map(str, (*point.settings.values(), point.in_flight)),
+                f"{point.images_per_second:.1f}",
+                f"{point.p99_ms:.0f}",
+                f"{point.spread:.0%}",
+                self._remark(point),
             ]
-            for each in self.points
+            for point in self.points
         ]
         header = [*self.present, "in flight", "images/s", "p99 ms", "spread", ""]
         return "\n\n".join([table(header, rows), *self.notes, self.verdict])
 
+    def _remark(self, point: Point) -> str:
+        if point is self.best:
+            return "best"
+        return "present" if point.settings == self.present else ""
+
     def save_chart(self, path: Path) -> None:
+        """Draw throughput against p99 latency, with one line for each choice of settings."""
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(8, 5), layout="constrained")
-        axes, length = figure.subplots(), len({each.in_flight for each in self.points})
-        for start in range(0, len(self.points), length):
-            line = self.points[start : start + length]
+        axes, level_count = figure.subplots(), len({point.in_flight for point in self.points})
+        for start in range(0, len(self.points), level_count):
+            line = self.points[start : start + level_count]
             label = _label(line[0].settings)
             if line[0].settings == self.present:
                 label += " (present, again)" if start else " (present)"
-            rates = [each.images_per_second for each in line]
-            axes.plot([each.p99_ms for each in line], rates, "o-", label=label)
+            rates = [point.images_per_second for point in line]
+            axes.plot([point.p99_ms for point in line], rates, "o-", label=label)
         if self.p99_ms:
             axes.axvline(self.p99_ms, color="grey", linestyle=":", label="--p99")
         if self.best:
-            place = self.best.p99_ms, self.best.images_per_second
-            axes.plot(*place, "ko", markersize=14, fillstyle="none", label="chosen")
-        levels = ", ".join(str(each.in_flight) for each in self.points[:length])
+            position = self.best.p99_ms, self.best.images_per_second
+            axes.plot(*position, "ko", markersize=14, fillstyle="none", label="chosen")
+        levels = ", ".join(str(point.in_flight) for point in self.points[:level_count])
         axes.set(xlabel="p99 latency in ms", ylabel="images a second", xlim=0, ylim=0)
         axes.set_title(f"With {levels} requests in flight")
         axes.spines[["top", "right"]].set_visible(False)

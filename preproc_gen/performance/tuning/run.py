@@ -1,4 +1,4 @@
-"""A whole run of `tune`."""
+"""This module runs `tune`, and writes the settings that it chose."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.build.repository.container import needs_gpu
-from preproc_gen.build.repository.manifest import Manifest
 from preproc_gen.build.repository.turns import turn
 from preproc_gen.build.repository.writing import stage, write_next_version, write_pipeline
 from preproc_gen.client.folders import find_images
@@ -18,15 +17,16 @@ from preproc_gen.performance.tuning.trials import Trials
 from preproc_gen.protocol import configs
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.protocol.tensors import Signature
+from preproc_gen.resolve.cores import machine_cores
 from preproc_gen.resolve.stages import resolve_pipeline_again
-from preproc_gen.serving.in_process.transport import core_count
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.spec.model import Spec
 
 
 def _empty_server(stack: ExitStack) -> tuple[Path, str]:
+    """Start a local server under model control, and return its repository and its url."""
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    # Triton is started on a repository that has some model.
+    # A local server refuses an empty repository, so this one gets a model that does nothing.
     nothing = [Signature("nothing", "uint8", (1,))]
     config = configs.declare("nothing", 0, nothing, nothing)
     config.backend = "python"
@@ -39,7 +39,7 @@ def _empty_server(stack: ExitStack) -> tuple[Path, str]:
 
 def tune(
     repository: Path,
-    manifest: Manifest,
+    spec: Spec,
     images: Sequence[Path],
     url: str | None,
     connection: Mapping[str, Any],
@@ -47,30 +47,41 @@ def tune(
     budget: float,
     p99_ms: float | None,
 ) -> Tuning:
-    spec, cores = manifest.spec, cores or core_count()
+    """Measure the candidate settings, on the server at `url` or else on a local one."""
+    cores = cores or machine_cores()
     if spec.input not in ("encoded", "raw") or not spec.takes_photos:
-        raise InputError(f"tune sends photos, and '{spec.name}' takes other input.")
+        raise InputError(
+            f"tune can send only photos, but '{spec.name}' takes {spec.input} input of another "
+            "kind. Set its instances with `generate --cores` instead."
+        )
     if needs_gpu(spec) and not url:
         raise SetupError(
-            f"'{spec.name}' needs a GPU. Serve it under model control, and give --url."
+            f"'{spec.name}' needs a GPU, and tune's own server has none. Serve the pipeline under "
+            "model control, and give --url."
         )
+    # Without the user's images, this is the second standard size, 1280x720.
     files = workloads(find_images(images), None)[0 if images else 1].files
     choices = candidates(spec, cores)
     levels = [1, 4, 16, 64] if needs_gpu(spec) else sorted({1, cores, 2 * cores, 4 * cores})
     with ExitStack() as stack:
         if url:
             stack.enter_context(turn(repository, spec.name))
-        folder, url = (repository, url) if url else _empty_server(stack)
+            folder = repository
+        else:
+            folder, url = _empty_server(stack)
         trials = Trials(
             resolve_pipeline_again(spec, repository), folder, url, connection, files, levels
         )
         points = trials.run(choices, budget)
-    tried = [each.settings for each in points]
-    return Tuning(points, [each for each in choices if each not in tried], p99_ms)
+    tried = [point.settings for point in points]
+    return Tuning(points, [choice for choice in choices if choice not in tried], p99_ms)
 
 
 def write_choice(repository: Path, spec: Spec, choice: Choice) -> tuple[Spec, list[str]]:
-    """A pipeline that has versions gets another, since servers may be running this one."""
+    """Regenerate the pipeline with these settings, and return its spec and notes for the user.
+
+    A pipeline that has versions gets a new one, because servers may be running the present one.
+    """
     resolved = resolve_pipeline_again(with_choice(spec, choice), repository)
     if spec.version:
         unnumbered = resolved.spec.model_copy(update={"version": None})

@@ -1,4 +1,4 @@
-"""Loading each candidate on a server under a name of its own, and measuring it."""
+"""This module loads each candidate on a server under a temporary name, and measures it."""
 
 import shutil
 import statistics
@@ -16,7 +16,8 @@ from preproc_gen.build.graph.contents import pipeline_files
 from preproc_gen.build.repository.writing import stage
 from preproc_gen.client.connection import Connection
 from preproc_gen.client.core import ServedPipeline
-from preproc_gen.performance.bench.whole_model import through_sdk
+from preproc_gen.performance.bench.measurement import closed_loop
+from preproc_gen.performance.bench.whole_model import sdk_sender
 from preproc_gen.performance.tuning.candidates import Choice, with_choice
 from preproc_gen.performance.tuning.report import Point
 from preproc_gen.protocol.errors import ServerError
@@ -24,79 +25,90 @@ from preproc_gen.protocol.transport import TransportError
 from preproc_gen.resolve.resolution import Resolved
 
 _ROUNDS, _LOAD_SECONDS = 3, 600
-# No pipeline's name has this sign, so what a killed run left is known, and removed.
+# No pipeline's name can hold this, so a later run can safely remove what a killed run left.
 _MARK = "@tune"
 
 
 @dataclass(frozen=True)
 class Trials:
+    """Holds a pipeline, the server on which its variants are tried, and the load to send."""
+
     resolved: Resolved
-    # The folder that the server loads from.
+    # The server loads its models from this folder.
     folder: Path
     url: str
     connection: Mapping[str, Any]
     files: Sequence[bytes]
+    # Each choice is measured with each of these numbers of requests in flight.
     levels: Sequence[int]
 
     def run(self, choices: Sequence[Choice], budget: float) -> list[Point]:
-        """The first choice is measured again at the end, which shows how far the machine drifts."""
+        """Measure as many choices as fit into `budget` seconds.
+
+        The first choice is measured again at the end, which shows how far the machine drifts.
+        """
         waiting, points = [*choices, choices[0]], list[Point]()
-        started, loading = time.monotonic(), 0.0
+        started, load_seconds = time.monotonic(), 0.0
         with tqdm(total=len(waiting), unit="trial", disable=None) as bar:
             while waiting:
-                before = time.monotonic()
-                left = started + budget - before
-                if points and left < 2 * loading * len(waiting):
-                    # Loading would take most of what is left, so the least likely go untried.
-                    del waiting[max(int(left / (2 * loading)) - 1, 0) : -1]
+                trial_start = time.monotonic()
+                seconds_left = started + budget - trial_start
+                if points and seconds_left < 2 * load_seconds * len(waiting):
+                    # Loading may take half of the time that is left. The least promising choices
+                    # are dropped, but never the last, which is the present settings again.
+                    del waiting[max(int(seconds_left / (2 * load_seconds)) - 1, 0) : -1]
                 with self._loaded(waiting[0], len(points)) as served:
-                    loading = time.monotonic() - before
-                    share = max(left / len(waiting) - loading, 0)
-                    points += self._measured(served, waiting.pop(0), share)
+                    load_seconds = time.monotonic() - trial_start
+                    trial_seconds = max(seconds_left / len(waiting) - load_seconds, 0)
+                    points += self._measured(served, waiting.pop(0), trial_seconds)
                 bar.update()
         return points
 
     def _measured(self, served: ServedPipeline, choice: Choice, seconds: float) -> Iterator[Point]:
-        way, turn = through_sdk(served), seconds / (len(self.levels) * _ROUNDS + 1)
-        way(self.files, turn, max(self.levels))
+        """Yield the throughput and the p99 latency at each level of concurrency."""
+        run_round = closed_loop(sdk_sender(served))
+        round_seconds = seconds / (len(self.levels) * _ROUNDS + 1)
+        # The first round is a warm-up.
+        run_round(self.files, round_seconds, max(self.levels))
         for level in self.levels:
-            rounds = [way(self.files, turn, level) for _ in range(_ROUNDS)]
-            rates = [each.images_per_second for each in rounds]
-            latencies = [1000 * value for each in rounds for value in each.latencies]
+            rounds = [run_round(self.files, round_seconds, level) for _ in range(_ROUNDS)]
+            rates = [result.images_per_second for result in rounds]
+            latencies = [1000 * value for result in rounds for value in result.latencies]
             rate, p99 = statistics.median(rates), float(np.percentile(latencies, 99))
             yield Point(choice, level, rate, p99, (max(rates) - min(rates)) / rate, len(latencies))
 
     @contextmanager
     def _loaded(self, choice: Choice, number: int) -> Iterator[ServedPipeline]:
-        own = self.resolved.spec
-        name = f"{own.name}{_MARK}{number}"
-        spec = with_choice(own, choice).changed("serving", base64=False)
+        """Write and load the pipeline with this choice, and remove it again afterwards."""
+        name = f"{self.resolved.spec.name}{_MARK}{number}"
+        spec = with_choice(self.resolved.spec, choice).changed("serving", base64=False)
         contents = pipeline_files(
             spec.model_copy(update={"name": name, "version": None}), self.resolved.network
         )
-        with closing(Connection(self.url, **self.connection)) as link:
+        with closing(Connection(self.url, **self.connection)) as connection:
             try:
-                self._remove(link)
+                self._remove(connection)
                 stage(self.folder, contents)
-                # The ensembles last, as they run the others.
+                # In reverse order of names, each ensemble comes after the steps that it runs.
                 for model in sorted({path.partition("/")[0] for path in contents}, reverse=True):
-                    self._load(link, model)
+                    self._load(connection, model)
                 with closing(ServedPipeline(self.url, name, **self.connection)) as served:
                     yield served
             finally:
-                self._remove(link)
+                self._remove(connection)
 
-    def _load(self, link: Connection, model: str) -> None:
+    def _load(self, connection: Connection, model: str) -> None:
         try:
-            link.server.load(model, None, _LOAD_SECONDS)
+            connection.server.load(model, None, _LOAD_SECONDS)
         except TransportError as error:
             raise ServerError(
-                f"{self.url} did not load a trial. It needs model control, and must serve "
-                f"{self.folder} itself. It says: {error}"
+                f"The server at {self.url} did not load a trial. It needs model control, and "
+                f"its repository must be {self.folder}. It says: {error}"
             ) from error
 
-    def _remove(self, link: Connection) -> None:
+    def _remove(self, connection: Connection) -> None:
+        """Unload and delete every trial of this pipeline."""
         for folder in sorted(self.folder.glob(f"{self.resolved.spec.name}{_MARK}*")):
             with suppress(TransportError):
-                link.server.unload(folder.name, _LOAD_SECONDS)
+                connection.server.unload(folder.name, _LOAD_SECONDS)
             shutil.rmtree(folder)

@@ -1,1 +1,1 @@
-"""Decoding a network's output, as a Python-backend model that is written by hand."""
+"""This package is the baseline that decodes a network's output."""

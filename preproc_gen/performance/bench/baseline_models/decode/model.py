@@ -1,3 +1,6 @@
+"""This Triton model decodes a network's output, as a careful person would write it by hand."""
+
+import json
 from typing import Any
 
 import cv2
@@ -7,6 +10,7 @@ import triton_python_backend_utils as pb_utils
 
 
 def detections(table: np.ndarray) -> np.ndarray:
+    """Return the boxes, scores and classes that survive NMS, from YOLOv8's output."""
     scores = table[4:].max(axis=0)
     rows = table[:, scores > 0.25].T
     scores, classes = rows[:, 4:].max(axis=1), rows[:, 4:].argmax(axis=1)
@@ -15,34 +19,54 @@ def detections(table: np.ndarray) -> np.ndarray:
     return np.column_stack([boxes, scores, classes])[kept].astype(np.float32)
 
 
-def best_classes(logits: np.ndarray) -> np.ndarray:
+def top_classes(logits: np.ndarray) -> np.ndarray:
+    """Return the probability and the number of the five best classes."""
     probabilities = np.exp(logits - logits.max())
     best = np.argsort(-probabilities)[:5]
     return np.column_stack([probabilities[best] / probabilities.sum(), best]).astype(np.float32)
 
 
-def class_map(logits: np.ndarray, file: np.ndarray) -> np.ndarray:
-    """At the photo's size, without the padding. The cheap way: classes first, then the nearest."""
+def class_map(logits: np.ndarray, file: np.ndarray, interpolates: bool) -> np.ndarray:
+    """Return each pixel's class at the photo's size, without the letterbox's padding."""
     height, width, _, _ = simplejpeg.decode_jpeg_header(file)
     side = logits.shape[1]
-    rows, columns = (round(side * each / max(height, width)) for each in (height, width))
+    rows, columns = (round(side * length / max(height, width)) for length in (height, width))
     top, left = (side - rows) // 2, (side - columns) // 2
-    classes = logits[:, top : top + rows, left : left + columns].argmax(axis=0).astype(np.int16)
-    return cv2.resize(classes, (width, height), interpolation=cv2.INTER_NEAREST)
+    content = logits[:, top : top + rows, left : left + columns]
+    if not interpolates:
+        # This is the cheap way, which gives blocky edges.
+        classes = content.argmax(axis=0).astype(np.int16)
+        return cv2.resize(classes, (width, height), interpolation=cv2.INTER_NEAREST)
+    # Training's libraries resize the logits first. One class at a time is the fastest way to do so.
+    highest = cv2.resize(content[0], (width, height))
+    resized, classes = np.empty_like(highest), np.zeros((height, width), np.int16)
+    for number in range(1, len(content)):
+        cv2.resize(content[number], (width, height), resized)
+        classes[resized > highest] = number
+        np.maximum(highest, resized, out=highest)
+    return classes
 
 
 class TritonPythonModel:
+    """Decodes detections, classes or a class map, by the number of axes that the output has."""
+
     def initialize(self, args: dict[str, str]) -> None:
+        """Read the config, and leave the other cores to the other instances."""
         cv2.setNumThreads(1)
+        parameters = json.loads(args["model_config"])["parameters"]
+        self._interpolates = parameters["interpolates"]["string_value"] == "True"
 
     def execute(self, requests: list[Any]) -> list[Any]:
+        """Return one response for each request."""
         responses = []
         for request in requests:
             inputs = {tensor.name(): tensor.as_numpy()[0] for tensor in request.inputs()}
-            output = inputs["logits"]
-            if output.ndim == 3:
-                answer = class_map(output, inputs["image"])
+            logits = inputs["logits"]
+            if logits.ndim == 3:
+                result = class_map(logits, inputs["image"], self._interpolates)
+            elif logits.ndim == 2:
+                result = detections(logits)
             else:
-                answer = detections(output) if output.ndim == 2 else best_classes(output)
-            responses.append(pb_utils.InferenceResponse([pb_utils.Tensor("answer", answer[None])]))
+                result = top_classes(logits)
+            responses.append(pb_utils.InferenceResponse([pb_utils.Tensor("result", result[None])]))
         return responses

@@ -1,1 +1,1 @@
-"""The letterbox in OpenCV, as a Python-backend model."""
+"""This package is the baseline that letterboxes in OpenCV."""

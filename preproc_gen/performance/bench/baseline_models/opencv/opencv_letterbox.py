@@ -1,10 +1,11 @@
-"""The steps that Ultralytics takes from a file to a float tensor, in OpenCV and NumPy."""
+"""This module letterboxes a file in OpenCV and NumPy, by the method that YOLO models train with."""
 
 import cv2
 import numpy as np
 
 
 def letterbox(file: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Return the file as a float32 RGB tensor of [3, height, width], with values from 0 to 1."""
     image = cv2.imdecode(file, cv2.IMREAD_COLOR)
     if image is None:
         raise ValueError("OpenCV cannot decode the image")

@@ -1,1 +1,1 @@
-"""Where a tensor that was preprocessed on the client arrives."""
+"""This package is the model that receives a tensor from a client that preprocesses."""
