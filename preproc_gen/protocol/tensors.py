@@ -146,7 +146,7 @@ def guard_model(name: str) -> str:
 
 
 def gate_model(name: str) -> str:
-    """Return the name of the model that admits requests in front of a slow first step."""
+    """Return the name of the model that admits requests in front of DALI with no guard."""
     return f"{name}_gate"
 
 

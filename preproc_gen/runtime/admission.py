@@ -1,23 +1,35 @@
 """This module wraps a pipeline's Python steps, so that together they shed overload.
 
+Triton can bound a queue only with a queue policy, and any such policy can stall a request for
+500 ms in an idle server. So the steps bound the queues themselves. ledger.py counts the requests
+behind the first step, and backlog.py measures the queue in front of it.
+
 The first step gives each request a ticket, or sheds it. The ticket is a tensor that the ensemble
 passes to the later Python steps, which tell the ledger when the request ends.
 """
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .ledger import Ledger, QueueLimits, ledger_path
-from .operation import Host, Operation, Overloaded, Run, Tensors
+from .backlog import Backlog
+from .ledger import Ledger, QueueLimits
+from .operation import Host, Operation, Overloaded, RequestSettings, Run, Tensors
 from .postprocess import with_padding_rows
+from .shared_file import shared_path
 from .thresholds import check_parameters, thresholds_in
 
-TICKET = "ticket"
+# These are the ticket's names as a later step's input, and as the first step's output.
+TICKET, NEW_TICKET = "ticket", "new_ticket"
+# No ensemble asks for this output. A client that calls the first step directly asks for every
+# output by default, and its request must not be counted, since no last step will report it.
+DIRECT_CALL = "direct_call"
+CUT_THRESHOLD = "cut_threshold"
+_QUEUE_IS_FULL = "the pipeline's queue is full; send the request again later"
 
 
 class Ticket(NamedTuple):
@@ -31,28 +43,9 @@ class Ticket(NamedTuple):
     allows_empty: float = 0
 
 
-def _open_ledger(limits: QueueLimits, host: Host) -> Ledger | None:
-    """Return None where nothing is counted: with no limits, or with no server and so no queue."""
-    if not host.owns_process or not (limits.max_waiting or limits.max_wait_seconds):
-        return None
-    ledger = Ledger(ledger_path(limits.pipeline), limits)
-    host.cleanup.callback(ledger.close)
-    return ledger
-
-
-@contextmanager
-def _dropped_on_error(ledger: Ledger | None, ticket: Ticket) -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        if ledger:
-            ledger.drop(int(ticket.number))
-        raise
-
-
 @dataclass(frozen=True)
 class Forward:
-    """Returns its input `forwarded` as each output, or nothing where no output is wanted."""
+    """Returns its input `forwarded` as each of its outputs."""
 
     forwarded: str
 
@@ -62,86 +55,133 @@ class Forward:
 
 
 @dataclass(frozen=True)
-class Entry:
-    """Admits a request to the pipeline, and then runs the first step's `operation`."""
+class Admission:
+    """Runs a step's `operation`, and does that step's part in shedding load."""
 
     operation: Operation
     queue: QueueLimits
     # The names of the thresholds that the pipeline takes.
     thresholds: Sequence[str]
+    # Whether the step is the first of an ensemble, and so admits requests that have no ticket.
+    is_first: bool = False
+    # Whether requests may queue up in front of this first step.
+    is_slow: bool = False
+    allows_empty: bool = False
     # An ONNX prefilter needs a score threshold with every request, and cannot read parameters.
-    # So this step outputs the request's as `cut_threshold`, or else this default.
-    default_cut_threshold: float | None
-    allows_empty: bool
+    # So a step before it outputs the request's as `cut_threshold`, or else this default.
+    default_cut_threshold: float | None = None
+    is_last: bool = False
+    # Whether the step outputs decoded results, which may be empty.
+    decodes: bool = False
 
     def open(self, host: Host) -> Run:
         """Return the function that handles one request."""
-        run_operation, ledger = self.operation.open(host), _open_ledger(self.queue, host)
+        return _Instance(self, host).run
 
-        def run(inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
-            request, batch_size = host.request(), len(inputs["image"])
-            check_parameters(request.parameters, self.thresholds)
-            thresholds = thresholds_in(request.parameters, inputs, self.thresholds, batch_size)
-            ticket = Ticket(allows_empty=self.allows_empty)
-            # The ensemble NAME_preprocess shares this step, but has no step to return a ticket.
-            if ledger and TICKET in wanted:
-                ticket = self._admitted(ledger, request.timeout_seconds)
-            outputs = {TICKET: np.array([ticket] * batch_size, np.float64)}
-            if self.default_cut_threshold is not None:
-                default = np.full((batch_size, 1), self.default_cut_threshold, np.float32)
-                outputs["cut_threshold"] = {**inputs, **thresholds}.get("score_threshold", default)
-            with _dropped_on_error(ledger, ticket):
-                outputs |= run_operation(inputs, [name for name in wanted if name not in outputs])
-            return {name: outputs[name] for name in wanted}
 
-        return run
+class _Instance:
+    """Holds what one instance of a step needs for admission."""
 
-    def _admitted(self, ledger: Ledger, timeout_seconds: float) -> Ticket:
-        max_wait = min(filter(None, (self.queue.max_wait_seconds, timeout_seconds)), default=0)
-        number = ledger.admit(max_wait)
+    def __init__(self, step: Admission, host: Host) -> None:
+        self._step, self._host = step, host
+        self._run_operation = step.operation.open(host)
+        self._ledger: Ledger | None = None
+        self._backlog: Backlog | None = None
+        limits = step.queue
+        # With no server there is no queue.
+        if not host.owns_process or not (limits.max_waiting or limits.max_wait_seconds):
+            return
+        self._ledger = Ledger(shared_path(f"pipeline {limits.pipeline}"), limits)
+        host.cleanup.callback(self._ledger.close)
+        if step.is_slow:
+            self._backlog = Backlog(shared_path(f"model {host.model}"), limits)
+            host.cleanup.callback(self._backlog.close)
+
+    def run(self, inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
+        """Return the step's outputs for one request, or raise Overloaded."""
+        request = self._host.request()
+        if self._backlog is None:
+            return self._run_request(request, dict(inputs), wanted)
+        try:
+            if request.is_marker:
+                self._backlog.marker_arrived()
+                return {}
+            return self._run_request(request, dict(inputs), wanted)
+        finally:
+            self._backlog.request_ended()
+
+    def _run_request(
+        self, request: RequestSettings, inputs: Tensors, wanted: Collection[str]
+    ) -> Tensors:
+        step, tickets = self._step, inputs.pop(TICKET, None)
+        if tickets is not None:
+            ticket = Ticket(*tickets[0].tolist())
+        elif step.is_first:
+            ticket = self._admit(request, inputs, wanted)
+        else:
+            ticket = Ticket()
+        try:
+            # Once the network has run, finishing a late request costs less than a retry would.
+            if tickets is not None and "image" in inputs:
+                _shed_if_late(ticket)
+            outputs = self._outputs(request, ticket, inputs, wanted)
+        except Exception:
+            if self._ledger and ticket.number:
+                self._ledger.drop(int(ticket.number))
+            raise
+        if self._ledger and ticket.number and step.is_last:
+            self._ledger.finish(int(ticket.number), ticket.admission_time)
+        return with_padding_rows(outputs) if step.decodes and not ticket.allows_empty else outputs
+
+    def _admit(self, request: RequestSettings, inputs: Tensors, wanted: Collection[str]) -> Ticket:
+        """Return the ticket of a new request, or raise Overloaded."""
+        step = self._step
+        time_limits = (step.queue.max_wait_seconds, request.timeout_seconds)
+        max_wait = min(filter(None, time_limits), default=0)
+        if self._backlog and not self._backlog.admits(max_wait, partial(self._sender_of, inputs)):
+            raise Overloaded(_QUEUE_IS_FULL)
+        if self._ledger is None or NEW_TICKET not in wanted or DIRECT_CALL in wanted:
+            return Ticket(allows_empty=step.allows_empty)
+        number = self._ledger.admit(max_wait)
         if number is None:
-            raise Overloaded("the pipeline's queue is full; send the request again later")
-        return Ticket(number, time.monotonic(), max_wait, self.allows_empty)
+            raise Overloaded(_QUEUE_IS_FULL)
+        return Ticket(number, time.monotonic(), max_wait, step.allows_empty)
+
+    def _sender_of(self, inputs: Tensors) -> Callable[[], None]:
+        """Return a function that sends a marker. Triton requires inputs, so it carries these."""
+        first_image = {name: values[:1].copy() for name, values in inputs.items()}
+        return partial(self._host.send_marker, first_image)
+
+    def _outputs(
+        self, request: RequestSettings, ticket: Ticket, inputs: Tensors, wanted: Collection[str]
+    ) -> Tensors:
+        """Return the operation's outputs, with those that this wrapper adds."""
+        step, outputs = self._step, {}
+        if step.is_first:
+            check_parameters(request.parameters, step.thresholds)
+        per_image = inputs.get("image", inputs.get("geometry"))
+        batch_size = 0 if per_image is None else len(per_image)
+        thresholds = thresholds_in(request.parameters, inputs, step.thresholds, batch_size)
+        if step.decodes:
+            inputs |= thresholds
+        if step.default_cut_threshold is not None:
+            default = np.full((batch_size, 1), step.default_cut_threshold, np.float32)
+            from_tensor = inputs.pop("score_threshold", default)
+            if CUT_THRESHOLD in wanted:
+                outputs[CUT_THRESHOLD] = thresholds.get("score_threshold", from_tensor)
+        if NEW_TICKET in wanted:
+            outputs[NEW_TICKET] = np.array([ticket] * batch_size, np.float64)
+        if DIRECT_CALL in wanted:
+            outputs[DIRECT_CALL] = np.ones((batch_size, 1), bool)
+        return outputs | self._run_operation(
+            inputs, [name for name in wanted if name not in outputs]
+        )
 
 
-@dataclass(frozen=True)
-class Tracked:
-    """Runs a later step's `operation`, and tells the ledger if the request ends there."""
-
-    operation: Operation
-    queue: QueueLimits
-    # The names of the thresholds that this step reads.
-    thresholds: Sequence[str]
-    # Once the network has run, finishing a late request costs less than having it sent again.
-    sheds_late_requests: bool
-    is_last: bool
-    # Whether the step gives decoded results, which may be empty.
-    decodes: bool
-
-    def open(self, host: Host) -> Run:
-        """Return the function that handles one request."""
-        run_operation, ledger = self.operation.open(host), _open_ledger(self.queue, host)
-
-        def run(inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
-            inputs = dict(inputs)
-            # A client that calls this model directly sends no ticket.
-            tickets = inputs.pop(TICKET, None)
-            ticket = Ticket() if tickets is None else Ticket(*tickets[0].tolist())
-            with _dropped_on_error(ledger, ticket):
-                waited = time.monotonic() - ticket.admission_time
-                if self.sheds_late_requests and 0 < ticket.max_wait_seconds < waited:
-                    raise Overloaded(
-                        f"the request waited {waited:.2g} s, and the limit is "
-                        f"{ticket.max_wait_seconds:g} s; send it again later"
-                    )
-                if self.thresholds and (parameters := host.request().parameters):
-                    batch_size = len(inputs["image" if "image" in inputs else "geometry"])
-                    inputs |= thresholds_in(parameters, inputs, self.thresholds, batch_size)
-                outputs = run_operation(inputs, wanted)
-            if ledger and self.is_last:
-                ledger.finish(int(ticket.number), ticket.admission_time)
-            if self.decodes and not ticket.allows_empty:
-                return with_padding_rows(outputs)
-            return outputs
-
-        return run
+def _shed_if_late(ticket: Ticket) -> None:
+    waited = time.monotonic() - ticket.admission_time
+    if 0 < ticket.max_wait_seconds < waited:
+        raise Overloaded(
+            f"the request waited {waited:.2g} s, and the limit is {ticket.max_wait_seconds:g} s; "
+            "send it again later"
+        )

@@ -28,6 +28,8 @@ class RequestSettings:
     parameters: Mapping[str, object] = field(default_factory=dict)
     # How long the client lets the request wait in a queue. 0 means that it does not say.
     timeout_seconds: float = 0
+    # Whether the model sent this request to itself, to measure its queue. See backlog.py.
+    is_marker: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Host:
     owns_process: bool = False
     # Returns the settings of the request that is running now.
     request: Callable[[], RequestSettings] = RequestSettings
+    # In a server, these are the model's name, and a function that sends it a marker and waits.
+    model: str = ""
+    send_marker: Callable[[Tensors], None] = field(default=lambda inputs: None)
     # The host closes this stack when it unloads the model.
     cleanup: ExitStack = field(default_factory=ExitStack)
 

@@ -9,6 +9,8 @@ import triton_python_backend_utils as pb_utils
 from .operation import CallFailed, Host, RequestSettings, Tensors, from_json
 from .outcomes import Outcomes
 
+_MARKER_ID = "preproc_gen_marker"
+
 
 def _call_model(model: str, inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
     """Run another model of this server, and return its outputs in host memory."""
@@ -37,6 +39,8 @@ class TritonPythonModel:
             # Only the local runner passes this argument.
             owns_process="shares_process" not in args,
             request=self._request_settings,
+            model=args["model_name"],
+            send_marker=self._send_marker,
         )
         self._run = from_json(settings).open(self._host)
         self._outcomes = Outcomes(args["model_name"])
@@ -54,7 +58,16 @@ class TritonPythonModel:
     def _request_settings(self) -> RequestSettings:
         assert self._request is not None
         parameters = json.loads(self._request.parameters() or "{}")
-        return RequestSettings(parameters, self._request.timeout() / 1e6)
+        is_marker = self._request.request_id() == _MARKER_ID
+        return RequestSettings(parameters, self._request.timeout() / 1e6, is_marker)
+
+    def _send_marker(self, inputs: Tensors) -> None:
+        pb_utils.InferenceRequest(
+            request_id=_MARKER_ID,
+            model_name=self._host.model,
+            inputs=[pb_utils.Tensor(name, values) for name, values in inputs.items()],
+            requested_output_names=[],
+        ).exec()
 
     def _respond_to(self, request: "pb_utils.InferenceRequest") -> "pb_utils.InferenceResponse":
         self._request = request

@@ -26,7 +26,7 @@ class Serving(Section):
     model_control: bool = False
     # How many requests may wait in the whole pipeline, and for how long. 0 means no limit.
     max_queue: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
-    queue_seconds: Annotated[float, Field(ge=0, le=86_400)] = 4
+    queue_seconds: Annotated[float, Field(ge=0, le=86_400)] = 4.0
 
     def where_open(self, **values: object) -> dict[str, object]:
         """Return those of `values` whose fields are still None."""

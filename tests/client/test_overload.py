@@ -1,5 +1,6 @@
 """Shedding on a real server, for each shape of pipeline, and how the SDK backs off."""
 
+import base64
 import re
 import threading
 import time
@@ -22,7 +23,7 @@ from preproc_gen.protocol.transport import Unavailable
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
-from tests.support.commands import eventually, generate
+from tests.support.commands import generate
 from tests.support.images import encoded
 from tests.support.servers import stock_infer
 
@@ -58,14 +59,14 @@ def server(tmp_path_factory):
     generate(folder, "decoded", *LIMITS, *network, "--engine=python", "--decoder=classifier")
     # Two guards admit for this pipeline, and no Python step of its own comes last.
     generate(folder, "undecoded", *LIMITS, *network, "--decoder=none", "--set=serving.instances=2")
-    generate(folder, "first", *LIMITS, "--engine=python", "--set=serving.queue_seconds=0.5")
-    run_line = "            outputs = self._run("
+    generate(folder, "first", *LIMITS, "--engine=python", "--base64")
+    run_line = "        step, outputs = self._step, {}"
     code = "__import__('time').sleep(0.05); int('x' if inputs['image'].size == 1 else 0)"
-    plant(folder / "first_preprocess", "triton_model.py", run_line, code)
+    plant(folder / "first_preprocess", "admission.py", run_line, code)
     with LocalServer(folder) as running:
         ledgers = ledgers_of(running)
         yield running
-    assert len(ledgers) == 3 and not any(path.exists() for path in ledgers)
+    assert ledgers and not any(path.exists() for path in ledgers)
 
 
 def ledgers_of(server):
@@ -106,6 +107,7 @@ def test_requests_that_skip_the_last_step_or_fail_do_not_fill_the_queue(server):
     for name, options, status in [
         ("undecoded", {"outputs": ["geometry"]}, "OK"),
         ("undecoded", {"image": b"text"}, "INVALID_ARGUMENT"),
+        ("decoded_preprocess", {}, "OK"),
         ("decoded", {"image": b"text"}, "INVALID_ARGUMENT"),
     ]:
         assert {status_of(server, name, **options) for _ in range(12)} == {status}
@@ -123,11 +125,12 @@ def test_a_bug_in_a_step_counts_as_failed_and_only_a_bad_request_as_refused(serv
 
 @pytest.mark.slow
 def test_a_request_that_waited_past_its_own_timeout_is_not_run(server):
-    assert status_of(server, "first") == "OK"
-    image = tritonclient.grpc.InferInput("image", [1, len(IMAGE)], "UINT8")
-    image.set_data_from_numpy(np.frombuffer(IMAGE, np.uint8)[None])
+    image = tritonclient.grpc.InferInput("image", [1, 1], "BYTES")
+    image.set_data_from_numpy(np.array([[base64.b64encode(IMAGE)]], object))
+    stock = tritonclient.grpc.InferenceServerClient(server.url)
     with pytest.raises(InferenceServerException, match="overloaded: the request waited"):
-        tritonclient.grpc.InferenceServerClient(server.url).infer("first", [image], timeout=1)
+        stock.infer("first_base64", [image], timeout=1)
+    assert stock.infer("first_base64", [image]).as_numpy("pixels").shape == (1, 3, 32, 32)
 
 
 @pytest.mark.slow
@@ -183,7 +186,7 @@ def test_a_request_that_gets_no_turn_gives_up_and_leaves_the_window_usable():
     window = Window()
     with pytest.raises(Shed), window.slot(time.monotonic(), 1):
         raise Shed
-    with window.slot(time.monotonic(), 1):
-        with pytest.raises(Shed, match="held back"), window.slot(time.monotonic(), 0.01):
-            pytest.fail("a window of one let a second request in")
-    eventually(lambda: window._in_flight == 0 and not window._waiters, 1)
+    first, second = window.slot(time.monotonic(), 1), window.slot(time.monotonic(), 0.01)
+    with first, pytest.raises(Shed, match="held back"), second:
+        pytest.fail("a window of one let a second request in")
+    assert window._in_flight == 0 and not window._waiters

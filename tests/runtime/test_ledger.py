@@ -1,12 +1,14 @@
-"""Counting requests in flight, with a clock that the tests move."""
+"""Counting requests in flight and measuring a queue, with a clock that the tests move."""
 
 import multiprocessing
 import os
 import random
+import threading
 from collections import deque
 
 import pytest
 
+from preproc_gen.runtime.backlog import Backlog
 from preproc_gen.runtime.ledger import Ledger, QueueLimits
 
 
@@ -24,7 +26,7 @@ def clock():
 
 @pytest.fixture
 def path(tmp_path):
-    return tmp_path / "preproc_gen_1_a.ledger"
+    return tmp_path / "preproc_gen_1_a.counts"
 
 
 def admitted(ledger, count, max_wait=0):
@@ -111,12 +113,12 @@ def test_clients_that_skip_the_last_step_are_never_shed_at_ordinary_load(
 
 def _die_while_counting(path):
     ledger = Ledger(path, QueueLimits("a", 4, 0, 1))
-    with ledger._locked():
+    with ledger._file.locked():
         os._exit(0)
 
 
 def test_a_dead_worker_leaves_neither_a_lock_nor_a_file(path, clock):
-    stale = path.with_name("preproc_gen_2_b.ledger")
+    stale = path.with_name("preproc_gen_2_b.counts")
     first, last = (Ledger(path, QueueLimits("a", 4, 0, 1), clock) for _ in range(2))
     for target in (path, stale):
         worker = multiprocessing.get_context("fork").Process(
@@ -129,3 +131,68 @@ def test_a_dead_worker_leaves_neither_a_lock_nor_a_file(path, clock):
     assert list(path.parent.iterdir()) == [path]
     last.close()
     assert not path.exists()
+
+
+def simulate_first_step(backlog, clock, arrivals, max_wait, loses_markers=False):
+    """Serve 100 requests a second. Return their longest wait, and the requests and markers."""
+    queue, waits, shed, markers = deque(), [], 0, []
+
+    ended = threading.Event()
+
+    def marker_sender():
+        markers.append(clock.now)
+        if not loses_markers:
+            queue.append("marker")
+        return ended.wait
+
+    for count in arrivals:
+        queue.extend([clock.now] * count)
+        has_run = False
+        while queue and not has_run:
+            arrival = queue.popleft()
+            if arrival == "marker":
+                backlog.marker_arrived()
+            elif has_run := backlog.admits(max_wait, marker_sender):
+                waits.append(clock.now - arrival)
+                clock.now += 0.01
+            else:
+                shed += 1
+            backlog.request_ended()
+        clock.now += 0 if has_run else 0.01
+    if not loses_markers:
+        ended.set()
+    return max(waits), len(waits), shed, len(markers)
+
+
+@pytest.mark.parametrize(("max_queue", "max_wait", "longest"), [(32, 4, 0.8), (0, 0.5, 1.0)])
+def test_a_slow_first_step_bounds_its_own_queue(path, clock, max_queue, max_wait, longest):
+    backlog = Backlog(path, QueueLimits("a", max_queue, max_wait, 1), clock)
+    wait, served, shed, _ = simulate_first_step(backlog, clock, [5] * 2000, max_wait)
+    assert wait < longest and served == 2000 and shed > 7000
+
+
+def test_a_short_standing_queue_is_never_shed_and_costs_few_markers(path, clock):
+    backlog = Backlog(path, QueueLimits("a", 32, 4, 1), clock)
+    _, served, shed, markers = simulate_first_step(backlog, clock, [30] + [1] * 1999, 4)
+    assert (served, shed) == (2000, 0) and 0 < markers < 2000 / 30
+
+
+def test_a_step_that_is_often_idle_sends_no_marker(path, clock):
+    backlog = Backlog(path, QueueLimits("a", 32, 4, 1), clock)
+    assert simulate_first_step(backlog, clock, [4, *[0] * 9] * 50, 4)[1:] == (200, 0, 0)
+
+
+def test_a_lost_marker_is_forgotten(path, clock):
+    backlog = Backlog(path, QueueLimits("a", 4, 4, 1), clock)
+    assert simulate_first_step(backlog, clock, [1] * 50, 4, loses_markers=True)[2] > 0
+    clock.now += 1
+    assert simulate_first_step(backlog, clock, [1] * 50, 4)[1:3] == (50, 0)
+
+
+def test_a_marker_that_fails_to_be_sent_sheds_nothing(path, clock):
+    backlog = Backlog(path, QueueLimits("a", 4, 4, 1), clock)
+    for _ in range(50):
+        assert backlog.admits(4, lambda: lambda: None)
+        backlog.request_ended()
+        if backlog._sender:
+            backlog._sender.join()

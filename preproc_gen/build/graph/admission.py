@@ -1,7 +1,7 @@
-"""This module adds load shedding to an ensemble's steps. runtime/ledger.py explains the method.
+"""This module adds load shedding to an ensemble's steps. runtime/admission.py explains the method.
 
-It needs a quick Python step at the start, to admit requests, and a Python step at the end, to
-report them. A guard and NAME_postprocess serve where they exist. Otherwise it adds a small step.
+It needs a Python step at the start, to admit requests, and one at the end, to report them. Where a
+pipeline lacks one of those, this module adds a small step.
 """
 
 import math
@@ -11,10 +11,17 @@ from dataclasses import replace
 from preproc_gen.build.step import Step, by_name, python_step
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
-from preproc_gen.runtime.admission import TICKET, Entry, Forward, Ticket, Tracked
+from preproc_gen.runtime.admission import (
+    DIRECT_CALL,
+    NEW_TICKET,
+    TICKET,
+    Admission,
+    Forward,
+    Ticket,
+)
 from preproc_gen.runtime.guard import Guard
 from preproc_gen.runtime.ledger import QueueLimits
-from preproc_gen.runtime.postprocess import FORWARDED, Postprocess
+from preproc_gen.runtime.postprocess import FORWARDED
 from preproc_gen.runtime.thresholds import THRESHOLDS
 from preproc_gen.spec.model import Spec
 
@@ -24,37 +31,72 @@ _SCORE_THRESHOLD = Signature(tensors.SCORE_THRESHOLD, "float32", (1,), optional=
 _TYPICAL_LENGTH = 1000
 
 
-def with_admission(spec: Spec, stem: str, steps: Sequence[Step]) -> list[Step]:
-    """Return the steps of an ensemble that sheds load. `stem` begins the name of its gate."""
+def with_admission(spec: Spec, steps: Sequence[Step]) -> list[Step]:
+    """Return the steps of an ensemble that does the same work, and sheds load."""
     serving, steps = spec.serving, list(steps)
     needs_exit = steps[-1].operation is None
+    if needs_exit:
+        steps.append(_exit_step(spec, steps[-1]))
+    if steps[0].operation is None:
+        steps.insert(0, _gate_step(spec, steps[0]))
     limits = QueueLimits(
         spec.stem, serving.queue_length, serving.queue_seconds, serving.running_requests, needs_exit
     )
-    if needs_exit:
-        steps.append(_exit_step(spec, steps[-1]))
-    # Requests queue up unseen in front of a slow first step, so that step cannot admit them.
-    first_operation = steps[0].operation
-    if not isinstance(first_operation, Guard) or first_operation.takes_base64:
-        steps.insert(0, _gate_step(spec, stem, steps[0]))
+    all_inputs = by_name(tensor for step in steps for tensor in step.input_tensors.values())
+    thresholds = [name for name in THRESHOLDS if name in all_inputs]
 
-    first, *later = steps
-    admitted_steps = [_as_entry(spec, first, later, limits)]
-    for step in later:
-        admitted_steps.append(_as_tracked(spec, step, limits, is_last=step is later[-1]))
-    return admitted_steps
+    def wrapped(step: Step) -> Step:
+        if step.operation is None:
+            return step
+        is_last = step is steps[-1]
+        decodes = is_last and bool(spec.decoder)
+        admission = Admission(step.operation, limits, thresholds, is_last=is_last, decodes=decodes)
+        if step is not steps[0]:
+            return _taking_ticket(step, is_wired=True).running(admission)
+        if serving.base64 and not isinstance(step.operation, Guard):
+            # In NAME_base64, this same model runs behind a guard that has admitted the request.
+            step = _taking_ticket(step, is_wired=False)
+        return _as_first(spec, step, admission, all_inputs.get(tensors.CUT_THRESHOLD))
+
+    return [wrapped(step) for step in steps]
 
 
-def _gate_step(spec: Spec, stem: str, next_step: Step) -> Step:
-    """Return a first step that does nothing but admit. It needs `image` for the batch size."""
+def _as_first(
+    spec: Spec, step: Step, admission: Admission, cut_threshold: Signature | None
+) -> Step:
+    """Return the step as one that admits requests, and that feeds `cut_threshold` if given."""
+    takes_base64 = step.input_tensors[tensors.IMAGE].dtype == "object"
+    # A guard that only reads headers is always quicker than the steps behind it.
+    is_quick = isinstance(step.operation, Guard | Forward) and not takes_base64
+    admission = replace(admission, is_first=True, is_slow=not is_quick, allows_empty=takes_base64)
+    if admission.is_last:
+        return step.running(admission)
+    new_ticket = replace(_TICKET, name=NEW_TICKET)
+    declared = step.with_tensors([], [new_ticket, Signature(DIRECT_CALL, "bool", (1,))])
+    step = replace(declared, output_tensors={**step.output_tensors, NEW_TICKET: _TICKET})
+    if spec.model and cut_threshold:
+        step = step.with_tensors([_SCORE_THRESHOLD], [cut_threshold])
+        admission = replace(admission, default_cut_threshold=spec.model.score_threshold)
+    return step.running(admission)
+
+
+def _taking_ticket(step: Step, is_wired: bool) -> Step:
+    """Return the step with an optional ticket input, which this ensemble feeds if `is_wired`."""
+    ticket = replace(_TICKET, optional=True)
+    if not step.config.max_batch_size:
+        ticket = replace(ticket, dims=(-1, *ticket.dims))
+    declared = step.with_tensors([ticket], [])
+    return declared if is_wired else replace(step, config=declared.config)
+
+
+def _gate_step(spec: Spec, next_step: Step) -> Step:
+    """Return a first step that only passes the image on, for DALI without a guard."""
     image = next_step.input_tensors[tensors.IMAGE]
-    # DALI takes no ticket, so it waits for the gate only if it gets the image from there.
-    outputs = {} if next_step.operation else {tensors.CHECKED_IMAGE: image}
     return python_step(
-        tensors.gate_model(stem),
+        tensors.gate_model(spec.stem),
         Forward(tensors.IMAGE),
         by_name([image]),
-        outputs,
+        {tensors.CHECKED_IMAGE: image},
         spec.serving.max_batch_size,
         instances=1,
     )
@@ -83,38 +125,3 @@ def _exit_step(spec: Spec, last: Step) -> Step:
     return replace(
         step, batch_size=last.batch_size, batched=last.batched, client_outputs=last.client_outputs
     )
-
-
-def _as_entry(spec: Spec, step: Step, later: Sequence[Step], limits: QueueLimits) -> Step:
-    assert step.operation
-    later_inputs = by_name(tensor for other in later for tensor in other.input_tensors.values())
-    inputs, outputs, default_threshold = [], [_TICKET], None
-    if spec.model and tensors.CUT_THRESHOLD in later_inputs:
-        inputs.append(_SCORE_THRESHOLD)
-        outputs.append(later_inputs[tensors.CUT_THRESHOLD])
-        default_threshold = spec.model.score_threshold
-    entry = Entry(
-        step.operation,
-        limits,
-        [name for name in THRESHOLDS if name in later_inputs],
-        default_threshold,
-        allows_empty=step.input_tensors[tensors.IMAGE].dtype == "object",
-    )
-    return step.with_tensors(inputs, outputs).running(entry)
-
-
-def _as_tracked(spec: Spec, step: Step, limits: QueueLimits, is_last: bool) -> Step:
-    if step.operation is None:
-        return step
-    tracked = Tracked(
-        step.operation,
-        limits,
-        [name for name in THRESHOLDS if name in step.input_tensors],
-        sheds_late_requests=not isinstance(step.operation, Postprocess | Forward),
-        is_last=is_last,
-        decodes=is_last and bool(spec.decoder),
-    )
-    ticket = replace(_TICKET, optional=True)
-    if not step.config.max_batch_size:
-        ticket = replace(ticket, dims=(-1, *ticket.dims))
-    return step.with_tensors([ticket], []).running(tracked)

@@ -42,7 +42,7 @@ def ensembles_of(spec: Spec, file: NetworkFile | None = None) -> dict[str, list[
                 other_outputs = signatures.preprocess_outputs(spec)[1:]
                 preprocess_steps.append(normalize_step(spec, network, other_outputs))
 
-    ensembles = {spec.ensemble: with_admission(spec, spec.stem, [*guards, *steps])}
+    ensembles = {spec.ensemble: with_admission(spec, [*guards, *steps])}
     # NAME_preprocess is the engine's own model, unless it needs other steps around it.
     if steps[0].config.name != preprocess_name:
         ensembles[preprocess_name] = preprocess_steps
@@ -70,7 +70,7 @@ def _base64_steps(spec: Spec, steps: Sequence[Step]) -> list[Step]:
         raw_names = {tensor.name for tensor in earlier[-1].output_tensors.values()}
         decoded_names = [name for name in last.client_outputs if name not in raw_names]
         last = replace(last, client_outputs=decoded_names)
-    return with_admission(spec, stem, [*earlier, last])
+    return with_admission(spec, [*earlier, last])
 
 
 def _steps_from_network(spec: Spec, network: Network, step: Step) -> list[Step]:

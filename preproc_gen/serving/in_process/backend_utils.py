@@ -87,6 +87,10 @@ class Request:
         """Return the names of the outputs that the caller wants."""
         return self._wanted
 
+    def request_id(self) -> str:
+        """Return the client's name for the request. A local request has none."""
+        return ""
+
     def parameters(self) -> str:
         """Return the request's parameters as JSON. A local request has none."""
         return "{}"
