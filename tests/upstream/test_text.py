@@ -103,8 +103,8 @@ def test_a_very_long_screenshot_is_not_shrunk_until_its_text_is_lost(quick):
 
 @pytest.mark.slow
 def test_a_server_reads_with_dali_and_no_direction_model(here):
-    generate("models", "dali", *FLAGS, "--then", RECOGNISER, *QUICK, "--set=limits.megapixels=0.2")
-    page(LINES[:3], (700, 280)).save("a.png")
+    generate("models", "dali", *FLAGS, "--then", RECOGNISER, *QUICK, "--set=limits.megapixels=0.1")
+    page(LINES[:3], (480, 200), 20).save("a.png")
     (here / "a.txt").write_text("\n".join(LINES[:3]))
     with LocalServer(here / "models") as server:
         remote = ["--url", server.url, "--name=dali"]

@@ -16,7 +16,7 @@ from ..postprocessors.boxes import BoxPostprocessor
 from ..refusals import blaming
 from .lines import divide_long_lines, merge_lines
 from .merging import merge_objects
-from .reading_order import reading_order
+from .reading_order import reading_order, text_direction
 from .regions import Parent, StageResults
 from .stage import Stage, StageRunner
 from .tiles import Tiling
@@ -24,7 +24,7 @@ from .windows import Window, from_top_left
 
 # `verify` can ask for the preprocessed pixels of this many of a later stage's regions.
 _REGIONS_WITH_PIXELS = 16
-# A line is doubtful if it is over this many times as long as it is high, and scores under this.
+# A line is read again if it is over this many times as long as it is high, and scores under this.
 _DOUBTFUL_ASPECT = 8
 _DOUBTFUL_SCORE = 0.9
 
@@ -176,18 +176,23 @@ def _with_doubtful_lines_turned(
     windows: Mapping[Parent, Window],
     lines: StageResults,
 ) -> StageResults:
-    """Read each long line with a low score again, the other way up, and keep the better reading.
+    """Read some lines again, the other way up, and keep the reading with the better score.
 
-    A direction model sees a long line squeezed beyond recognition, so it can be confidently wrong.
+    A direction model can be confidently wrong, above all about a long line, which it sees
+    squeezed. So a line is doubtful if it runs against the page, or is long and scores low.
     """
     stage = recogniser.stage
-    if not stage.regions or stage.regions.upside_down is None:
+    if not windows or not stage.regions or stage.regions.upside_down is None:
         return lines
+    baselines = {parent: window.baseline for parent, window in windows.items()}
+    page_direction = text_direction(np.array(list(baselines.values())))
     scores = {parent: line["scores"].max(initial=0) for parent, line in lines.items()}
     turned = {}
     for parent, window in windows.items():
         width, height = window.crop_size
-        if width > _DOUBTFUL_ASPECT * height and scores[parent] < _DOUBTFUL_SCORE:
+        runs_backward = abs(np.angle(baselines[parent] / page_direction)) > 0.75 * np.pi
+        is_long = width > _DOUBTFUL_ASPECT * height
+        if runs_backward or (is_long and scores[parent] < _DOUBTFUL_SCORE):
             turned[parent] = window.upside_down()
     best = dict(lines)
     second_readings = recogniser.results(photo, list(turned.values()), stage.postprocessor)

@@ -30,7 +30,7 @@ def reading_order(corners: np.ndarray, right_to_left: bool = False) -> list[int]
     centres = points.mean(axis=1)
     baselines, uprights = points[:, 1] - points[:, 0], points[:, 3] - points[:, 0]
     heights = np.maximum(np.abs(uprights), 1)
-    direction = _text_direction(baselines)
+    direction = text_direction(baselines)
     direction *= np.exp(1j * _remaining_tilt(centres / direction, np.abs(baselines), heights))
 
     centres = centres / direction
@@ -42,8 +42,8 @@ def reading_order(corners: np.ndarray, right_to_left: bool = False) -> list[int]
     return [line for row in rows for line in sorted(row, key=lambda line: positions[line])]
 
 
-def _text_direction(baselines: np.ndarray) -> complex:
-    """Return the unit vector along which most of the page's text runs. Long lines count most."""
+def text_direction(baselines: np.ndarray) -> complex:
+    """Return the unit vector along which most of these lines run. Long lines count most."""
     angles, lengths = np.angle(baselines), np.abs(baselines)
     # Four times the angle is the same for all four ways in which a box can be read.
     tilt = np.angle(np.sum(lengths**2 * np.exp(4j * angles))) / 4

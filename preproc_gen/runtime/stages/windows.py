@@ -62,6 +62,12 @@ class Window:
         """Return the width and height of what `cut` returns."""
         return (self.height, self.width) if self.quarter_turns % 2 else (self.width, self.height)
 
+    @property
+    def baseline(self) -> complex:
+        """Return the crop's top edge, from left to right, as a vector x + iy in the photo."""
+        start, end = self.in_photo(np.array([[0, 0], [self.crop_size[0], 0]]))
+        return complex(*(end - start))
+
     def cut(self, photo: np.ndarray) -> np.ndarray:
         """Return the window's pixels, which may be a view of the photo. Raises Refused."""
         crop = self._slice(photo) if self.method == "slice" else self._warp(photo)
