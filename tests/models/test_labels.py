@@ -1,3 +1,5 @@
+"""These tests read class names from the kinds of file that users keep them in."""
+
 import pytest
 
 from preproc_gen.models.labels import read_labels
@@ -15,7 +17,7 @@ from preproc_gen.protocol.errors import InputError
         ("a.yaml", "names: {0: tench, 1: white shark}"),
     ],
 )
-def test_each_form_gives_the_names_alone(name, text, tmp_path):
+def test_each_format_gives_only_the_names(name, text, tmp_path):
     (tmp_path / name).write_text(text)
     assert read_labels(name, tmp_path) == ["tench", "white shark"]
 
@@ -37,7 +39,7 @@ def test_a_faulty_file_is_refused(text, words, tmp_path):
         read_labels("a.json", tmp_path)
 
 
-def test_imagenet(tmp_path):
+def test_the_imagenet_names_are_built_in(tmp_path):
     names = read_labels("imagenet", tmp_path)
     assert (len(names), names[2], names[999]) == (1000, "great white shark", "toilet tissue")
 
@@ -49,3 +51,16 @@ def test_a_faulty_text_file_is_refused(text, words, tmp_path):
     (tmp_path / "a.txt").write_text(text)
     with pytest.raises(InputError, match=words):
         read_labels("a.txt", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("A \nB\nC\t\nspace\n\n", ["A", "B", "C", "space"]),
+        (" 0\n1\n2\n \n\n", ["0", "1", "2", " "]),
+        ("a photo of a cat, asleep\na drawing\n", ["a photo of a cat, asleep", "a drawing"]),
+    ],
+)
+def test_spaces_around_a_name_are_removed_and_a_space_alone_is_a_character(text, names, tmp_path):
+    (tmp_path / "a.txt").write_text(text)
+    assert read_labels("a.txt", tmp_path) == names

@@ -50,6 +50,3 @@ class Ctc(Decoder):
         class_count = self.class_count(self.roles(network.outputs) or {})
         characters = characters_by_class(network.labels or (), class_count, network.blank or 0)
         return TextPostprocessor(characters, network.softmax, network.score_threshold)
-
-
-DECODER = Ctc()

@@ -44,6 +44,3 @@ class Db(BoxDecoder):
     def layout(self, roles: Roles) -> DbLayout:
         """Return the layout that finds the lines in the map."""
         return DbLayout()
-
-
-DECODER = Db()

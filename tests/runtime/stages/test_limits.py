@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import preproc_gen
-from preproc_gen.client import Client
+from preproc_gen.client import Client, InputWarning
+from tests.support import networks
 
 # The stride is even, so the spots stay on the cells of the detector.
 TILES = {"size": 64, "overlap": 0.25}
@@ -65,3 +66,14 @@ def test_the_limits_of_later_stages_set_truncated(made, here):
     inner = {"name": "inner", "model": made["spots"]["model"] | {"max_detections": 2}}
     (result,) = client_for(made["spots"], then=[made["spots"] | inner]).detect(grid_of_spots(1))
     assert result.truncated and result.stages["inner"][0].truncated
+
+
+def test_a_full_top_k_table_in_the_network_sets_truncated(here):
+    table = np.float32([[[8 * row, 8, 8 * row + 6, 14, 0.9 - row / 10, 0] for row in range(4)]])
+    detector = {
+        "model": {"path": networks.constant("d.onnx", {"out": table}), "decoder": "end2end"}
+    }
+    with pytest.warns(InputWarning, match="at most 4 boxes"):
+        client = client_for(detector, {"max_detections": 5000})
+    assert counts_and_flags(client, grid_of_spots(0), score_threshold=0.65) == [(3, False)]
+    assert counts_and_flags(client, grid_of_spots(0), score_threshold=0.55) == [(4, True)]
