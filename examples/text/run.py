@@ -1,4 +1,4 @@
-"""Usage: run.py PAGE DETECTOR [DIRECTION] RECOGNISER"""
+"""This example reads the text of a page. Usage: run.py PAGE DETECTOR [DIRECTION] RECOGNISER"""
 
 import sys
 
