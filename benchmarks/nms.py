@@ -1,4 +1,7 @@
-"""Milliseconds to decode and suppress 8,400 candidates. Usage: nms.py YOLOX_ONNX PHOTO_FOLDER"""
+"""This script measures the milliseconds that decoding and NMS take for 8,400 candidates.
+
+Usage: nms.py YOLOX_ONNX PHOTO_FOLDER
+"""
 
 import statistics
 import sys
@@ -20,7 +23,7 @@ GEOMETRY = np.array([640, 640, 640, 640, 0, 0, 640, 640])
 
 
 def real_outputs(model_file: str, folder: str) -> list[np.ndarray]:
-    """YOLOX is all convolutions, so with its declared shapes removed it runs at 640."""
+    """Return YOLOX's output for each photo. Without its declared shapes, it runs at 640x640."""
     model = onnx.load(model_file)
     del model.graph.value_info[:]
     for tensor in (*model.graph.input, *model.graph.output):
@@ -32,12 +35,14 @@ def real_outputs(model_file: str, folder: str) -> list[np.ndarray]:
 
 
 def as_yolov8(rows: np.ndarray) -> np.ndarray:
+    """Return YOLOX's output in YOLOv8's layout."""
     boxes = DECODERS["yolox"].table.candidates({"predictions": rows}, (640, 640), -1).boxes_xyxy
     centres, sizes = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
     return np.ascontiguousarray(np.hstack([centres, sizes, rows[:, 4:5] * rows[:, 5:]]).T)
 
 
 def postprocess(decoder: str, output: np.ndarray, threshold: float) -> Callable[[], object]:
+    """Return a call that decodes this output."""
     postprocessor = postprocessor_of(Network(path="", decoder=decoder, score_threshold=threshold))
     return partial(postprocessor.read, {"predictions": output[None]}, 0, GEOMETRY)
 
@@ -54,9 +59,9 @@ for name, outputs in (("yolox", raw), ("yolov8", list(map(as_yolov8, raw)))):
 
 
 def twenty_masks(columns: np.ndarray) -> Callable[[], object]:
-    """A real photo's candidates, with made-up prototypes, as for a 12-megapixel source."""
-    chance = np.random.default_rng(0)
-    columns = np.vstack([columns, chance.normal(size=(32, 8400))]).astype(np.float32)
+    """Return a call that decodes 20 masks for a 12-megapixel photo, from random prototypes."""
+    rng = np.random.default_rng(0)
+    columns = np.vstack([columns, rng.normal(size=(32, 8400))]).astype(np.float32)
     network = Network(path="", decoder="yolov8_seg", score_threshold=0.25)
     # Twenty confident boxes of their own classes, each a third of the canvas on a side.
     columns[4:84] *= 0.2
@@ -64,7 +69,7 @@ def twenty_masks(columns: np.ndarray) -> Callable[[], object]:
         columns[:4, number], columns[4 + number, number] = (110 + 20 * number, 320, 213, 213), 0.9
     inputs = {
         "predictions": columns[None],
-        "prototypes": chance.normal(size=(1, 32, 160, 160)).astype(np.float32),
+        "prototypes": rng.normal(size=(1, 32, 160, 160)).astype(np.float32),
     }
     geometry = np.array([3024, 4032, 480, 640, 80, 0, 640, 640])
     call = partial(postprocessor_of(network).read, inputs, 0, geometry)

@@ -1,4 +1,7 @@
-"""Milliseconds in each stage of the Python engine, on one core. Usage: stages.py PHOTO"""
+"""This script measures the milliseconds in each part of the Python engine, on one core.
+
+Usage: stages.py PHOTO
+"""
 
 import os
 import statistics
@@ -11,7 +14,7 @@ import cv2
 import numpy as np
 
 from preproc_gen.checks.text_table import table
-from preproc_gen.performance.bench import rivals_in_process
+from preproc_gen.performance.bench import baselines_in_process
 from preproc_gen.performance.bench.measurement import keep_freed_memory
 from preproc_gen.performance.bench.workloads import Workload, workloads
 from preproc_gen.reference.geometry import resized_size
@@ -20,29 +23,33 @@ from preproc_gen.serving.in_process.transport import of_spec
 
 
 def engine(tensor: dict[str, str]):
+    """Return a function that runs the letterbox with these keys under `tensor`."""
     spec = spec_from({"engine": "python", "tensor": tensor})
     return partial(of_spec(spec).runner.run, spec.ensemble)
 
 
 def stages(workload: Workload) -> list[str]:
-    file, decode = np.frombuffer(workload.files[0], np.uint8), rivals_in_process.floor()
+    """Return the table's row for one size of image."""
+    file, decode = np.frombuffer(workload.files[0], np.uint8), baselines_in_process.floor()
     image = decode(file).copy()
     size = resized_size(spec_from({}).resize, *image.shape[:2])[::-1]
     calls = [lambda: decode(file), lambda: cv2.resize(image, size)]
     for tensor in ({"dtype": "uint8", "layout": "hwc"}, {"dtype": "uint8"}, {}):
         calls.append(lambda model=engine(tensor): model({"image": file[None]}))  # noqa: B008
     rounds = [[min(timeit.repeat(call, number=1, repeat=3)) for call in calls] for _ in range(15)]
-    floor, resize, *wholes = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
+    floor, resize, *totals = (
+        1000 * statistics.median(times) for times in zip(*rounds, strict=True)
+    )
     return [
         workload.name,
         f"{floor:.2f}",
         f"{resize:.2f}",
-        *(f"{each:.2f} ({each / floor:.2f}x)" for each in wholes),
+        *(f"{total:.2f} ({total / floor:.2f}x)" for total in totals),
     ]
 
 
 cv2.setNumThreads(1)
 keep_freed_memory()
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-rows = [stages(each) for each in workloads([], Path(sys.argv[1]))]
+rows = [stages(workload) for workload in workloads([], Path(sys.argv[1]))]
 print(table(["image", "floor", "cv2.resize", "to uint8 HWC", "to uint8 CHW", "to float32"], rows))
