@@ -1,6 +1,6 @@
-"""Write, serve and verify exact preprocessing for NVIDIA Triton.
+"""This package writes, serves and verifies exact preprocessing for NVIDIA Triton.
 
-The public Python surface is `generate` and `preproc_gen.client`. Every other module is internal.
+The public Python API is `generate` and `preproc_gen.client`. Every other module is internal.
 """
 
 from collections.abc import Mapping
@@ -21,13 +21,29 @@ def generate(
     new_version: bool = False,
     force: bool = False,
 ) -> str:
-    """Writes a pipeline into a model repository, as the command does, and returns its name.
+    """Write a pipeline into a model repository, as the `generate` command does.
 
-    `spec` is a spec file's path, or a mapping of the same shape. The errors are those of
-    `preproc_gen.client`, and each warning is an InputWarning.
+    Each warning of the command is issued as an `InputWarning`.
+
+    Args:
+        spec: The path of a spec file, or a mapping of the same shape.
+        output: The model repository. It is created if it does not exist.
+        new_version: Add a version beside the live one, for `deploy`.
+        force: Replace generated files that were edited, or another model of the default name.
+
+    Returns:
+        The name of the ensemble that was written, such as "cars" or "cars_v2".
+
+    Raises:
+        InputError: The spec is wrong, nothing says how its model was trained, or writing it
+            would lose something. The repository is then unchanged.
+        SetupError: A package is missing, the disk is full, or the hub cannot be reached.
+
+    Example:
+        preproc_gen.generate({"name": "cars", "model": {"path": "yolo11n.onnx"}})
     """
     try:
-        # Only now, so that importing the package stays light and the SDK installs alone.
+        # This is imported late, so that the SDK can be imported and installed without it.
         return import_module("preproc_gen.operations.generate").generate(
             spec, Path(output), new_version, force
         )

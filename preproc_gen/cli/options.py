@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""This module defines the options and the helpers that several commands share."""
 
 import glob
 import logging
@@ -29,7 +29,10 @@ repository_argument = click.argument(
     "repository", metavar="[DIR]", type=PATH, default=DEFAULT_REPOSITORY
 )
 repository_option = click.option(
-    "--repository", metavar="DIR", type=PATH, help="Run this repository here, with no server."
+    "--repository",
+    metavar="DIR",
+    type=PATH,
+    help="Run this repository in this process, with no server.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 start_timeout_option = click.option(
@@ -54,17 +57,17 @@ chart_option = click.option(
 
 def _class_map(_context: object, _parameter: object, pairs: tuple[str, ...]) -> dict[str, str]:
     parts = [pair.rpartition("=") for pair in pairs]
-    if not all(theirs and own for theirs, _, own in parts):
+    if not all(annotated and predicted for annotated, _, predicted in parts):
         raise click.BadParameter("write it as aeroplane=airplane, with the model's name last")
-    return {theirs: own for theirs, _, own in parts}
+    return {annotated: predicted for annotated, _, predicted in parts}
 
 
 class_map_option = click.option(
     "--class-map",
-    metavar="THEIRS=MODEL'S",
+    metavar="ANNOTATED=MODEL",
     multiple=True,
     callback=_class_map,
-    help="The model's name for a class of the annotations.",
+    help="Match a class of the annotations to the model's name for it.",
 )
 takes_option = click.option(
     "--takes",
@@ -74,18 +77,18 @@ takes_option = click.option(
 
 
 class TakesImages(click.Command):
-    """Lets one --images take every path after it, as a shell's `*.jpg` gives them."""
+    """Lets one --images flag take all the paths after it, as a shell expands `*.jpg`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spelled: list[str] = []
+        """Put an --images before each further path, and then parse as usual."""
+        expanded: list[str] = []
         for word in args:
-            follows_an_image = spelled[-2:-1] == ["--images"] or "".join(spelled[-1:]).startswith(
-                "--images="
-            )
+            previous = expanded[-1] if expanded else ""
+            follows_an_image = expanded[-2:-1] == ["--images"] or previous.startswith("--images=")
             if follows_an_image and not word.startswith("-") and not _is_repository(word):
-                spelled.append("--images")
-            spelled.append(word)
-        return super().parse_args(ctx, spelled)
+                expanded.append("--images")
+            expanded.append(word)
+        return super().parse_args(ctx, expanded)
 
 
 def _is_repository(path: str) -> bool:
@@ -93,6 +96,8 @@ def _is_repository(path: str) -> bool:
 
 
 def _together(*options: Decorator) -> Decorator:
+    """Combine several click options into one decorator."""
+
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for option in reversed(options):
             command = option(command)
@@ -103,53 +108,76 @@ def _together(*options: Decorator) -> Decorator:
 
 # The spec checks these values, so that a flag and a YAML key give the same message.
 spec_options = _together(
-    click.option("--preset", metavar="NAME", help="A model family; see `presets`."),
+    click.option(
+        "--preset", metavar="NAME", help="Use a model family's preprocessing. `presets` lists them."
+    ),
     click.option(
         "--from",
         "from_file",
         metavar="FILE|FOLDER|MODULE:NAME|HUB_ID",
-        help="A processor's config, an Ultralytics export, your own transform (which is run), or "
-        "a Hugging Face or timm model.",
+        help="Take the preprocessing from a processor's config, a checkpoint folder, an Ultralytics "
+        "export, a hub model, or your own transform, whose code is then run.",
     ),
     takes_option,
     click.option("--size", metavar="N", help="The network's height and width.  [default: 640]"),
     click.option("--height", metavar="H", help="The network's height."),
     click.option("--width", metavar="W", help="The network's width."),
     click.option("--pad", metavar="two-sided|one-sided|none", help="Where the padding goes."),
-    click.option("--stride", metavar="N", help="Pad only to the minimum rectangle."),
+    click.option(
+        "--stride",
+        metavar="N",
+        help="Pad only up to a multiple of N, as YOLO's minimum rectangle does.",
+    ),
     click.option("--stretch", is_flag=True, help="Ignore the aspect ratio."),
     click.option("--filter", metavar="NAME", help="How to resize.  [default: opencv_linear]"),
     click.option("--no-upscale", is_flag=True, help="Never enlarge an image."),
     click.option("--fill", metavar="V|R,G,B", help="The padding's colour.  [default: 114]"),
     click.option(
-        "--border", metavar="MODE", help="constant, reflect, symmetric, replicate or circular."
+        "--border",
+        metavar="MODE",
+        help="How to pad: constant, reflect, symmetric, replicate or circular.",
     ),
-    click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any spec key."),
+    click.option(
+        "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Set any spec key."
+    ),
 )
 
 stage_options = _together(
     click.option(
-        "--then", metavar="SPEC|MODEL", multiple=True, help="A later stage, for each box found."
+        "--then",
+        metavar="SPEC|MODEL",
+        multiple=True,
+        help="Run another network on each box that is found.",
     ),
-    click.option("--tile", metavar="N", help="Detect in tiles of this size."),
-    click.option("--overlap", metavar="FRACTION", help="Of neighbouring tiles.  [default: 0.2]"),
+    click.option("--tile", metavar="N", help="Run the detector on tiles of N pixels."),
+    click.option(
+        "--overlap", metavar="FRACTION", help="How much neighbouring tiles overlap.  [default: 0.2]"
+    ),
 )
 
 input_options = _together(
     click.option(
-        "--input", metavar="encoded|raw|clip|volume|signal", help="Image files, or a kind of array."
+        "--input",
+        metavar="encoded|raw|clip|volume|signal",
+        help="What a request holds: image files, or a kind of array.",
     ),
-    click.option("--input-dtype", metavar="uint8|uint16|float32", help="The source's type."),
-    click.option("--channels", metavar="N", help="Take raw arrays of so many channels."),
+    click.option(
+        "--input-dtype", metavar="uint8|uint16|float32", help="The data type of the input's values."
+    ),
+    click.option("--channels", metavar="N", help="Take raw arrays with N channels."),
     click.option("--frames", metavar="N", help="Sample or pad a clip to this length."),
-    click.option("--depth", metavar="D", help="A volume's depth."),
-    click.option("--color", metavar="rgb|bgr|gray", help="The tensor's channels."),
-    click.option("--engine", metavar="dali|python", help="What preprocesses.  [default: dali]"),
+    click.option("--depth", metavar="D", help="Resize a volume to this depth."),
+    click.option("--color", metavar="rgb|bgr|gray", help="The tensor's channels and their order."),
+    click.option(
+        "--engine",
+        metavar="dali|python",
+        help="The library that does the preprocessing.  [default: dali]",
+    ),
 )
 
 
 def explicit_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]:
-    """The YAML file, then each flag, then each --set."""
+    """Return the user's settings, lowest priority first: the spec file, the flags, then --set."""
     from preproc_gen.resolve.flags import SWITCHES, VALUE_FLAGS
     from preproc_gen.resolve.loading import assignment_layer, file_layer, user_layer
     from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings
@@ -158,7 +186,7 @@ def explicit_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Laye
     if flags.get("fuse") and flags.get("no_fuse"):
         raise InputError("--fuse contradicts --no-fuse. Give only one of them.")
     if flags["size"] is not None and (flags["height"], flags["width"]) != (None, None):
-        raise InputError("--size contradicts --height and --width. Give one or the other.")
+        raise InputError("--size contradicts --height and --width. Give only one of them.")
     for side, key in (("height", NETWORK_HEIGHT), ("width", NETWORK_WIDTH)):
         flag = side if flags["size"] is None else "size"
         if flags[flag] is not None:
@@ -176,6 +204,7 @@ def explicit_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Laye
 
 
 def resolved(spec_file: Path | None, flags: dict[str, Any]) -> "Resolved":
+    """Resolve a command's spec file and flags into a complete pipeline."""
     from preproc_gen.checks.training.origins import imported_from, recover_processor
     from preproc_gen.resolve.stages import resolve_pipeline
 
@@ -191,7 +220,7 @@ def _headers(_context: object, _parameter: object, lines: tuple[str, ...]) -> di
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-# Named as the arguments of Client.
+# These have the same names as the arguments of Client.
 connection_options = _together(
     click.option(
         "--timeout",
@@ -206,16 +235,17 @@ connection_options = _together(
         multiple=True,
         callback=_headers,
         metavar="'NAME: VALUE'",
-        help="Send with every request.",
+        help="Send this header with every request.",
     ),
     click.option("--ssl", is_flag=True, help="Use TLS."),
-    click.option("--root-certificates", type=PATH, help="The PEM file to trust."),
+    click.option("--root-certificates", type=PATH, help="A PEM file of the certificates to trust."),
     click.option("--private-key", type=PATH, help="The client's PEM key."),
     click.option("--certificate-chain", type=PATH, help="The client's PEM certificates."),
 )
 
 
 def take_connection(flags: dict[str, Any]) -> dict[str, Any]:
+    """Remove the connection flags from `flags`, and return them as arguments for Client."""
     names = ("timeout", "headers", "ssl", "root_certificates", "private_key", "certificate_chain")
     return {name: flags.pop(name) for name in names}
 
@@ -236,10 +266,11 @@ def open_client(
     concurrency: int | None = None,
     version: int | None = None,
 ) -> "Client":
+    """Return a client of a server or, with --repository, one that runs in this process."""
     from preproc_gen.client import Client
 
     if url and repository:
-        raise InputError("--repository contradicts --url. Give one or the other.")
+        raise InputError("--repository contradicts --url. Give only one of them.")
     if repository:
         return Client.local(repository, name, concurrency=concurrency, version=version)
     return Client(
@@ -249,8 +280,9 @@ def open_client(
 
 @contextmanager
 def stopped_like_ctrl_c() -> Iterator[None]:
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """Turn SIGTERM into KeyboardInterrupt, so that a job finishes its files when stopped."""
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        signal.signal(signal.SIGTERM, previous_handler)

@@ -1,3 +1,5 @@
+"""This module defines the `presets` command."""
+
 import click
 
 
@@ -14,5 +16,5 @@ def command(name: str | None) -> None:
         click.echo(f"# {preset.summary}\n# Source: {preset.source}")
         click.echo(as_yaml(spec_from({"preset": preset.name})), nl=False)
     else:
-        rows = [[each.name, each.summary] for each in map(load_preset, preset_names())]
+        rows = [[preset_name, load_preset(preset_name).summary] for preset_name in preset_names()]
         click.echo(table(["preset", "for"], rows))

@@ -1,3 +1,5 @@
+"""This module defines the `regenerate` command."""
+
 from pathlib import Path
 
 import click
@@ -7,7 +9,7 @@ from preproc_gen.cli.options import repository_argument, say
 
 @click.command("regenerate")
 @repository_argument
-@click.option("--name", help="Only this pipeline.")
+@click.option("--name", help="Regenerate only this pipeline.")
 @click.option("--force", is_flag=True, help="Replace generated files that you have edited.")
 def command(repository: Path, name: str | None, force: bool) -> None:
     """Write a repository's pipelines again from their manifests, with this release's fixes."""

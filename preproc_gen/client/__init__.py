@@ -1,4 +1,4 @@
-"""The SDK. It installs by itself, from the `client` folder."""
+"""This package is the SDK. It also installs alone, from the project's `client` folder."""
 
 from preproc_gen.client.async_client import AsyncClient
 from preproc_gen.client.client import Client

@@ -1,4 +1,4 @@
-"""Writing pipelines again from their manifests, as this release writes them."""
+"""This module writes pipelines again from their manifests, as this release writes them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,20 +11,25 @@ from preproc_gen.resolve.stages import resolve_pipeline_again
 
 
 def regenerate(repository: Path, name: str | None, force: bool) -> Iterator[str]:
-    """Every pipeline, unless one is named. Yields what to tell the user."""
-    everything = all_manifests(repository)
-    named = [each for each in everything if name in (None, each.spec.name, each.spec.ensemble)]
-    manifests = named or [find_manifest(repository, name)]
-    # The last to be written chooses the container, so that one goes last.
-    order = in_container_order(repository, [each.spec for each in manifests])
-    manifests.sort(key=lambda each: -order.index(each.spec))
+    """Regenerate the named pipeline, or else all of them, and yield notes for the user."""
+    manifests = [
+        manifest
+        for manifest in all_manifests(repository)
+        if name in (None, manifest.spec.name, manifest.spec.ensemble)
+    ]
+    if not manifests:
+        # This raises the error that lists the repository's pipelines.
+        manifests = [find_manifest(repository, name)]
+    # The pipeline that is written last chooses the container's tag, which must not change.
+    order = in_container_order(repository, [manifest.spec for manifest in manifests])
+    manifests.sort(key=lambda manifest: order.index(manifest.spec), reverse=True)
     for manifest in manifests:
         spec = manifest.spec
-        changed = [path for path in manifest.edited(repository) if path in manifest.weights]
-        if changed and not force:
+        changed_weights = [path for path in manifest.edited(repository) if path in manifest.weights]
+        if changed_weights and not force:
             raise InputError(
-                f"{changed[0]} is not the model that '{spec.name}' was generated with. Restore it, "
-                "run `generate --model` on the right file, or pass --force to keep it."
+                f"{changed_weights[0]} is not the model that '{spec.name}' was generated with. "
+                "Restore it, run `generate --model` on the right file, or pass --force to keep it."
             )
         resolved = resolve_pipeline_again(spec, repository)
         yield from resolved.notes

@@ -1,7 +1,8 @@
-"""All that a client needs to know of a served pipeline: one JSON document in its ensemble.
+"""This module defines the contract, which tells a client how to call a served pipeline.
 
-A reader ignores the keys that it does not know. So a key may be added at any time, and the version
-rises only for a change that an older client would misread.
+The contract is a JSON document in the parameters of the pipeline's ensemble. A client ignores keys
+that it does not know. So a key may be added at any time, and the version rises only for a change
+that an older client would misread.
 """
 
 import json
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Option:
-    """An input beside the image."""
+    """Describes an input beside the image, with its range and its default."""
 
     dtype: str
     low: float
@@ -32,21 +33,24 @@ class Option:
 
     @classmethod
     def fill(cls, default: Sequence[float], dtype: str) -> "Option":
+        """Describe the `fill` input, which is the padding's colour."""
         high = {"uint8": 255, "uint16": 65535}.get(dtype, _LARGEST_FLOAT16)
         return cls(dtype, -high if dtype == "float32" else 0, high, default, True)
 
     @classmethod
     def size(cls, height: int, width: int, longest: int) -> "Option":
+        """Describe the `size` input, which is the canvas's height and width."""
         return cls("int32", 1, longest, (height, width), True)
 
     @classmethod
     def threshold(cls, default: float) -> "Option":
+        """Describe a threshold, which a request may leave out."""
         return cls("float32", 0, 1, (default,), False)
 
 
 @dataclass(frozen=True)
 class Fit:
-    """The size that a letterbox fits its image into."""
+    """Holds the size that a letterbox fits its image into."""
 
     height: int
     width: int
@@ -55,24 +59,29 @@ class Fit:
 
 @dataclass(frozen=True)
 class LaterStage:
+    """Describes a stage after the first network."""
+
     name: str
     result: str
     labels: Sequence[str] | None
-    # The stage whose boxes it answers for. None is the first network.
+    # The stage whose boxes it receives. None stands for the first network.
     detector: str | None
 
 
 @dataclass(frozen=True)
 class Contract:
+    """Holds everything that a client needs to know about one version of a pipeline."""
+
     name: str
-    # Changes with any file of the pipeline's steps.
+    # A hash of all the files of the pipeline's steps.
     fingerprint: str
     input: str
     limits: UploadLimits
     options: Mapping[str, Option]
-    # The most images in one request or, with `exact_batch`, the only number.
+    # The most images in one request. With `exact_batch`, a request must have exactly so many.
     batch_size: int
     exact_batch: bool
+    # Whether every output has a batch axis.
     batched_outputs: bool
     # Whether another client's bad image can fail a request.
     merges_requests: bool
@@ -89,7 +98,7 @@ class Contract:
     tensor_channels: int = 3
     # The length that a clip is brought to.
     frames: int | None = None
-    # The pipeline's own version, once it has several.
+    # The pipeline's version number, once it has several versions.
     release: int | None = None
     stages: Sequence[LaterStage] = ()
     # The models that its steps call, which its ensemble does not list.
@@ -97,16 +106,18 @@ class Contract:
     version: int = VERSION
 
     def as_json(self) -> str:
+        """Return the text that is stored in the ensemble's config."""
         return json.dumps(asdict(self), separators=(",", ":"))
 
 
 def _from_known_keys(kind: type[T], content: Mapping[str, Any]) -> T:
+    """Build a dataclass from the keys that it has fields for, and ignore the others."""
     known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
     return kind(**{key: value for key, value in content.items() if key in known})
 
 
 def steps_of(ensemble: Any) -> list[str]:
-    """The models that an ensemble runs."""
+    """Return the names of all models that an ensemble runs, directly or through a step."""
     listed = [step.model_name for step in ensemble.ensemble_scheduling.step]
     return [*listed, *read_contract(ensemble).calls]
 
@@ -137,17 +148,18 @@ def read_contract(ensemble: Any) -> Contract:
 
 
 def _parsed(name: str, content: Mapping[str, Any]) -> Contract:
+    """Build the contract from its JSON content."""
     if content["version"] > VERSION or content["input"] not in tensors.INPUT_KINDS:
         raise InputError(f"'{name}' was written by a later release. Upgrade preproc-gen.")
     options = {
-        key: each
-        for key, each in content["options"].items()
-        if isinstance(each, dict) and "dtype" in each
+        key: option
+        for key, option in content["options"].items()
+        if isinstance(option, dict) and "dtype" in option
     }
     parts = {
         "limits": _from_known_keys(UploadLimits, content["limits"]),
-        "options": {key: _from_known_keys(Option, each) for key, each in options.items()},
-        "stages": [_from_known_keys(LaterStage, each) for each in content.get("stages", ())],
+        "options": {key: _from_known_keys(Option, option) for key, option in options.items()},
+        "stages": [_from_known_keys(LaterStage, stage) for stage in content.get("stages", ())],
         "calls": content.get("calls", []),
         "fit": content["fit"] and _from_known_keys(Fit, content["fit"]),
     }

@@ -1,4 +1,4 @@
-"""Errors that a user can act on. Each carries the exit status of the CLI."""
+"""This module defines the errors and notes for users. Each error carries an exit status."""
 
 import difflib
 import warnings
@@ -6,32 +6,38 @@ from collections.abc import Iterable, Sequence
 
 MISMATCH_STATUS = 1
 
-# Opens the message of every refusal made inside a server, so the SDK can tell it from a fault.
+# A server begins each refusal of an image with these words, so the SDK can tell it from a fault.
 REFUSED = "image refused: "
 
 
 class PreprocGenError(Exception):
-    """The base of every error that this package raises on purpose."""
+    """This is the base class of every error that this package raises on purpose."""
 
     exit_status = 3
 
 
 class InputError(PreprocGenError, ValueError):
-    """A setting, argument or file is wrong."""
+    """A setting, an argument or a file is wrong. The command line exits with status 2."""
 
     exit_status = 2
 
 
 class SetupError(PreprocGenError):
-    """This machine lacks something."""
+    """This machine lacks something, such as a package. The exit status is 3."""
 
 
 class ServerError(PreprocGenError):
-    """The server is absent, lacks the model, or failed."""
+    """The server is absent, lacks the model, or failed. The exit status is 3."""
 
 
 class ImageError(InputError):
-    """One image could not be processed. `index` is its place among the inputs."""
+    """One image could not be processed.
+
+    Attributes:
+        index: The image's position among the inputs of the call.
+        source: The image's path, or a description of it.
+        reason: What is wrong with the image.
+    """
 
     def __init__(self, index: int, source: str, reason: str) -> None:
         super().__init__(index, source, reason)
@@ -48,7 +54,7 @@ class InputWarning(UserWarning):
 
 
 class WarningNote(str):
-    """Among the notes that a job returns, one that is a warning."""
+    """Marks a note that is a warning, in the list of notes that a function returns."""
 
 
 class Reasoning(str):
@@ -56,16 +62,18 @@ class Reasoning(str):
 
 
 def warn(message: str) -> None:
+    """Issue an InputWarning, which the command line prints once."""
     warnings.warn(message, InputWarning, stacklevel=2)
 
 
 def listing(items: Sequence[object]) -> str:
+    """Return the first five items as text, and how many more there are."""
     shown = ", ".join(map(str, items[:5]))
     return f"{shown} and {len(items) - 5} more" if items[5:] else shown
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
-    """Name the nearest valid word, or list them all when none is near."""
+    """Return a sentence that names the nearest valid word, or all of them if none is near."""
     names = list(valid)
     nearest = difflib.get_close_matches(word.lower(), names, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Use one of: {', '.join(names)}."

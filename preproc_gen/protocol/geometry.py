@@ -1,4 +1,4 @@
-"""Where an image lies on the network's canvas."""
+"""This module describes where an image lies on the network's canvas."""
 
 from dataclasses import dataclass, replace
 
@@ -11,20 +11,28 @@ from preproc_gen.protocol.errors import InputError
 
 @dataclass(frozen=True)
 class Geometry:
-    """The `geometry` output. `top` and `left` are negative under a crop."""
+    """Says where an image lies on the network's canvas, and maps coordinates between the two.
+
+    Attributes:
+        source_height, source_width: The size of the upright source image.
+        resized_height, resized_width: Its size after resizing. These and `top` and `left` are whole
+            numbers, except under `pad.to_square`.
+        top, left: Where the resized image begins on the canvas. They are negative under a crop.
+        canvas_height, canvas_width: The size of the network's input.
+        ratio: The (width, height) ratio that YOLO's letterbox function returns, before rounding.
+        source_depth, resized_depth, front, canvas_depth: The same along the time of a clip or the
+            depth of a volume. They are None for other inputs.
+    """
 
     source_height: int
     source_width: int
-    #: These four are whole numbers, except under `pad.to_square`.
     resized_height: float
     resized_width: float
     top: float
     left: float
     canvas_height: int
     canvas_width: int
-    #: The ratio that YOLO's letterbox function returns, as (width, height): before rounding.
     ratio: tuple[float, float]
-    #: The same along the time of a clip or the depth of a volume. None for other inputs.
     source_depth: int | None = None
     resized_depth: int | None = None
     front: int | None = None
@@ -32,14 +40,28 @@ class Geometry:
 
     @property
     def padding(self) -> tuple[float, float]:
-        """The (dw, dh) that YOLO's letterbox function returns: half of the total padding."""
+        """Return the (dw, dh) of YOLO's letterbox function, which is half the total padding."""
         return (
             (self.canvas_width - self.resized_width) / 2,
             (self.canvas_height - self.resized_height) / 2,
         )
 
     def to_source(self, coordinates: ArrayLike, clip: bool = False) -> np.ndarray:
-        """Map xyxy boxes [..., 4] or xy points [..., 2] from the canvas to the source image."""
+        """Map coordinates from the canvas to the source image.
+
+        Args:
+            coordinates: Boxes as xyxy with the shape [..., 4], or points as xy with [..., 2].
+            clip: Keep the results inside the source image.
+
+        Returns:
+            A float64 array of the same shape.
+
+        Raises:
+            InputError: The last axis has neither 2 nor 4 values.
+
+        Example:
+            boxes = result.geometry.to_source(canvas_boxes, clip=True)
+        """
         values, scale, offset = self._terms(coordinates)
         mapped = (values - offset) / scale
         if clip:
@@ -49,11 +71,12 @@ class Geometry:
         return mapped
 
     def to_canvas(self, coordinates: ArrayLike) -> np.ndarray:
-        """Map xyxy boxes [..., 4] or xy points [..., 2] from the source image to the canvas."""
+        """Map coordinates from the source image to the canvas. This reverses `to_source`."""
         values, scale, offset = self._terms(coordinates)
         return values * scale + offset
 
     def _terms(self, coordinates: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the coordinates as an array, and the scale and the offset of each column."""
         values = np.asarray(coordinates, np.float64)
         if values.shape == (0,):
             values = values.reshape(0, 4)
@@ -77,14 +100,19 @@ def _from_fractions(row: np.ndarray) -> Geometry:
 
 
 def from_output(row: np.ndarray, fit: Fit | None, size: np.ndarray | None = None) -> Geometry:
-    """`size` is the height and width that the request asked for."""
+    """Read one row of the `geometry` output.
+
+    `size` is the height and the width that the request asked for, if it chose them.
+    """
     if len(row) == 14:
         return _from_fractions(row)
     fields: list = [*row[:8].tolist(), (1.0, 1.0), *row[8:].tolist()]
-    placed = Geometry(*fields)
-    height, width = placed.source_height, placed.source_width
+    geometry = Geometry(*fields)
+    height, width = geometry.source_height, geometry.source_width
     if fit is None:
-        return replace(placed, ratio=(placed.resized_width / width, placed.resized_height / height))
+        return replace(
+            geometry, ratio=(geometry.resized_width / width, geometry.resized_height / height)
+        )
     target_height, target_width = (fit.height, fit.width) if size is None else size.tolist()
     ratio = min(target_height / height, target_width / width)
-    return replace(placed, ratio=(ratio, ratio)) if fit.upscale or ratio < 1 else placed
+    return replace(geometry, ratio=(ratio, ratio)) if fit.upscale or ratio < 1 else geometry

@@ -1,4 +1,4 @@
-"""An instance mask as it travels: logits at the model's resolution, around its box."""
+"""This module unpacks instance masks, which travel as low-resolution logits around each box."""
 
 from dataclasses import dataclass, replace
 
@@ -11,42 +11,58 @@ from preproc_gen.protocol.transport import Tensors
 
 @dataclass(frozen=True, eq=False)
 class PackedMask:
+    """Holds one object's mask logits, and what is needed to place them on the source image."""
+
     logits: np.ndarray
-    # The row and column of its first cell, in a grid of so many cells over the canvas.
+    # The row and column of the first logit, in a grid of `grid` cells that covers the canvas.
     origin: tuple[int, int]
     grid: tuple[int, int]
     box_xyxy: np.ndarray
     geometry: Geometry
-    # For the mask of a tile or a region: that part's own geometry, and its left and top.
+    # For a mask that was found in a tile or a region: that crop's geometry, and its left and top.
     view: Geometry | None = None
     shift: tuple[int, int] = (0, 0)
 
     def in_box(self) -> tuple[tuple[slice, slice], np.ndarray]:
-        """The rows and columns of the source image that the box covers, and the mask there."""
+        """Return the source rows and columns that the box covers, and the mask there."""
         left, top, right, bottom = np.ceil(self.box_xyxy).astype(int).tolist()
-        where, values = self.view or self.geometry, self.logits.astype(np.float32)
-        across = where.resized_width / where.source_width, where.left, where.canvas_width
-        down = where.resized_height / where.source_height, where.top, where.canvas_height
-        axes = ((1, np.arange(left, right), *across), (0, np.arange(top, bottom), *down))
-        for axis, pixels, scale, offset, canvas in axes:
-            on_canvas = (pixels - self.shift[1 - axis] + 0.5) * scale + offset
-            last = values.shape[axis] - 1
-            cells = (on_canvas * self.grid[axis] / canvas - 0.5 - self.origin[axis]).clip(0, last)
-            before = cells.astype(np.intp)
-            steps = np.diff(values, axis=axis, append=values.take([last], axis)).take(before, axis)
-            steps *= np.expand_dims((cells - before).astype(np.float32), 1 - axis)
-            steps += values.take(before, axis)
-            values = steps
-        return (slice(top, bottom), slice(left, right)), values > 0
+        geometry = self.view or self.geometry
+        shift_x, shift_y = self.shift
+        # The centre of each source pixel, on the network's canvas.
+        scale_x = geometry.resized_width / geometry.source_width
+        scale_y = geometry.resized_height / geometry.source_height
+        canvas_x = (np.arange(left, right) - shift_x + 0.5) * scale_x + geometry.left
+        canvas_y = (np.arange(top, bottom) - shift_y + 0.5) * scale_y + geometry.top
+        # The same points among the logits, where a whole number is the centre of a cell.
+        columns = canvas_x * self.grid[1] / geometry.canvas_width - 0.5 - self.origin[1]
+        rows = canvas_y * self.grid[0] / geometry.canvas_height - 0.5 - self.origin[0]
+        logits = _interpolate(self.logits.astype(np.float32), columns, axis=1)
+        logits = _interpolate(logits, rows, axis=0)
+        return (slice(top, bottom), slice(left, right)), logits > 0
 
     def expanded(self) -> np.ndarray:
+        """Return the mask at the size of the whole source image."""
         mask = np.zeros((self.geometry.source_height, self.geometry.source_width), bool)
-        place, inside = self.in_box()
-        mask[place] = inside
+        box_slices, mask_in_box = self.in_box()
+        mask[box_slices] = mask_in_box
         return mask
 
 
+def _interpolate(values: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
+    """Sample a 2D array linearly along one axis."""
+    last = values.shape[axis] - 1
+    positions = positions.clip(0, last)
+    before = positions.astype(np.intp)
+    slopes = np.diff(values, axis=axis, append=values.take([last], axis))
+    # The result may be megabytes, so it is computed in place.
+    result = slopes.take(before, axis)
+    result *= np.expand_dims((positions - before).astype(np.float32), 1 - axis)
+    result += values.take(before, axis)
+    return result
+
+
 def unpack(outputs: Tensors, boxes_xyxy: np.ndarray, geometry: Geometry) -> list[PackedMask]:
+    """Split the mask outputs of one image into a mask for each box."""
     masks, start = [], 0
     rows, columns = outputs[tensors.MASK_GRID].tolist()
     for box, (top, left, height, width) in zip(
@@ -55,8 +71,11 @@ def unpack(outputs: Tensors, boxes_xyxy: np.ndarray, geometry: Geometry) -> list
         logits = outputs[tensors.MASK_LOGITS][start : start + height * width].reshape(height, width)
         masks.append(PackedMask(logits.copy(), (top, left), (rows, columns), box.copy(), geometry))
         start += height * width
+    # With tiles or later stages, each mask has the geometry of the crop that it was found in.
     for index, view in enumerate(outputs.get(tensors.MASK_VIEWS, np.zeros(0))[: len(masks)]):
         rows, columns, left, top = view[8:].tolist()
-        own = from_output(view[:8], None)
-        masks[index] = replace(masks[index], view=own, grid=(rows, columns), shift=(left, top))
+        view_geometry = from_output(view[:8], None)
+        masks[index] = replace(
+            masks[index], view=view_geometry, grid=(rows, columns), shift=(left, top)
+        )
     return masks

@@ -1,4 +1,4 @@
-"""What gRPC, HTTP and the local runner have in common."""
+"""This module defines the interface that gRPC, HTTP and the in-process runner all provide."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,49 +11,56 @@ Tensors = dict[str, np.ndarray]
 
 
 class TransportError(Exception):
-    """Its text is the server's or the library's."""
+    """A call failed. The message is the server's or the network library's."""
 
 
 class Unavailable(TransportError):
-    """What a request meets while a server stops, is gone, starts or sheds load."""
+    """The server is starting, stopping, absent or overloaded, so a retry may succeed."""
 
 
 class TimedOut(TransportError):
-    pass
+    """The server did not respond in time."""
 
 
 class Rejected(TransportError):
-    """The server answered with an error."""
+    """The server responded with an error."""
 
 
 def queue_microseconds(timeout: float) -> int:
-    """How long a request may wait for a step, so that the server does no work too late."""
+    """Return how long a request may wait, so that the server does no work that is too late."""
     return round(min(timeout / 2, 86_400) * 1e6)
 
 
 @dataclass(frozen=True)
 class Tls:
+    """Holds the paths of the PEM files for TLS."""
+
     root_certificates: str | Path | None
     private_key: str | Path | None
     certificate_chain: str | Path | None
 
 
 class Transport(Protocol):
-    """Each method makes one attempt, and raises TransportError. Threads may share one."""
+    """Carries calls to a server. Threads may share a transport.
+
+    Each method makes one attempt, and raises TransportError if that fails.
+    """
 
     @property
-    def protocol(self) -> str: ...
+    def protocol(self) -> str:
+        """Return the protocol's name, for messages."""
 
     def server(self, timeout: float) -> tuple[str, str]:
-        """Its name and version."""
+        """Return the server's name and version."""
 
     def models(self, timeout: float) -> list[str]:
-        """Those that are ready."""
+        """Return the names of the models that are ready."""
 
     def config(self, model: str, timeout: float) -> Any:
-        """As Triton's protobuf message."""
+        """Return a model's config, as Triton's protobuf message."""
 
-    def versions(self, model: str, timeout: float) -> list[str]: ...
+    def versions(self, model: str, timeout: float) -> list[str]:
+        """Return the versions of a model that are loaded."""
 
     def infer(
         self,
@@ -63,20 +70,24 @@ class Transport(Protocol):
         outputs: Sequence[str] = (),
         version: str = "",
     ) -> Tensors:
-        """Every output, unless some are named."""
+        """Run a model, and return the named outputs or, if none is named, all of them."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the transport's connections or models."""
 
 
 @runtime_checkable
 class ServerTransport(Transport, Protocol):
+    """Adds the calls that only a real Triton server has."""
+
     def statistics(self, model: str, timeout: float) -> Any:
-        """As Triton's protobuf message, for the model's newest version."""
+        """Return the statistics of a model's newest version, as Triton's protobuf message."""
 
     def unready_models(self, timeout: float) -> dict[str, str]:
         """Return, for each model that has no ready version, the reason why."""
 
     def load(self, model: str, config: str | None, timeout: float) -> None:
-        """`config` is JSON, to use in place of the repository's."""
+        """Load a model. `config` is JSON that replaces the config in the repository."""
 
-    def unload(self, model: str, timeout: float) -> None: ...
+    def unload(self, model: str, timeout: float) -> None:
+        """Unload a model."""

@@ -1,4 +1,4 @@
-"""The key that each flag sets, and the flags that turn one preprocessing into another."""
+"""This module maps flags to spec keys, and finds the flags that turn one spec into another."""
 
 import shlex
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from typing import Any
 from preproc_gen.resolve.settings import flatten, show
 from preproc_gen.spec.model import Spec
 
+# The key that each flag sets to its value.
 VALUE_FLAGS = {
     "preset": "preset",
     "name": "name",
@@ -37,6 +38,7 @@ VALUE_FLAGS = {
     "tile": "tiles.size",
     "overlap": "tiles.overlap",
 }
+# The keys that each flag without a value sets.
 SWITCHES: dict[str, dict[str, Any]] = {
     "stretch": {"resize.mode": "stretch"},
     "no_upscale": {"resize.upscale": False},
@@ -51,7 +53,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
 
 
 def preprocessing_of(spec: Spec) -> dict[str, Any]:
-    """Every key that decides the values of an RGB photo's tensor."""
+    """Return every key that decides the values in an RGB photo's tensor."""
     content = spec.model_dump(mode="json", include={"resize", "crop", "pad", "tensor"})
     values = {"resize.multiple": None, "resize.max_width": None} | flatten(content, "the spec")
     values["decode.gray"] = spec.decode.gray
@@ -61,7 +63,7 @@ def preprocessing_of(spec: Spec) -> dict[str, Any]:
 
 
 def differences(first: Spec, second: Spec) -> dict[str, tuple[Any, Any]]:
-    """Both values of each key that must be set to make the second's tensors of the first's."""
+    """Return the two values of each preprocessing key in which two specs differ."""
     old, new = preprocessing_of(first), preprocessing_of(second)
 
     def differs(key: str) -> bool:
@@ -69,6 +71,7 @@ def differences(first: Spec, second: Spec) -> dict[str, tuple[Any, Any]]:
             key in ("tensor.mean", "tensor.std")
             and first.tensor.divide_by == second.tensor.divide_by
         ):
+            # A mean or a std that was measured from a transform is not exact.
             scale = min(second.tensor.std)
             return any(abs(a - b) > 1e-5 * scale for a, b in zip(old[key], new[key], strict=False))
         return key not in old or old[key] != new[key]
@@ -87,18 +90,21 @@ def show_differences(changed: Mapping[str, tuple[Any, Any]], first: str, second:
 
 
 def as_flags(values: Mapping[str, Any]) -> str:
+    """Return the flags of `generate` that set these keys, quoted for a shell."""
     flags = {key: flag for flag, key in VALUE_FLAGS.items()}
     words = []
     for key, value in values.items():
-        text = _typed(value)
-        plain = key in flags and value is not None and not text.startswith("-")
-        words += (
-            [f"--{flags[key].replace('_', '-')}", text] if plain else ["--set", f"{key}={text}"]
-        )
+        text = _flag_text(value)
+        # A value that begins with '-' would be taken for another flag.
+        if key in flags and value is not None and not text.startswith("-"):
+            words += [f"--{flags[key].replace('_', '-')}", text]
+        else:
+            words += ["--set", f"{key}={text}"]
     return shlex.join(words)
 
 
-def _typed(value: Any) -> str:
+def _flag_text(value: Any) -> str:
+    """Format a value for a flag, with all the digits that a float32 has."""
     if isinstance(value, list | tuple):
-        return ",".join(map(_typed, value[:1] if len(set(value)) == 1 else value))
+        return ",".join(map(_flag_text, value[:1] if len(set(value)) == 1 else value))
     return f"{value:.9g}" if isinstance(value, float) else show(value)

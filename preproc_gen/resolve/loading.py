@@ -1,4 +1,4 @@
-"""From a preset, a model's files, a YAML file and flags to one spec."""
+"""This module reads spec files and `--set` assignments into layers of settings."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ from preproc_gen.spec.model import Spec
 
 
 def user_layer(content: Mapping[str, Any], origin: str, folder: Path = Path()) -> Layer:
-    """Typed settings, with the files that they name found from `folder`."""
+    """Return the user's settings as a layer. Their relative paths start from `folder`."""
     check_format(content, origin)
     values = flatten(content, origin)
     path = values.get("model.path")
@@ -35,11 +35,12 @@ def user_layer(content: Mapping[str, Any], origin: str, folder: Path = Path()) -
         values["model.labels"] = names_in_order(labels, origin)
     if (stages := values.get("then")) is not None:
         entries = stages if isinstance(stages, list | tuple) else [stages]
-        values["then"] = [_stage_layer(each, origin, folder) for each in entries]
+        values["then"] = [_stage_layer(entry, origin, folder) for entry in entries]
     return Layer(origin, values)
 
 
 def _stage_layer(entry: object, origin: str, folder: Path) -> Layer:
+    """Return the layer of a later stage, which is given as a spec, a spec file or a model."""
     if isinstance(entry, Mapping):
         return user_layer(entry, f"a stage of {origin}", folder)
     if not isinstance(entry, str | PathLike):
@@ -48,18 +49,19 @@ def _stage_layer(entry: object, origin: str, folder: Path) -> Layer:
     is_model_file = path.suffix.lower() == ".onnx" or is_plan(path)
     if is_model_file or is_checkpoint(entry) or is_checkpoint(path):
         return user_layer({"model.path": entry}, str(entry), folder)
-    content = _content(path)
+    content = _read_spec_file(path)
     if "then" in content:
-        # That is refused later, and must not be followed in a circle first.
+        # Nested stages are refused later. Reading them here could follow files in a circle.
         content["then"] = []
     return user_layer(content, str(path), path.parent)
 
 
 def file_layer(path: Path) -> Layer:
-    return user_layer(_content(path), str(path), path.parent)
+    """Return the settings of a spec file."""
+    return user_layer(_read_spec_file(path), str(path), path.parent)
 
 
-def _content(path: Path) -> dict[str, Any]:
+def _read_spec_file(path: Path) -> dict[str, Any]:
     content = parse_yaml(read_bytes(path), str(path))
     if not isinstance(content, dict):
         raise InputError(
@@ -70,6 +72,7 @@ def _content(path: Path) -> dict[str, Any]:
 
 
 def assignment_layer(assignment: str) -> Layer:
+    """Return the setting of one `--set key=value`."""
     key, equals, text = assignment.partition("=")
     if not equals:
         raise InputError(f"--set {assignment}: write it as key=value, such as pad.fill=0.")
@@ -77,11 +80,12 @@ def assignment_layer(assignment: str) -> Layer:
 
 
 def last_value(layers: Sequence[Layer], key: str) -> Any:
+    """Return a key's value in the highest layer that sets it, or None."""
     return next((layer.values[key] for layer in reversed(layers) if key in layer.values), None)
 
 
 def over_preset(layers: Sequence[Layer]) -> Settings:
-    """The layers, lowest first, over the preset that the highest of them names."""
+    """Merge the layers, lowest priority first, on top of the preset that they name."""
     name = last_value(layers, "preset")
     if name is None:
         return Settings(layers)
@@ -92,12 +96,12 @@ def over_preset(layers: Sequence[Layer]) -> Settings:
 
 
 def spec_from(content: Mapping[str, Any]) -> Spec:
-    """A resolved spec from settings in the shape of a spec file."""
+    """Resolve settings that have the shape of a spec file and no model."""
     return settle(over_preset([user_layer(content, "the spec")]))
 
 
 def as_yaml(spec: Spec) -> str:
-    """The preprocessing of a spec, as a file to edit."""
+    """Return the preprocessing of a spec as YAML that a user can edit."""
     shown = {
         "format",
         "input",
@@ -120,7 +124,7 @@ def as_yaml(spec: Spec) -> str:
 
 
 class _SpecDumper(yaml.SafeDumper):
-    """Sections as blocks, and the three channels on one line."""
+    """Writes sections as blocks, and lists on one line."""
 
 
 _SpecDumper.add_representer(

@@ -1,4 +1,4 @@
-"""Making the preprocessing fit the network's inputs."""
+"""This module reads a network's inputs, and makes the preprocessing fit them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,10 @@ from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Port
 
 _PIXEL_TYPES = ("float32", "float16", "uint8")
-_SIZE_KEYS = (
+# An axis that is shorter than this is not taken for the height or the width of an image.
+_SHORTEST_IMAGE_SIDE = 8
+# Any of these keys can make the output's size depend on the image.
+_DYNAMIC_SIZE_KEYS = (
     "resize.max_width",
     "pad.stride",
     "pad.margins",
@@ -23,61 +26,104 @@ _SIZE_KEYS = (
 )
 
 
-class _Form(NamedTuple):
-    """How a network's input is laid out. The layout is None where every axis is open."""
+class _InputShape(NamedTuple):
+    """Holds the meaning of the axes of an image input. A dynamic length is -1."""
 
+    # None if every axis is dynamic, so that any layout fits.
     layout: str | None
     channels: int
+    # The lengths of the axes other than the batch and the channels.
     extent: tuple[int, ...]
 
 
-def _form(port: Port, signal: bool) -> _Form | None:
+def _read_shape(port: Port, is_signal: bool) -> _InputShape | None:
+    """Return the meaning of an input's axes, or None if it cannot be an image or a signal."""
     rank = len(port.shape)
-    if rank not in ((2, 3) if signal else (3, 4, 5)) or port.dtype not in _PIXEL_TYPES:
+    allowed_ranks = (2, 3) if is_signal else (3, 4, 5)
+    if rank not in allowed_ranks or port.dtype not in _PIXEL_TYPES:
         return None
-    axes = 1 if signal else 3 if rank == 5 else 2
+    if is_signal:
+        axes = 1
+    else:
+        axes = 3 if rank == 5 else 2
+    has_batch_axis = rank > axes + 1
     shape = port.shape[-axes - 1 :]
     if set(shape) == {-1}:
-        return _Form(None, -1, shape[1:]) if rank > axes + 1 else None
-    places = {"chw": 0, "tchw": 1, "hwc": axes} if axes == 3 else {"chw": 0, "hwc": axes}
-    # Three is taken for the channels wherever it stands. Otherwise they are the shortest axis.
-    lengths = {layout: shape[place] for layout, place in places.items() if shape[place] != -1}
-    layout = min(lengths, key=lambda each: (lengths[each] != 3, lengths[each]), default=None)
-    if layout is None:
+        return _InputShape(None, -1, shape[1:]) if has_batch_axis else None
+
+    layouts = ("chw", "tchw", "hwc") if axes == 3 else ("chw", "hwc")
+    channels_by_layout = {name: shape[tensors.channel_axis(name, axes)] for name in layouts}
+    static = {name: length for name, length in channels_by_layout.items() if length != -1}
+    if not static:
         return None
-    place, channels = places[layout], lengths[layout]
-    extent = shape[:place] + shape[place + 1 :]
-    flat = not signal and any(0 <= side < 8 for side in extent[-2:])
-    if channels != 3 and (flat or rank == axes + 1):
+    # An axis of length 3 holds the channels. If there is none, the shortest axis does.
+    layout = min(static, key=lambda name: (static[name] != 3, static[name]))
+    channels, channel_axis = static[layout], tensors.channel_axis(layout, axes)
+    extent = shape[:channel_axis] + shape[channel_axis + 1 :]
+    is_flat = not is_signal and any(0 <= side < _SHORTEST_IMAGE_SIDE for side in extent[-2:])
+    if channels != 3 and (is_flat or not has_batch_axis):
         return None
-    return _Form(layout, channels, extent)
+    return _InputShape(layout, channels, extent)
 
 
-def find_image(inputs: Sequence[Port], name: str, signal: bool = False) -> Port:
-    others = [port for port in inputs if port.name not in tensors.SECOND_INPUTS]
-    images = [port for port in others if _form(port, signal)]
+def find_image(inputs: Sequence[Port], name: str, is_signal: bool = False) -> Port:
+    """Return the network's image input. Raises InputError unless all its inputs can be fed."""
+    candidates = [port for port in inputs if port.name not in tensors.SECOND_INPUTS]
+    images = [port for port in candidates if _read_shape(port, is_signal)]
     if not images:
         raise InputError(
             f"{name} has no image input: it takes {describe(inputs) or 'nothing'}. An image input "
-            "is float32, float16 or uint8, of shape [N,3,H,W] or [N,H,W,3], with or without N, or "
-            "has other channels or a depth. For [N,C,L] or [N,L,C], add --input signal."
+            "is float32, float16 or uint8, and has the shape [N,3,H,W] or [N,H,W,3]. It may lack "
+            "N, have other channels, or have a depth. For [N,C,L] or [N,L,C], add --input signal."
         )
-    if len(others) > 1:
-        unfed = [port for port in others if port != images[0]]
+    if len(candidates) > 1:
+        others = [port for port in candidates if port != images[0]]
         raise InputError(
-            f"{name} also takes {describe(unfed)}, which preprocessing cannot supply. Export it "
-            f"with no other inputs than {', '.join(tensors.SECOND_INPUTS)}."
+            f"{name} also takes {describe(others)}, which preprocessing cannot supply. Export it "
+            f"with no other inputs than the image and {', '.join(tensors.SECOND_INPUTS)}."
         )
     return images[0]
 
 
-def _kind_of_stack(form: _Form, image: Port, name: str) -> str:
-    """Frames are few and in colour. Slices are about as many as rows, and are not."""
-    depth, height, _ = form.extent
-    known = -1 not in (depth, height)
-    if form.channels == 3 and (form.layout == "tchw" or (known and 2 * depth < height)):
+def input_layer(image: Port, name: str, base: Spec, with_explicit: Settings) -> Layer:
+    """Return the settings that follow from the input's size, type and layout.
+
+    `base` has the preset and any imported settings, which this layer overrides. `with_explicit`
+    has those with the user's own settings on top.
+    """
+    requested = with_explicit.spec
+    shape = _read_shape(image, requested.input == "signal")
+    assert shape
+    values: dict[str, Any] = {"tensor.dtype": image.dtype}
+    input_kind: str = requested.input
+    if len(shape.extent) == 3:
+        if not with_explicit.layer_of("input"):
+            input_kind = _clip_or_volume(shape, image, name)
+        values["input"] = input_kind
+        depth = shape.extent[0]
+        if depth != -1 and input_kind in ("clip", "volume"):
+            values["clip.frames" if input_kind == "clip" else "resize.depth"] = depth
+    has_pictures = input_kind not in ("volume", "signal")
+    if shape.channels == 1 and has_pictures and not requested.channels:
+        values["tensor.color"] = "gray"
+    elif shape.channels not in (-1, 3):
+        values["channels"] = shape.channels
+    if shape.layout:
+        values["tensor.layout"] = shape.layout
+    if image.dtype == "uint8":
+        # A network that takes uint8 does its own normalising.
+        values |= {"tensor.mean": 0, "tensor.std": 1}
+    values |= _size_settings(image, shape, base, with_explicit)
+    return Layer(name, values, explicit=False)
+
+
+def _clip_or_volume(shape: _InputShape, image: Port, name: str) -> str:
+    """Tell a clip, which has a few colour frames, from a volume, which has many grey slices."""
+    depth, height, _ = shape.extent
+    is_static = -1 not in (depth, height)
+    if shape.channels == 3 and (shape.layout == "tchw" or (is_static and 2 * depth < height)):
         return "clip"
-    if form.channels != 3 and known and 2 * depth >= height:
+    if shape.channels != 3 and is_static and 2 * depth >= height:
         return "volume"
     raise InputError(
         f"{name} takes {describe([image])}, which may be a clip or a volume. Add --input clip or "
@@ -85,109 +131,90 @@ def _kind_of_stack(form: _Form, image: Port, name: str) -> str:
     )
 
 
-def facts(image: Port, name: str, below: Spec, with_explicit: Settings) -> Layer:
-    """The network's size, type and layout, to go over the settings `below`.
-
-    `with_typed` are those settings with what the user typed.
-    """
-    asked = with_explicit.spec
-    form = _form(image, asked.input == "signal")
-    assert form
-    layout, depth = form.layout, form.extent[0]
-    values: dict[str, Any] = {"tensor.dtype": image.dtype}
-    if len(form.extent) == 3:
-        kind = asked.input if with_explicit.layer_of("input") else _kind_of_stack(form, image, name)
-        values["input"] = kind
-        if depth != -1 and kind in ("clip", "volume"):
-            values["clip.frames" if kind == "clip" else "resize.depth"] = depth
-    pictures = values.get("input", asked.input) not in ("volume", "signal")
-    if form.channels == 1 and pictures and not asked.channels:
-        values["tensor.color"] = "gray"
-    elif form.channels not in (-1, 3):
-        values["channels"] = form.channels
-    if layout:
-        values["tensor.layout"] = layout
-    if image.dtype == "uint8":
-        # Such a network normalises for itself.
-        values |= {"tensor.mean": 0, "tensor.std": 1}
-    return Layer(name, values | _size_facts(image, form, below, with_explicit), explicit=False)
-
-
-def _size_facts(image: Port, form: _Form, below: Spec, with_explicit: Settings) -> dict[str, Any]:
-    asked, (*_, height, width) = with_explicit.spec, (-1, *form.extent)
-    sides = ((NETWORK_HEIGHT, height), (NETWORK_WIDTH, width))
-    values: dict[str, Any] = {key: length for key, length in sides if length != -1}
-    if (
-        asked.resize.mode == "fit_height"
-        and width == -1
-        and not with_explicit.is_explicit("resize.width")
+def _size_settings(
+    image: Port, shape: _InputShape, base: Spec, with_explicit: Settings
+) -> dict[str, Any]:
+    """Return the settings that give the network the height and the width that it takes."""
+    width = shape.extent[-1]
+    height = shape.extent[-2] if len(shape.extent) > 1 else -1
+    values: dict[str, Any] = {}
+    if height != -1:
+        values[NETWORK_HEIGHT] = height
+    if width != -1:
+        values[NETWORK_WIDTH] = width
+    elif with_explicit.spec.resize.mode == "fit_height" and not with_explicit.is_explicit(
+        "resize.width"
     ):
-        # A recogniser that takes any width reads nothing from a line that was squeezed.
+        # A recogniser cannot read a line that was squeezed, and this one takes any width.
         values["resize.max_width"] = LONGEST_SIDE
-    if height != -1 or width != -1:
-        values["pad.stride"] = None
-        if below.resize.mode == "not_smaller" and not below.crop:
-            # What DETR's own batches look like, at the one size that this export takes.
-            values |= {"resize.mode": "not_larger", "resize.max_size": None}
-            values |= {"pad.sides": "one-sided", "pad.after_normalize": image.dtype != "uint8"}
-        elif below.resize.mode in ("least_change", "at_least"):
-            values["resize.mode"] = "stretch"
+    if height == width == -1:
+        return values
+    # The input has a static size, so settings that follow each image's size must change.
+    values["pad.stride"] = None
+    if base.resize.mode == "not_smaller" and not base.crop:
+        # DETR's own batches are padded like this.
+        values |= {"resize.mode": "not_larger", "resize.max_size": None}
+        values |= {"pad.sides": "one-sided", "pad.after_normalize": image.dtype != "uint8"}
+    elif base.resize.mode in ("least_change", "at_least"):
+        values["resize.mode"] = "stretch"
     return values
 
 
-def _misfit(settings: Settings, spec: Spec, image: Port) -> str | None:
-    """The key that gives the network another tensor than it takes."""
-    layout, channels, size = _form(image, spec.input == "signal") or _Form(None, -1, ())
-    blamed = None
-    if len(size) != spec.axes:
-        blamed = "input"
-    elif channels not in (-1, spec.tensor_channels):
-        blamed = "channels" if settings.is_explicit("channels") else "tensor.color"
-    elif spec.tensor.dtype != image.dtype:
-        blamed = "tensor.dtype"
-    elif layout not in (None, spec.tensor.layout):
-        blamed = "tensor.layout"
-    for side, wanted, made in zip(
-        ("width", "height", "depth"), size[::-1], spec.extent[::-1], strict=False
-    ):
-        if wanted not in (-1, made):
-            own = f"crop.{side}" if spec.crop else f"resize.{side}"
-            own = "clip.frames" if side == "depth" and spec.input == "clip" else own
-            suspects = _SIZE_KEYS if made == -1 else (own, "pad.margins")
-            blamed = blamed or next((key for key in suspects if settings.is_explicit(key)), own)
-    return blamed
-
-
 def check_fit(settings: Settings, spec: Spec, inputs: Sequence[Port], name: str) -> None:
-    """Refuse a typed setting that the network cannot take."""
+    """Refuse a spec whose preprocessing makes tensors that the network cannot take."""
     image = find_image(inputs, name, spec.input == "signal")
-    if blamed := _misfit(settings, spec, image):
+    if key := _key_that_misfits(settings, spec, image):
         raise InputError(
-            f"{settings.describe(blamed)} contradicts {name}, whose input is {describe([image])}. "
+            f"{settings.describe(key)} contradicts {name}, whose input is {describe([image])}. "
             "Remove the setting, or export the model to match."
         )
-    if len(image.shape) == spec.axes + 2 and image.shape[0] > 1 and -1 in spec.extent:
+    has_batch_axis = len(image.shape) == spec.axes + 2
+    if has_batch_axis and image.shape[0] > 1 and -1 in spec.extent:
         raise InputError(
             f"{name} takes exactly {image.shape[0]} images at once, but these settings give "
             "each image its own size. Pad to a fixed size, or export with a batch of 1."
         )
     for port in inputs:
-        if port != image:
-            _check_second_input(port, spec, name)
+        if port != image and (problem := _problem_with_second_input(port, spec)):
+            raise InputError(f"Cannot feed {describe([port])} of {name}: {problem}.")
 
 
-def _check_second_input(port: Port, spec: Spec, name: str) -> None:
+def _key_that_misfits(settings: Settings, spec: Spec, image: Port) -> str | None:
+    """Return the key that makes the tensor differ from the network's input, if one does."""
+    shape = _read_shape(image, spec.input == "signal")
+    if shape is None or len(shape.extent) != spec.axes:
+        return "input"
+    if shape.channels not in (-1, spec.tensor_channels):
+        return "channels" if settings.is_explicit("channels") else "tensor.color"
+    if spec.tensor.dtype != image.dtype:
+        return "tensor.dtype"
+    if shape.layout not in (None, spec.tensor.layout):
+        return "tensor.layout"
+    sides = zip(("width", "height", "depth"), shape.extent[::-1], spec.extent[::-1], strict=False)
+    for side, expected, actual in sides:
+        if expected in (-1, actual):
+            continue
+        if side == "depth" and spec.input == "clip":
+            size_key = "clip.frames"
+        else:
+            size_key = f"crop.{side}" if spec.crop else f"resize.{side}"
+        suspects = _DYNAMIC_SIZE_KEYS if actual == -1 else (size_key, "pad.margins")
+        return next(filter(settings.is_explicit, suspects), size_key)
+    return None
+
+
+def _problem_with_second_input(port: Port, spec: Spec) -> str | None:
+    """Say why the preprocessing cannot feed an input such as `pixel_mask`, if it cannot."""
     dims = port.shape[1:]
-    problem = None
     if port.name == tensors.PIXEL_MASK:
         if len(dims) != 2:
-            problem = "a mask has the shape [N,H,W]"
-        elif spec.pads and -1 not in dims and dims != spec.canvas:
-            problem = "a padded image needs a mask of its own size"
-    elif dims not in ((2,), (-1,)):
-        problem = "it must have the shape [N,2]"
-    elif (spec.pads or spec.crop) and port.name == tensors.ORIG_TARGET_SIZES:
+            return "a mask has the shape [N,H,W]"
+        if spec.pads and -1 not in dims and dims != spec.canvas:
+            return "a padded image needs a mask of its own size"
+        return None
+    if dims not in ((2,), (-1,)):
+        return "it must have the shape [N,2]"
+    if (spec.pads or spec.crop) and port.name == tensors.ORIG_TARGET_SIZES:
         ignored = "padding" if spec.pads else "crop"
-        problem = f"the model would map its boxes back without the {ignored}; use --preset rtdetr"
-    if problem:
-        raise InputError(f"Cannot feed {describe([port])} of {name}: {problem}.")
+        return f"the model would map its boxes back without the {ignored}; use --preset rtdetr"
+    return None

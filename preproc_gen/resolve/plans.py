@@ -1,4 +1,4 @@
-"""What a TensorRT plan needs, none of which can be read from it without a GPU."""
+"""This module fits a spec to a TensorRT plan, whose limits cannot be read without a GPU."""
 
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.protocol.errors import InputError, WarningNote
@@ -7,37 +7,39 @@ from preproc_gen.spec.model import Spec
 
 
 def fit_plan(settings: Settings, spec: Spec, file: NetworkFile) -> tuple[Spec, list[str]]:
+    """Return the spec with a batch size that Triton can load the plan with, and notes."""
     assert spec.model
-    name, tag, exported = file.path.name, spec.serving.triton, file.ultralytics
+    name, tag, metadata = file.path.name, spec.serving.triton, file.ultralytics
     notes = [
-        f"A plan loads only under the TensorRT that built it. For Triton {tag}, build {name} in "
-        f"nvcr.io/nvidia/tensorrt:{tag}-py3, on the kind of GPU that will serve it."
+        f"A plan loads only under the TensorRT version that built it. For Triton {tag}, build "
+        f"{name} in nvcr.io/nvidia/tensorrt:{tag}-py3, on the kind of GPU that will serve it."
     ]
     image = spec.model.image_input
-    if exported and image.dtype == "float16":
+    if metadata and image.dtype == "float16":
         notes.append(
             WarningNote(
-                f"model.inputs gives '{image.name}' as float16, but Ultralytics' "
-                "half-precision engines usually take float32. `trtexec --loadEngine` prints the "
-                "type."
+                f"model.inputs gives '{image.name}' as float16, but Ultralytics' half-precision "
+                "engines usually take float32, and Triton would then not load this one. "
+                "`trtexec --loadEngine` prints the type."
             )
         )
     if spec.model.batching.exact:
         return spec, notes
 
-    # Triton refuses a max_batch_size over that of the plan's profile.
-    cap = int(exported["batch"]) if "batch" in exported else spec.model.max_images
-    size = spec.serving.max_batch_size
-    if not settings.is_explicit("serving.max_batch_size"):
-        size = min(cap or 1, size)
-    elif cap and size > cap:
-        raise InputError(
-            f"{settings.describe('serving.max_batch_size')}: {name} was built for batches of up "
-            f"to {cap}, and Triton would not load it. Lower the setting, or build it again."
-        )
-    if not cap and not settings.is_explicit("serving.max_batch_size"):
+    # Triton refuses a max_batch_size that is larger than the plan's profile allows.
+    largest_batch = int(metadata["batch"]) if "batch" in metadata else spec.model.max_images
+    if settings.is_explicit("serving.max_batch_size"):
+        if largest_batch and spec.serving.max_batch_size > largest_batch:
+            raise InputError(
+                f"{settings.describe('serving.max_batch_size')}: {name} was built for batches of "
+                f"up to {largest_batch}, and Triton would not load it. Lower the setting, or build "
+                "the plan again."
+            )
+        return spec, notes
+    if not largest_batch:
         notes.append(
-            "Its largest batch is not known, so it gets one image at a time. Give its profile's "
-            "with --set serving.max_batch_size=N."
+            "The plan's largest batch is not known, so it gets one image at a time. Give the "
+            "largest batch of its profile with --set serving.max_batch_size=N."
         )
-    return spec.changed("serving", max_batch_size=size), notes
+    batch_size = min(largest_batch or 1, spec.serving.max_batch_size)
+    return spec.changed("serving", max_batch_size=batch_size), notes

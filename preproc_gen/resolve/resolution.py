@@ -1,4 +1,8 @@
-"""The whole order of precedence: preset, a model's files, then what the user typed."""
+"""This module resolves the settings for one network.
+
+From the lowest priority to the highest, they come from: the defaults, a preset, imported settings
+such as a processor's config, the network's own input, and the user's spec file and flags.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -49,6 +53,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Resolved:
+    """Holds a complete spec, its network's file, notes for the user, and what was imported."""
+
     spec: Spec
     network: NetworkFile | None
     notes: list[str]
@@ -165,66 +171,69 @@ def _with_unnamed_network(
 def _notes_on(spec: Spec, explicit: Sequence[Layer]) -> list[str]:
     """Return the notes and warnings that follow from a complete spec."""
     notes: list[str] = []
-    if (
-        spec.preset == "paddleocr"
-        and spec.resize.mode == "fit_height"
-        and not spec.resize.max_width
-        and spec.decoder != "classifier"
-    ):
+    has_fixed_width = spec.resize.mode == "fit_height" and not spec.resize.max_width
+    if spec.preset == "paddleocr" and has_fixed_width and spec.decoder != "classifier":
         notes.append(
             WarningNote(
-                f"a line over {spec.resize.width / spec.resize.height:.2g} times as wide as "
-                "high is squeezed, and will be misread. With a model that takes any width, set "
-                "resize.max_width."
+                f"A line over {spec.resize.width / spec.resize.height:.2g} times as wide as high "
+                "is squeezed to the fixed width, as PaddleOCR does, and may be misread. With a "
+                "model that takes any width, set resize.max_width."
             )
         )
     notes += unused_setting_warnings(spec, Settings(explicit))
-    if not last_value(explicit, "engine") and (reason := ENGINES[Spec().engine].lacks(spec)):
+    default_engine = ENGINES[Spec().engine]
+    if not last_value(explicit, "engine") and (reason := default_engine.lacks(spec)):
         notes.append(f"{reason}. So this pipeline uses --engine {spec.engine}.")
     if not targets.is_known(spec.serving.triton):
         notes.append(
             WarningNote(
-                f"Triton {spec.serving.triton} is newer than this release knows. The graph "
-                f"is written for DALI {targets.dali_version(spec.serving.triton)}; check the "
-                "running container with `preproc-gen verify --url`."
+                f"Triton {spec.serving.triton} is newer than this release knows. The graph is "
+                f"written for DALI {targets.dali_version(spec.serving.triton)}. Check the running "
+                "container with `preproc-gen verify --url`."
             )
         )
     return notes
 
 
 def _check_transform_is_kept(
-    imported: Imported, spec: Spec, explicit: Sequence[Layer], model: str
+    imported: Imported, spec: Spec, explicit: Sequence[Layer], model_name: str
 ) -> None:
-    """A network's facts must not quietly undo what a transform was proved to do."""
-    given, ours = imported.layer, preprocessing_of(spec)
-    meant = preprocessing_of(settle(over_preset([given, *explicit])))
-    scaled = last_value(explicit, "tensor.divide_by") is not None
-    for key, value in meant.items():
-        rearranged = key == "tensor.layout" or (
-            key == "tensor.dtype" and (scaled or "uint8" not in (value, ours[key]))
+    """Refuse a model whose input would change what the user's transform was measured to do."""
+    final_values = preprocessing_of(spec)
+    measured_values = preprocessing_of(settle(over_preset([imported.layer, *explicit])))
+    sets_scale = last_value(explicit, "tensor.divide_by") is not None
+    for key, measured in measured_values.items():
+        final = final_values.get(key)
+        # Another layout, or another float type, holds the same values.
+        if final == measured or key == "tensor.layout":
+            continue
+        if key == "tensor.dtype" and (sets_scale or "uint8" not in (measured, final)):
+            continue
+        advice = "Name the transform that makes this model's whole input"
+        if key == "tensor.dtype" and measured == "uint8":
+            advice += ", or say what follows it, with --color and --set tensor.divide_by=255"
+        raise InputError(
+            f"{imported.layer.origin} has {key} = {show(measured)}, but {model_name} needs "
+            f"{show(final)}. {advice}."
         )
-        if ours.get(key) != value and not rearranged:
-            advice = "Name the transform that makes this model's whole input"
-            if key == "tensor.dtype" and value == "uint8":
-                advice += ", or say what follows it, with --color and --set tensor.divide_by=255"
-            raise InputError(
-                f"{given.origin} has {key} = {show(value)}, and {model} needs "
-                f"{show(ours.get(key))}. {advice}."
-            )
 
 
 def _import_file(path: Path) -> Imported:
+    """Read the preprocessing from an Ultralytics export or a processor's config."""
     if path.suffix.lower() == ".onnx" or is_plan(path):
         return from_ultralytics(read_network(path))
     return import_json(path)
 
 
 def settled_for(
-    file: NetworkFile, found: list[Layer], explicit: Sequence[Layer]
+    file: NetworkFile, base: list[Layer], explicit: Sequence[Layer]
 ) -> tuple[Settings, Spec, list[str]]:
-    """The preprocessing that fits the network's inputs, and notes. Its outputs are not read."""
+    """Fit the preprocessing to the network's inputs, without reading its outputs.
+
+    Returns the merged settings, the spec, and notes.
+    """
     name = file.path.name
-    with_explicit = over_preset([*found, *explicit])
+    with_explicit = over_preset([*base, *explicit])
     declared = with_explicit.spec.model
     assert declared
     ports = {"inputs": file.inputs or declared.inputs, "outputs": file.outputs or declared.outputs}
@@ -238,46 +247,49 @@ def settled_for(
         if getattr(declared, key) not in ((), actual):
             raise InputError(f"model.{key} differs from what {name} declares. Remove it.")
     if file.ultralytics:
-        # A dynamic export has its training size only here.
+        # The input of a dynamic export has no size, so only the metadata has the training size.
         size = dict(zip((NETWORK_HEIGHT, NETWORK_WIDTH), file.metadata["imgsz"], strict=True))
-        found = [*found, Layer(name, size, explicit=False)]
+        base = [*base, Layer(name, size, explicit=False)]
+
     image = inputs.find_image(ports["inputs"], name, with_explicit.spec.input == "signal")
-    facts = inputs.facts(image, name, over_preset(found).spec, with_explicit)
-    settings = over_preset([*found, facts, *explicit])
+    input_layer = inputs.input_layer(image, name, over_preset(base).spec, with_explicit)
+    settings = over_preset([*base, input_layer, *explicit])
     spec = settle(settings)
     inputs.check_fit(settings, spec, ports["inputs"], name)
     network = declared.model_copy(update={**ports, "input_axes": spec.axes})
-    chosen = [key for key in ("input", "channels", "tensor.color") if key in facts.values]
     notes = [
-        f"By the shape of '{image.name}', {settings.describe(key)}."
-        for key in chosen
-        if not with_explicit.layer_of(key)
+        f"The shape of the input '{image.name}' sets {settings.describe(key)}."
+        for key in ("input", "channels", "tensor.color")
+        if key in input_layer.values and not with_explicit.layer_of(key)
     ]
     return settings, spec.model_copy(update={"model": network}), notes
 
 
 def _with_network(
-    file: NetworkFile, found: list[Layer], explicit: Sequence[Layer], family: Sequence[str]
+    file: NetworkFile, base: list[Layer], explicit: Sequence[Layer], family: Sequence[str]
 ) -> tuple[Spec, list[str]]:
-    name, (settings, spec, chosen) = file.path.name, settled_for(file, found, explicit)
+    """Return the spec with its network's decoder and batch size settled, and notes."""
+    name = file.path.name
+    settings, spec, input_notes = settled_for(file, base, explicit)
     assert spec.model
-    network, notes = with_decoder(spec, spec.model, file, family)
-    notes += chosen
+    network, decoder_notes = with_decoder(spec, spec.model, file, family)
     if ignored := without_effect(network):
         raise InputError(
             f"{settings.describe(f'model.{ignored[0]}')} has no effect: {name} selects its own "
             "boxes, and no NMS follows it. Remove the setting, or export the model with it."
         )
+    plan_notes: list[str] = []
     if is_plan(name):
-        spec, more = fit_plan(settings, spec, file)
-        notes += more
+        spec, plan_notes = fit_plan(settings, spec, file)
     batch_size = max(spec.serving.max_batch_size, network.batching.exact)
+    # Only the file's name is stored, so that no path of this machine goes into the repository.
     spec = spec.model_copy(update={"model": network}).changed("model", path=name)
-    return spec.changed("serving", max_batch_size=batch_size), notes
+    spec = spec.changed("serving", max_batch_size=batch_size)
+    return spec, [*decoder_notes, *input_notes, *plan_notes]
 
 
 def resolve_again(stored: Spec, repository: Path) -> Resolved:
-    """A manifest's spec under today's checks, with the repository's own copy of its model."""
+    """Check a stored spec as this release would, with the repository's copy of its model."""
     content = stored.model_dump(mode="json", exclude={"preset"})
     settings = Settings([Layer("the manifest", flatten(content, "the manifest"))])
     spec = settle(settings).model_copy(update={"preset": stored.preset})
@@ -295,7 +307,7 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
                 "any width. Run `generate` for it again."
             )
         )
-    before, after = (each.model_dump() for each in (spec.model, network))
+    before, after = spec.model.model_dump(), network.model_dump()
     notes += [
         f"Corrected model.{key} to {show(after[key])}."
         for key in after

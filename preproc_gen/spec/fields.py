@@ -1,4 +1,4 @@
-"""Field types that accept values as people type them."""
+"""This module defines the spec's field types, which accept values as people write them."""
 
 import re
 from typing import Annotated, TypeVar
@@ -10,10 +10,14 @@ U = TypeVar("U")
 
 
 class Section(BaseModel):
+    """Makes the spec and its sections immutable and makes them refuse unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 def _spelled_with(separator: str) -> BeforeValidator:
+    """Return a validator that accepts a word in any case, with '-', '_' or a space."""
+
     def respell(value: object) -> object:
         if isinstance(value, str):
             return re.sub(r"[-_ ]", separator, value.strip().lower())
@@ -23,13 +27,14 @@ def _spelled_with(separator: str) -> BeforeValidator:
 
 
 def _as_list(value: object) -> list[object]:
+    """Accept a list, one value, or text such as "1, 2, 3"."""
     if isinstance(value, str):
         return [part.strip() for part in value.strip("()[] ").split(",")]
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _for_each_channel(value: object) -> object:
-    """One number stands for every channel. Their count is only known once all is merged."""
+    """Repeat a single number for three channels. `Spec` adapts it to any other count."""
     values = _as_list(value)
     if not values:
         raise ValueError("give one number, or one for each channel")

@@ -1,4 +1,4 @@
-"""Reading the YAML and JSON files that users write."""
+"""This module reads the YAML and JSON files that users write."""
 
 import json
 import os
@@ -18,7 +18,10 @@ _MOST_ALIASED_CHARACTERS = 1_000_000
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for pydantic, since YAML misreads 1e-3, 25.10, 0640 and `no`."""
+    """Loads YAML, but leaves scalars as text for pydantic, and limits nesting and aliases.
+
+    YAML itself would misread 1e-3, 25.10, 0640 and `no`.
+    """
 
     yaml_implicit_resolvers: ClassVar[dict] = {  # type: ignore[misc]
         first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
@@ -28,10 +31,11 @@ class _TextLoader(yaml.SafeLoader):
     def __init__(self, stream: str | bytes) -> None:
         super().__init__(stream)
         self._depth = self._aliased = 0
-        # Of each finished node: how deep and how long it is once its aliases are written out.
+        # For each finished node: its depth and its length once its aliases are expanded.
         self._extents: dict[yaml.Node, tuple[int, int]] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
+        """Parse one node, and refuse a file whose aliases or nesting would exhaust memory."""
         mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
 
         def refuse_if(wrong: bool, problem: str) -> None:
@@ -53,11 +57,12 @@ class _TextLoader(yaml.SafeLoader):
             self._extents[node] = 0, len(node.value) + 1
         else:
             members = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
-            depths, lengths = zip((0, 1), *(self._extents[each] for each in members), strict=True)
+            depths, lengths = zip((0, 1), *(self._extents[child] for child in members), strict=True)
             self._extents[node] = max(depths) + 1, sum(lengths)
         return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        """Build a mapping, and refuse a repeated key, which YAML would silently overwrite."""
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
@@ -68,6 +73,8 @@ class _TextLoader(yaml.SafeLoader):
 
 
 class _JsonDecoder(rapidjson.Decoder):  # type: ignore[misc]
+    """Decodes JSON, and refuses a repeated key."""
+
     def start_object(self) -> list:
         return []
 
@@ -79,11 +86,12 @@ class _JsonDecoder(rapidjson.Decoder):  # type: ignore[misc]
 
 
 def real_path(path: Path) -> Path:
-    """Path.resolve, but without its RuntimeError on a link that points at itself."""
+    """Resolve a path. Unlike Path.resolve, this raises nothing for a loop of links."""
     return Path(os.path.realpath(path))
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return a file's bytes. Raises InputError if it cannot be read."""
     try:
         return path.read_bytes()
     except OSError as error:
@@ -91,6 +99,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
+    """Return the text of a UTF-8 file, without any byte order mark."""
     data = read_bytes(path)
     try:
         return data.decode("utf-8-sig")
@@ -99,6 +108,7 @@ def read_text(path: Path) -> str:
 
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
+    """Parse YAML, leaving scalars as text. `origin` names the source in an error."""
     try:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
@@ -112,6 +122,7 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
 
 
 def read_any_json(path: Path) -> Any:
+    """Parse a JSON file, which may have comments and trailing commas."""
     data = read_bytes(path)
     decoder = _JsonDecoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)
     try:
@@ -121,6 +132,7 @@ def read_any_json(path: Path) -> Any:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Parse a JSON file that must hold an object."""
     content = read_any_json(path)
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold one JSON object, in braces.")
@@ -128,5 +140,5 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def coco_categories() -> dict[str, int]:
-    """COCO's 80 class names in training order, each with its category id."""
+    """Return COCO's 80 class names in training order, each with its category id."""
     return json.loads((files("model_repo_templates") / "labels" / "coco.json").read_bytes())

@@ -1,4 +1,4 @@
-"""The record of a pipeline: its resolved spec, and the files that it owns."""
+"""This module reads and writes manifests, which record a pipeline's spec and its files."""
 
 import hashlib
 import json
@@ -29,11 +29,14 @@ _VERSIONS_FORMAT = 1
 
 @dataclass(frozen=True)
 class Manifest:
+    """Holds the resolved spec of one version of a pipeline, and the files that it owns."""
+
     spec: Spec
     # SHA-256 by path in the repository.
     files: dict[str, str]
 
     def as_bytes(self) -> bytes:
+        """Return the content of manifest.json."""
         content = {
             "format": self.spec.format,
             "generator": _TOOL,
@@ -45,11 +48,12 @@ class Manifest:
 
     @property
     def models(self) -> list[str]:
+        """Return the names of the Triton models that the pipeline owns."""
         return sorted({path.partition("/")[0] for path in self.files})
 
     @property
     def weights(self) -> dict[str, str]:
-        """The files of its networks, with their hashes."""
+        """Return the hash of each file of the pipeline's networks."""
         folders = tuple(f"{network_model(stage.stem)}/1/" for stage in self.spec.stages)
         return {path: digest for path, digest in self.files.items() if path.startswith(folders)}
 
@@ -63,12 +67,12 @@ class Manifest:
         }
 
     def edited(self, repository: Path) -> list[str]:
-        """The owned files that differ from what was written, or are gone."""
+        """Return the files that differ from what was generated, or that are missing."""
         return [name for name, digest in self.files.items() if sha256(repository / name) != digest]
 
 
 def engine_folder(repository: Path, spec: Spec) -> Path:
-    """NAME_preprocess or, where that is an ensemble, its only step or the one after the guard."""
+    """Return the folder of the model that does the preprocessing."""
     alone = repository / preprocess_model(spec.stem)
     steps = read_config(alone).ensemble_scheduling.step
     if not steps:
@@ -77,7 +81,7 @@ def engine_folder(repository: Path, spec: Spec) -> Path:
 
 
 def known_faults(spec: Spec, repository: Path) -> list[str]:
-    """What an earlier release got wrong in this pipeline, each with the cure."""
+    """Return the faults that an earlier release wrote into this pipeline, each with its fix."""
     if spec.is_staged:
         return []
     folder = engine_folder(repository, spec)
@@ -89,6 +93,7 @@ def known_faults(spec: Spec, repository: Path) -> list[str]:
 
 
 def sha256(path: Path) -> str | None:
+    """Return a file's hash, or None if there is no such file."""
     if not path.is_file():
         return None
     digest = hashlib.sha256()
@@ -99,25 +104,29 @@ def sha256(path: Path) -> str | None:
 
 
 def check_inside(names: Iterable[str], listing: Path) -> None:
+    """Refuse a list of files that names a path outside the repository."""
     for name in map(PurePosixPath, names):
         if name.is_absolute() or ".." in name.parts:
             raise InputError(f"{listing} lists {name}, outside the repository. Remove that entry.")
 
 
 def read_manifest(path: Path) -> Manifest:
+    """Read a manifest of any format that this release knows."""
     content = read_json(path)
     check_format(content, str(path))
     spec, files = content.get("spec"), content.get("files")
     if not isinstance(spec, dict) or not isinstance(files, dict):
-        raise InputError(f"{path} is not a whole manifest. Restore it, or delete the pipeline.")
+        raise InputError(
+            f"{path} lacks its 'spec' or its 'files'. Restore it, or delete the pipeline."
+        )
     check_inside(files, path)
     return Manifest(stored_spec(spec, str(path)), files)
 
 
 def manifest_names(repository: Path) -> list[str]:
-    """One for each version of each pipeline.
+    """Return the folders that hold a manifest, one for each version of each pipeline.
 
-    The user's own models may have a file of the same name, so look inside.
+    A user's own model may have a file of the same name, so the content decides.
     """
     return sorted(
         path.parent.name
@@ -127,38 +136,44 @@ def manifest_names(repository: Path) -> list[str]:
 
 
 def all_manifests(repository: Path) -> list[Manifest]:
-    found = [read_manifest(repository / name / MANIFEST) for name in manifest_names(repository)]
-    return sorted(found, key=lambda each: (each.spec.name, each.spec.version or 1))
+    """Return every manifest in the repository, sorted by name and version."""
+    manifests = [read_manifest(repository / name / MANIFEST) for name in manifest_names(repository)]
+    return sorted(manifests, key=lambda manifest: (manifest.spec.name, manifest.spec.version or 1))
 
 
 def pipeline_names(repository: Path) -> list[str]:
-    several = {
+    """Return the names of the pipelines, without their versions."""
+    with_versions = {
         path.parent.name
         for path in repository.glob(f"*/{VERSIONS}")
         if _TOOL.encode() in path.read_bytes()
     }
     plain = [
-        name for name in manifest_names(repository) if re.sub(r"_v\d+$", "", name) not in several
+        name
+        for name in manifest_names(repository)
+        if re.sub(r"_v\d+$", "", name) not in with_versions
     ]
-    return sorted({*several, *plain})
+    return sorted({*with_versions, *plain})
 
 
 @dataclass(frozen=True)
 class Versions:
-    """NAME/versions.json, once a pipeline has several."""
+    """Holds NAME/versions.json, which a pipeline has once it has several versions."""
 
     live: int
-    # Those that were live before, the latest last.
+    # The versions that were live before, with the most recent last.
     earlier: Sequence[int]
     # A number is never used twice, since a server may still hold the version that had it.
     newest: int
 
     def as_bytes(self) -> bytes:
+        """Return the content of versions.json."""
         content = {"format": _VERSIONS_FORMAT, "generator": _TOOL, **asdict(self)}
         return json.dumps(content, indent=2).encode() + b"\n"
 
 
 def read_versions(repository: Path, name: str) -> Versions | None:
+    """Return a pipeline's versions, or None if it has only one."""
     path = repository / name / VERSIONS
     if not path.is_file():
         return None
@@ -167,13 +182,13 @@ def read_versions(repository: Path, name: str) -> Versions | None:
     try:
         return TypeAdapter(Versions).validate_python(content)
     except ValidationError as error:
-        raise InputError(f"{path} is not a whole record of versions. Restore it.") from error
+        raise InputError(f"{path} lacks 'live', 'earlier' or 'newest'. Restore it.") from error
 
 
 def find_manifest(repository: Path, name: str | None) -> Manifest:
-    """The named pipeline; otherwise the only one, or the one with the default name.
+    """Return the manifest of the named pipeline. NAME means its live version.
 
-    NAME is its live version, and NAME_v2 that version.
+    With no name, this is the only pipeline or, among several, the one with the default name.
     """
     names = pipeline_names(repository)
     if not names:
@@ -191,20 +206,20 @@ def find_manifest(repository: Path, name: str | None) -> Manifest:
 
 
 def stray_folders(repository: Path) -> list[str]:
-    """Triton takes every folder for a model, and does not start if one is none."""
-    return [
-        folder.name
-        for folder in sorted(repository.iterdir() if repository.is_dir() else ())
-        # It is no model either if it cannot be read, as lost+found cannot.
-        if folder.is_dir()
-        and not (
-            os.access(folder, os.R_OK | os.X_OK)
-            and any(each.name.isdecimal() for each in folder.iterdir())
-        )
-    ]
+    """Return the folders that are not models. Triton does not start if there is one."""
+    if not repository.is_dir():
+        return []
+    strays = []
+    for folder in sorted(filter(Path.is_dir, repository.iterdir())):
+        # A folder that cannot be read, such as lost+found, is not a model either.
+        is_readable = os.access(folder, os.R_OK | os.X_OK)
+        if not is_readable or not any(child.name.isdecimal() for child in folder.iterdir()):
+            strays.append(folder.name)
+    return strays
 
 
 def stray_advice(repository: Path, names: Sequence[str]) -> str:
+    """Return the message for a repository that has stray folders."""
     return (
         f"{repository} holds {', '.join(names)}, which Triton would take for a model and fail to "
         "start on. Move that out, or keep the repository in a folder of its own below this one."

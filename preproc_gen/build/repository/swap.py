@@ -1,4 +1,4 @@
-"""Changing several files of a folder so that a reader sees all of the change or none."""
+"""This module changes several files of a folder so that a reader sees all or none of the change."""
 
 import ctypes
 import fcntl
@@ -14,7 +14,7 @@ _RENAME_EXCHANGE = 2
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Held by one process at a time, and never twice by one."""
+    """Hold the folder's lock. One process must not take it twice, or it would wait forever."""
     # The parent carries the lock because `folder` itself is swapped.
     lock = os.open(folder.parent, os.O_RDONLY)
     try:
@@ -25,19 +25,19 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def clear_scratch(folder: Path) -> None:
-    """What a killed run left."""
-    for place in (folder.parent, folder):
-        if (scratch := place / f".{folder.name}.preproc-gen").exists():
+    """Remove the scratch folder that a killed run has left."""
+    for parent in (folder.parent, folder):
+        if (scratch := parent / f".{folder.name}.preproc-gen").exists():
             shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextmanager
 def workspace(folder: Path) -> Iterator[Path]:
-    """An empty scratch folder on the file system of `folder`, held by one process at a time."""
-    beside = not folder.exists() or (
+    """Lock the folder, and yield an empty scratch folder on the same file system."""
+    can_be_beside = not folder.exists() or (
         os.access(folder.parent, os.W_OK) and not _is_mount_point(folder)
     )
-    scratch = (folder.parent if beside else folder) / f".{folder.name}.preproc-gen"
+    scratch = (folder.parent if can_be_beside else folder) / f".{folder.name}.preproc-gen"
     with locked(folder):
         clear_scratch(folder)
         scratch.mkdir()
@@ -54,25 +54,27 @@ def _is_mount_point(folder: Path) -> bool:
 
 
 def swap_in(staged: Path, folder: Path, removed: list[str], journal: tuple[str, bytes]) -> None:
-    """Put the files under `staged` into `folder`, and delete `removed`.
+    """Put the files under `staged` into `folder`, and delete the files in `removed`.
 
-    A linked copy in the new state takes the folder's place in one step. The folder is updated
-    out of sight and comes back, so that shells and bind mounts inside it stay valid.
+    The change is first made in a hard-linked copy of the folder, which then takes the folder's
+    place in one atomic exchange. The real folder is updated while it is out of sight, and is
+    exchanged back, so that shells and bind mounts inside it stay valid.
 
-    Where that is impossible, files are replaced one by one, and meanwhile the folder holds the
-    `journal` file, by which a later run can tell what an interrupted one wrote.
+    Where that is impossible, such as on a mount point, the files are replaced one by one. The
+    folder then holds the `journal` file until the end, which tells a later run what an interrupted
+    one wrote.
     """
     if not folder.exists():
         staged.rename(folder)
         return
     names = [path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file()]
     journal_name, journal_content = journal
-    double = staged.with_name("double")
-    if not double.is_relative_to(folder) and _linked_copy(folder, double):
-        apply_in_place(staged, double, names, [*removed, journal_name])
-        if _exchange(folder, double):
-            apply_in_place(staged, double, names, [*removed, journal_name])
-            _exchange(folder, double)
+    copy = staged.with_name("copy")
+    if not copy.is_relative_to(folder) and _linked_copy(folder, copy):
+        apply_in_place(staged, copy, names, [*removed, journal_name])
+        if _exchange(folder, copy):
+            apply_in_place(staged, copy, names, [*removed, journal_name])
+            _exchange(folder, copy)
             return
     (staged / journal_name).write_bytes(journal_content)
     apply_in_place(staged, folder, [], removed)
@@ -81,6 +83,7 @@ def swap_in(staged: Path, folder: Path, removed: list[str], journal: tuple[str, 
 
 
 def _linked_copy(folder: Path, copy: Path) -> bool:
+    """Copy a folder with hard links, and return whether the file system allowed that."""
     try:
         shutil.copytree(folder, copy, symlinks=True, copy_function=os.link)
     except OSError:
@@ -89,12 +92,13 @@ def _linked_copy(folder: Path, copy: Path) -> bool:
 
 
 def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders atomically, and return whether the file system allowed that."""
     rename = ctypes.CDLL(None).renameat2
     return not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
 
 
 def delete(folder: Path, names: list[str]) -> None:
-    """With the folders that this leaves empty."""
+    """Delete files, and the folders that this leaves empty."""
     for name in names:
         (folder / name).unlink(missing_ok=True)
         for parent in list(Path(name).parents)[:-1]:
@@ -105,6 +109,7 @@ def delete(folder: Path, names: list[str]) -> None:
 
 
 def apply_in_place(staged: Path, folder: Path, names: list[str], removed: list[str]) -> None:
+    """Delete `removed`, and replace each file in `names` atomically with its staged version."""
     delete(folder, removed)
     incoming = staged.with_name("incoming")
     for name in names:

@@ -1,4 +1,4 @@
-"""Writing a pipeline into a repository without losing anything of the user's."""
+"""This module writes a pipeline into a repository, without losing anything of the user's."""
 
 import errno
 import logging
@@ -41,7 +41,7 @@ def write_pipeline(
     network: NetworkFile | None = None,
     force: bool = False,
 ) -> list[str]:
-    """Returns notes for the user."""
+    """Write or replace a pipeline, and return notes for the user."""
     contents = pipeline_files(spec, network)
     with changing(repository) as (folder, staged):
         if not spec.version and read_versions(folder, spec.name):
@@ -55,7 +55,10 @@ def write_pipeline(
 def write_next_version(
     spec: Spec, repository: Path, network: NetworkFile | None, force: bool
 ) -> tuple[Spec, list[str]]:
-    """Beside the live one, which keeps the traffic. Returns the spec with its number, and notes."""
+    """Write a new version beside the live one, which keeps the traffic.
+
+    Returns the spec with its version number, and notes for the user.
+    """
     with changing(repository) as (folder, staged):
         record, removed, edited = read_versions(folder, spec.name), [], []
         if not record and spec.name not in manifest_names(folder):
@@ -71,7 +74,7 @@ def write_next_version(
         refuse_edited(edited, folder, force)
         record = replace(record, newest=record.newest + 1)
         spec = spec.model_copy(update={"version": record.newest})
-        # Made now, so that a copy of the repository in a bucket has it before the deploy.
+        # The version's folder is made now, so that a copy in a bucket has it before the deploy.
         stage(
             staged,
             {
@@ -86,6 +89,7 @@ def write_next_version(
 def refuse_edited(
     edited: Sequence[str], folder: Path, force: bool, doing: str = "generating would replace"
 ) -> None:
+    """Refuse to change files that the user has edited, unless `force` is set."""
     if edited and not force:
         raise InputError(
             f"You have edited {', '.join(edited)} in {folder.name}, and {doing} "
@@ -95,7 +99,7 @@ def refuse_edited(
 
 @contextmanager
 def changing(repository: Path) -> Iterator[tuple[Path, Path]]:
-    """The repository, held against other writers, and a folder to stage files in."""
+    """Lock the repository, and yield its real path and a folder to stage new files in."""
     folder = real_path(repository)
     try:
         if folder.exists() and not folder.is_dir():
@@ -126,13 +130,15 @@ def _write(
     force: bool,
     also_removed: Sequence[str] = (),
 ) -> list[str]:
+    """Stage a pipeline's files, check that nothing would be lost, and swap them in."""
     pipelines = {name: read_manifest(folder / name / MANIFEST) for name in manifest_names(folder)}
     previous = pipelines.pop(spec.ensemble, None)
     if previous and previous.spec.version != spec.version:
         raise InputError(
             f"'{spec.ensemble}' is the name of another pipeline or version. Choose another --name."
         )
-    # Only a run that could not swap, and was killed, leaves this: its files are ours as well.
+    # A run that could not swap atomically, and was killed, leaves a journal. The files that it
+    # lists belong to this pipeline too.
     journal = folder / f".{spec.ensemble}.pending.json"
     records = [previous] if previous else []
     records += [read_manifest(journal)] if journal.exists() else []
@@ -142,12 +148,12 @@ def _write(
     replacement_notes = _check_replacement(previous, manifest, force)
     owned = {name for record in records for name in record.files}
     _check_unowned(folder, set(contents), owned)
-    edited = [
-        name
-        for name in sorted(owned)
-        if sha256(folder / name)
-        not in (None, *(record.files.get(name) for record in (*records, manifest)))
-    ]
+    edited = []
+    for name in sorted(owned):
+        generated_hashes = [record.files.get(name) for record in (*records, manifest)]
+        # A missing file has no hash, and nothing is lost by writing it.
+        if sha256(folder / name) not in (None, *generated_hashes):
+            edited.append(name)
     specs = [spec, *(other.spec for other in pipelines.values())]
     shared = deployment.plan_files(folder, specs, staged, keep_cluster_edits=not force)
     edited += shared.edited
@@ -185,12 +191,15 @@ def _check_replacement(previous: Manifest | None, new: Manifest, force: bool) ->
 
 
 def _warnings(spec: Spec) -> list[str]:
+    """Return the engine's warnings about its step's config."""
     engine = engine_for(spec)
     config = engine.step(spec).config
     return [WarningNote(f"'{config.name}' {warning}.") for warning in engine.warnings(config)]
 
 
 def _check_unowned(folder: Path, wanted: set[str], owned: set[str]) -> None:
+    """Refuse to write over a file or a model that this pipeline did not generate."""
+
     def models(names: set[str]) -> set[str]:
         return {name.partition("/")[0] for name in names}
 
@@ -206,6 +215,7 @@ def _check_unowned(folder: Path, wanted: set[str], owned: set[str]) -> None:
 
 
 def stage(staged: Path, contents: Mapping[str, Content]) -> None:
+    """Write files into the staging folder, and flush them to the disk."""
     for name, content in contents.items():
         (staged / name).parent.mkdir(parents=True, exist_ok=True)
         with (staged / name).open("wb") as file:

@@ -1,4 +1,4 @@
-"""The runner behind the SDK, in the place of a server."""
+"""This module lets the SDK talk to the in-process runner as if it were a server."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -23,13 +23,16 @@ from preproc_gen.spec.model import Spec
 
 
 def core_count() -> int:
+    """Return how many cores this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
 class LocalTransport:
+    """Implements the SDK's Transport by running the models in this process."""
+
     runner: Runner
-    # The pipeline's own ensemble, and where it comes from.
+    # The name of the pipeline's ensemble, and where it comes from, for messages.
     ensemble: str
     origin: str
 
@@ -76,13 +79,14 @@ class LocalTransport:
         return replace(self, runner=self.runner.without_instances())
 
     def pipeline(self) -> ServedPipeline:
+        """Return the SDK's view of the pipeline."""
         return ServedPipeline(lambda: self, self.ensemble)
 
 
 def of_repository(
     repository: Path, name: str | None, threads: int = 0, version: int | None = None
 ) -> LocalTransport:
-    """A pipeline's own files, whichever release wrote them."""
+    """Open a pipeline from its files, whichever release wrote them."""
     manifest = find_manifest(repository, name)
     if version not in (None, manifest.spec.version or 1):
         manifest = find_manifest(repository, versioned(manifest.spec.name, version or 1))
@@ -112,7 +116,7 @@ def open_for_client(
 
 
 def of_spec(spec: Spec, file: NetworkFile | None = None) -> LocalTransport:
-    """What `generate` would write, with no file written."""
+    """Open the pipeline that `generate` would write for a spec, without writing any file."""
     ensembles, steps = ensembles_of(spec), all_steps(spec, file)
     configs = {name: step.config for name, step in steps.items()}
     runner = Runner(
