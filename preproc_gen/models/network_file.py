@@ -1,4 +1,4 @@
-"""Names, types, shapes and metadata from an ONNX file or a TensorRT plan."""
+"""This module reads the tensors and the metadata of an ONNX file or a TensorRT plan."""
 
 import ast
 import json
@@ -16,11 +16,11 @@ from preproc_gen.spec import targets
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import ElementType, Port
 
-# What an exporter wrote into the file. Its values are any Python literals.
+# This is what an exporter wrote into the file. Its values are Python literals.
 Metadata = Mapping[str, Any]
 
 PLAN_SUFFIXES = (".plan", ".engine", ".trt")
-# These leave what a tensor means as it is.
+# These operators do not change what a tensor's values mean.
 _REARRANGING = (
     *("Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Gather", "Dropout"),
     *("Transpose", "Resize", "QuantizeLinear", "DequantizeLinear"),
@@ -31,13 +31,14 @@ _ORT_TYPES = {"float": "float32", "double": "float64"}
 
 @dataclass(frozen=True)
 class FileTail:
-    """A file's bytes from `start` on, to be copied without holding them in memory."""
+    """Stands for a file's bytes from `start` on, so they can be copied without loading them."""
 
     path: Path
     start: int = 0
     ending: bytes = b""
 
     def chunks(self) -> Iterator[bytes]:
+        """Yield the bytes a megabyte at a time, and then `ending`."""
         with self.path.open("rb") as file:
             file.seek(self.start)
             while chunk := file.read(1 << 20):
@@ -47,11 +48,13 @@ class FileTail:
 
 @dataclass(frozen=True)
 class NetworkFile:
+    """Holds what was read from a network's file."""
+
     path: Path
-    # What goes into the model's version folder.
+    # The files for the model's version folder, by their names there.
     files: dict[str, FileTail]
     metadata: dict[str, Any]
-    # A plan tells none of these.
+    # The next six fields are empty for a plan, which cannot be read without a GPU.
     inputs: tuple[Port, ...] = ()
     outputs: tuple[Port, ...] = ()
     operators: list[str] = field(default_factory=list)
@@ -60,22 +63,24 @@ class NetworkFile:
     # The inputs that each output is computed from.
     inputs_behind: dict[str, set[str]] = field(default_factory=dict)
     session: Any = None
-    # Those of the pipeline's later stages.
+    # The networks of the pipeline's later stages.
     later: tuple["NetworkFile", ...] = ()
     # The rewritten copies that have been made of this network, by the settings that they follow.
     served_copies: dict[str, object] = field(default_factory=dict)
 
     @property
     def ultralytics(self) -> dict[str, Any]:
-        """The metadata, if Ultralytics wrote it."""
+        """Return the metadata if Ultralytics wrote it, and otherwise an empty dict."""
         return self.metadata if {"task", "imgsz"} <= self.metadata.keys() else {}
 
 
 def is_plan(path: str | Path) -> bool:
+    """Return whether a path has the extension of a TensorRT plan."""
     return Path(path).suffix.lower() in PLAN_SUFFIXES
 
 
 def read_network(path: Path) -> NetworkFile:
+    """Read an ONNX file or a TensorRT plan. Raises InputError if it is neither."""
     try:
         return _read_plan(path) if is_plan(path) else _read_onnx(path)
     except OSError as error:
@@ -83,7 +88,7 @@ def read_network(path: Path) -> NetworkFile:
 
 
 def _read_plan(path: Path) -> NetworkFile:
-    """Ultralytics puts a length and some JSON before the plan, and Triton rejects them."""
+    """Read a plan. Ultralytics puts JSON metadata in front of it, which Triton cannot load."""
     with path.open("rb") as file:
         length = int.from_bytes(file.read(4), "little")
         prefix = file.read(length) if length < path.stat().st_size else b""
@@ -97,6 +102,7 @@ def _read_plan(path: Path) -> NetworkFile:
 
 
 def _read_onnx(path: Path) -> NetworkFile:
+    """Read an ONNX file, and open a session on it."""
     import onnx
     from google.protobuf.message import DecodeError
 
@@ -111,7 +117,8 @@ def _read_onnx(path: Path) -> NetworkFile:
         )
     files = {"model.onnx": FileTail(path)}
     files |= {
-        Path(each).as_posix(): _external_file(path, each) for each in sorted(_locations(model))
+        Path(location).as_posix(): _external_file(path, location)
+        for location in sorted(_locations(model))
     }
     # Triton compares a config with the shapes that ONNX Runtime infers, not those in the file.
     session = open_session(path)
@@ -136,14 +143,14 @@ def _locations(model: Any) -> set[str]:
 
 
 def external_locations(path: Path) -> set[str]:
-    """The files that a model keeps its weights in."""
+    """Return the names of the files in which an ONNX model keeps its weights."""
     import onnx
 
     return _locations(onnx.load(path, format="protobuf", load_external_data=False))
 
 
 def onnx_versions(path: Path) -> tuple[int, int]:
-    """Its IR version and its opset. Zeros for a file that is no model."""
+    """Return a model's IR version and opset, or zeros if the file is not a model."""
     import onnx
     from google.protobuf.message import DecodeError
 
@@ -151,12 +158,12 @@ def onnx_versions(path: Path) -> tuple[int, int]:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
         return 0, 0
-    standard = [each.version for each in model.opset_import if each.domain in ("", "ai.onnx")]
+    standard = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
     return model.ir_version, max(standard, default=0)
 
 
 def too_new(path: Path, tag: str) -> str | None:
-    """Why that container would not load an ONNX file."""
+    """Return why the container of this tag cannot load an ONNX file, or None if it can."""
     (ir_version, opset), runtime = onnx_versions(path), targets.onnx_runtime(tag)
     if ir_version <= runtime.ir_version and opset <= runtime.opset:
         return None
@@ -167,7 +174,7 @@ def too_new(path: Path, tag: str) -> str | None:
 
 
 def for_container(file: NetworkFile, tag: str) -> tuple[NetworkFile, list[str]]:
-    """The file as that container can load it, and notes."""
+    """Return the file with an IR version that the container can load, and notes."""
     if is_plan(file.path) or not targets.is_known(tag) or not (problem := too_new(file.path, tag)):
         return file, []
     runtime = targets.onnx_runtime(tag)
@@ -176,11 +183,13 @@ def for_container(file: NetworkFile, tag: str) -> tuple[NetworkFile, list[str]]:
     # Later IR versions add only types that no operator of this opset takes. In protobuf, a field
     # that comes again at the end replaces the first.
     copy = FileTail(file.path, ending=bytes([0x08, runtime.ir_version]))
-    note = f"{problem}. Its opset allows IR version {runtime.ir_version}, so the copy says that."
+    note = f"{problem}. Its opset needs no more than IR version {runtime.ir_version}, "
+    note += "so Triton gets a copy with that version."
     return replace(file, files=file.files | {"model.onnx": copy}), [note]
 
 
 def _producers(graph: Any) -> dict[str, str]:
+    """Return the operator that computes each output, not counting rearranging and constants."""
     nodes = {name: node for node in graph.node for name in node.output}
     inputs, behind = {tensor.name for tensor in graph.input}, _sources(graph)
     inputs -= {tensor.name for tensor in graph.initializer}
@@ -195,7 +204,7 @@ def _producers(graph: Any) -> dict[str, str]:
             if kind in _REARRANGING:
                 name = operands[0]
             elif kind in _ARITHMETIC and len(varying) == 1:
-                # A temperature, a bias or a change of units.
+                # Arithmetic with a constant is a temperature, a bias or a change of units.
                 name = varying[0]
             else:
                 return kind.removeprefix("QLinear")
@@ -205,12 +214,13 @@ def _producers(graph: Any) -> dict[str, str]:
 
 
 def _inputs_behind(graph: Any) -> dict[str, set[str]]:
+    """Return the graph's inputs that each output depends on."""
     behind = _sources(graph)
     return {tensor.name: behind.get(tensor.name, set()) for tensor in graph.output}
 
 
 def _sources(graph: Any) -> dict[str, set[str]]:
-    """The graph's inputs that each tensor is computed from."""
+    """Return the graph's inputs that each tensor depends on."""
 
     def read_by(node: Any) -> Iterator[str]:
         yield from node.input
@@ -227,6 +237,7 @@ def _sources(graph: Any) -> dict[str, set[str]]:
 
 
 def _external_file(model: Path, location: str) -> FileTail:
+    """Return a model's file of external weights. Refuse one outside the model's folder."""
     if Path(location).is_absolute() or ".." in Path(location).parts or location == "model.onnx":
         raise InputError(
             f"{model} keeps its weights in '{location}', which cannot go into a repository. "
@@ -243,13 +254,17 @@ def _external_file(model: Path, location: str) -> FileTail:
 def open_session(
     path: Path | bytes, threads: int = 0, spins: bool = False, folder: Path | None = None
 ) -> Any:
-    """0 threads are one for each core. `folder` has the external weights of a model in bytes."""
+    """Open an ONNX Runtime session on the CPU.
+
+    With `threads` at 0, it uses every core. `spins` lets waiting threads spin, as in Triton's
+    backend. `folder` holds the external weights of a model that is given as bytes.
+    """
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
-    # Idle threads that spin would starve the preprocessing on the same cores.
+    # Waiting threads that spin would starve the preprocessing on the same cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
     if folder:
         key = "session.model_external_initializers_file_folder_path"
@@ -265,6 +280,7 @@ def open_session(
 
 
 def _literal(text: str) -> Any:
+    """Parse a metadata value as a Python literal, or return it as text if it is not one."""
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -272,6 +288,7 @@ def _literal(text: str) -> Any:
 
 
 def read_port(path: Path, tensor: Any) -> Port:
+    """Describe an input or an output of a session. Refuse a type that is not a plain number."""
     element = tensor.type.removeprefix("tensor(").removesuffix(")")
     dtype: Any = _ORT_TYPES.get(element, element)
     if dtype not in get_args(ElementType):
@@ -284,16 +301,19 @@ def read_port(path: Path, tensor: Any) -> Port:
 
 
 def describe(ports: Iterable[Port]) -> str:
+    """Return the names, types and shapes of tensors, for a message."""
     return ", ".join(f"'{port.name}' {port.dtype} {list(port.shape)}" for port in ports)
 
 
 def stored_network(repository: Path, spec: Spec) -> Path:
-    """Where a pipeline keeps its copy of the model."""
+    """Return the path of a repository's copy of the user's model."""
     name = "model.plan" if spec.model and is_plan(spec.model.path) else "model.onnx"
     return repository / tensors.network_model(spec.stem) / "1" / name
 
 
 def session_run(session: Any) -> Run:
+    """Return a function that runs a session, and raises RuntimeError if that fails."""
+
     def run(inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
         try:
             return dict(zip(wanted, session.run(list(wanted), dict(inputs)), strict=True))

@@ -1,6 +1,7 @@
-"""Normalising and the candidate cut in ONNX, as steps of their own or to fuse into a network.
+"""This module writes normalising and the score prefilter as fragments of an ONNX graph.
 
-They are written in opset 11, from which ONNX's converter takes them to any later one.
+A fragment is fused into a network, or runs as a step of its own. It is written in opset 11, which
+ONNX's converter can take to any later opset.
 """
 
 from collections.abc import Mapping
@@ -28,68 +29,80 @@ OPSET = 11
 _FLOAT32, _FLOAT16 = 1, 10
 TABLE, ROWS = f"{NETWORK}predictions", f"{NETWORK}rows"
 
-# Every row that may pass is kept, in its order, and the rest of the batch's longest list is made up
-# of rows that do not. So the decoder, which applies the threshold again, finds just what it would
-# have found. A row with NaN is kept too, for the decoder to refuse. No two rows have one rank,
-# since CUDA's TopK does not keep ties in order.
-_CANDIDATES = """
+# The score prefilter, in ONNX's text syntax, where # begins a comment.
+#
+# It keeps every candidate that may pass the threshold, in the original order. The images of a batch
+# must keep equally many, so candidates that do not pass make up the difference. The decoder applies
+# the threshold again, and so finds exactly what it would have found in the whole table.
+_PREFILTER = """
     squares = Mul({values}, {values})
-    whole = Shape(predictions)
-    column_count = Gather(whole, across)
+    table_shape = Shape(predictions)
+    column_count = Gather(table_shape, column_axis)
     last = Cast <to = 1> (column_count)
     columns = Range(zero, last, one)
     {bounds}
-    lowest = Mul(score_threshold, slack)
+
+    # Asking "not below the threshold" also keeps a NaN, which the decoder then reports.
+    lowest = Mul(score_threshold, margin)
     lowest_square = Mul(lowest, lowest)
-    low = Less(bounds, lowest_square)
-    wanted = Not(low)
-    passing = Cast <to = 1> (wanted)
+    is_low = Less(bounds, lowest_square)
+    may_pass = Not(is_low)
+    passing = Cast <to = 1> (may_pass)
+
+    # Keep as many candidates as the image with the most has, and at least one.
     counts = ReduceSum <axes = [1], keepdims = 0> (passing)
-    most = ReduceMax <keepdims = 1> (counts)
-    some = Max(most, one)
-    count = Cast <to = 7> (some)
-    both = Shape(passing)
-    length = Gather(both, index_1)
-    total = Cast <to = 1> (length)
+    largest_count = ReduceMax <keepdims = 1> (counts)
+    kept_float = Max(largest_count, one)
+    kept_count = Cast <to = 7> (kept_float)
+
+    # Rank the passing candidates first, and earlier ones higher. No two ranks are equal, because
+    # CUDA's TopK does not keep ties in order.
+    passing_shape = Shape(passing)
+    candidate_count = Gather(passing_shape, index_1)
+    total = Cast <to = 1> (candidate_count)
     order = Range(zero, total, one)
-    lead = Mul(passing, total)
-    ranks = Sub(lead, order)
-    best_ranks, {rows} = TopK <axis = 1> (ranks, count)
-    places = Unsqueeze <axes = [{across}]> ({rows})
-    width = Mul(whole, only_across)
-    spread = Add(width, not_across)
-    everywhere = Expand(places, spread)
-    {table} = GatherElements <axis = {along}> (predictions, everywhere)
+    bonus = Mul(passing, total)
+    ranks = Sub(bonus, order)
+    best_ranks, {rows} = TopK <axis = 1> (ranks, kept_count)
+
+    # Gather every column of those candidates.
+    row_indices = Unsqueeze <axes = [{column_axis}]> ({rows})
+    columns_only = Mul(table_shape, is_column_axis)
+    index_shape = Add(columns_only, is_other_axis)
+    indices = Expand(row_indices, index_shape)
+    {table} = GatherElements <axis = {candidate_axis}> (predictions, indices)
 """
 
 
 @dataclass(frozen=True)
 class Fragment:
-    # With the batch axis.
+    """Holds ONNX nodes in text form, with their inputs, outputs and constants."""
+
+    # These shapes include the batch axis.
     inputs: list[Signature]
     outputs: list[Signature]
     nodes: str
     constants: Mapping[str, object]
 
     def model(self) -> "ModelProto":
-        from onnx import helper, numpy_helper, parser
+        """Return the fragment as a complete ONNX model."""
+        from onnx import ValueInfoProto, helper, numpy_helper, parser
 
-        header = f'<ir_version: 7, opset_import: ["" : {OPSET}]>'
-        nodes = parser.parse_graph(f"step () => () {{ {self.nodes} }}").node
-        model = parser.parse_model(f"{header} step () => () {{}}")
-        # Nodes, since the oldest files may have no initializer that is not an input.
+        def declare(tensor: Signature) -> ValueInfoProto:
+            element_type = helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
+            shape = [None if length == -1 else length for length in tensor.dims]
+            return helper.make_tensor_value_info(tensor.name, element_type, shape)
+
+        model = parser.parse_model(
+            f'<ir_version: 7, opset_import: ["" : {OPSET}]> step () => () {{}}'
+        )
+        # The constants are nodes, because in the oldest files every initializer must be an input.
         for name, value in self.constants.items():
-            tensor = numpy_helper.from_array(np.asarray(value))
-            model.graph.node.append(helper.make_node("Constant", [], [name], value=tensor))
-        model.graph.node.extend(nodes)
-        for side, declared in (
-            (self.inputs, model.graph.input),
-            (self.outputs, model.graph.output),
-        ):
-            for each in side:
-                kind = helper.np_dtype_to_tensor_dtype(np.dtype(each.dtype))
-                shape = [None if length == -1 else length for length in each.dims]
-                declared.append(helper.make_tensor_value_info(each.name, kind, shape))
+            constant = numpy_helper.from_array(np.asarray(value))
+            model.graph.node.append(helper.make_node("Constant", [], [name], value=constant))
+        model.graph.node.extend(parser.parse_graph(f"step () => () {{ {self.nodes} }}").node)
+        model.graph.input.extend(map(declare, self.inputs))
+        model.graph.output.extend(map(declare, self.outputs))
         return model
 
 
@@ -143,87 +156,110 @@ def normalizing(spec: Spec, batch: tuple[int, ...], may_dequantize: bool = False
 
 
 def score_prefilter(network: Network) -> Fragment | None:
-    """For a table of every anchor, which still needs NMS."""
+    """Return the fragment that drops a detector's low-scoring candidates, where that is possible.
+
+    It needs one table with a candidate for each anchor, whose scores are probabilities.
+    """
     postprocessor, outputs = postprocessor_of(network), decoded_outputs(network)
-    table, port = (
-        postprocessor.layout if isinstance(postprocessor, BoxPostprocessor) else None,
-        outputs.get(TABLE),
-    )
-    if not isinstance(table, Table) or not port or len(port.shape) != 3:
+    table = postprocessor.layout if isinstance(postprocessor, BoxPostprocessor) else None
+    port = outputs.get(TABLE)
+    if not isinstance(table, Table) or port is None or len(port.shape) != 3:
         return None
-    masks = outputs.get(f"{NETWORK}prototypes")
-    coefficients = masks.shape[1] if masks else 0
-    is_plain = table.nms and table.activation == "none" and coefficients != -1
-    is_whole = network.keep_outputs or not network.batch_axis
-    if is_whole or not is_plain or set(table.columns) - {"predictions", "prototypes"}:
+    if network.keep_outputs or not network.batch_axis:
+        return None
+    is_one_table = set(table.columns) <= {"predictions", "prototypes"}
+    prototypes = outputs.get(f"{NETWORK}prototypes")
+    coefficient_count = prototypes.shape[1] if prototypes else 0
+    if not is_one_table or not table.nms or table.activation != "none" or coefficient_count == -1:
         return None
 
-    along, across = (2, 1) if table.transposed else (1, 2)
-    values = "predictions" if port.dtype == "float32" else "values"
-    bounds, constants = _bounds(table, coefficients)
-    nodes = _CANDIDATES.format(
-        bounds=bounds, values=values, rows=ROWS, table=TABLE, along=along, across=across
+    candidate_axis, column_axis = (2, 1) if table.transposed else (1, 2)
+    bound_nodes, constants = _score_bounds(table, coefficient_count)
+    nodes = _PREFILTER.format(
+        bounds=bound_nodes,
+        values="predictions" if port.dtype == "float32" else "values",
+        rows=ROWS,
+        table=TABLE,
+        candidate_axis=candidate_axis,
+        column_axis=column_axis,
     )
     if port.dtype != "float32":
-        nodes = f"values = Cast <to = 1> (predictions) {nodes}"
+        nodes = f"values = Cast <to = {_FLOAT32}> (predictions) {nodes}"
     constants |= {
-        # Under the threshold by far more than any rounding.
-        "slack": np.float32(0.99),
+        # The filter stays below the threshold by far more than any rounding error.
+        "margin": np.float32(0.99),
         "zero": np.float32(0),
         "one": np.float32(1),
         "index_1": np.int64(1),
-        "across": np.int64(across),
-        "only_across": (np.arange(3) == across).astype(np.int64),
-        "not_across": (np.arange(3) != across).astype(np.int64),
+        "column_axis": np.int64(column_axis),
+        "is_column_axis": (np.arange(3) == column_axis).astype(np.int64),
+        "is_other_axis": (np.arange(3) != column_axis).astype(np.int64),
     }
-    batch = port.shape[0]
-    kept = tuple(-1 if axis == along else length for axis, length in enumerate(port.shape))
+    batch_length = port.shape[0]
+    kept_shape = list(port.shape)
+    kept_shape[candidate_axis] = -1
     return Fragment(
-        [
+        inputs=[
             Signature("predictions", port.dtype, port.shape),
-            Signature(tensors.SCORE_THRESHOLD, "float32", (batch, 1)),
+            Signature(tensors.SCORE_THRESHOLD, "float32", (batch_length, 1)),
         ],
-        [Signature(TABLE, port.dtype, kept), Signature(ROWS, "int64", (batch, -1))],
-        nodes,
-        constants,
+        outputs=[
+            Signature(TABLE, port.dtype, tuple(kept_shape)),
+            Signature(ROWS, "int64", (batch_length, -1)),
+        ],
+        nodes=nodes,
+        constants=constants,
     )
 
 
-def _bounds(table: Table, coefficients: int) -> tuple[str, dict[str, object]]:
-    """Nodes for a bound on the square of each row's best score.
+def _score_bounds(table: Table, coefficient_count: int) -> tuple[str, dict[str, object]]:
+    """Return the nodes and constants that compute an upper bound on each candidate's squared score.
 
-    That score is the product of its `score` columns and its best class. The sum of the classes'
-    squares stands in for the best one's: a matrix product is several times as fast as a maximum,
-    and passes on a NaN in any column.
+    A candidate's score is the product of its `score` columns and its best class. The sum of the
+    squares of all its classes is at least the square of the best. That sum is a matrix product,
+    which is several times as fast as a maximum, and which keeps a NaN from any column.
     """
-    words = table.columns["predictions"]
-    sizes = {"keypoints": table.keypoints[0] * table.keypoints[1], "coefficients": coefficients}
-    widths = [sizes.get(word, 1) for word in words]
-    # The number of classes may be open, so what follows them is counted from the end.
-    opening = words.index("classes") if "classes" in words else len(words)
-    lines, constants, product = [], dict[str, object](), "one"
+    fields = table.columns["predictions"]
+    field_widths = {
+        "keypoints": table.keypoints[0] * table.keypoints[1],
+        "coefficients": coefficient_count,
+    }
+    widths = [field_widths.get(field, 1) for field in fields]
+    classes_index = fields.index("classes") if "classes" in fields else len(fields)
+    nodes: list[str] = []
+    constants: dict[str, object] = {}
 
+    def add_first_column(name: str, field_index: int) -> None:
+        """Add a node for the column at which a field begins."""
+        # The number of classes may be dynamic, so a field after them is counted from the end.
+        if field_index > classes_index:
+            constants[f"{name}_offset"] = np.float32(sum(widths[field_index:]))
+            nodes.append(f"{name} = Sub(last, {name}_offset)")
+        else:
+            constants[f"{name}_offset"] = np.float32(sum(widths[:field_index]))
+            nodes.append(f"{name} = Add(zero, {name}_offset)")
+
+    squares, product = "squares", "one"
     if not table.transposed:
         # ONNX Runtime folds this into the product, which is far faster with a row on the left.
-        lines.append("by_column = Transpose <perm = [0, 2, 1]> (squares)")
-
-    def edge(name: str, index: int) -> str:
-        is_from_end = index > opening
-        constants[f"{name}_by"] = np.float32(sum(widths[index:] if is_from_end else widths[:index]))
-        return f"{name} = {'Sub(last, ' if is_from_end else 'Add(zero, '}{name}_by)"
-
-    for at in (index for index, word in enumerate(words) if word in ("score", "classes")):
-        lines += [
-            edge(f"start{at}", at),
-            edge(f"end{at}", at + 1),
-            f"before{at} = Less(columns, start{at})",
-            f"until{at} = Less(columns, end{at})",
-            f"within{at} = Xor(before{at}, until{at})",
-            f"weights{at} = Cast <to = 1> (within{at})",
-            f"row{at} = Unsqueeze <axes = [0]> (weights{at})",
-            f"summed{at} = MatMul(row{at}, {'squares' if table.transposed else 'by_column'})",
-            f"sums{at} = Squeeze <axes = [1]> (summed{at})",
-            f"product{at} = Mul({product}, sums{at})",
+        nodes.append("by_column = Transpose <perm = [0, 2, 1]> (squares)")
+        squares = "by_column"
+    for index, field in enumerate(fields):
+        if field not in ("score", "classes"):
+            continue
+        add_first_column(f"start{index}", index)
+        add_first_column(f"end{index}", index + 1)
+        # Multiplying by a row that is 1 on this field's columns sums those columns.
+        nodes += [
+            f"before{index} = Less(columns, start{index})",
+            f"until{index} = Less(columns, end{index})",
+            f"within{index} = Xor(before{index}, until{index})",
+            f"weights{index} = Cast <to = {_FLOAT32}> (within{index})",
+            f"row{index} = Unsqueeze <axes = [0]> (weights{index})",
+            f"summed{index} = MatMul(row{index}, {squares})",
+            f"sums{index} = Squeeze <axes = [1]> (summed{index})",
+            f"product{index} = Mul({product}, sums{index})",
         ]
-        product = f"product{at}"
-    return "\n".join([*lines, f"bounds = Identity({product})"]), constants
+        product = f"product{index}"
+    nodes.append(f"bounds = Identity({product})")
+    return "\n".join(nodes), constants

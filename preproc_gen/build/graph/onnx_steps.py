@@ -1,4 +1,4 @@
-"""Small ONNX steps on the network's device, so that large tensors stay on it."""
+"""This module builds small ONNX steps on the network's device, so large tensors stay on it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from preproc_gen.build.graph.fragments import ROWS, TABLE, Fragment, normalizing, score_prefilter
 from preproc_gen.build.graph.fusing import fusion_of
-from preproc_gen.build.step import Step
+from preproc_gen.build.step import Step, by_name
 from preproc_gen.models.network_file import open_session, session_run
 from preproc_gen.models.result_kinds.registry import decoded_outputs
 from preproc_gen.protocol import configs, tensors
@@ -24,13 +24,14 @@ def _onnx_step(
     input_tensors: Mapping[str, Signature],
     output_tensors: Mapping[str, Signature],
     fragment: Fragment,
-    defaults: Mapping[str, np.ndarray],
+    default_inputs: Mapping[str, np.ndarray],
 ) -> Step:
-    """Without Triton's batching, under which the backend has no optional inputs."""
-    inputs, outputs = (
-        [replace(each, name=own, dims=(-1, *each.dims)) for own, each in side.items()]
-        for side in (input_tensors, output_tensors)
-    )
+    """Build a step that runs a fragment on the same device as the network's step.
+
+    The step spells out its batch axis and does not use Triton's batching, because the backend
+    allows an optional input only without it.
+    """
+    inputs, outputs = _with_batch_axis(input_tensors), _with_batch_axis(output_tensors)
     config = configs.declare(name, 0, inputs, outputs)
     config.backend = "onnxruntime"
     configs.add_instances(config, "gpu" if configs.runs_on_gpu(network.config) else "cpu", 1)
@@ -41,54 +42,67 @@ def _onnx_step(
         from onnx.numpy_helper import from_array
 
         model = replace(fragment, inputs=inputs, outputs=outputs).model()
-        model.graph.initializer.extend(from_array(value, key) for key, value in defaults.items())
+        # In ONNX, an initializer with an input's name is that input's default.
+        for input_name, value in default_inputs.items():
+            model.graph.initializer.append(from_array(value, input_name))
         return model.SerializeToString()
 
     return Step(
         config,
         input_tensors,
         output_tensors,
-        lambda: {"1/model.onnx": onnx_file()},
-        lambda host: session_run(open_session(onnx_file(), 1)),
-        network.batch_size,
-        [each.name for each in output_tensors.values()],
+        files=lambda: {"1/model.onnx": onnx_file()},
+        open=lambda host: session_run(open_session(onnx_file(), threads=1)),
+        batch_size=network.batch_size,
+        client_outputs=[tensor.name for tensor in output_tensors.values()],
     )
+
+
+def _with_batch_axis(tensors_by_name: Mapping[str, Signature]) -> list[Signature]:
+    """Return the tensors under the step's own names for them, with a dynamic batch axis."""
+    return [
+        replace(tensor, name=name, dims=(-1, *tensor.dims))
+        for name, tensor in tensors_by_name.items()
+    ]
 
 
 def normalize_step(spec: Spec, network: Step, passed_on: Sequence[Signature] = ()) -> Step:
-    """As an ensemble's last step, it must pass every other output on; see `_postprocess`."""
+    """Build NAME_normalize, which turns the uint8 canvas into the network's tensor.
+
+    Every output of an ensemble must come from its last step, or Triton can deadlock. So where this
+    is the last step, it also forwards the tensors in `passed_on`.
+    """
     fragment = normalizing(spec, (-1,))
-    copies = [f"forwarded_{each.name} = Identity({each.name})" for each in passed_on]
-    return _onnx_step(
-        tensors.normalize_model(spec.stem),
-        network,
-        {each.name: each for each in (signatures.uint8_canvas(spec), *passed_on)},
-        {tensors.PIXELS: signatures.preprocess_outputs(spec)[0]}
-        | {f"forwarded_{each.name}": each for each in passed_on},
-        replace(fragment, nodes="\n".join([fragment.nodes, *copies])),
-        {},
-    )
+    input_tensors = by_name([signatures.uint8_canvas(spec), *passed_on])
+    output_tensors = {tensors.PIXELS: signatures.preprocess_outputs(spec)[0]}
+    nodes = [fragment.nodes]
+    for tensor in passed_on:
+        output_tensors[f"forwarded_{tensor.name}"] = tensor
+        nodes.append(f"forwarded_{tensor.name} = Identity({tensor.name})")
+    fragment = replace(fragment, nodes="\n".join(nodes))
+    name = tensors.normalize_model(spec.stem)
+    return _onnx_step(name, network, input_tensors, output_tensors, fragment, {})
 
 
-def candidates_step(spec: Spec, network: Network, before: Step) -> list[Step]:
-    """On a CPU the step's own copies cost more than it saves."""
-    on_gpu = configs.runs_on_gpu(before.config)
-    is_wanted = on_gpu if network.prefilter is None else network.prefilter
+def candidates_step(spec: Spec, network: Network, network_step: Step) -> list[Step]:
+    """Return NAME_candidates, the score prefilter as a step of its own, or no step.
+
+    By default there is one only on a GPU. On a CPU, its copies cost more than it saves.
+    """
+    is_wanted = network.prefilter
+    if is_wanted is None:
+        is_wanted = configs.runs_on_gpu(network_step.config)
     fragment = score_prefilter(network)
-    if not fragment or not is_wanted or fusion_of(spec, network).back or not before.batched:
+    if not fragment or not is_wanted or fusion_of(spec, network).back or not network_step.batched:
         return []
-    given, kept = before.output_tensors[decoded_outputs(network)[TABLE].name], fragment.outputs[0]
+    table = network_step.output_tensors[decoded_outputs(network)[TABLE].name]
     threshold = Signature(tensors.SCORE_THRESHOLD, "float32", (1,), optional=True)
-    return [
-        _onnx_step(
-            tensors.candidates_model(spec.stem),
-            before,
-            {"predictions": given, threshold.name: threshold},
-            {
-                TABLE: Signature("kept_candidates", kept.dtype, kept.dims[1:]),
-                ROWS: Signature("kept_rows", "int64", (-1,)),
-            },
-            fragment,
-            {threshold.name: np.array([[network.score_threshold]], "f4")},
-        )
-    ]
+    input_tensors = {"predictions": table, threshold.name: threshold}
+    kept_table = fragment.outputs[0]
+    output_tensors = {
+        TABLE: Signature("kept_candidates", kept_table.dtype, kept_table.dims[1:]),
+        ROWS: Signature("kept_rows", "int64", (-1,)),
+    }
+    defaults = {threshold.name: np.array([[network.score_threshold]], np.float32)}
+    name = tensors.candidates_model(spec.stem)
+    return [_onnx_step(name, network_step, input_tensors, output_tensors, fragment, defaults)]

@@ -1,4 +1,4 @@
-"""The places where a pipeline's preprocessing can run: this process, or a server."""
+"""This module runs a pipeline's preprocessing alone, in this process or on a server."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ from preproc_gen.spec.model import Spec
 
 
 class Executor:
-    """The preprocessing, behind the SDK's own handling of uploads."""
+    """Sends images to the preprocessing, with the SDK's own handling of uploads."""
 
     def __init__(self, served: ServedPipeline, spec: Spec) -> None:
         is_local = served.connection.is_local
@@ -39,12 +39,12 @@ class Executor:
     def batch(
         self, images: Sequence[ImageInput], fill: Any = None, size: Any = None
     ) -> list[Tensors]:
-        """In as few requests as may hold them. Raises Refused for an image that is not taken."""
+        """Return each image's outputs, in as few requests as possible. Raises Refused."""
         job: Job = self._served.preprocessing({tensors.FILL: fill, tensors.SIZE: size})
         return answered(replace(job, result=lambda outputs, _: outputs), images)
 
     def source(self, spec: Spec, image: ImageInput) -> Decoded:
-        """What the reference starts from."""
+        """Return the pixels that the reference starts from, decoded by the reference itself."""
         values = self.uploader.pixels(image)
         data = self.uploader.read(image) if values is None else b""
         if data.startswith(NPY_MAGIC):
@@ -54,44 +54,44 @@ class Executor:
         return Decoded(np.broadcast_to(values, (*values.shape[:-1], spec.source_channels)).copy())
 
     def run(self, image: ImageInput, fill: Any = None, size: Any = None) -> Output:
+        """Return the preprocessing's output for one image."""
         return Output.of(self.batch([image], fill, size)[0])
 
 
 def answered(job: Job[Tensors], images: Sequence[ImageInput]) -> list[Tensors]:
-    found = []
+    """Run a job, and return each image's outputs. Raises Refused for the first bad image."""
+    outputs = []
     for result in run_job(job, images):
         if isinstance(result, ImageError):
             raise Refused(result.reason)
-        found.append(result)
-    return found
+        outputs.append(result)
+    return outputs
 
 
 def in_process(spec: Spec) -> Executor:
+    """Return an executor for a spec, with no files and no server."""
     return Executor(of_spec(spec).pipeline(), spec)
 
 
 def _on_server(served: ServedPipeline, spec: Spec) -> Executed:
+    """Describe the backend and the device that a server preprocesses with."""
     connection = served.connection
     config = connection.config(tensors.preprocess_model(spec.stem))
     if spec.is_staged:
         config = connection.config(served.contract.calls[0])
     elif steps := config.ensemble_scheduling.step:
+        # The engine comes after the guard.
         config = connection.config(steps[1].model_name)
     on_gpu = configs.runs_on_gpu(config) and spec.preprocesses_on_gpu
     target = engine_for(spec).versions(spec).get("target_dali")
     backend, dali_version = connection.backend() if target else ("the Python engine", None)
-    return Executed(
-        backend,
-        "gpu" if on_gpu else "cpu",
-        dali_version,
-        target,
-        bool(target) and spec.serving.device == "gpu" and not on_gpu,
-        connection.server_version,
-    )
+    is_cpu_copy = bool(target) and spec.serving.device == "gpu" and not on_gpu
+    device = "gpu" if on_gpu else "cpu"
+    return Executed(backend, device, dali_version, target, is_cpu_copy, connection.server_version)
 
 
 def network_view(spec: Spec, image: Path) -> tuple[np.ndarray, tuple[int, ...]]:
-    """What the spec's engine makes of an image, in its own units, and its geometry."""
+    """Return the canvas that the engine makes of an image, in grey levels, and its geometry."""
     try:
         output = in_process(spec).run(image)
     except Refused as reason:

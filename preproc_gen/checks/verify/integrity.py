@@ -1,4 +1,4 @@
-"""Whether the files, and the models being served, are those that the spec describes."""
+"""This module checks that the files, and the served models, are those that the spec describes."""
 
 import json
 from collections import defaultdict
@@ -18,25 +18,27 @@ from preproc_gen.protocol.contract import read_contract, steps_of
 from preproc_gen.resolve.settings import flatten, show
 from preproc_gen.spec.model import FORMAT, Spec
 
-# These change how fast an answer comes, and never the answer.
+# These fields change how fast a result comes, and never the result.
 _TUNING = ("instance_group", "dynamic_batching", "model_warmup", "parameters", "max_batch_size")
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A fault of the whole pipeline, rather than of one image."""
+    """Describes a fault of the whole pipeline, and not of one image."""
 
     cause: str
     message: str
 
 
 def in_repository(repository: Path, manifest: Manifest, on_triton: bool) -> Iterator[Problem]:
+    """Yield the problems in a pipeline's files. `on_triton` says whether Triton runs them."""
     yield from (Problem("regenerate", fault) for fault in known_faults(manifest.spec, repository))
     yield from _other_versions(repository, manifest)
     yield from _edits(repository, manifest, on_triton)
 
 
 def _other_versions(repository: Path, manifest: Manifest) -> Iterator[Problem]:
+    """Yield a problem wherever Triton would serve another version than the generated one."""
     spec = manifest.spec
     for model in manifest.models:
         for folder in sorted((repository / model).glob("[0-9]*/")):
@@ -49,11 +51,12 @@ def _other_versions(repository: Path, manifest: Manifest) -> Iterator[Problem]:
     record = read_versions(repository, spec.name)
     if record and record.live == spec.version:
         for name in wrong_live_configs(repository, spec):
-            cure = f"Run `deploy --version {spec.version}`."
-            yield Problem("version", f"{name}/{configs.CONFIG} is not the live version's. {cure}")
+            fix = f"Run `deploy --version {spec.version}`."
+            yield Problem("version", f"{name}/{configs.CONFIG} is not the live version's. {fix}")
 
 
 def _edits(repository: Path, manifest: Manifest, on_triton: bool) -> Iterator[Problem]:
+    """Yield a problem for each edit that can change a result."""
     spec, expected = manifest.spec, pipeline_configs(manifest.spec)
     restore = "Set what you need through `generate`, or undo it with `regenerate --force`."
     for path in manifest.edited(repository):
@@ -77,24 +80,26 @@ def _edits(repository: Path, manifest: Manifest, on_triton: bool) -> Iterator[Pr
 
 
 def _wiring(config: pb.ModelConfig) -> list[tuple[str, Any]]:
+    """Return the fields of a config that can change a result."""
     return [
         (field.name, value) for field, value in config.ListFields() if field.name not in _TUNING
     ]
 
 
 def _by_key(settings: str) -> dict[str, Any]:
-    """Each key's value, wherever it is nested, or its values where it comes several times."""
-    found = defaultdict(list)
+    """Return the values in a step's JSON settings by key, however deeply they are nested."""
+    values_by_key = defaultdict(list)
 
     def collect(content: dict[str, Any]) -> None:
         for key, value in content.items():
-            found[key].append(value)
+            values_by_key[key].append(value)
 
     json.loads(settings, object_hook=collect)
-    return {key: values if values[1:] else values[0] for key, values in found.items()}
+    return {key: values if len(values) > 1 else values[0] for key, values in values_by_key.items()}
 
 
 def _changed_settings(config: pb.ModelConfig, expected: pb.ModelConfig, spec: Spec) -> str:
+    """Describe how a Python step's settings differ from the spec's, or return ""."""
     if spec.format < FORMAT:
         # An earlier release's steps have other settings. Their results are still compared.
         return ""
@@ -107,6 +112,7 @@ def _changed_settings(config: pb.ModelConfig, expected: pb.ModelConfig, spec: Sp
 
 
 def _differences(actual: dict[str, Any], wanted: dict[str, Any], source: str) -> str:
+    """Describe the first three keys whose values differ."""
     changed = [key for key in wanted if actual.get(key) != wanted[key]]
     return "; ".join(
         f"{key} is {show(actual.get(key))[:60]}, where {source} has {show(wanted[key])[:60]}"
@@ -117,11 +123,12 @@ def _differences(actual: dict[str, Any], wanted: dict[str, Any], source: str) ->
 def staleness(
     served: ServedPipeline, spec: Spec, repository: Path, manifest: Manifest
 ) -> Problem | None:
-    theirs, ours = (
-        flatten(each.model_dump(mode="json", exclude={"version"}), "the spec")
-        for each in (spec, manifest.spec)
-    )
-    difference = _differences(theirs, dict.fromkeys(theirs) | ours, "the repository")
+    """Return a problem if the server runs something other than what the repository holds."""
+    served_values = flatten(spec.model_dump(mode="json", exclude={"version"}), "the spec")
+    stored_values = flatten(manifest.spec.model_dump(mode="json", exclude={"version"}), "the spec")
+    # A key that only the server has counts as unset in the repository.
+    stored_values = dict.fromkeys(served_values) | stored_values
+    difference = _differences(served_values, stored_values, "the repository")
     on_disk = read_contract(configs.read_config(repository / manifest.spec.ensemble))
     if not difference and on_disk.fingerprint == served.contract.fingerprint:
         return None
@@ -134,25 +141,24 @@ def staleness(
 
 
 def on_server(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
+    """Yield the problems in the versions and the settings of the served models."""
     connection = served.connection
-    asked, own = served.ensemble, connection.config(served.name)
-    is_alias = spec.version and asked.name == spec.name
-    if is_alias and asked.ensemble_scheduling != own.ensemble_scheduling:
-        message = (
-            f"The served '{asked.name}' does not run the steps of '{own.name}'. Deploy it again."
-        )
+    requested, versioned = served.ensemble, connection.config(served.name)
+    is_alias = spec.version and requested.name == spec.name
+    if is_alias and requested.ensemble_scheduling != versioned.ensemble_scheduling:
+        message = f"The served '{requested.name}' does not run the steps of '{versioned.name}'. Deploy it again."
         yield Problem("version", message)
     expected = pipeline_configs(spec)
-    for model in [own.name, *steps_of(own)]:
+    for model in [versioned.name, *steps_of(versioned)]:
         if (versions := connection.versions(model)) != ["1"]:
             yield Problem(
                 "version",
                 f"The server runs version {', '.join(versions)} of '{model}', and only version 1 "
                 "was generated. Remove the other folder, and restart it.",
             )
-        if changes := model in expected and _changed_settings(
-            connection.config(model), expected[model], spec
-        ):
+        if model not in expected:
+            continue
+        if changes := _changed_settings(connection.config(model), expected[model], spec):
             yield Problem(
                 "settings",
                 f"The served '{model}' has edited settings: {changes}. Generate the pipeline with "
