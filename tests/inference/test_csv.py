@@ -137,7 +137,24 @@ def test_a_damaged_or_foreign_table_is_refused_and_kept(infer, here):
     cli(*command)
     header, *rows = Path("r.csv").read_bytes().splitlines(keepends=True)
     stray_quote, missing_row = [header, b'"', *rows], [header, *rows[1:]]
-    for lines in (stray_quote, missing_row, [b"name,price\r\n", b"tea,3\r\n"], [b"my notes"]):
+    only_carriage_returns = [line.replace(b"\n", b"") for line in (header, *rows)]
+    for lines in (
+        stray_quote,
+        missing_row,
+        only_carriage_returns,
+        [b"name,price\r\n", b"tea,3\r\n"],
+        [b"my notes"],
+    ):
         Path("r.csv").write_bytes(b"".join(lines))
         assert "is not a result" in refusal(*command)
         assert Path("r.csv").read_bytes() == b"".join(lines)
+
+
+def test_a_table_that_an_editor_saved_keeps_its_results(infer, here):
+    for name in "ab":
+        save_photo(f"{name}.png")
+    cli(*infer("vectors"), "a.png", "--output=r.csv")
+    header, row = Path("r.csv").read_text("utf-8-sig").splitlines()
+    Path("r.csv").write_text(f"{header}\n\n,,,\n{row}")
+    assert "has 2 results" in cli(*infer("vectors"), "b.png", "--output=r.csv", "--resume").stderr
+    assert [row["image"] for row in csv_rows("r.csv") if row["image"]] == ["a.png", "b.png"]

@@ -217,7 +217,8 @@ class EnsembleTracer:
             wire for step in self._preprocessing_steps for wire in self._images_into(step)
         }
         final = [wire for wire in images if wire not in intermediate]
-        into_networks, into_later_steps = set(), set()
+        into_networks: set[str] = set()
+        into_later_steps: set[str] = set()
         for step in later_steps:
             into_later_steps.update(wire for wire in self._images_into(step) if wire in final)
             if step.has_network_backend:

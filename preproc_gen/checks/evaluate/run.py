@@ -58,7 +58,8 @@ def evaluate(
             only be matched by number.
     """
     served = pipeline_of(client)
-    spec = stored_spec(served.spec, f"'{client.name}' at {served.connection.url}")
+    name = client.name or served.contract.name
+    spec = stored_spec(served.spec, f"'{name}' at {served.connection.url}")
     kind = result_of(spec)
     scorer: Any
     if kind.name == "text":
@@ -94,7 +95,7 @@ def evaluate(
     if truncated:
         scores.notes.append(_report_truncation(truncated, crowded, describe_limits(served.spec)))
     return Evaluation(
-        client.name, len(paths), scores, least, len(truncated), dataset.number_match is not None
+        name, len(paths), scores, least, len(truncated), dataset.number_match is not None
     )
 
 

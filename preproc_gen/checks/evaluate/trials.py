@@ -125,8 +125,8 @@ class TrialRunner:
         empty = np.zeros(0)
         if not self.is_detector:
             return Classification(empty, empty, [])
-        size = rgb.shape[:2]
-        geometry = Geometry(*size, *size, 0, 0, *size, (1, 1))
+        height, width = rgb.shape[:2]
+        geometry = Geometry(height, width, height, width, 0, 0, height, width, (1, 1))
         return Detections(np.zeros((0, 4)), empty, empty, [], geometry)
 
 

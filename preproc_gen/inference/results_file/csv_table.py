@@ -9,6 +9,7 @@ import copy
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from preproc_gen.inference.formats import ResultFormat
 from preproc_gen.inference.records import Record, printable
 from preproc_gen.inference.results_file import spreadsheet
 from preproc_gen.inference.results_file.entries import Entry, not_a_record
+from preproc_gen.protocol.errors import InputError
 
 _PHOTO_COLUMNS = ("image",)
 _VIDEO_COLUMNS = ("video", "frame", "timestamp")
@@ -26,6 +28,7 @@ _LAST_COLUMNS = ("count", "error", "checksum", "pipeline")
 _REPEATED_FIELDS = ("width", "height", "truncated")
 # A cell with a network's raw output is far longer than the csv module accepts by default.
 _MAX_CELL_LENGTH = 2**31 - 1
+_WHOLE_STAMP = re.compile(rb"@[0-9a-f]{12}\.[0-9a-f]{6}\r?$")
 
 
 def _cell(value: object) -> str:
@@ -60,7 +63,8 @@ def _raw_rows(file: BinaryIO) -> Iterator[tuple[int, bytes, bool]]:
             yield first_line, b"".join(lines), True
             first_line, lines = first_line + len(lines), []
     if lines:
-        yield first_line, b"".join(lines), False
+        # An editor may drop the last line break. The row is still whole if its last cell is.
+        yield first_line, b"".join(lines), quotes % 2 == 0 and bool(_WHOLE_STAMP.search(lines[-1]))
 
 
 class CsvTable:
@@ -118,7 +122,9 @@ class CsvTable:
         rows = (_decode_rows(data)[0] for _, data, _ in _raw_rows(source))
         old_columns = list(map(spreadsheet.unescape, next(rows)))
         target.write(self.header)
-        for row in filter(None, rows):
+        for row in rows:
+            if not any(map(str.strip, row)):
+                continue
             cells = dict(zip(old_columns, row, strict=True))
             target.write(_encode_rows([[cells.get(column, "") for column in self.columns]]))
 
@@ -137,7 +143,7 @@ class CsvTable:
                     start = end
                     continue
                 (cells,) = _decode_rows(data)
-                if not cells:
+                if not any(map(str.strip, cells)):
                     continue
                 rows.append(dict(zip(self.columns, map(spreadsheet.unescape, cells), strict=True)))
                 if any(
@@ -148,10 +154,11 @@ class CsvTable:
                     yield _entry(rows[0], start, end)
                     start, rows = end, []
             except (ValueError, LookupError, csv.Error):
-                raise not_a_record(path, line_number) from None
+                raise _damaged(path, line_number) from None
 
     def _adopt_header(self, data: bytes) -> None:
-        columns = list(map(spreadsheet.unescape, _decode_rows(data)[0]))
+        (cells,) = _decode_rows(data)
+        columns = list(map(spreadsheet.unescape, cells))
         if tuple(columns[-len(_LAST_COLUMNS) :]) != _LAST_COLUMNS:
             raise ValueError("This is the header of another table.")
         self.columns = columns
@@ -162,10 +169,20 @@ class CsvTable:
             start = (
                 codecs.BOM_UTF8 + ",".join(self._initial_columns[: -len(_LAST_COLUMNS)]).encode()
             )
-            if not start.startswith(data[: len(start)]):
+            if not start.startswith(data[: len(start)]) or b"\r" in data[:-1]:
                 raise ValueError("This is not the start of the header.")
         elif data.count(b",sha256:") > 1:
             raise ValueError("A stray quote has joined several rows.")
+
+
+def _damaged(path: Path, line_number: int) -> InputError:
+    if line_number > 1:
+        return not_a_record(path, line_number)
+    return InputError(
+        f"{path} is not a results table that can be continued. Its first line must be a header "
+        f"with commas that ends in {','.join(_LAST_COLUMNS)}. If a spreadsheet saved it with other "
+        "columns, separators or line ends, undo that, or choose another file name."
+    )
 
 
 def _entry(row: dict[str, str], start: int, end: int) -> Entry:
