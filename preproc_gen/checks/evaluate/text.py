@@ -16,8 +16,6 @@ from preproc_gen.spec.files import read_text
 # PaddleOCR's label files mark an illegible line with one of these.
 _ILLEGIBLE = ("###", "*")
 
-edit_distance = Levenshtein.distance
-
 
 def read_transcripts(images: Path | None, annotations: Path | None) -> Dataset:
     """Read PaddleOCR's label file, or a .txt file for each photo."""
