@@ -115,8 +115,8 @@ spec_options = _together(
         "--from",
         "from_file",
         metavar="FILE|FOLDER|MODULE:NAME|HUB_ID",
-        help="Take the preprocessing from a processor's config, a checkpoint folder, an Ultralytics "
-        "export, a hub model, or your own transform, whose code is then run.",
+        help="Take the preprocessing from a processor's config, a checkpoint folder, an "
+        "Ultralytics export, a hub model, or your own transform, whose code is then run.",
     ),
     takes_option,
     click.option("--size", metavar="N", help="The network's height and width.  [default: 640]"),

@@ -42,10 +42,8 @@ def _read_shape(port: Port, is_signal: bool) -> _InputShape | None:
     allowed_ranks = (2, 3) if is_signal else (3, 4, 5)
     if rank not in allowed_ranks or port.dtype not in _PIXEL_TYPES:
         return None
-    if is_signal:
-        axes = 1
-    else:
-        axes = 3 if rank == 5 else 2
+    image_axes = 3 if rank == 5 else 2
+    axes = 1 if is_signal else image_axes
     has_batch_axis = rank > axes + 1
     shape = port.shape[-axes - 1 :]
     if set(shape) == {-1}:

@@ -146,7 +146,10 @@ def on_server(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
     requested, versioned = served.ensemble, connection.config(served.name)
     is_alias = spec.version and requested.name == spec.name
     if is_alias and requested.ensemble_scheduling != versioned.ensemble_scheduling:
-        message = f"The served '{requested.name}' does not run the steps of '{versioned.name}'. Deploy it again."
+        message = (
+            f"The served '{requested.name}' does not run the steps of '{versioned.name}'. "
+            "Deploy it again."
+        )
         yield Problem("version", message)
     expected = pipeline_configs(spec)
     for model in [versioned.name, *steps_of(versioned)]:
