@@ -64,6 +64,7 @@ def deploy(
         yield from rollout.prepare()
         yield rollout.switch()
         if not options.rollback:
+            rollout.prepare_for_rollback()
             yield from rollout.prune()
 
 
@@ -233,6 +234,19 @@ class _Rollout:
                 raise
         urls = ", ".join(replica.url for replica in self._replicas)
         return f"Version {self._new_record.live} of '{self._name}' is live on {urls}."
+
+    def prepare_for_rollback(self) -> None:
+        """Reload the version that has just lost the traffic, so that a rollback does not have to.
+
+        `generate` changes the time stamps of every file, and Triton reloads a model with new time
+        stamps when an ensemble that uses it is loaded. For a large network that takes minutes.
+        """
+        if self._new is self._old:
+            return
+        for replica in self._replicas:
+            # The deploy has succeeded. If this fails, a rollback will try again and report why.
+            with suppress(PreprocGenError):
+                replica.load_version(self._old)
 
     def prune(self) -> Iterator[str]:
         """Delete the oldest versions past --keep. Only a version that has been live is deleted."""

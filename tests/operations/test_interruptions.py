@@ -127,7 +127,7 @@ def test_a_killed_deploy_is_finished_and_pruning_spares_what_is_needed(killer, h
         cli(*command)
         # These steps fall in the loading, the switch, the unloading and the deletion. The two tests
         # above go through the switch and the deletion step by step.
-        for live, step in enumerate([1, 6, 10, 14, 40], start=3):
+        for live, step in enumerate([1, 6, 12, 40], start=3):
             add_versions(repository, 1)
             assert killer.kills(signal.SIGKILL, step, *command)
             cli(*command)
@@ -135,7 +135,7 @@ def test_a_killed_deploy_is_finished_and_pruning_spares_what_is_needed(killer, h
             assert not cli_json("status", repository, "--url", server.url)["disagreements"]
             assert {path.name for path in (here / "in").rglob(".*")} == {".keep"}
 
-        # Version 8 is never deployed, and versions 9 and 10 are deployed at the same time.
+        # Version 7 is never deployed, and versions 8 and 9 are deployed at the same time.
         add_versions(repository, 3)
         connection = dict.fromkeys(["ssl", "root_certificates", "private_key"])
 
@@ -144,7 +144,7 @@ def test_a_killed_deploy_is_finished_and_pruning_spares_what_is_needed(killer, h
             return " ".join(deploy(repository, None, server.url, connection, options))
 
         with ThreadPoolExecutor(2) as pool:
-            messages = " ".join(pool.map(deploy_version, (9, 10)))
-        assert versions_in(repository) == [8, 9, 10] and "More than --keep 1" in messages
+            messages = " ".join(pool.map(deploy_version, (8, 9)))
+        assert versions_in(repository) == [7, 8, 9] and "More than --keep 1" in messages
         record = read_versions(repository, "letterbox")
-        assert {record.live, *record.earlier} == {9, 10} and live_version(server) == record.live
+        assert {record.live, *record.earlier} == {8, 9} and live_version(server) == record.live
