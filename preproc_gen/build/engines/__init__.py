@@ -1,1 +1,1 @@
-"""Spec in, preprocessing model out."""
+"""This package holds the engines, each of which turns a spec into a preprocessing model."""

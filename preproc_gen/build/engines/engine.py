@@ -1,4 +1,4 @@
-"""What an engine provides. Nothing outside its folder knows how it works."""
+"""This module defines the interface of an engine, which is all that other packages see of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,59 +9,60 @@ from tritonclient.grpc import model_config_pb2 as pb
 from preproc_gen.build.step import Step
 from preproc_gen.spec.model import Spec
 
-# Gives a file of the preprocessing model, by its path inside that model's folder.
+# A function that returns a file of the preprocessing model, by its path in that model's folder.
 Reader = Callable[[str], bytes]
 
 
 @dataclass(frozen=True)
 class Executed:
-    """What really ran."""
+    """Describes the software and the device on which the preprocessing actually ran."""
 
     backend: str
     device: str
-    # None where the server does not tell.
+    # None if the server does not report it.
     dali_version: str | None
-    # None under the Python engine.
+    # The version that the graph was written for, or None under the Python engine.
     target_dali_version: str | None
+    # Whether a GPU graph ran with all its operators moved to the CPU.
     cpu_twin: bool = False
     server_version: str | None = None
 
 
 class Engine(Protocol):
+    """Builds the Triton model that turns images into the network's input."""
+
     def describe(self, spec: Spec) -> str:
-        """Such as "DALI 2.1.1"."""
+        """Return its name for the summary of `generate`, such as "DALI 2.1.1"."""
 
     def hints(self, spec: Spec) -> list[str]:
-        """How this spec could run faster."""
+        """Return advice on how this spec could run faster."""
 
     def loads_in(self, spec: Spec, tag: str) -> bool:
-        """Whether its model, written for the spec's container, loads in that one."""
+        """Return whether the model that it writes for this spec also loads in another container."""
 
     def serving(self, spec: Spec) -> dict[str, object]:
-        """Values for the keys under `serving` that the spec leaves open, or may not choose."""
+        """Return the values under `serving` that it chooses: unset ones, and ones that it needs."""
 
     def lacks(self, spec: Spec) -> str | None:
-        """Why it cannot serve this spec, as a sentence without its full stop."""
+        """Return why it cannot serve this spec, as a sentence without a full stop, or None."""
 
     def requirements(self) -> list[str]:
-        """The pinned packages that its model needs beyond NVIDIA's stock image."""
+        """Return the pinned packages that its model needs and NVIDIA's image lacks."""
 
     def step(self, spec: Spec) -> Step:
-        """The model that makes the pixels, with the tensors of spec/signatures.py."""
+        """Return the preprocessing model, with the tensors that spec/signatures.py defines."""
 
-    def executed_here(self, spec: Spec) -> Executed: ...
+    def executed_here(self, spec: Spec) -> Executed:
+        """Describe what runs when this spec is preprocessed in this process."""
 
     def cpu_twin(self, path: str, data: bytes) -> bytes:
-        """One of those files, changed to do the same without a GPU."""
+        """Return a file of its model, changed so that it does the same work without a GPU."""
 
     def known_faults(self, spec: Spec, read: Reader) -> list[str]:
-        """What is known to be wrong with a model that was generated earlier.
-
-        Without its files, the model is taken to be the first release's.
-        """
+        """Return the known bugs of a model that an earlier release generated."""
 
     def warnings(self, config: pb.ModelConfig) -> list[str]:
-        """Where a model with this config, generated or not, would fail to serve."""
+        """Return the conditions under which a model with this config would fail to serve."""
 
     def versions(self, spec: Spec) -> dict[str, str]:
-        """For the manifest."""
+        """Return the versions of its libraries, for the manifest."""

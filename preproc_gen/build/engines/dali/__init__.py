@@ -1,1 +1,1 @@
-"""The pipeline as a DALI graph. No other package imports DALI."""
+"""This package builds the preprocessing as a DALI graph. No other package imports DALI."""

@@ -1,6 +1,7 @@
-"""A spec as the bytes of a model.dali.
+"""This module builds the DALI graph for a spec, and serialises it as a model.dali.
 
-The graph has no conditional: see stale_reads.py. What differs between images is an argument.
+The graph has no conditionals, because of the bug that stale_reads.py describes. Whatever differs
+between images is computed in the graph and passed to the operators as an argument.
 """
 
 import warnings
@@ -20,11 +21,12 @@ from preproc_gen.spec.model import Spec
 
 
 def build_model(spec: Spec) -> bytes:
+    """Return the model.dali for the DALI version in the spec's container."""
     if spec.normalizes_later:
         spec = spec.as_uint8_canvas()
     outputs = signatures.preprocess_outputs(spec)
     model = serialize(
-        lambda inputs: _nodes(spec, inputs, outputs),
+        lambda inputs: _build_graph(spec, inputs, outputs),
         graph_inputs(spec),
         outputs,
         spec.serving.max_batch_size,
@@ -41,13 +43,14 @@ def serialize(
     batch_size: int = 8,
     threads: int = 1,
 ) -> bytes:
+    """Serialise a graph, which is a function from the input nodes by name to the output nodes."""
     pipeline = Pipeline(
         batch_size,
         threads,
-        # No device, so that a GPU graph serializes on any machine.
+        # Without a device, a GPU graph can be serialised on a machine that has no GPU.
         device_id=None,
         seed=0,
-        # Triton's backend runs the older executor; this rejects what that one cannot run.
+        # Triton's backend uses DALI's older executor. This rejects a graph that it cannot run.
         exec_dynamic=False,
         output_dtype=[DALI_TYPES[output.dtype] for output in outputs],
         output_ndim=[len(output.dims) for output in outputs],
@@ -56,11 +59,11 @@ def serialize(
     was_tracing = dali_trace.is_tracing_enabled()
     dali_trace.set_tracing(enabled=False)
     try:
-        # DALI forces its deprecation warnings on; they concern operators that targets need.
+        # Hide DALI's deprecation warnings. They concern operators that older containers need.
         with pipeline, warnings.catch_warnings(record=True):
-            sources = {tensor.name: _source(tensor) for tensor in inputs}
+            sources = {tensor.name: _input_node(tensor) for tensor in inputs}
             if tensors.LANE in sources:
-                # Only Triton's batcher needs it, and DALI would drop an input that nothing reads.
+                # Only Triton's batcher needs this input, but DALI drops one that nothing reads.
                 fn.shapes(sources[tensors.LANE], preserve=True)
             pipeline.set_outputs(*graph(sources))
             return pipeline.serialize()
@@ -68,7 +71,7 @@ def serialize(
         dali_trace.set_tracing(enabled=was_tracing)
 
 
-def _source(tensor: Signature) -> Node:
+def _input_node(tensor: Signature) -> Node:
     return fn.external_source(
         name=tensor.name,
         dtype=DALI_TYPES[tensor.dtype],
@@ -79,9 +82,11 @@ def _source(tensor: Signature) -> Node:
     )
 
 
-def _nodes(spec: Spec, inputs: dict[str, Node], outputs: Sequence[Signature]) -> list[Node]:
-    take = intake.take_raw if spec.input == "raw" else intake.take_encoded
-    image, source = take(spec, inputs[tensors.IMAGE])
+def _build_graph(spec: Spec, inputs: dict[str, Node], outputs: Sequence[Signature]) -> list[Node]:
+    if spec.input == "raw":
+        image, source = intake.take_raw(spec, inputs[tensors.IMAGE])
+    else:
+        image, source = intake.take_encoded(spec, inputs[tensors.IMAGE])
     if tensors.SIZE in inputs:
         target = intake.requested_size(spec, inputs[tensors.SIZE])
     else:
@@ -96,16 +101,17 @@ def _nodes(spec: Spec, inputs: dict[str, Node], outputs: Sequence[Signature]) ->
     elif spec.input == "raw" and spec.tensor.color == "bgr":
         image = canvas.as_bgr(image)
     pixels = canvas.to_tensor(spec, image, sizes, inputs.get(tensors.FILL))
-    return [pixels, sizes.packed, *(_extra(spec, sizes, output) for output in outputs[2:])]
+    return [pixels, sizes.packed, *(_extra_output(spec, sizes, output) for output in outputs[2:])]
 
 
-def _extra(spec: Spec, sizes: geometry.Sizes, output: Signature) -> Node:
+def _extra_output(spec: Spec, sizes: geometry.Sizes, output: Signature) -> Node:
+    """Return the mask, or a value that the network takes beside the image."""
     if output.name == tensors.MASK:
         return canvas.mask(spec, sizes)
     if output.name == tensors.PIXEL_MASK:
-        # Some exports fix a small mask; without padding it is all ones at any size.
-        fits = output.dims == spec.canvas
-        value = canvas.mask(spec, sizes) if fits else canvas.ones(spec, output.dims)
+        # Some exports have a mask of a small fixed size. Without padding, that is all ones.
+        has_canvas_size = output.dims == spec.canvas
+        value = canvas.mask(spec, sizes) if has_canvas_size else canvas.ones(spec, output.dims)
     elif output.name == tensors.ORIG_TARGET_SIZES:
         value = sizes.source[::-1]
     elif output.name == tensors.SCALE_FACTOR:

@@ -1,4 +1,7 @@
-"""DALI as an engine. DALI itself is imported only to build or run a graph."""
+"""This module implements the DALI engine.
+
+Importing DALI is slow, so only the functions that build or run a graph import it.
+"""
 
 from collections.abc import Collection, Mapping
 from functools import cache, partial
@@ -20,77 +23,84 @@ from preproc_gen.spec.model import Spec
 from preproc_gen.spec.targets import installed_dali
 
 GRAPH = "1/model.dali"
-_NO_BOX, _OTHER_PIXELS = "it has no box filter", "at a tie it picks the neighbouring pixel"
-_INEXACT = {
-    "opencv_area": _NO_BOX,
-    "opencv_area_linear": _NO_BOX,
-    "opencv_nearest": _OTHER_PIXELS,
-    "pillow_nearest": _OTHER_PIXELS,
+# The filters that DALI cannot reproduce, with the reason.
+_UNSUPPORTED_FILTERS = {
+    "opencv_area": "it has no box filter",
+    "opencv_area_linear": "it has no box filter",
+    "opencv_nearest": "at a tie it picks the neighbouring pixel",
+    "pillow_nearest": "at a tie it picks the neighbouring pixel",
 }
 
 
 def open_graph(config: pb.ModelConfig, read: Reader) -> Run:
-    """Under this environment's DALI, and as its CPU twin where there is no GPU."""
+    """Load a model.dali into the installed DALI. Without a GPU, it runs on the CPU."""
     from preproc_gen.build.engines.dali.runner import DALI_VERSION, Runner, gpu_available
 
     graph = serialized.for_dali(read(GRAPH), DALI_VERSION)
     if not (serialized.uses_gpu(graph) and gpu_available()):
         graph = serialized.cpu_twin(graph)
     try:
-        runner = Runner(graph, config.max_batch_size, 2)
+        runner = Runner(graph, config.max_batch_size, threads=2)
     except RuntimeError as error:
         raise InputError(f"DALI cannot load model.dali. Generate it again. {error}") from error
 
     def run(inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
         batches = runner.views({name: list(rows) for name, rows in inputs.items()})
         return {
-            each.name: np.stack(rows) for each, rows in zip(config.output, batches, strict=True)
+            output.name: np.stack(rows) for output, rows in zip(config.output, batches, strict=True)
         }
 
     return run
 
 
+def _unsupported_feature(spec: Spec) -> str | None:
+    """Return the first feature of the spec that only the Python engine has."""
+    if spec.axes != 2:
+        return f"the input '{spec.input}'"
+    if spec.source_channels != 3:
+        return f"{spec.source_channels} raw channels"
+    if spec.input_dtype != "uint8":
+        return f"{spec.input_dtype} input"
+    if spec.decode.reduced:
+        return "decode.reduced"
+    if spec.pad.to_square:
+        return "pad.to_square"
+    if spec.model and spec.model.normalize_beside:
+        return "model.normalize_beside"
+    return None
+
+
 class DaliEngine:
+    """Preprocesses with a DALI graph, on a CPU or a GPU. `Engine` documents the methods."""
+
     def describe(self, spec: Spec) -> str:
         return f"DALI {targets.dali_version(spec.serving.triton)}"
 
     def hints(self, spec: Spec) -> list[str]:
         if spec.serving.device == "gpu":
             return []
-        return ["On a CPU, --engine python is faster, with the same spec and tensors."]
+        return ["On a CPU, --engine python is faster."]
 
     def loads_in(self, spec: Spec, tag: str) -> bool:
-        first = targets.FIRST_DALI_2_TAG
-        return (spec.serving.triton < first) == (tag < first)
+        # DALI 2 renamed some operators, so a graph loads only within its major version.
+        first_dali_2 = targets.FIRST_DALI_2_TAG
+        return (spec.serving.triton < first_dali_2) == (tag < first_dali_2)
 
     def serving(self, spec: Spec) -> dict[str, object]:
-        gpu = spec.serving.device == "gpu"
-        # NVIDIA advises one instance for each GPU. On a CPU, a second overlaps the copies.
-        values = spec.serving.where_open(
-            instances=1 if gpu else 2, dynamic_batching=gpu, guard=True
-        )
+        values = spec.serving.where_open(dynamic_batching=spec.serving.device == "gpu", guard=True)
         # DALI crashes on some files and misreads others, and only the guard keeps those from it.
-        # It also hands a fused network its threshold, since DALI can have no optional input.
-        needs_guard = spec.input == "encoded" or (spec.model and spec.model.fuse)
-        return values | ({"guard": True} if needs_guard else {})
+        if spec.input == "encoded":
+            values["guard"] = True
+        return values
 
     def lacks(self, spec: Spec) -> str | None:
-        if spec.resize.filter in _INEXACT and spec.resize.mode != "none":
+        if spec.resize.filter in _UNSUPPORTED_FILTERS and spec.resize.mode != "none":
             return (
                 f"DALI cannot come within 2 grey levels of {spec.resize.filter}: "
-                f"{_INEXACT[spec.resize.filter]}"
+                f"{_UNSUPPORTED_FILTERS[spec.resize.filter]}"
             )
-        missing = {
-            f"the input '{spec.input}'": spec.axes != 2,
-            f"{spec.source_channels} raw channels": spec.source_channels != 3,
-            f"{spec.input_dtype} input": spec.input_dtype != "uint8",
-            "decode.reduced": spec.decode.reduced,
-            "pad.to_square": spec.pad.to_square,
-            "model.normalize_beside": bool(spec.model and spec.model.normalize_beside),
-        }
-        return next(
-            (f"The DALI engine does not offer {what}" for what in missing if missing[what]), None
-        )
+        feature = _unsupported_feature(spec)
+        return f"The DALI engine does not offer {feature}" if feature else None
 
     def requirements(self) -> list[str]:
         return []
@@ -112,12 +122,13 @@ class DaliEngine:
 
     def _config(self, spec: Spec) -> pb.ModelConfig:
         serving = spec.serving
-        # With varying shapes, only batches that Triton merges from single images are safe.
-        single = -1 in spec.canvas and not serving.dynamic_batching
+        # The backend corrupts a request whose images give outputs of different shapes. Batches
+        # that Triton merges from requests of one image are safe.
+        takes_one_image = -1 in spec.canvas and not serving.dynamic_batching
         config = configs.declare(
-            # Behind a guard, NAME_preprocess is the ensemble of the two.
+            # With a guard, the name NAME_preprocess belongs to the ensemble of guard and graph.
             (tensors.dali_model if serving.guard else tensors.preprocess_model)(spec.stem),
-            1 if single else serving.max_batch_size,
+            1 if takes_one_image else serving.max_batch_size,
             graph_inputs(spec),
             signatures.engine_outputs(spec),
         )
@@ -166,19 +177,19 @@ class DaliEngine:
     def warnings(self, config: pb.ModelConfig) -> list[str]:
         if config.backend != "dali" or configs.runs_on_gpu(config):
             return []
-        found = []
+        problems = []
         if config.max_batch_size > 1 and list(config.dynamic_batching.preferred_batch_size) != [1]:
-            found.append(
+            problems.append(
                 "merges requests, which NVIDIA's backend fails on a host with no NVIDIA driver. "
                 "There, set serving.dynamic_batching=false or, in a config of your own, "
                 "dynamic_batching { preferred_batch_size: [1] }"
             )
         if config.model_warmup:
-            found.append(
+            problems.append(
                 "has a warm-up, with which NVIDIA's backend does not load on a host with no "
                 "NVIDIA driver. There, set serving.warmup=false, or remove model_warmup"
             )
-        return found
+        return problems
 
     def versions(self, spec: Spec) -> dict[str, str]:
         return {

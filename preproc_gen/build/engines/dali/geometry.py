@@ -1,7 +1,10 @@
-"""Sizes and offsets, computed inside the graph.
+"""This module computes the resized size and the padding of each image, inside the graph.
 
-Every value is a (height, width) pair of whole numbers in float64. Python computes in float64
-too, and float32 gets some rounding ties wrong.
+Every value is a (height, width) pair in float64. Training code computes in float64 too, and float32
+would round some ties the other way. Two idioms recur, because the graph cannot branch:
+
+- `pair[::-1]` swaps the sides, so `min(pair, pair[::-1])` has the shorter side in both places.
+- Multiplying by a comparison selects a value, as in `_select`.
 """
 
 from dataclasses import dataclass
@@ -15,22 +18,39 @@ from preproc_gen.spec.preprocess import Resize
 
 @dataclass(frozen=True)
 class Sizes:
+    """Holds the geometry of one image. Under a crop, the offset is negative."""
+
     source: Node
     resized: Node
     offset: Node
     canvas: Node
-    # The four pairs as int32: the `geometry` output.
+    # The four pairs as int32, which is the `geometry` output.
     packed: Node
 
 
 def sizes_of(spec: Spec, source: Node, target: Node) -> Sizes:
-    if widest := spec.resize.max_width:
-        # The height's own ratio is 1, so only the width grows.
-        target = math.max(target, math.min(math.floor(target[:1] * (source / source[:1])), widest))
+    """Return the geometry of an image of size `source`, for the size in `resize`."""
+    if spec.resize.max_width:
+        # The target widens with a long image. Its height stays as it is.
+        wide_target = math.floor(_scaled_to_height(source, target))
+        target = math.max(target, math.min(wide_target, spec.resize.max_width))
     resized = resized_size(spec.resize, source, target)
     offset, canvas = placement(spec, resized, target)
     packed = cast(fn.cat(source, resized, offset, canvas), "int32")
     return Sizes(source, resized, offset, canvas, packed)
+
+
+def _select(condition: Node, if_true: Node, if_false: Node) -> Node:
+    return condition * if_true + (1 - condition) * if_false
+
+
+def _short_and_long_side(size: Node) -> tuple[Node, Node]:
+    swapped = size[::-1]
+    return math.min(size, swapped), math.max(size, swapped)
+
+
+def _scaled_to_height(source: Node, target: Node) -> Node:
+    return target[:1] * (source / source[:1])
 
 
 def _rounded(value: Node, rounding: str) -> Node:
@@ -39,86 +59,100 @@ def _rounded(value: Node, rounding: str) -> Node:
         return value + 2.0**52 - 2.0**52
     if rounding == "ceil":
         return math.ceil(value)
-    return math.floor(value if rounding == "floor" else value + 0.5)
+    if rounding == "floor":
+        return math.floor(value)
+    return math.floor(value + 0.5)
+
+
+def _rounded_to_multiple(size: Node, multiple: int | None, rounding: str) -> Node:
+    multiple = multiple or 1
+    return math.max(_rounded(size / multiple, rounding), 1) * multiple
 
 
 def resized_size(resize: Resize, source: Node, target: Node) -> Node:
+    """Return the size of the resized image, before any crop or padding."""
     if resize.mode == "none":
         return source
     if resize.mode == "stretch":
         return target
     if resize.mode == "fit_height":
-        # The height's own ratio is 1.
-        by_ratio = _rounded(target[:1] * (source / source[:1]), resize.rounding)
-        return math.max(math.min(by_ratio, target), 1)
-    multiple = resize.multiple or 1
+        scaled = _rounded(_scaled_to_height(source, target), resize.rounding)
+        return math.max(math.min(scaled, target), 1)
     if resize.mode == "at_least":
-        short, long = math.min(source, source[::-1]), math.max(source, source[::-1])
-        scale = math.min(math.max(target / short, 1), constant([resize.max_size or 0] * 2) / long)
-        return math.max(_rounded(math.floor(source * scale) / multiple, "half_even"), 1) * multiple
+        short, long = _short_and_long_side(source)
+        largest_scale = constant([resize.max_size or 0] * 2) / long
+        scale = math.min(math.max(target / short, 1), largest_scale)
+        return _rounded_to_multiple(math.floor(source * scale), resize.multiple, "half_even")
     if resize.max_size:
-        capped = _capped(resize, source, resize.max_size)
-        return math.max(math.floor(capped / multiple), 1) * multiple
+        capped = _size_with_capped_long_side(resize, source, resize.max_size)
+        if resize.multiple:
+            return _rounded_to_multiple(capped, resize.multiple, "floor")
+        return math.max(capped, 1)
     if resize.mode == "least_change":
         scales = target / source
-        change = math.abs(1 - scales)
-        by_width = change[1:] < change[:1]
-        scale = by_width * scales[1:] + (1 - by_width) * scales[:1]
-        return math.max(_rounded(scale * source / multiple, resize.rounding), 1) * multiple
+        changes = math.abs(1 - scales)
+        scale = _select(changes[1:] < changes[:1], scales[1:], scales[:1])
+        return _rounded_to_multiple(scale * source, resize.multiple, resize.rounding)
     if resize.mode == "not_smaller":
         # Multiplying first, as torchvision does, keeps exact quotients exact.
         return math.max(_rounded(target[::-1] * source / source[::-1], resize.rounding), target)
-    return _fitted(resize, source, target)
+    return _size_that_fits(resize, source, target)
 
 
-def _fitted(resize: Resize, source: Node, target: Node) -> Node:
+def _size_that_fits(resize: Resize, source: Node, target: Node) -> Node:
+    """Return the largest size within the target that has the source's aspect ratio."""
     if resize.rounding == "dali":
         source, target = cast(source, "float32"), cast(target, "float32")
-    ratios = target / source
-    ratio = math.min(ratios, ratios[::-1])
-    exact = source * (ratio if resize.upscale else math.min(ratio, 1))
+    scales = target / source
+    scale = math.min(scales, scales[::-1])
+    if not resize.upscale:
+        scale = math.min(scale, 1)
+    exact_size = source * scale
     if resize.rounding == "dali":
-        exact = cast(exact, "float64")
+        exact_size = cast(exact_size, "float64")
     if resize.rounding == "ceil":
-        # The limiting side may come out a hair above its target.
-        exact = math.min(exact, target)
-    return math.max(_rounded(exact, resize.rounding), 1)
+        # A rounding error can put the limiting side slightly above its target.
+        exact_size = math.min(exact_size, target)
+    return math.max(_rounded(exact_size, resize.rounding), 1)
 
 
-def _capped(resize: Resize, source: Node, cap: int) -> Node:
-    """DETR's rule. Products with a comparison select a value without changing it."""
-    short, long = math.min(source, source[::-1]), math.max(source, source[::-1])
-    reach = long / short * resize.height
-    exact_short = (reach > cap) * (short * cap / long) + (reach <= cap) * resize.height
+def _size_with_capped_long_side(resize: Resize, source: Node, cap: int) -> Node:
+    """Scale the short side to its target, or less if the long side would pass the cap, as DETR."""
+    short, long = _short_and_long_side(source)
+    uncapped_long = long / short * resize.height
+    exact_short = _select(uncapped_long > cap, short * cap / long, resize.height)
     new_short = _rounded(exact_short, "half_even")
     new_long = _rounded(exact_short * long / short, resize.rounding)
-    scaled = (source == short) * new_short + (source != short) * new_long
-    is_right = short == new_short
+    scaled = _select(source == short, new_short, new_long)
+    # DETR does not resize an image whose short side is already right.
+    keeps_size = short == new_short
     if resize.multiple:
-        # YOLOS leaves only a wide image as it is.
-        is_right = is_right & (source[:1] <= source[1:])
-    return is_right * source + (1 - is_right) * scaled
+        # YOLOS applies that rule only to a wide image.
+        keeps_size = keeps_size & (source[:1] <= source[1:])
+    return _select(keeps_size, source, scaled)
 
 
 def placement(spec: Spec, resized: Node, target: Node) -> tuple[Node, Node]:
-    """Where the resized image lies on the canvas, and the canvas's size."""
+    """Return the offset of the resized image on the canvas, and the size of the canvas."""
     pad = spec.pad
     if spec.crop:
         canvas = constant([spec.crop.height, spec.crop.width])
         return -_rounded((resized - canvas) * 0.5, spec.crop.rounding), canvas
     if pad.margins:
         top, left = pad.margins.top, pad.margins.left
-        added = constant([top + pad.margins.bottom, left + pad.margins.right])
-        return constant([top, left]), resized + added
+        padding = constant([top + pad.margins.bottom, left + pad.margins.right])
+        return constant([top, left]), resized + padding
     if not spec.pads:
         return constant([0, 0]), resized
-    slack, canvas = target - resized, target
+
+    padding, canvas = target - resized, target
     if pad.stride:
-        slack = slack - math.floor(slack / pad.stride) * pad.stride
+        # DALI has no remainder operator.
+        padding = padding - math.floor(padding / pad.stride) * pad.stride
     if pad.axes != "both":
-        slack = slack * constant([pad.axes == "height", pad.axes == "width"])
+        padding = padding * constant([pad.axes == "height", pad.axes == "width"])
     if pad.stride or pad.axes != "both":
-        canvas = resized + slack
+        canvas = resized + padding
     if pad.sides == "one-sided":
         return constant([0, 0]), canvas
-    return (math.floor if pad.odd_pixel == "end" else math.ceil)(slack * 0.5), canvas
+    return _rounded(padding * 0.5, "floor" if pad.odd_pixel == "end" else "ceil"), canvas

@@ -1,4 +1,4 @@
-"""The inputs of a DALI graph."""
+"""This module lists the inputs of a DALI graph, without importing DALI."""
 
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
@@ -7,10 +7,13 @@ from preproc_gen.spec.signatures import preprocess_inputs
 
 
 def lanes(spec: Spec) -> list[Signature]:
-    """How a guard keeps a large file out of the batches that Triton merges."""
+    """Return the `lane` input if the graph needs it. runtime/guard.py explains what it does."""
     merges_files = spec.input == "encoded" and spec.serving.dynamic_batching
-    return [Signature(tensors.LANE, "uint8", (-1,))] if merges_files and spec.serving.guard else []
+    if merges_files and spec.serving.guard:
+        return [Signature(tensors.LANE, "uint8", (-1,))]
+    return []
 
 
 def graph_inputs(spec: Spec) -> list[Signature]:
+    """Return all inputs of the graph, in order."""
     return [*preprocess_inputs(spec), *lanes(spec)]

@@ -1,6 +1,7 @@
-"""From an upload to an image of a known size.
+"""This module builds the start of the graph, which turns an upload into an image of a known size.
 
-A guard has screened every file (preproc_gen/screening.py). Only raw pixels may come without one.
+The guard has already checked every file (runtime/screening.py). Raw pixels may arrive without a
+guard, and then the graph checks the limits itself.
 """
 
 from typing import Any
@@ -12,24 +13,24 @@ from preproc_gen.protocol.errors import REFUSED
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
-# The newest DALI applies EXIF orientation in both of its decoders; 2.1.1 only in this one.
+# DALI 2.1.1 and earlier apply EXIF orientation only in the experimental decoder.
 _decode = fn.experimental.decoders.image
 _peek = fn.experimental.peek_image_shape
 
 _GPU_DECODER = {
     # Upsample chroma as libjpeg does.
     "jpeg_fancy_upsampling": True,
-    # DALI's documented share for the hardware decoder, with its buffers made up front.
+    # Give the hardware decoder the share that DALI recommends, and allocate its buffers early.
     "hw_decoder_load": 0.65,
     "preallocate_width_hint": 1920,
     "preallocate_height_hint": 1080,
-    # Pinned threads would fight Triton's own for the same cores.
+    # Pinned threads would compete with Triton's for the same cores.
     "affine": False,
 }
 
 
 def refusals(spec: Spec) -> dict[str, str]:
-    """What each guarding operator says when it fails, by its name."""
+    """Return the error message for each operator that can refuse an upload, by its name."""
     limits = spec.limits
     unreadable = "it is truncated or corrupt, or of a kind that the decoder cannot read"
     reasons = {
@@ -42,33 +43,38 @@ def refusals(spec: Spec) -> dict[str, str]:
     return {name: REFUSED + reason for name, reason in reasons.items()}
 
 
-def _require(data: Node, holds: Node, name: str) -> Node:
-    """Pass `data` on without a copy, or fail: a reshape to nothing stands in for an assert."""
-    return fn.reshape(data, shape=holds * -1, name=name)
+def _require(data: Node, condition: Node, name: str) -> Node:
+    """Return `data` without a copy, and fail the run if the condition is false.
+
+    DALI has no assert operator. A reshape to [-1] succeeds, and a reshape to [0] fails.
+    """
+    return fn.reshape(data, shape=condition * -1, name=name)
 
 
 def requested_size(spec: Spec, size: Node) -> Node:
+    """Return the request's target height and width as float64."""
     if spec.serving.guard:
         return cast(size, "float64")
-    within = math.clamp(size, 1, spec.limits.request_size) == size
-    return cast(_require(size, within[:1] & within[1:], "check_size"), "float64")
+    is_allowed = math.clamp(size, 1, spec.limits.request_size) == size
+    return cast(_require(size, is_allowed[:1] & is_allowed[1:], "check_size"), "float64")
 
 
 def take_raw(spec: Spec, pixels: Node) -> tuple[Node, Node]:
-    """The RGB image and its height and width."""
+    """Return the RGB image on the spec's device, and its height and width."""
     image = pixels.gpu() if spec.serving.device == "gpu" else pixels
     if spec.serving.guard:
         return image, fn.shapes(pixels, dtype=types.FLOAT64)[:2]
     shape = fn.shapes(pixels, dtype=types.INT32)
     area = cast(shape[:1], "int64") * shape[1]
-    # A reshape to nothing succeeds on an empty image, so the size carries the check.
+    # A reshape to [0] would succeed on an empty image, so the check is applied to its shape.
     allowed = math.clamp(area, 1, spec.limits.pixels) == area
     return image, cast(_require(shape, allowed, "check_pixels")[:2], "float64")
 
 
 def take_encoded(spec: Spec, data: Node) -> tuple[Node, Node]:
-    """The image in the tensor's channel order, and its height and width from the header."""
+    """Return the decoded image in the tensor's channel order, and its height and width."""
     upright = spec.decode.exif_orientation
+    # The size comes from the header, because a GPU's results cannot return to the host here.
     shape = _peek(data, adjust_orientation=upright, dtype=types.FLOAT64, name="read_header")
     on_gpu: dict[str, Any] = {"device": "mixed", **_GPU_DECODER}
     image = _decode(
@@ -82,7 +88,7 @@ def take_encoded(spec: Spec, data: Node) -> tuple[Node, Node]:
 
 
 def within_output_limit(spec: Spec, source: Node, target: Node) -> Node:
-    """The source's size, unless the image is so thin that it would be enlarged past the limit."""
+    """Return the source's size, and fail for a thin image that would grow past the limit."""
     limits = upload_limits(spec)
     if spec.serving.guard or not (limits.covered_side or limits.spread_side):
         return source

@@ -1,4 +1,4 @@
-"""The graphs that `bench` measures the generated one against."""
+"""This module builds the graphs that people usually write by hand, as baselines for benchmarks."""
 
 from nvidia.dali import fn
 
@@ -16,7 +16,7 @@ def _decoded(spec: Spec, inputs: dict[str, Node]) -> Node:
 
 
 def usual_recipe(spec: Spec, antialias: bool) -> bytes:
-    """The letterbox as it is commonly written: resize, pad with crop, normalise."""
+    """Return the letterbox as it is commonly written: resize, pad with a crop, and normalise."""
 
     def graph(inputs: dict[str, Node]) -> list[Node]:
         image = fn.resize(
@@ -24,6 +24,18 @@ def usual_recipe(spec: Spec, antialias: bool) -> bytes:
         )
         image = fn.crop(image, crop=spec.canvas, out_of_bounds_policy="pad", fill_values=114)
         return [fn.crop_mirror_normalize(image, std=255.0, output_layout="CHW")]
+
+    output = Signature(tensors.PIXELS, "float32", (3, *spec.canvas))
+    return serialize(graph, preprocess_inputs(spec), [output])
+
+
+def centre_crop_recipe(spec: Spec) -> bytes:
+    """Return a classifier's graph as it is commonly written: resize the short side, then crop."""
+
+    def graph(inputs: dict[str, Node]) -> list[Node]:
+        image = fn.resize(_decoded(spec, inputs), resize_shorter=spec.resize.height)
+        mean, std = ([255 * value for value in values] for values in (spec.mean, spec.std))
+        return [fn.crop_mirror_normalize(image, crop=spec.canvas, mean=mean, std=std)]
 
     output = Signature(tensors.PIXELS, "float32", (3, *spec.canvas))
     return serialize(graph, preprocess_inputs(spec), [output])

@@ -1,4 +1,4 @@
-"""Reading and editing the protobuf inside a model.dali, without loading DALI."""
+"""This module reads and edits the protobuf in a model.dali, without importing DALI."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 
 from preproc_gen.protocol.errors import InputError
 
-# DALI ships no Python binding of its schema. These are the fields in use here, by number;
-# protobuf carries the others through unchanged. A list marks a repeated field.
+# DALI has no Python binding for its schema, so these are the fields that we need, each with its
+# number and type. A list marks a repeated field. Protobuf keeps all other fields unchanged.
 _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
     "Argument": {"name": (1, "string"), "ints": (4, ["int64"]), "strings": (5, ["string"])},
     "Edge": {
@@ -34,7 +34,7 @@ _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
         "outputs": (7, ["Edge"]),
     },
 }
-# DALI 2.0 put an underscore before these.
+# DALI 2.0 put an underscore before the names of these operators.
 _RENAMED = ("ArithmeticGenericOp", "TensorSubscript", "SubscriptDimCheck")
 # DALI's numbers for element types.
 TYPE_NAMES = dict(
@@ -49,7 +49,7 @@ TYPE_NAMES = dict(
 
 @dataclass(frozen=True)
 class Declared:
-    """What a graph says of one of its tensors; None where it says nothing."""
+    """Holds what a graph declares about an input or output. An undeclared value is None."""
 
     name: str
     dtype: str | None
@@ -58,6 +58,7 @@ class Declared:
 
 @cache
 def _pipeline_class() -> Any:
+    """Return a protobuf message class for a pipeline, built from _SCHEMA."""
     file = descriptor_pb2.FileDescriptorProto(name="dali.proto", package="dali")
     kinds = descriptor_pb2.FieldDescriptorProto
     for message_name, fields in _SCHEMA.items():
@@ -76,6 +77,7 @@ def _pipeline_class() -> Any:
 
 
 def parse(serialized: bytes) -> Any:
+    """Return the pipeline message in a model.dali. Raise InputError if it holds none."""
     try:
         pipeline = _pipeline_class().FromString(serialized)
     except DecodeError:
@@ -86,11 +88,12 @@ def parse(serialized: bytes) -> Any:
 
 
 def argument(operator: Any, name: str) -> Any:
-    return next((found for found in operator.arguments if found.name == name), None)
+    """Return the operator's argument of this name, or None."""
+    return next((entry for entry in operator.arguments if entry.name == name), None)
 
 
 def declared_tensors(serialized: bytes) -> tuple[list[Declared], list[Declared]]:
-    """The inputs and the outputs."""
+    """Return the graph's inputs and its outputs."""
     pipeline = parse(serialized)
     inputs = []
     for operator in pipeline.operators:
@@ -107,7 +110,7 @@ def declared_tensors(serialized: bytes) -> tuple[list[Declared], list[Declared]]
 
 
 def for_dali(serialized: bytes, version: str) -> bytes:
-    """The same graph, with operators under the names that this DALI knows."""
+    """Return the graph with the operator names that this version of DALI knows."""
     pipeline = parse(serialized)
     prefix = "" if version.startswith("1.") else "_"
     for operator in pipeline.operators:
@@ -117,7 +120,10 @@ def for_dali(serialized: bytes, version: str) -> bytes:
 
 
 def with_messages(serialized: bytes, messages: Mapping[str, str]) -> bytes:
-    """Make operators fail under a sentence instead of their name, at no cost when they pass."""
+    """Return the graph with an error message for each of these operators, by instance name.
+
+    DALI's errors quote an operator's display name, so the message is stored as that name.
+    """
     pipeline = parse(serialized)
     for operator in pipeline.operators:
         if operator.instance in messages:
@@ -127,12 +133,13 @@ def with_messages(serialized: bytes, messages: Mapping[str, str]) -> bytes:
 
 
 def uses_gpu(serialized: bytes) -> bool:
+    """Return whether any operator of the graph has an output on the GPU."""
     operators = parse(serialized).operators
     return any(edge.device == "gpu" for operator in operators for edge in operator.outputs)
 
 
 def cpu_twin(serialized: bytes) -> bytes:
-    """The same operators and arguments, all moved to the CPU."""
+    """Return the graph with the same operators and arguments, all moved to the CPU."""
     pipeline = parse(serialized)
     edges = list(pipeline.outputs)
     for operator in pipeline.operators:

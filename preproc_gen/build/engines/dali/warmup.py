@@ -1,4 +1,4 @@
-"""Warm-up requests, so that the first real one does not pay for allocations."""
+"""This module adds a warm-up request, so that the first real one does not wait for allocations."""
 
 import io
 import math
@@ -14,7 +14,7 @@ from preproc_gen.spec.model import Spec
 
 
 def _sample_size(spec: Spec) -> tuple[int, int]:
-    """Full HD, or as near as the limits allow."""
+    """Return the height and width of full HD, scaled down as far as the limits require."""
     limits = upload_limits(spec)
     allowed = min(limits.max_pixels, limits.max_batch_pixels // spec.serving.max_batch_size)
     scale = min(math.sqrt(allowed / (1080 * 1920)), 1)
@@ -22,6 +22,7 @@ def _sample_size(spec: Spec) -> tuple[int, int]:
 
 
 def warmup_files(spec: Spec) -> dict[str, bytes]:
+    """Return the data for those warm-up inputs that cannot be zeros, by input name."""
     files = {}
     if spec.input == "encoded":
         jpeg = io.BytesIO()
@@ -33,6 +34,7 @@ def warmup_files(spec: Spec) -> dict[str, bytes]:
 
 
 def add_warmup(config: pb.ModelConfig, spec: Spec) -> None:
+    """Add a warm-up request of one full batch to the config."""
     files = warmup_files(spec)
     image_dims = [*_sample_size(spec), 3] if spec.input == "raw" else [len(files[tensors.IMAGE])]
     warmup = config.model_warmup.add(name="full_batch", batch_size=config.max_batch_size)
