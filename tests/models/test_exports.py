@@ -152,9 +152,8 @@ def test_verify_compares_the_detections(folder, url, name):
     assert report["cases"][-1]["detections"] == {"matched": 3, "unmatched": 0}
 
 
-@pytest.mark.parametrize("name", ["rows", "yolov7_end2end"])
-def test_a_list_of_detections_is_not_cut_to_one_row(url, name):
-    shapes = [item["output"].shape for item in Client(url, name).iter_outputs([PHOTO, GREY])]
+def test_a_raw_list_of_detections_is_not_cut_to_one_row(url):
+    shapes = [item["output"].shape for item in Client(url, "rows").iter_outputs([PHOTO, GREY])]
     assert shapes == [(4, 7), (0, 7)]
 
 

@@ -1,4 +1,4 @@
-"""Running generated preprocessing models in this process, on the real engines."""
+"""This module runs generated preprocessing models in the test's process, on the real engines."""
 
 import numpy as np
 
@@ -16,18 +16,18 @@ DALI_PRESETS = [name for name in preset_names() if spec_from({"preset": name}).e
 
 
 def pipeline(settings, engine=None):
-    """The spec, and its model behind the SDK's handling of uploads."""
+    """Return the spec, and an executor that sends images to its model as the SDK does."""
     spec = spec_from(settings | ({"engine": engine} if engine else {}))
     return spec, in_process(spec)
 
 
 def bare_graph(settings, engine="dali"):
-    """A function from a batch of files or arrays, sent as they are, to each output's samples."""
+    """Return a function that sends files or arrays as they are, and returns every output."""
     spec = spec_from(settings | {"engine": engine})
     runner = of_spec(spec).runner
 
     def run(*files):
-        samples = [np.frombuffer(each, "u1") if isinstance(each, bytes) else each for each in files]
+        samples = [np.frombuffer(file, "u1") if isinstance(file, bytes) else file for file in files]
         try:
             outputs = runner.run(spec.ensemble, {"image": stack(samples)})
         except ValueError as refusal:
@@ -38,10 +38,10 @@ def bare_graph(settings, engine="dali"):
 
 
 def merged(spec, files):
-    """Each output's samples, from one batch of the engine's own."""
-    samples = [np.frombuffer(each, "u1") for each in files]
+    """Return each output's samples for files that Triton has merged into one batch."""
+    samples = [np.frombuffer(file, "u1") for file in files]
     if spec.engine == "dali":
         return Runner(build_model(spec), len(files), 2).run({"image": samples})
     runner = of_spec(spec).runner
-    replies = [runner.run(spec.ensemble, {"image": each[None]}) for each in samples]
+    replies = [runner.run(spec.ensemble, {"image": sample[None]}) for sample in samples]
     return [[reply[name][0] for reply in replies] for name in replies[0]]

@@ -1,4 +1,4 @@
-"""Records what upstream code that cannot be installed makes of the test images.
+"""This program records the output of upstream preprocessing code that cannot be installed.
 
 Usage, in the environment of `scripts/test --upstream`, with a git clone of each project:
     python -m tests.support.record_upstream YOLOV5 YOLOV6 YOLOV7 PADDLEDETECTION RT_DETR
@@ -23,7 +23,7 @@ SIZES = [(427, 640), (721, 1280), (1280, 853), (1080, 1920), (333, 500), (37, 50
 
 
 def image_of(height, width):
-    """Noise from plain arithmetic, so that no library's version can change it."""
+    """Return noise made by plain arithmetic, so that no library's version can change it."""
     index = np.arange(height * width * 3, dtype=np.uint64)
     return (
         (index * index * np.uint64(2654435761) >> np.uint64(19))
@@ -33,7 +33,7 @@ def image_of(height, width):
 
 
 def samples(chw):
-    """The corners, and values spread over the rest."""
+    """Return the four corner values of a tensor, and 36 values spread over the rest."""
     spread = chw.ravel()[np.arange(1, 37) * 7_368_787 % chw.size]
     return np.concatenate([chw[0, :: chw.shape[1] - 1, :: chw.shape[2] - 1].ravel(), spread])
 
@@ -85,11 +85,11 @@ def _letterboxes(preset, clone, path):
 
 
 def _ppyoloe(clone):
-    postprocessor = yaml.safe_load(
+    reader_config = yaml.safe_load(
         _git(clone, "show", "HEAD:configs/ppyoloe/_base_/ppyoloe_reader.yml")
     )
     steps = [
-        next(iter(step.items())) for step in postprocessor["TestReader"]["sample_transforms"][1:]
+        next(iter(step.items())) for step in reader_config["TestReader"]["sample_transforms"][1:]
     ]
     classes = _definitions(clone, "deploy/python/preprocess.py", *dict(steps))
     for size in SIZES:

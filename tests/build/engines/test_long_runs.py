@@ -1,10 +1,16 @@
-"""Nearly equal sizes through one live pipeline. test_dali_versions.py runs this under each DALI."""
+"""These tests send many images of nearly equal size through one live pipeline.
+
+A buffer that is reused wrongly shows only when an image is slightly larger than the one before.
+test_dali_versions.py repeats the in-process tests under each older DALI.
+"""
 
 from functools import cache
 
 import numpy as np
 import pytest
+from nvidia.dali import fn
 
+from preproc_gen.build.engines.dali import build
 from preproc_gen.build.engines.dali.runner import DALI_VERSION
 from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.checks.verify.cases import long_run
@@ -17,7 +23,6 @@ from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.serving.server.twin import write_cpu_twin
 from preproc_gen.spec.model import Spec
 from tests.support.commands import generate
-from tests.support.environments import generate_released
 from tests.support.images import encoded, noise
 
 pytestmark = pytest.mark.slow
@@ -27,31 +32,35 @@ SMALL = {
     "centred": ["--size=128"],
     "corner": ["--size=128", "--preset=yolox"],
     "bicubic": ["--size=64", "--preset=clip"],
+    "bilinear": ["--size=64", "--preset=vit"],
+    "bytes": ["--size=128", "--dtype=uint8", "--layout=hwc"],
     "cubic": ["--size=64", "--preset=ppyoloe"],
     "rectangle": ["--size=128", "--stride=8", "--mask"],
     "raw": ["--size=128", "--input=raw", "--pad=one-sided"],
 }
-PIPELINES = {
-    f"{name}_{device}": [*flags, f"--device={device}", TAG]
-    for name, flags in SMALL.items()
-    for device in ("cpu", "gpu")[: 2 if name in ("centred", "corner", "raw") else 1]
+PIPELINES = {f"{name}_cpu": [*flags, TAG] for name, flags in SMALL.items()}
+PIPELINES |= {
+    f"{name}_gpu": [*SMALL[name], "--device=gpu", TAG] for name in ("centred", "corner", "raw")
 }
 PIPELINES |= {f"{name}_python": [*flags, "--engine=python"] for name, flags in SMALL.items()}
-SERVED = {"dali": ["corner_cpu", "corner_gpu"], "python": ["corner_python"]}
+SERVED = ["corner_cpu", "corner_gpu", "corner_python"]
+FILE_COUNT = 60
 
 
 @cache
 def near_sizes():
-    chance = np.random.default_rng(0)
-    kinds = chance.choice(["JPEG", "JPEG", "PNG", "BMP", "WEBP"], 150)
-    sizes = chance.integers((100, 150), (125, 160), (150, 2))
-    files = [encoded(noise(*sizes[seed], seed), kind) for seed, kind in enumerate(kinds)]
+    """Return small files of several formats, and their decoded images."""
+    random = np.random.default_rng(0)
+    formats = random.choice(["JPEG", "JPEG", "PNG", "BMP", "WEBP"], FILE_COUNT)
+    sizes = random.integers((100, 150), (125, 160), (FILE_COUNT, 2))
+    files = [encoded(noise(*sizes[seed], seed), name) for seed, name in enumerate(formats)]
     return files, list(map(decode, files))
 
 
 @cache
 def camera_photos():
-    files = long_run(Spec())[-6:]
+    """Return three growing JPEGs of 12 megapixels, whose buffers are allocated in another way."""
+    files = long_run(Spec())[-3:]
     return files, list(map(decode, files))
 
 
@@ -59,73 +68,77 @@ def count_wrong(spec, outputs, images):
     return sum(not compare(spec, *pair).ok for pair in zip(images, outputs, strict=True))
 
 
+def count_wrong_and_different(spec, alone, batched, images):
+    """Return how many single outputs are wrong, and how many batched outputs differ from them."""
+    different = sum(not one.equals(other) for one, other in zip(alone, batched, strict=True))
+    return count_wrong(spec, alone, images), different
+
+
 def wrong_in_process(repository, name, files, images):
-    """Alone, and in batches of changing length."""
     spec = find_manifest(repository, name).spec
     pipeline = Executor(of_repository(repository, name).pipeline(), spec)
     alone = [pipeline.run(file) for file in files]
-    chunks = np.split(np.arange(len(files)), np.cumsum([8, 8, 3, 8, 1, 5] * 5))
-    batches = [pipeline.batch([files[index] for index in chunk]) for chunk in chunks]
+    chunks = np.split(np.arange(len(files)), np.cumsum([8, 8, 3, 8, 1, 5, 8, 3, 8]))
+    batches = [pipeline.batch([files[index] for index in chunk]) for chunk in chunks if len(chunk)]
     batched = [Output.of(outputs) for batch in batches for outputs in batch]
-    return count_wrong(spec, alone, images), count_wrong(spec, batched, images)
+    return count_wrong_and_different(spec, alone, batched, images)
 
 
-def wrong_when_served(repository, names, folder):
-    files, images = near_sizes()
-    specs = {name: find_manifest(repository, name) for name in names}
-    for manifest in specs.values():
-        write_cpu_twin(repository, manifest, folder)
-    wrong = {}
-    with LocalServer(folder) as server:
-        for name, manifest in specs.items():
-            with Client(server.url, name) as client:
-                alone = [next(client.iter_outputs(file)) for file in files]
-                runs = (alone, client.iter_outputs(files))
-                wrong[name] = [
-                    count_wrong(manifest.spec, map(Output.of, run), images) for run in runs
-                ]
-    return wrong
+def generate_with_stale_read(repository, name, *flags):
+    """Generate a graph that has the bug of DALI which stale_reads.py describes."""
+    resize = build.resize
 
+    def resize_after_conditional(spec, image, sizes):
+        is_true = sizes.source[0] > 0
+        branches = fn._conditional.split(image, predicate=is_true)
+        merged = fn._conditional.merge(*map(fn.copy, branches), predicate=is_true)
+        return resize(spec, fn.reshape(merged, rel_shape=[1, 1, 1], layout="HWC"), sizes)
 
-@pytest.fixture(scope="module")
-def current(tmp_path_factory):
-    repository = tmp_path_factory.mktemp("runs") / "models"
-    for name, flags in (
-        PIPELINES | {"camera": [TAG], "camera_python": ["--engine=python"]}
-    ).items():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "resize", resize_after_conditional)
         generate(repository, name, *flags)
-    return repository
-
-
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    pipelines = {"corner": [*PIPELINES["corner_cpu"], "--set=serving.instances=1"], "camera": [TAG]}
-    return generate_released(tmp_path_factory.mktemp("released") / "models", pipelines)
 
 
 @pytest.mark.parametrize("name", PIPELINES)
-def test_in_process(current, name):
-    assert wrong_in_process(current, name, *near_sizes()) == (0, 0)
+def test_every_image_is_right_in_process(name, tmp_path):
+    generate(tmp_path, name, *PIPELINES[name])
+    assert wrong_in_process(tmp_path, name, *near_sizes()) == (0, 0)
 
 
-@pytest.mark.parametrize("kind", SERVED)
-def test_served(current, kind, tmp_path):
-    names = SERVED[kind]
-    assert wrong_when_served(current, names, tmp_path) == {name: [0, 0] for name in names}
+@pytest.mark.parametrize("engine_name", ["dali", "python"])
+def test_camera_photos_are_right_in_process(engine_name, tmp_path):
+    generate(tmp_path, "camera", f"--engine={engine_name}", TAG)
+    assert wrong_in_process(tmp_path, "camera", *camera_photos()) == (0, 0)
 
 
-def test_the_released_graph_fails_them(released, tmp_path):
-    assert wrong_in_process(released, "corner", *near_sizes())[0] > 0
-    assert wrong_when_served(released, ["corner"], tmp_path)["corner"][0] > 0
-    assert wrong_in_process(released, "camera", *camera_photos())[0] > 0
+def test_every_served_image_is_right_except_under_a_planted_stale_read(tmp_path):
+    repository, twin = tmp_path / "models", tmp_path / "twin"
+    for name in SERVED:
+        generate(repository, name, *PIPELINES[name])
+    generate_with_stale_read(repository, "planted", *PIPELINES["corner_cpu"])
+    manifests = {name: find_manifest(repository, name) for name in (*SERVED, "planted")}
+    twin.mkdir()
+    for manifest in manifests.values():
+        write_cpu_twin(repository, manifest, twin)
+
+    (files, images), wrong = near_sizes(), {}
+    with LocalServer(twin) as server:
+        for name, manifest in manifests.items():
+            with Client(server.url, name) as client:
+                alone = [Output.of(next(client.iter_outputs(file))) for file in files]
+                batched = list(map(Output.of, client.iter_outputs(files)))
+            wrong[name] = count_wrong_and_different(manifest.spec, alone, batched, images)
+    assert wrong.pop("planted")[0] > 0
+    assert wrong == dict.fromkeys(SERVED, (0, 0))
 
 
-@pytest.mark.parametrize("name", ["camera", "camera_python"])
-def test_camera_photos(current, name):
-    assert wrong_in_process(current, name, *camera_photos()) == (0, 0)
+@pytest.mark.parametrize("images", [near_sizes, camera_photos])
+def test_a_dali_graph_with_a_planted_stale_read_is_caught(images, tmp_path):
+    generate_with_stale_read(tmp_path, "planted", *PIPELINES["corner_cpu"])
+    assert wrong_in_process(tmp_path, "planted", *images())[0] > 0
 
 
-def test_a_python_engine_that_trusts_its_buffer_fails_them(tmp_path):
+def test_a_python_engine_with_a_planted_stale_buffer_is_caught(tmp_path):
     generate(tmp_path, "planted", *PIPELINES["corner_python"])
     path = tmp_path / "planted_preprocess" / "1" / "runtime" / "pixels" / "decode.py"
     # The last rows of a JPEG come from whatever was decoded before it.

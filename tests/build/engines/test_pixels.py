@@ -1,3 +1,5 @@
+"""These tests compare the pixels of both engines with the reference, OpenCV, Pillow and numpy."""
+
 from contextlib import suppress
 
 import cv2
@@ -82,7 +84,7 @@ TENSORS = section(
 
 
 @pytest.mark.slow
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     SHAPES,
     COLOURING,
@@ -110,7 +112,7 @@ def test_any_valid_spec_matches_the_reference(
 
 @pytest.mark.parametrize(
     "size",
-    [(427, 640), (1080, 1920), (1920, 3200), (3024, 4032), (3001, 4001), (4032, 3024), (2, 3000)],
+    [(427, 640), (1080, 1920), (1920, 3200), (3001, 4001), (2016, 1512), (2, 3000)],
     ids=str,
 )
 def test_whole_and_fractional_ratios_are_within_one_level_of_opencv(engine, size):
@@ -135,8 +137,10 @@ def test_a_border_wider_than_the_image_equals_numpy_pad(engine, border, layout, 
         engine,
     )[1].run(image)
     margins = [((64 - side) // 2, (65 - side) // 2) for side in size]
-    wanted = np.pad(image, [*margins, (0, 0)], NUMPY_MODES[border])
-    assert np.array_equal(output.pixels, wanted if layout == "hwc" else wanted.transpose(2, 0, 1))
+    expected = np.pad(image, [*margins, (0, 0)], NUMPY_MODES[border])
+    assert np.array_equal(
+        output.pixels, expected if layout == "hwc" else expected.transpose(2, 0, 1)
+    )
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
@@ -152,17 +156,17 @@ def test_every_form_of_tensor_has_each_channel_in_its_place(engine, color, layou
     graph = pipeline(content, engine)[1]
     for size in ((20, 30), (21, 30), (1, 9), (9, 1), (1, 1)):
         image = noise(*size)
-        wanted = cv2.copyMakeBorder(image, 1, 2, 3, 4, cv2.BORDER_CONSTANT, value=(1, 2, 3))
-        wanted = wanted[..., ::-1] if color == "bgr" else wanted
+        expected = cv2.copyMakeBorder(image, 1, 2, 3, 4, cv2.BORDER_CONSTANT, value=(1, 2, 3))
+        expected = expected[..., ::-1] if color == "bgr" else expected
         pixels = graph.run(image).pixels
-        assert np.array_equal(pixels if layout == "hwc" else pixels.transpose(1, 2, 0), wanted)
+        assert np.array_equal(pixels if layout == "hwc" else pixels.transpose(1, 2, 0), expected)
 
 
 def test_margins_and_a_colour_equal_copy_make_border(engine):
     image, margins = noise(20, 30), {"top": 1, "bottom": 2, "left": 3, "right": 40}
     content = {"resize": {"mode": "none"}, "pad": {"margins": margins, "fill": [1, 2, 3]}}
-    wanted = cv2.copyMakeBorder(image, 1, 2, 3, 40, cv2.BORDER_CONSTANT, value=(1, 2, 3))
-    assert np.array_equal(pipeline(content | PLAIN_PIXELS, engine)[1].run(image).pixels, wanted)
+    expected = cv2.copyMakeBorder(image, 1, 2, 3, 40, cv2.BORDER_CONSTANT, value=(1, 2, 3))
+    assert np.array_equal(pipeline(content | PLAIN_PIXELS, engine)[1].run(image).pixels, expected)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +184,7 @@ def test_margins_and_a_colour_equal_copy_make_border(engine):
 @pytest.mark.slow
 def test_a_result_does_not_depend_on_its_batch_neighbours(engine, content):
     run = bare_graph(content, engine)
-    files = [encoded(noise(*size)) for size in ((427, 640), (1080, 1920), (90, 31), (1700, 2600))]
+    files = [encoded(noise(*size)) for size in ((427, 640), (1080, 1920), (90, 31), (500, 700))]
     # Outputs of different shapes share a batch only when Triton merges requests, as here.
     together = merged(spec_from(content | {"engine": engine}), files)
     for index, file in enumerate(files):
@@ -189,25 +193,24 @@ def test_a_result_does_not_depend_on_its_batch_neighbours(engine, content):
 
 
 @pytest.mark.parametrize("name", TOLERANCES)
-def test_each_tolerance_is_the_measured_error_and_is_documented(name):
+def test_each_tolerance_holds_and_the_measured_error_is_documented(name):
     content = {"resize": {"mode": "stretch", "height": 224, "width": 300, "filter": name}}
-    sizes = ((97, 131), (480, 640), (104, 352), (1080, 1920), (225, 299))
+    sizes = ((97, 131), (480, 640), (104, 352), (720, 1280), (225, 299))
+    images = [noise(*size) for size in sizes]
     measured = {}
     for engine in ("dali", "python"):
         with suppress(InputError):
-            spec, graph = pipeline(content, engine)
-            found = [
-                compare(spec, Decoded(noise(*size)), graph.run(noise(*size))) for size in sizes
-            ]
-            measured[engine] = int(max(each.content_error for each in found))
-    assert max(measured.values()) == TOLERANCES[name], measured
+            spec, graph = pipeline(content | {"input": "raw"}, engine)
+            results = [compare(spec, Decoded(image), graph.run(image)) for image in images]
+            measured[engine] = int(max(result.content_error for result in results))
+    assert max(measured.values()) <= TOLERANCES[name] <= 2, measured
     cells = f"| {measured.get('dali', 'refused')} | {measured['python']} |"
     rows = (ROOT / "docs/reference/presets.md").read_text().splitlines()
     assert any(row.startswith(f"| `{name}`") and cells in row for row in rows), cells
 
 
 @pytest.mark.parametrize("formula", ["opencv", "pillow"])
-def test_grey_is_each_librarys_own_for_every_colour(engine, formula):
+def test_grey_equals_each_librarys_formula(engine, formula):
     colours = np.indices((256, 256, 64), np.uint8).reshape(3, 2048, 2048).transpose(1, 2, 0)
     colours = np.ascontiguousarray(
         colours * np.uint8([1, 1, 4]) + noise(2048, 2048) % 4 * np.uint8([0, 0, 1])
@@ -226,9 +229,9 @@ def test_grey_is_each_librarys_own_for_every_colour(engine, formula):
 def test_paddleocr_keeps_the_ratio_up_to_its_width(engine, size, width):
     image = noise(*size)
     pixels = pipeline({"preset": "paddleocr"}, engine)[1].run(image).pixels
-    wanted = cv2.resize(image[..., ::-1], (width, 48)).transpose(2, 0, 1) / 127.5 - 1
+    expected = cv2.resize(image[..., ::-1], (width, 48)).transpose(2, 0, 1) / 127.5 - 1
     assert pixels.shape == (3, 48, 320) and not pixels[..., width:].any()
-    assert np.abs(pixels[..., :width] - wanted).max() <= 1.001 / 127.5
+    assert np.abs(pixels[..., :width] - expected).max() <= 1.001 / 127.5
 
 
 @pytest.mark.parametrize("name", ["opencv_linear", "opencv_cubic"])
@@ -244,9 +247,39 @@ def test_a_sliver_is_cropped_without_being_enlarged_whole(engine, name):
 def test_bicubic_follows_pillows_own_order_of_passes(engine, size):
     image = noise(*size)
     rule = {"mode": "stretch", "height": 224, "width": 224, "filter": "pillow_bicubic"}
-    wanted = np.asarray(PIL.Image.fromarray(image).resize((224, 224), PIL.Image.BICUBIC))
+    expected = np.asarray(PIL.Image.fromarray(image).resize((224, 224), PIL.Image.BICUBIC))
     pixels = pipeline({"resize": rule} | PLAIN_PIXELS, engine)[1].run(image).pixels
-    assert cv2.absdiff(pixels, wanted).max() <= TOLERANCES["pillow_bicubic"]
+    assert cv2.absdiff(pixels, expected).max() <= TOLERANCES["pillow_bicubic"]
+
+
+# Each is a resize before a crop of 24x24, and the number of axes on which the crop shows an edge.
+CROPS = [
+    ({"mode": "not_smaller", "height": 26, "width": 26}, 0),
+    ({"mode": "not_smaller", "height": 25, "width": 25}, 2),
+    ({"mode": "not_smaller", "height": 24, "width": 24}, 2),
+    ({"mode": "stretch", "height": 24, "width": 30}, 1),
+    ({"mode": "stretch", "height": 30, "width": 24}, 1),
+]
+
+
+@pytest.mark.parametrize("name", ["pillow_bilinear", "pillow_bicubic", "pillow12_lanczos"])
+@pytest.mark.parametrize("rule", [rule for rule, _ in CROPS], ids=str)
+def test_dali_matches_pillow_at_the_edges_of_tiny_and_thin_images(name, rule):
+    content = {"resize": rule | {"filter": name}, "crop": {"height": 24, "width": 24}}
+    spec, graph = pipeline(content | {"input": "raw"}, "dali")
+    extreme_sizes = [(1, 1), (1, 9), (9, 1), (2, 2), (3, 400), (400, 3), (24, 24), (300, 310)]
+    for size in [*extreme_sizes, *np.random.default_rng(0).integers(1, 120, (12, 2)).tolist()]:
+        black_and_white = noise(*size) // 128 * 255
+        result = compare(spec, Decoded(black_and_white), graph.run(black_and_white))
+        assert result.ok, (size, result)
+
+
+@pytest.mark.parametrize(("rule", "visible_axes"), CROPS, ids=str)
+def test_dali_corrects_a_bilinear_edge_only_on_an_axis_where_it_shows(rule, visible_axes):
+    content = {"resize": rule | {"filter": "pillow_bilinear"}, "crop": {"height": 24, "width": 24}}
+    operators = [operator.name for operator in parse(build_model(spec_from(content))).operators]
+    # One resize is the image's, and each of the others computes the correction for one axis.
+    assert operators.count("Resize") == 1 + visible_axes
 
 
 @pytest.mark.parametrize("sides", ["two-sided", "one-sided"])

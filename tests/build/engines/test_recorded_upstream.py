@@ -1,4 +1,4 @@
-"""Presets against numbers that support/record_upstream.py took from upstream's own code."""
+"""These tests compare the presets with numbers that support/record_upstream.py recorded."""
 
 import json
 from itertools import groupby
@@ -19,7 +19,7 @@ RECORDED = [
 ]
 
 
-@pytest.mark.parametrize(("content", "entries"), RECORDED, ids=[str(each) for each, _ in RECORDED])
+@pytest.mark.parametrize(("content", "entries"), RECORDED, ids=[str(spec) for spec, _ in RECORDED])
 def test_a_preset_gives_upstreams_numbers(engine, content, entries):
     spec, graph = pipeline(content | {"input": "raw"}, engine)
     fit = contract_of(spec, ensembles_of(spec)[spec.name]).fit

@@ -1,3 +1,5 @@
+"""These tests compare the sizes that the graph computes with those that Python computes."""
+
 import numpy as np
 import pytest
 from nvidia.dali import fn
@@ -13,7 +15,7 @@ from tests.support.images import noise
 
 
 def size_graph(spec, with_placement=True):
-    """The graph's own arithmetic, on a [2, N] table of sizes at once.
+    """Return a function that runs the graph's arithmetic on a [2, N] table of sizes at once.
 
     N is at most 8192, since DALI reverses longer tensors wrongly.
     The graph finds a side's partner by reversing the pair, so the widths go in backwards.
@@ -46,19 +48,20 @@ def test_every_size_up_to_4096_equals_the_yolo_letterbox(height, width):
     for first in range(1, 4097, 2):
         sizes = np.mgrid[first : first + 2, 1:4097].reshape(2, -1)
         # numpy's float64 and rint are Python's float and round.
-        wanted = np.maximum(np.rint(sizes * (target / sizes).min(axis=0)), 1)
+        expected = np.maximum(np.rint(sizes * (target / sizes).min(axis=0)), 1)
         resized, offset = run(sizes)
-        assert np.array_equal(resized, wanted)
-        assert np.array_equal(offset, np.rint((target - wanted) / 2 - 0.1))
+        assert np.array_equal(resized, expected)
+        assert np.array_equal(offset, np.rint((target - expected) / 2 - 0.1))
 
 
 @pytest.mark.parametrize("preset", DALI_PRESETS)
 def test_each_presets_sizes_equal_the_reference(preset):
     spec = spec_from({"preset": preset})
-    sizes = np.random.default_rng(1).integers(1, 4097, (2, 8192))
+    # These modes take one pair at a time, which is slow.
+    takes_one_pair = spec.resize.mode in ("fit_height", "at_least")
+    sizes = np.random.default_rng(1).integers(1, 4097, (2, 1024 if takes_one_pair else 8192))
     run = size_graph(spec, with_placement=False)
-    # These modes take one pair at a time.
-    parts = np.hsplit(sizes, 8192 if spec.resize.mode in ("fit_height", "at_least") else 1)
+    parts = np.hsplit(sizes, 1024 if takes_one_pair else 1)
     resized = np.hstack([run(part)[0] for part in parts])
     assert resized.T.tolist() == [list(place(spec, *size)[2:4]) for size in sizes.T.tolist()]
 

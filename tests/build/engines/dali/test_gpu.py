@@ -1,3 +1,5 @@
+"""These tests check the GPU graphs. All but those marked `gpu` run on a machine without one."""
+
 import pytest
 from nvidia.dali import backend
 
@@ -35,7 +37,13 @@ def test_a_gpu_graph_keeps_its_pixels_on_the_device(content):
         assert operator.name in REGISTERED[device], (operator.name, device)
         if device != "gpu":
             assert all(edge.device == "cpu" for edge in operator.inputs), "a copy back to the host"
-        if operator.name in ("Resize", "CropMirrorNormalize", "Pad", "ColorSpaceConversion"):
+        if operator.name in (
+            "Resize",
+            "CropMirrorNormalize",
+            "Pad",
+            "MultiPaste",
+            "ColorSpaceConversion",
+        ):
             assert device == "gpu"
         if "decoders" in operator.name:
             assert device == "mixed"
@@ -62,18 +70,25 @@ def test_the_bench_on_a_gpu():
     )
 
 
-def test_verify_tries_the_files_that_a_gpu_decodes_its_own_way(here):
+def test_verify_tries_the_files_that_a_gpu_decodes_differently(here):
     cli("generate", "--device=gpu", "--size=64", "--set=limits.megapixels=0.1")
     names = {case["name"] for case in cli_json("verify")["cases"]}
     assert {"PNG, 2-bit palette", "PNG, 4-bit palette", "JPEG, grey"} <= names
 
 
 @pytest.mark.parametrize(
-    ("most", "warmed", "search"), [(4, [4, 3, 2, 1], None), (32, [32, 15], "1")]
+    ("largest_batch", "warmed", "search"), [(4, [4, 3, 2, 1], None), (32, [32, 15], "1")]
 )
-def test_no_request_waits_for_cudnns_search(most, warmed, search, here):
+def test_no_request_waits_for_cudnns_search(largest_batch, warmed, search, here):
     model = networks.colour_detector("m.onnx")
-    cli("generate", "--device=gpu", "--model", model, f"--set=serving.max_batch_size={most}")
+    cli(
+        "generate",
+        "--device=gpu",
+        "--model",
+        model,
+        "--preset=ultralytics",
+        f"--set=serving.max_batch_size={largest_batch}",
+    )
     config = read_config(here / "model_repository" / "letterbox_model")
-    assert [each.batch_size for each in config.model_warmup][: len(warmed)] == warmed
+    assert [warmup.batch_size for warmup in config.model_warmup][: len(warmed)] == warmed
     assert parameter(config, "cudnn_conv_algo_search") == search

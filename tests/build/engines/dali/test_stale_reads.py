@@ -1,4 +1,4 @@
-"""No operator that shares its input's memory may follow a conditional."""
+"""These tests check that no operator that shares its input's memory follows a conditional."""
 
 from typing import get_args
 
@@ -8,7 +8,6 @@ from nvidia.dali import fn, types
 from preproc_gen.build.engines.dali import serialized
 from preproc_gen.build.engines.dali.build import build_model, serialize
 from preproc_gen.build.engines.dali.stale_reads import stale_reads
-from preproc_gen.protocol.errors import InputError
 from preproc_gen.protocol.tensors import SECOND_INPUTS, Signature
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.spec.network import Port
@@ -37,27 +36,18 @@ OPTIONS = [
 
 
 def has_conditional(model):
-    return any("conditional" in each.name for each in serialized.parse(model).operators)
+    return any("conditional" in operator.name for operator in serialized.parse(model).operators)
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
 @pytest.mark.parametrize("content", OPTIONS, ids=str)
-def test_no_graph_has_one_nor_any_conditional(content):
-    checked = 0
-    for device in ("cpu", "gpu"):
-        for tag in ("25.01", "26.02", "26.03", "26.06"):
-            try:
-                spec = spec_from(content | {"serving": {"device": device, "triton": tag}})
-            except InputError:
-                assert "border" in content["pad"] and tag < "26.03"
-                continue
-            model = build_model(spec)
-            assert stale_reads(model) == [] and not has_conditional(model)
-            checked += 1
-    assert checked >= 4
+def test_no_graph_has_a_stale_read_or_a_conditional(content, device):
+    # The container's version changes only the names of operators, so one version is enough.
+    model = build_model(spec_from(content | {"serving": {"device": device}}))
+    assert stale_reads(model) == [] and not has_conditional(model)
 
 
-def test_nor_does_a_graph_that_feeds_second_inputs():
+def test_a_graph_that_feeds_second_inputs_has_no_conditional():
     shapes = [(1, -1, -1), (1, 2), (1, 2), (1, 2)]
     ports = [
         Port(name=n, dtype="int64", shape=s) for n, s in zip(SECOND_INPUTS, shapes, strict=True)
@@ -77,7 +67,7 @@ SHARING = {
 
 @pytest.mark.parametrize("name", SHARING)
 @pytest.mark.parametrize("after", ["split", "merge", "copy"])
-def test_the_check_finds_a_planted_one(name, after):
+def test_the_check_finds_a_planted_stale_read(name, after):
     def graph(inputs):
         predicate = inputs["x"][0] > 0
         yes, no = fn._conditional.split(inputs["x"], predicate=predicate)
