@@ -15,6 +15,11 @@ from preproc_gen.build.engines.dali.nodes import Node, cast, constant
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.preprocess import Resize
 
+# A float64 near this value has no fraction, so adding a number to it rounds that half to even.
+_NO_FRACTION = 1.5 * 2.0**52
+# For a whole or half number x, these roundings of -x give minus the crop's rounding of x.
+_ROUNDING_OF_NEGATIVE = {"half_even": "half_even", "half_up": "floor", "floor": "ceil"}
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -34,7 +39,13 @@ def sizes_of(spec: Spec, source: Node, target: Node) -> Sizes:
         # The target widens with a long image. Its height stays as it is.
         wide_target = math.floor(_scaled_to_height(source, target))
         target = math.max(target, math.min(wide_target, spec.resize.max_width))
-    resized = resized_size(spec.resize, source, target)
+    rule = spec.resize
+    has_fixed_square_target = rule.height == rule.width and "size" not in spec.per_request
+    if rule.mode == "not_smaller" and not rule.max_size and has_fixed_square_target:
+        # Every operator costs host time, and a plain number needs none.
+        resized = _size_that_covers(rule, source, rule.height, rule.height)
+    else:
+        resized = resized_size(rule, source, target)
     offset, canvas = placement(spec, resized, target)
     packed = cast(fn.cat(source, resized, offset, canvas), "int32")
     return Sizes(source, resized, offset, canvas, packed)
@@ -55,8 +66,7 @@ def _scaled_to_height(source: Node, target: Node) -> Node:
 
 def _rounded(value: Node, rounding: str) -> Node:
     if rounding == "half_even":
-        # From 2**52 on, a float64 has no fraction, so the addition itself rounds half to even.
-        return value + 2.0**52 - 2.0**52
+        return value + _NO_FRACTION - _NO_FRACTION
     if rounding == "ceil":
         return math.ceil(value)
     if rounding == "floor":
@@ -94,9 +104,14 @@ def resized_size(resize: Resize, source: Node, target: Node) -> Node:
         scale = _select(changes[1:] < changes[:1], scales[1:], scales[:1])
         return _rounded_to_multiple(scale * source, resize.multiple, resize.rounding)
     if resize.mode == "not_smaller":
-        # Multiplying first, as torchvision does, keeps exact quotients exact.
-        return math.max(_rounded(target[::-1] * source / source[::-1], resize.rounding), target)
+        return _size_that_covers(resize, source, target, target[::-1])
     return _size_that_fits(resize, source, target)
+
+
+def _size_that_covers(resize: Resize, source: Node, target: Node, swapped_target: Node) -> Node:
+    """Return the smallest size that covers the target and has the source's aspect ratio."""
+    # Multiplying first, as torchvision does, keeps exact quotients exact.
+    return math.max(_rounded(swapped_target * source / source[::-1], resize.rounding), target)
 
 
 def _size_that_fits(resize: Resize, source: Node, target: Node) -> Node:
@@ -137,7 +152,7 @@ def placement(spec: Spec, resized: Node, target: Node) -> tuple[Node, Node]:
     pad = spec.pad
     if spec.crop:
         canvas = constant([spec.crop.height, spec.crop.width])
-        return -_rounded((resized - canvas) * 0.5, spec.crop.rounding), canvas
+        return _rounded((canvas - resized) * 0.5, _ROUNDING_OF_NEGATIVE[spec.crop.rounding]), canvas
     if pad.margins:
         top, left = pad.margins.top, pad.margins.left
         padding = constant([top + pad.margins.bottom, left + pad.margins.right])

@@ -17,6 +17,7 @@ graph contains a fix only where the difference can show.
 A bilinear resize whose crop hides the edges needs neither fix, and is a single operator.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from nvidia.dali import fn, math, types
@@ -46,7 +47,9 @@ def _resize_in_one_pass(spec: Spec, image: Node, sizes: Sizes, window: Window) -
     kernel = types.INTERP_LINEAR
     axes = _axes_with_visible_edges(spec)
     if not axes:
-        return _antialiased(image, window.as_float32(), kernel, types.UINT8)
+        # A crop has a fixed size, which takes no operator to compute.
+        window = replace(window.as_float32(), size=spec.canvas)
+        return _antialiased(image, window, kernel, types.UINT8)
 
     source_size = cast(sizes.source, "float32")
     image, window = _add_zero_border(image, source_size, window, axes)

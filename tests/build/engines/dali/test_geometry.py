@@ -66,6 +66,16 @@ def test_each_presets_sizes_equal_the_reference(preset):
     assert resized.T.tolist() == [list(place(spec, *size)[2:4]) for size in sizes.T.tolist()]
 
 
+@pytest.mark.parametrize("rounding", ["half_even", "half_up", "floor"])
+def test_a_crops_offset_equals_the_reference_under_each_rounding(rounding):
+    resize = {"mode": "not_smaller", "height": 10, "width": 10}
+    spec, graph = pipeline(
+        {"resize": resize, "crop": {"height": 8, "width": 7, "rounding": rounding}}
+    )
+    for width in range(10, 16):
+        assert graph.run(noise(10, width)).geometry == place(spec, 10, width)
+
+
 @pytest.mark.parametrize(
     ("size", "exact", "native"),
     [((721, 1280), 360, 361), ((853, 1280), 426, 427), ((723, 1280), 362, 362)],
