@@ -43,8 +43,9 @@ def with_decoder(
     if name == NO_DECODER:
         note = "There is no decoder, so the pipeline returns the model's raw outputs."
         return network.model_copy(update={"decoder": NO_DECODER}), [*probes.notes, note]
+    reasons: list[str] = []
     if name:
-        match, reasons = _check_explicit_decoder(name, network, file, evidence, probes), []
+        match = _check_explicit_decoder(name, network, file, evidence, probes)
     else:
         match, reasons = _choose_decoder(network, file, evidence, probes)
 
@@ -166,10 +167,10 @@ def _unrecognised_outputs(outputs: str, closest: Match | None) -> InputError:
         message += f"; the closest is `{closest.name}`"
         if reason := closest.ruled_out or closest.doubt:
             message += f". It was not chosen because {reason}"
-    return InputError(
-        f"{message}. Use --decoder none to return the raw outputs, or describe a layout of boxes "
-        "as model.table."
-    )
+    message += ". Use --decoder none to return the raw outputs"
+    if closest is None or closest.decoder.kind == "boxes":
+        message += ", or describe a layout of boxes as model.table"
+    return InputError(f"{message}.")
 
 
 def _with_settings_of(match: Match, network: Network, evidence: Evidence) -> Network:
