@@ -7,6 +7,7 @@ edited, and a file without a seal is the user's.
 The files lie directly in the repository, because Triton takes every folder there for a model.
 """
 
+import codecs
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ from preproc_gen.build.repository.kubernetes import (
 from preproc_gen.build.repository.monitoring import alert_rules, dashboard
 from preproc_gen.build.repository.pod_resources import pod_resources
 from preproc_gen.protocol.errors import WarningNote
+from preproc_gen.spec.kubernetes import Kubernetes
 from preproc_gen.spec.model import Spec
 
 COMPOSE = "docker-compose.yml"
@@ -85,12 +87,13 @@ def plan_files(
         container = Container.for_pipelines(specs)
         bodies |= _container_files(container)
         plan.notes += _pool_notes(container)
-        if owner := next((spec for spec in specs if spec.kubernetes), None):
-            assert owner.kubernetes
+        if candidates := _kubernetes_settings(specs):
+            pipeline, settings = next(iter(candidates.items()))
+            plan.notes += _overridden_settings_warnings(candidates)
             workload = Workload(
-                name=resource_name(owner.kubernetes, owner.name, previous_resources),
+                name=resource_name(settings, pipeline, previous_resources),
                 container=container,
-                settings=owner.kubernetes,
+                settings=settings,
                 resources=pod_resources(specs, [staged, folder] if staged else [folder]),
             )
             bodies |= _cluster_files(workload)
@@ -111,6 +114,39 @@ def in_container_order(folder: Path, specs: Sequence[Spec]) -> list[Spec]:
     """Sort specs so that those for the Triton tag in the repository's Compose file come first."""
     compose = _read(folder / COMPOSE) or b""
     return sorted(specs, key=lambda spec: f":{spec.serving.triton}".encode() not in compose)
+
+
+def _kubernetes_settings(specs: Sequence[Spec]) -> dict[str, Kubernetes]:
+    """Return each pipeline's `kubernetes` section. The first one is to be used for all of them.
+
+    A pipeline's newest section counts. Sections that hold only defaults come last, so that adding
+    a pipeline with a plain --kubernetes keeps the bucket or image of the others.
+    """
+    sections: dict[str, Kubernetes] = {}
+    for name in dict.fromkeys(spec.name for spec in specs):
+        versions = [spec for spec in specs if spec.name == name]
+        for spec in sorted(versions, key=lambda spec: spec.version or 1):
+            if spec.kubernetes:
+                sections[name] = spec.kubernetes
+    defaults = Kubernetes()
+    return dict(sorted(sections.items(), key=lambda item: item[1] == defaults))
+
+
+def _overridden_settings_warnings(sections: dict[str, Kubernetes]) -> Iterator[str]:
+    (chosen_pipeline, chosen), *others = sections.items()
+    for pipeline, section in others:
+        keys = [
+            f"kubernetes.{key}"
+            for key, value in section.model_dump(exclude_defaults=True).items()
+            if value != getattr(chosen, key)
+        ]
+        if keys:
+            warning = (
+                f"all pipelines share one Deployment, which follows '{chosen_pipeline}', so it "
+                f"does not use {', '.join(keys)} of '{pipeline}'. Generate every pipeline with "
+                "the same kubernetes settings."
+            )
+            yield WarningNote(warning)
 
 
 def _container_files(container: Container) -> dict[str, bytes]:
@@ -157,7 +193,10 @@ def _plan_file(plan: SharedFiles, path: Path, body: bytes | None, keep_edits: bo
 
 
 def _read(path: Path) -> bytes | None:
-    return path.read_bytes() if path.is_file() else None
+    """Return a file's text, without the changes that Git or an editor makes on Windows."""
+    if not path.is_file():
+        return None
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
 
 
 def _sealed(name: str, body: bytes) -> bytes:

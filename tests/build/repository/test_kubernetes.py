@@ -123,6 +123,23 @@ def test_an_edited_file_is_kept_and_does_not_block_generate(here):
     assert "# mine" not in FILE.read_text()
 
 
+def test_windows_line_endings_are_not_an_edit(tmp_path):
+    for name, content in plan_files(tmp_path, [spec_with(instances=1)]).contents.items():
+        (tmp_path / name).write_bytes(b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n"))
+    plan = plan_files(tmp_path, [spec_with(instances=2)])
+    assert plan.edited == [] and "kubernetes.yaml" in plan.contents
+
+
+def test_another_pipeline_or_an_older_version_does_not_silently_replace_the_settings(tmp_path):
+    old = Spec(name="a", version=1, kubernetes={"repository": "s3://old/models"})
+    new = Spec(name="a", version=2, kubernetes={"repository": "s3://new/models"})
+    plan = plan_files(tmp_path, [spec_with("b"), old, new])
+    assert b"s3://new/models" in plan.contents["kubernetes.yaml"]
+    assert "does not use" not in str(plan.notes)
+    plan = plan_files(tmp_path, [Spec(name="b", kubernetes={"claim": "mine"}), new])
+    assert "does not use kubernetes.repository of 'a'" in plan.notes[0]
+
+
 def test_the_image_with_the_models_runs_the_pods_command(here):
     generate("--set=kubernetes={models_in_image: true, image: 'registry/models:7'}")
     pod, triton = pod_and_container(resources())
