@@ -8,7 +8,7 @@ from preproc_gen.spec.preprocess import Alpha
 def flatten(rgba: np.ndarray, alpha: Alpha | None) -> np.ndarray:
     """Return RGB of the same type: with alpha dropped, or composited onto a background."""
     rgb, opacity, opaque = rgba[..., :3], rgba[..., 3:], np.iinfo(rgba.dtype).max
-    if alpha is None or alpha == "drop":
+    if alpha is None or alpha in ("drop", "refuse"):
         return rgb
     colour = _contrasting_level(rgba) if alpha == "contrast" else alpha
     background = np.multiply(colour, opaque / 255)

@@ -80,7 +80,7 @@ def _check_webp(limits: UploadLimits, data: memoryview, header: Header) -> None:
     """Refuse a WebP that would need converting, because the guard cannot decode that format."""
     if limits.is_misread_by_dali(header):
         raise Unsupported(f"it is a WebP with EXIF data, which DALI mishandles; {_OTHER_WAYS}")
-    if header.has_alpha and flatten.has_background(limits.alpha):
+    if header.has_alpha and flatten.uses_alpha(limits.alpha):
         raise Unsupported(
             f"it is a transparent WebP, to which DALI cannot apply decode.alpha; {_OTHER_WAYS}"
         )

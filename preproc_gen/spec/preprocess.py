@@ -43,24 +43,26 @@ _NAMED_BACKGROUNDS = {"white": "255", "black": "0"}
 
 
 def _parse_alpha(value: object) -> object:
-    """Return a value of `decode.alpha` as "drop", "contrast" or an RGB colour."""
+    """Return a value of `decode.alpha` as one of its words, or as an RGB colour."""
     if isinstance(value, list | tuple):
         text = ",".join(map(str, value))
     else:
         text = str(value).strip().lower()
-    if text in ("drop", "contrast"):
+    if text in ("drop", "contrast", "refuse"):
         return text
     levels = [part.strip() for part in _NAMED_BACKGROUNDS.get(text, text).strip("()[]").split(",")]
     if len(levels) == 1:
         levels *= 3
     if len(levels) != 3 or not all(level.isdecimal() and int(level) <= 255 for level in levels):
         raise ValueError(
-            "it must be white, black, contrast, drop, or an RGB colour such as 128,128,128"
+            "it must be white, black, contrast, drop, refuse, or an RGB colour such as 128,128,128"
         )
     return tuple(map(int, levels))
 
 
-Alpha = Annotated[Literal["drop", "contrast"] | tuple[int, int, int], BeforeValidator(_parse_alpha)]
+Alpha = Annotated[
+    Literal["drop", "contrast", "refuse"] | tuple[int, int, int], BeforeValidator(_parse_alpha)
+]
 
 
 class Decode(Section):
@@ -72,8 +74,8 @@ class Decode(Section):
     # Turns a photo grey by this library's formula, and keeps its three channels.
     gray: Word[Literal["opencv", "pillow"]] | None = None
     # A colour is the background for a transparent image. "contrast" chooses white, black or grey
-    # for each image, and "drop" discards the alpha channel. None discards it too, but refuses an
-    # image that would then be blank.
+    # for each image, "refuse" takes only opaque images, and "drop" discards the alpha channel.
+    # None discards it too, but refuses an image that would then be blank.
     alpha: Alpha | None = None
     # How many bits of a 16-bit file are in use. None means 16, but refuses an image that would
     # then be nearly blank.

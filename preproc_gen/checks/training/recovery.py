@@ -45,7 +45,8 @@ class Recovered:
     # The number of images in the proof, and the worst error on them in grey levels.
     checked_on: int
     worst_error: float
-    # Whether the transform treats transparency in a way that `decode.alpha` cannot express.
+    # Whether the transform treats transparency in a way that no background expresses. The spec
+    # then refuses transparent images.
     minds_transparency: bool
 
 
@@ -148,7 +149,7 @@ def _suggestion(spec: Spec, fill: np.ndarray | None) -> str:
 
 
 def _with_alpha(transform: Transform, layout: str, spec: Spec) -> tuple[Spec, bool]:
-    """Return the spec with the transform's background, and whether transparency still differs."""
+    """Return the spec with the transform's background, and whether it must refuse instead."""
     rgba = fading_picture()
     output = transform.with_transparency(rgba, layout)
     if output is None or np.array_equal(output, transform.tensor(rgba[..., :3], layout)):
@@ -160,7 +161,7 @@ def _with_alpha(transform: Transform, layout: str, spec: Spec) -> tuple[Spec, bo
         red, green, blue = centre.round().clip(0, 255).astype(int).tolist()
         if Trial(flatten(rgba, (red, green, blue)), output).errors(spec).max() <= TOLERANCE:
             return spec.changed("decode", alpha=(red, green, blue)), False
-    return spec, True
+    return spec.changed("decode", alpha="refuse"), True
 
 
 def _is_random(transform: Transform) -> bool:

@@ -78,7 +78,7 @@ def _kinds_of_file() -> Iterator[Case]:
 def _decode_setting_cases(spec: Spec) -> Iterator[Case]:
     """Yield a file for `decode.alpha` and one for `decode.bits`, where the spec sets them."""
     generator = np.random.default_rng(0)
-    if spec.decode.alpha:
+    if spec.decode.alpha not in (None, "refuse"):
         rgba = generator.integers(0, 256, (*_SMALL_SIZE, 4), np.uint8)
         yield Case("PNG, transparent", cv2.imencode(".png", rgba)[1].tobytes())
     if bits := spec.decode.bits:

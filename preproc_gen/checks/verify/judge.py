@@ -61,8 +61,8 @@ class Judge:
             return
         if recovered.minds_transparency:
             report.notes.append(
-                "Your transform treats a transparent image in a way that no value of decode.alpha "
-                "expresses. Flatten such images before sending them."
+                "Your transform treats a transparent image in a way that no background colour "
+                "expresses. Set decode.alpha=refuse, and flatten such images before sending them."
             )
         spec = recovered.spec
         if spec.decode.alpha is None and not self._drops_alpha_itself(self.against):
@@ -75,7 +75,7 @@ class Judge:
     def _drops_alpha_itself(self, transform: Transform) -> bool:
         """Return whether the transform accepts RGBA, while the pipeline adds a background."""
         rgba = np.zeros((64, 64, 4), np.uint8)
-        has_background = self.spec.decode.alpha not in (None, "drop")
+        has_background = self.spec.decode.alpha not in (None, "drop", "refuse")
         return has_background and transform.with_transparency(rgba, "chw") is not None
 
     def _run_transform(self, transform: Transform, case: Case, image: Decoded) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..refusals import Refused
 
-# A value of `decode.alpha`: None, "drop", "contrast" or an RGB colour.
+# A value of `decode.alpha`: None, "drop", "refuse", "contrast" or an RGB colour.
 Alpha = str | Sequence[int] | None
 
 # Colours that stay within this many grey levels of one another look like one colour.
@@ -34,7 +34,7 @@ def to_rgb(samples: np.ndarray, alpha: Alpha, bits: int | None, deep: bool = Fal
     """Return the samples as contiguous RGB: 8-bit, unless `deep` asks to keep 16.
 
     Raises:
-        Refused: The result would be blank although the image is not, or `bits` is too small.
+        Refused: The result would be blank although the image is not, or a setting rules it out.
     """
     colours, opacity = split_alpha(samples)
     if samples.dtype == np.uint16 and not deep:
@@ -47,15 +47,21 @@ def to_rgb(samples: np.ndarray, alpha: Alpha, bits: int | None, deep: bool = Fal
             opacity = _to_8_bits(opacity, bits if bits and has_few_bits else 16)
     if opacity is not None and alpha is None:
         _refuse_if_alpha_holds_the_content(colours, opacity)
+    if opacity is not None and alpha == "refuse" and opacity.min() < np.iinfo(opacity.dtype).max:
+        raise Refused(
+            "it has transparent pixels, and this pipeline has decode.alpha=refuse; flatten the "
+            "image as training did, or generate the pipeline with --set decode.alpha=drop (or "
+            "white, or black)"
+        )
     rgb = colours.repeat(3, axis=2) if colours.shape[2] == 1 else colours
-    if opacity is None or alpha is None or alpha == "drop":
+    if opacity is None or alpha is None or alpha in ("drop", "refuse"):
         return np.ascontiguousarray(rgb)
     background = _contrasting_background(rgb, opacity) if isinstance(alpha, str) else alpha
     return _composite(rgb, opacity, background)
 
 
-def has_background(alpha: Alpha) -> bool:
-    """Return whether this value of `decode.alpha` composites transparent images."""
+def uses_alpha(alpha: Alpha) -> bool:
+    """Return whether this value of `decode.alpha` needs the alpha channel of every image."""
     return alpha not in (None, "drop")
 
 
@@ -163,7 +169,7 @@ def _contrasting_background(rgb: np.ndarray, opacity: np.ndarray) -> Sequence[in
 def _composite(rgb: np.ndarray, opacity: np.ndarray, background: Sequence[int]) -> np.ndarray:
     """Blend the image over an 8-bit background colour, rounding to the nearest value."""
     opaque = np.iinfo(rgb.dtype).max
-    weight = opacity.astype(np.uint16 if opaque == 255 else np.uint32)
+    weight: np.ndarray = opacity.astype(np.uint16 if opaque == 255 else np.uint32)
     blended = np.empty(rgb.shape, rgb.dtype)
     for channel, level in enumerate(background):
         from_background = (opaque - weight) * (level * (opaque // 255))

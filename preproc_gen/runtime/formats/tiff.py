@@ -106,7 +106,7 @@ class Tiff:
         used_bands = [*range(self._colour_bands)]
         if self._alpha_band is not None:
             used_bands.append(self._alpha_band)
-        stored = np.empty((self._height, self._width, self._bands), self._dtype())
+        stored: np.ndarray = np.empty((self._height, self._width, self._bands), self._dtype())
         for place, extent in zip(self._places(), self._extents(), strict=False):
             stored[place] = self._read_segment(place, extent, decompress)
         samples = stored if len(used_bands) == self._bands else stored[..., used_bands]

@@ -126,7 +126,7 @@ class Decoder:
 
     def _decode_png(self, data: bytes, header: Header) -> np.ndarray:
         alpha = self._limits.alpha
-        if not (header.has_alpha and flatten.has_background(alpha)):
+        if not (header.has_alpha and flatten.uses_alpha(alpha)):
             rgb = _decode_with_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
             if not header.has_alpha or alpha == "drop" or flatten.colours_vary(rgb):
                 return self._to_rgb(rgb, header)

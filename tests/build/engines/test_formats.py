@@ -232,6 +232,16 @@ def test_contrast_keeps_dark_and_light_text_readable(route, colours, level):
     assert worst_error(actual, on_background(page, (level,) * 3)) == 0
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_refuse_takes_only_opaque_images(route):
+    opaque = Image.fromarray(RGB).convert("RGBA")
+    for file in transparent_files(opaque).values():
+        assert worst_error(pixels(route, file, alpha="refuse"), RGB) == 0
+    for file in transparent_files(Image.fromarray(RGBA)).values():
+        with pytest.raises((Refused, RuntimeError), match=r"transparent.*decode\.alpha"):
+            pixels(route, file, alpha="refuse")
+
+
 def test_the_sdk_applies_the_same_rules_to_pillow_images_and_gifs():
     page = text("black")
     with pytest.raises(Refused, match="alpha channel"):
@@ -290,7 +300,7 @@ def test_an_image_that_really_is_blank_or_dark_passes(route):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"decode": {"alpha": "pink"}}, "white, black, contrast, drop, or an RGB colour"),
+        ({"decode": {"alpha": "pink"}}, "white, black, contrast, drop, refuse, or an RGB colour"),
         ({"decode": {"alpha": [0, 0, 256]}}, "RGB colour"),
         ({"decode": {"bits": 12}, "input_dtype": "uint16"}, "tensor.divide_by"),
     ],

@@ -65,7 +65,7 @@ def test_a_box_maps_back_exactly_where_the_rounded_geometry_is_pixels_off():
     assert row[:8].tolist() == [375, 1000, 15, 40, 8, -4, 32, 32]
     assert np.allclose(from_output(row, None).to_source(on_canvas), box)
     assert np.allclose(Geometry.of(row).to_source(on_canvas.reshape(2, 2), "canvas").ravel(), box)
-    assert np.abs(from_output(row[:8], None).to_source(on_canvas) - box).max() == 12
+    assert np.abs(from_output(row[:8], None).to_source(on_canvas) - box).max() == pytest.approx(12)
 
 
 def test_a_thin_image_is_not_padded_without_limit():

@@ -130,6 +130,6 @@ def test_a_background_for_transparent_images_is_recovered(here):
     cli(*against)
 
 
-def test_other_handling_of_transparency_is_reported():
+def test_other_handling_of_transparency_gives_a_spec_that_refuses_it():
     recovered = recover(Transform.load(f"{FILE}:multiplies_by_alpha_twice"))
-    assert recovered.minds_transparency and recovered.spec.decode.alpha is None
+    assert recovered.minds_transparency and recovered.spec.decode.alpha == "refuse"
