@@ -1,4 +1,4 @@
-"""Whether memory stays flat, in the server, `infer` and `eval`. Usage: memory.py YOLOX_ONNX"""
+"""Measure whether memory stays flat in the server, `infer` and `eval`. Usage: memory.py YOLOX"""
 
 import os
 import random
@@ -20,26 +20,27 @@ from preproc_gen.reference.scene import scene
 from preproc_gen.serving.server.local import LocalServer
 
 COMMAND = [sys.executable, "-m", "preproc_gen"]
-chance = random.Random(0)
+generator = random.Random(0)
 
 
 def mixed_files() -> list[bytes]:
-    """JPEG, PNG and WebP up to 1920 pixels a side. One in ten is cut short."""
+    """Return JPEG, PNG and WebP files of up to 1920 pixels a side. One in ten is truncated."""
     files = []
     for index in range(100):
-        image = scene(chance.randint(16, 1080), chance.randint(16, 1920), index)
-        data = cv2.imencode(chance.choice([".jpg", ".jpg", ".png", ".webp"]), image)[1].tobytes()
+        image = scene(generator.randint(16, 1080), generator.randint(16, 1920), index)
+        data = cv2.imencode(generator.choice([".jpg", ".jpg", ".png", ".webp"]), image)[1].tobytes()
         files.append(data[: len(data) // 2] if index % 10 == 0 else data)
     return files
 
 
 def resident_megabytes(server: LocalServer) -> int:
-    family = psutil.Process(server.process.pid).children(recursive=True)
-    return sum(each.memory_info().rss for each in family) // 1_000_000
+    """Return the memory of the server and all of its workers."""
+    processes = psutil.Process(server.process.pid).children(recursive=True)
+    return sum(process.memory_info().rss for process in processes) // 1_000_000
 
 
 def worst_batches(folder: Path) -> None:
-    """Sixteen huge files, sent at once: all together, singly, and in the fullest batches."""
+    """Print the peak for sixteen huge files: in one request, singly, and in the fullest batches."""
     flags = ["-o", folder / "large", "--set=serving.max_batch_size=16"]
     subprocess.run([*COMMAND, "generate", *flags], check=True, stdout=subprocess.DEVNULL)
     with LocalServer(folder / "large") as server, ThreadPoolExecutor(8) as pool:
@@ -53,12 +54,11 @@ def worst_batches(folder: Path) -> None:
             return "served"
 
         for megapixels, count in ((120, 16), (120, 1), (90, 2)):
-            file = cv2.imencode(".jpg", np.zeros((10_000, 100 * megapixels, 3), np.uint8))[
-                1
-            ].ravel()
+            black = np.zeros((10_000, 100 * megapixels, 3), np.uint8)
+            file = cv2.imencode(".jpg", black)[1].ravel()
             outcomes = set(pool.map(send, [np.stack([file] * count)] * (16 // count)))
-            family = psutil.Process(server.process.pid).children(recursive=True)
-            peak = sum(peak_megabytes(each.pid) for each in family)
+            processes = psutil.Process(server.process.pid).children(recursive=True)
+            peak = sum(peak_megabytes(process.pid) for process in processes)
             print(
                 f"{megapixels} megapixels, {count} a request: {outcomes}, peak {peak} MB",
                 flush=True,
@@ -66,12 +66,13 @@ def worst_batches(folder: Path) -> None:
 
 
 def server_memory(server: LocalServer) -> None:
+    """Print the server's memory after every thousand mixed requests."""
     files, connection = mixed_files(), Connection(server.url)
     for count in range(1, 5001):
-        # Past the SDK's own checks, so that the bad files reach the server.
+        # This skips the SDK's own checks, so that the bad files reach the server.
         try:
             connection.infer(
-                "letterbox", {"image": np.frombuffer(chance.choice(files), "u1")[None]}
+                "letterbox", {"image": np.frombuffer(generator.choice(files), "u1")[None]}
             )
         except RequestFailed as failure:
             assert failure.refusal
@@ -81,6 +82,7 @@ def server_memory(server: LocalServer) -> None:
 
 
 def infer_memory(server: LocalServer, folder: Path) -> None:
+    """Print the peak memory of `infer` over a small folder and a large one."""
     cv2.imwrite(str(folder / "photo.jpg"), scene(480, 640))
     for count in (500, 5000):
         photos = folder / str(count)
@@ -89,7 +91,7 @@ def infer_memory(server: LocalServer, folder: Path) -> None:
             os.link(folder / "photo.jpg", photos / f"{index}.jpg")
         arguments = [photos, "--url", server.url, "--json", "--coco", folder / "results.json"]
         process = subprocess.Popen([*COMMAND, "infer", *arguments], stdout=subprocess.PIPE)
-        # The peak so far, read while the process still has work left.
+        # The peak must be read while the process still has work left.
         lines = enumerate(process.stdout or ())
         peaks = [peak_megabytes(process.pid) for line, _ in lines if line == count - 100]
         assert process.wait() == 0
@@ -97,7 +99,7 @@ def infer_memory(server: LocalServer, folder: Path) -> None:
 
 
 def eval_peak(folder: Path, photo: Path, count: int, *flags: object) -> int:
-    """Megabytes at the peak of `eval` over so many labelled copies of a photo."""
+    """Return the peak megabytes of `eval` over so many labelled copies of a photo."""
     photos = Path(tempfile.mkdtemp(dir=folder))
     for index in range(count):
         os.link(photo, photos / f"{index}.jpg")
@@ -105,7 +107,7 @@ def eval_peak(folder: Path, photo: Path, count: int, *flags: object) -> int:
     arguments = ["eval", "--images", photos, "--annotations", photos, *flags]
     process, peak = subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.DEVNULL), 0
     while process.poll() is None:
-        with suppress(IndexError):  # It has just ended.
+        with suppress(IndexError):  # The process has just ended.
             peak = peak_megabytes(process.pid)
         time.sleep(0.1)
     assert process.returncode == 0
@@ -113,6 +115,7 @@ def eval_peak(folder: Path, photo: Path, count: int, *flags: object) -> int:
 
 
 def eval_memory(server: LocalServer, folder: Path) -> None:
+    """Print the peak memory of `eval` and `eval --search`, over few photos and many."""
     for count in (200, 2000):
         peak = eval_peak(folder, folder / "photo.jpg", count, "--url", server.url)
         print(f"eval over {count} photos: peak {peak} MB", flush=True)

@@ -1,4 +1,4 @@
-"""What decode.reduced costs, on labelled photos enlarged. Usage: reduced.py DATA_FOLDER"""
+"""Measure the accuracy that decode.reduced loses on large photos. Usage: reduced.py DATA_FOLDER"""
 
 import json
 import subprocess
@@ -20,19 +20,21 @@ with tempfile.TemporaryDirectory() as scratch:
     images.mkdir()
     for path in (data / "coco/images").iterdir():
         photo = Image.open(path)
-        # Multiples of 8, as a camera's sides are.
+        # A camera's sides are multiples of 8.
         size = [round(side * 504 / max(photo.size)) * 8 for side in photo.size]
         photo.resize(size, Image.Resampling.LANCZOS).save(images / path.name, quality=90)
     flags = ["--model", data / "yolox_nano/yolox_nano.onnx", "--preset=yolox", "--labels=coco"]
     for name in ("false", "true"):
-        own = ["-o", models, "--engine=python", "--name", name, f"--set=decode.reduced={name}"]
-        subprocess.run([*COMMAND, "generate", *flags, *own], check=True, stdout=subprocess.DEVNULL)
+        variant = ["-o", models, "--engine=python", "--name", name, f"--set=decode.reduced={name}"]
+        subprocess.run(
+            [*COMMAND, "generate", *flags, *variant], check=True, stdout=subprocess.DEVNULL
+        )
     with LocalServer(models) as server:
         pixels = []
         for name in ("false", "true"):
             arguments = ["--images", images, "--annotations", data / "coco/labels", "--json"]
             command = [*COMMAND, "eval", *arguments, "--url", server.url, "--name", name]
             print(f"reduced {name}: mAP {json.loads(subprocess.check_output(command))['map']:.4f}")
-            pixels.append([each.pixels for each in Client(server.url, name).preprocess(images)])
+            pixels.append([result.pixels for result in Client(server.url, name).preprocess(images)])
 errors = np.abs(np.subtract(*pixels))
 print(f"grey levels off: mean {errors.mean():.1f}, worst {errors.max():.0f}")

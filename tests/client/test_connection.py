@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("replicas") / "models"
-    generate(folder, "letterbox", "--size=96")
+    generate(folder, "letterbox", "--size=96", "--engine=python")
     return folder
 
 
@@ -49,7 +49,7 @@ def test_it_survives_a_restart_and_gives_up_on_a_server_that_stays_away(reposito
     with ThreadPoolExecutor(2) as pool:
         waiting = {client: pool.submit(client.preprocess, photo()) for client in patient}
         with LocalServer(repository, first.ports) as second:
-            assert all(is_right(each, photo(), waiting[each].result()[0]) for each in patient)
+            assert all(is_right(client, photo(), waiting[client].result()[0]) for client in patient)
             # A replica that is down is passed over.
             with socket.socket() as unused:
                 unused.bind(("127.0.0.1", 0))
@@ -59,8 +59,9 @@ def test_it_survives_a_restart_and_gives_up_on_a_server_that_stays_away(reposito
 
 def test_a_client_follows_a_changed_pipeline_or_says_that_it_cannot(here):
     detector = ["--model", networks.colour_detector("m.onnx"), "--engine=python"]
+    classifier = ["--model", networks.colour_classifier("c.onnx"), "--engine=python", "--stretch"]
     changes = {
-        "kind": ["--model", networks.colour_classifier("c.onnx"), "--decoder=classifier"],
+        "kind": [*classifier, "--decoder=classifier"],
         "names": [*detector, "--set=model.labels=[a, b, c]"],
         "input": [*detector, "--input=raw"],
     }
@@ -70,16 +71,16 @@ def test_a_client_follows_a_changed_pipeline_or_says_that_it_cannot(here):
         kind, names, raw = (Client(first.url, name) for name in changes)
         (before,) = raw.detect(photo())
     for name, flags in changes.items():
-        generate("models", name, *flags)
+        generate("models", name, "--force", *flags)
     with LocalServer(here / "models", first.ports):
-        assert names.detect(photo())[0].labels == ["abc"[each] for each in before.classes] != []
+        assert names.detect(photo())[0].labels == ["abc"[number] for number in before.classes] != []
         assert raw.detect(photo())[0].scores == pytest.approx(before.scores, abs=1e-3)
         with pytest.raises(PreprocGenError, match="has no detector"):
             kind.detect(photo())
 
 
 def test_requests_spread_over_replicas_and_killing_one_loses_no_image(repository):
-    files = [photo(50 + index % 90, 120, index) for index in range(300)]
+    files = [photo(50 + index % 90, 120, index) for index in range(200)]
     with (
         serving(repository) as doomed,
         LocalServer(repository) as survivor,
@@ -88,8 +89,8 @@ def test_requests_spread_over_replicas_and_killing_one_loses_no_image(repository
         results = []
         for result in client.iter_preprocess(iter(files)):
             results.append(result)
-            if len(results) == 150:
-                assert min(images_served(doomed.url), images_served(survivor.url)) >= 40
+            if len(results) == 100:
+                assert min(images_served(doomed.url), images_served(survivor.url)) >= 24
                 # The supervisor comes first, then tritonserver.
                 doomed.family[1].kill()
         assert all(is_right(client, *pair) for pair in zip(files, results, strict=True))

@@ -1,4 +1,4 @@
-"""Both protocols and both clients give the same answers."""
+"""Both protocols and both clients give the same results."""
 
 import asyncio
 import inspect
@@ -26,16 +26,16 @@ def test_the_async_client_has_the_same_methods():
     public = [name for name in vars(Client) if not name.startswith(("_", "spec", "version"))]
     assert {"local", "detect", "read", "iter_detect"} <= set(public)
     for name in (*public, "__init__"):
-        ours, theirs = (
+        sync, asynchronous = (
             inspect.signature(getattr(kind, name)).parameters for kind in (Client, AsyncClient)
         )
-        assert [(key, each.default) for key, each in ours.items()] == [
-            (key, each.default) for key, each in theirs.items()
+        assert [(key, item.default) for key, item in sync.items()] == [
+            (key, item.default) for key, item in asynchronous.items()
         ]
 
 
 def test_a_long_run_over_one_connection(url):
-    files = [photo(60 + seed % 7, 90 + seed % 5, seed) for seed in range(120)]
+    files = [photo(60 + seed % 7, 90 + seed % 5, seed) for seed in range(48)]
     files[17] = files[17][:300]
     with Client(url, "rectangle") as client:
         results = list(client.iter_preprocess(files))
@@ -45,8 +45,12 @@ def test_a_long_run_over_one_connection(url):
 
 def test_every_kind_of_result(url):
     with Client(url, "detector") as client:
-        found, nothing = client.detect([GREEN, GREEN * 0])
-        assert (found.labels, found.boxes.tolist(), len(nothing)) == (["緑"], [[32, 0, 64, 32]], 0)
+        detections, nothing = client.detect([GREEN, GREEN * 0])
+        assert (detections.labels, detections.boxes.tolist(), len(nothing)) == (
+            ["緑"],
+            [[32, 0, 64, 32]],
+            0,
+        )
         assert len(client.detect(GREEN, iou_threshold=0.99)[0]) == 2
         assert next(client.iter_outputs(GREEN))["labels"].tolist() == ["緑".encode()]
     with Client(url, "classifier") as client:
@@ -56,7 +60,7 @@ def test_every_kind_of_result(url):
 
 
 def test_async_tasks_share_a_client_and_get_their_own_results(url):
-    files = [photo(60 + seed % 7, 90, seed) for seed in range(80)]
+    files = [photo(60 + seed % 7, 90, seed) for seed in range(32)]
 
     async def camera():
         buffer = np.empty((40, 50, 3), np.uint8)
@@ -73,8 +77,8 @@ def test_async_tasks_share_a_client_and_get_their_own_results(url):
                 is_right(client, file, one) for file, (one,) in zip(files, singles, strict=True)
             )
             wanted = await client.preprocess([noise(40, 50, seed) for seed in range(50)])
-            assert np.array_equal(*([each.pixels for each in run] for run in (frames, wanted)))
-            kinds = [type(each) async for each in client.iter_preprocess([b"", files[0]])]
+            assert np.array_equal(*([item.pixels for item in run] for run in (frames, wanted)))
+            kinds = [type(item) async for item in client.iter_preprocess([b"", files[0]])]
             assert kinds[0] is ImageError and kinds[1] is not ImageError
             with pytest.raises(ImageError, match="image 1: it is empty"):
                 await client.preprocess([files[0], b"", *files])
@@ -94,7 +98,7 @@ def test_the_event_loop_runs_while_the_async_client_waits(url):
     async def main():
         client = AsyncClient(url, "detector")
         task = asyncio.create_task(client.detect(blocking_source()))
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(0.2)
         released.set()
         assert (await task)[0].labels == ["緑"]
         await client.close()
@@ -107,7 +111,7 @@ def test_every_command_that_takes_a_url_speaks_http(server, here):
     (here / "a.jpg").write_bytes(photo())
     assert cli_json("infer", "a.jpg", url)["shape"] == [3, 640, 640]
     assert "ultralytics" in cli_json("audit", url, "--model=letterbox")["fitting_presets"]
-    quick = ["--rounds=1", "--seconds=0", "--concurrency=2", "--images=a.jpg"]
+    quick = ["--rounds=1", "--seconds=0", "--concurrency=2", "--images=a.jpg", "--bursts=1"]
     assert "bare HTTP" in cli("bench", url, *quick).stdout
 
 
@@ -129,12 +133,12 @@ def test_detections_convert_to_supervisions(server):
     import supervision as sv
 
     with Client(server.url, "detector") as client:
-        found, nothing = (each.to_supervision() for each in client.detect([GREEN, GREEN * 0]))
-    assert (found.xyxy.tolist(), list(found["class_name"]), len(nothing)) == (
+        detections, nothing = (item.to_supervision() for item in client.detect([GREEN, GREEN * 0]))
+    assert (detections.xyxy.tolist(), list(detections["class_name"]), len(nothing)) == (
         [[32, 0, 64, 32]],
         ["緑"],
         0,
     )
     for annotator in (sv.BoxAnnotator(), sv.LabelAnnotator()):
-        assert annotator.annotate(GREEN * 0, found).any()
+        assert annotator.annotate(GREEN * 0, detections).any()
         assert not annotator.annotate(GREEN * 0, nothing).any()

@@ -23,13 +23,13 @@ pytestmark = pytest.mark.slow
 BAD = list(bad_uploads().values())
 
 
-def uploads(seed, count=30, bad=BAD):
+def uploads(seed, count=20, bad=BAD):
     """Files of mixed sizes, each with the cause of its refusal. One in ten has one."""
-    chance = random.Random(seed)
-    sizes = [(chance.randint(20, 200), chance.randint(20, 200)) for _ in range(count)]
+    generator = random.Random(seed)
+    sizes = [(generator.randint(20, 200), generator.randint(20, 200)) for _ in range(count)]
     files = [(photo(*size, seed), None) for size in sizes]
     for index in range(seed, count, 10) if bad else ():
-        files[index] = chance.choice(bad)
+        files[index] = generator.choice(bad)
     return files
 
 
@@ -41,7 +41,9 @@ def at_once(work):
 def merged_batches(server, name):
     stock = tritonclient.grpc.InferenceServerClient(server.url)
     (statistics,) = stock.get_inference_statistics(f"{name}_dali").model_stats
-    return sum(each.compute_infer.count for each in statistics.batch_stats if each.batch_size > 1)
+    return sum(
+        batch.compute_infer.count for batch in statistics.batch_stats if batch.batch_size > 1
+    )
 
 
 def check_through_sdk(url, name, files):

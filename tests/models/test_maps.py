@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from preproc_gen.client import Client, InputError
+from preproc_gen.runtime.postprocessors import class_maps
+from preproc_gen.runtime.postprocessors.interpolation import sampled
 from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
@@ -21,11 +23,26 @@ from tests.support.images import encoded
 def test_maps_equal_opencvs_resize_of_the_content(seed, height, width, count):
     logits = np.random.default_rng(seed).normal(size=(count, 16, 16)).astype(np.float32)
     geometry = [height, width, 32, 64, 16, 0, 64, 64]
-    wanted = np.array([cv2.resize(each[4:12], (width, height)) for each in logits])
+    wanted = np.array([cv2.resize(plane[4:12], (width, height)) for plane in logits])
     depth = decoded("depth", {"map": logits[:1]}, geometry)["depth_map"]
     np.testing.assert_allclose(depth, wanted[0], atol=1e-4)
     classes = decoded("semantic", {"map": logits}, geometry)["class_map"]
     assert (wanted.max(axis=0) - np.take_along_axis(wanted, classes[None], 0)).max() < 1e-4
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_best_classes_equal_the_argmax_of_all_logits_with_ties_and_crops(seed, monkeypatch):
+    monkeypatch.setattr(class_maps, "_VALUES_AT_ONCE", 500)
+    generator = np.random.default_rng(seed)
+    # Small whole numbers at positions in eighths give many ties, and no rounding.
+    logits = generator.integers(-2, 3, (generator.integers(2, 9), 7, 6)).astype(np.float32)
+    if seed % 2:
+        logits = np.moveaxis(np.moveaxis(logits, 0, -1).copy(), -1, 0)
+    # Under a crop, many pixels lie beyond the map and share its edge.
+    rows = np.arange(-3, 9, generator.choice([0.125, 0.5, 2.25])).clip(seed % 3, 6)
+    columns = np.arange(-4, 7, generator.choice([0.125, 0.75, 3])).clip(0, 5)
+    expected = sampled(sampled(logits, columns, -1), rows, -2).argmax(axis=0)
+    assert np.array_equal(class_maps.best_classes(logits, rows, columns), expected)
 
 
 def test_a_models_own_class_numbers_are_not_blended():
@@ -60,7 +77,8 @@ def served(tmp_path_factory):
     for name, graph in GRAPHS.items():
         labels = ["--set=model.labels=[red, green, blue]"] * (name == "segmenter")
         model = networks.save(folder / "m.onnx", graph)
-        generate(folder / "models", name, "--model", model, FEWER_CASES, *labels)
+        flags = ["--preset=ultralytics", "--engine=python", FEWER_CASES, *labels]
+        generate(folder / "models", name, "--model", model, *flags)
     with LocalServer(folder / "models") as server:
         yield folder / "models", server.url
 
@@ -76,7 +94,7 @@ def test_they_come_back_at_the_sources_size_without_the_padding(served):
     (depth,) = Client(url, "ranger").depth(HALVES)
     assert depth.values[:, [0, 35, 45, 79]].tolist() == [[1, 1, 0, 0]] * 40
     with Client(url, "embedder") as client:
-        plain, unit = (client.embed([HALVES, HALVES], normalize=each) for each in (False, True))
+        plain, unit = (client.embed([HALVES, HALVES], normalize=flag) for flag in (False, True))
         assert np.array_equal(plain[0], next(client.iter_outputs(HALVES))["out"])
         np.testing.assert_allclose(unit, plain / np.linalg.norm(plain[0]), atol=1e-6)
         with pytest.raises(InputError, match="no depth model"):

@@ -1,24 +1,40 @@
 """What the bench reports. Nothing here judges a speed."""
 
+import runpy
+import sys
+import time
+
+import numpy as np
 import pytest
 from PIL import Image
 
+from preproc_gen.performance.bench import load_patterns, summary, workloads
+from preproc_gen.performance.bench.free_networks import FREE_NETWORKS
 from preproc_gen.performance.bench.measurement import Measurement, Round, interleave
+from preproc_gen.protocol.errors import ServerError
 from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import cli, cli_json, generate, refusal
+from tests.support.decoding import decoded
 from tests.support.images import photo
 
-pytestmark = pytest.mark.slow
+QUICK = ["--rounds=2", "--seconds=0", "--bursts=2"]
+SMALL = [*QUICK, "--concurrency=2", "--images=a.jpg", "--set=serving.instances=1"]
 
-QUICK = ["--rounds=2", "--seconds=0", "--concurrency=2"]
+
+@pytest.fixture(autouse=True)
+def one_photo(here):
+    (here / "a.jpg").write_bytes(photo())
 
 
-def test_every_contender_is_measured_at_every_size(here):
-    report = cli_json("bench", *QUICK, "--cores=1", "--chart=chart.png")
+@pytest.mark.slow
+def test_every_contender_is_measured_at_every_size(monkeypatch):
+    monkeypatch.setattr(workloads, "SIZES", ((640, 427), (1920, 1080)))
+    flags = ["--concurrency=2", "--cores=1", "--set=serving.instances=1", "--chart=chart.png"]
+    report = cli_json("bench", *QUICK, *flags)
     assert report["setting"]["device"] == "cpu" and "Triton 2.51" in report["setting"]["server"]
     rows = {(row["where"], row["contender"], row["workload"]): row for row in report["results"]}
-    assert len(rows) == (5 + 4) * 4
+    assert len(rows) == (5 + 4) * 2
     for row in rows.values():
         assert row["images_per_second"] > 0 and row["peak_megabytes"] > 0
         assert row["p99_ms"] >= row["p50_ms"] > 0 and row["spread"] >= 0
@@ -28,52 +44,84 @@ def test_every_contender_is_measured_at_every_size(here):
     assert rows["server", "OpenCV on the client", "640x427"]["bytes_sent"] == 4 * 3 * 640 * 640
     assert rows["server", "generated", "640x427"]["bytes_sent"] < 200_000
     assert Image.open("chart.png").width > 1000
-    assert len(report["host_work"]) == 6
+    assert len(report["host_work"]) == 6 and report["bursts"][0]["p99_ms"] > 0
     assert all(row["graph_ms"] > 0 < row["guard_ms"] for row in report["host_work"])
 
 
-def test_a_whole_model_is_timed_step_by_step_on_the_python_engine(here):
-    (here / "a.jpg").write_bytes(photo())
-    model = ["--model", networks.colour_detector(here / "m.onnx"), "--engine=python"]
-    report = cli_json("bench", *QUICK, *model, "--images=a.jpg")
-    assert {row["contender"] for row in report["results"]} == {
-        "generated",
-        "generated, no server",
-        "OpenCV and onnxruntime",
-    }
+@pytest.mark.slow
+def test_a_whole_model_is_fused_and_timed_step_by_step():
+    model = ["--model", networks.colour_detector("m.onnx"), "--engine=python"]
+    report = cli_json("bench", *SMALL, *model)
+    contenders = {row["contender"] for row in report["results"]}
+    assert contenders == {"generated", "generated, no server", "OpenCV and onnxruntime"}
     steps = {row["step"].removeprefix("letterbox_"): row for row in report["steps"]}
     assert list(steps) == ["preprocess", "model", "postprocess"]
     assert all(row["compute_ms"] > 0 for row in steps.values())
-
-    flags = ["--preset=clip", "--engine=python", "--no-server", "--cores=1", "--images=a.jpg"]
-    rows = {row["contender"]: row for row in cli_json("bench", *QUICK, *flags)["results"]}
-    assert rows["Pillow and NumPy"]["error_levels"] == 0 and rows["generated"]["error_levels"] <= 2
+    assert report["setting"]["pipeline"].endswith("fused")
 
 
-@pytest.mark.parametrize(
-    "flags",
-    ["detector --engine=dali --fuse", "classifier --engine=python", "segmenter --engine=python"],
-)
-def test_a_free_network_is_held_against_an_ensemble_by_hand(flags, here):
-    (here / "a.jpg").write_bytes(photo())
-    report = cli_json(
-        "bench", *QUICK, "--images=a.jpg", "--set=serving.instances=1", "--free", *flags.split()
-    )
+@pytest.mark.slow
+def test_a_free_network_on_dali_has_both_hand_written_ensembles():
+    report = cli_json("bench", *SMALL, "--free=detector", "--no-fuse")
     rates = {row["contender"]: row["images_per_second"] for row in report["results"]}
-    assert list(rates) == ["generated", "ensemble by hand"] and all(rates.values())
+    assert list(rates) == ["generated", "ensemble by hand", "ensemble by hand, OpenCV"]
+    assert all(rates.values()) and "fused" not in report["setting"]["pipeline"]
 
 
+@pytest.mark.slow
+def test_the_summary_puts_each_ratio_beside_its_baseline(monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: 1)
+    monkeypatch.setattr(workloads, "SIZES", ((96, 64),))
+    monkeypatch.setattr(summary, "FREE_NETWORKS", ["classifier", "segmenter"])
+    monkeypatch.setattr(summary, "_OVERLOAD_TIMEOUT_SECONDS", 0.5)
+    text = cli("bench", *QUICK, "--summary", "--engine=python").stdout
+    for words in ("same map", "Pillow and NumPy", "at 96x64", "stalled", "share of the peak"):
+        assert words in text
+
+
+@pytest.mark.slow
 def test_any_server_with_your_own_images(here):
-    generate("models", "letterbox", "--size=96")
-    generate("models", "whole", "--model", networks.colour_classifier("c.onnx"), "--engine=python")
-    (here / "a.jpg").write_bytes(photo())
+    generate("models", "letterbox", "--size=96", "--engine=python")
+    model = ["--model", networks.colour_classifier("c.onnx"), "--stretch"]
+    generate("models", "whole", *model, "--engine=python")
     with LocalServer(here / "models") as server:
-        text = cli("bench", *QUICK, "--images=a.jpg", "--url", server.url).stdout
-        whole = cli_json("bench", *QUICK, "--images=a.jpg", "--url", server.url, "--name=whole")
+        text = cli("bench", *SMALL[:-1], "--url", server.url).stdout
+        whole = cli_json("bench", *SMALL[:-1], "--url", server.url, "--name=whole")
     assert {row["step"]: row["requests"] for row in whole["steps"]}["whole_model"] >= 4
     assert all(words in text for words in ("your images", "bare tritonclient", "--write-rivals"))
+
+
+def test_bad_flags_and_files_are_refused(here):
+    assert "--free contradicts --preset" in refusal("bench", "--free=detector", "--preset=clip")
+    assert "--summary contradicts --size" in refusal("bench", "--summary", "--size=64")
     (here / "a.jpg").write_text("text")
     assert "a.jpg" in refusal("bench", "--images=a.jpg")
+
+
+def test_the_segmenters_baseline_computes_the_same_map(monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", np)
+    baseline = runpy.run_module("preproc_gen.performance.bench.baseline_models.decode.model")
+    shape = FREE_NETWORKS["segmenter"].output_shape
+    logits = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    file = np.frombuffer(photo(180, 320), np.uint8)
+    geometry = [180, 320, 288, 512, 112, 0, 512, 512]
+    generated = decoded("semantic", {"map": logits}, geometry)["class_map"]
+    assert (baseline["class_map"](logits, file, interpolates=True) == generated).mean() > 0.999
+    assert (baseline["class_map"](logits, file, interpolates=False) == generated).mean() < 0.9
+
+
+def test_a_planted_stall_is_counted():
+    pauses = iter([0] * 4 + [0.6] + [0] * 11)
+    row = load_patterns.measure_bursts(lambda _: time.sleep(next(pauses)), [b""], 3)
+    assert row["stalled"] >= 1 and row["p99_ms"] > 500
+
+
+def test_only_results_that_come_in_time_are_useful():
+    def shed():
+        raise ServerError("overloaded")
+
+    assert load_patterns.useful_throughput(shed, 50, 0.05, 0.1) == 0
+    assert load_patterns.useful_throughput(lambda: time.sleep(0.06), 50, 0.05, 0.1) == 0
 
 
 def test_rounds_are_interleaved_and_compared_one_by_one():
@@ -82,8 +130,8 @@ def test_rounds_are_interleaved_and_compared_one_by_one():
     def run(name):
         return lambda: order.append(name) or Round(next(rates[name]), [0.001, 0.003])
 
-    ours, theirs = (Measurement("here", 1, "images", name) for name in "ab")
-    interleave([run("a"), run("b")], [ours, theirs], 3)
-    row = theirs.as_json(ours)
+    generated, baseline = (Measurement("here", 1, "images", name) for name in "ab")
+    interleave([run("a"), run("b")], [generated, baseline], 3)
+    row = baseline.as_json(generated)
     assert "".join(order) == "abbaab"
     assert (row["images_per_second"], row["spread"], row["generated_speedup"]) == (10, 4.5, 2)

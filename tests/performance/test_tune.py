@@ -4,11 +4,14 @@ import pytest
 from PIL import Image
 from tritonclient.grpc import InferenceServerClient
 
+from preproc_gen.build.graph.contents import pipeline_configs
 from preproc_gen.build.repository.manifest import find_manifest
+from preproc_gen.performance.tuning.candidates import candidates, with_choice
 from preproc_gen.performance.tuning.report import Point, Tuning
 from preproc_gen.performance.tuning.run import write_choice
 from preproc_gen.performance.tuning.trials import Trials
-from preproc_gen.resolve.stages import resolve_pipeline_again
+from preproc_gen.resolve.loading import user_layer
+from preproc_gen.resolve.stages import resolve_pipeline, resolve_pipeline_again
 from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal, snapshot
@@ -29,6 +32,21 @@ def test_the_choice_heeds_the_latency_and_the_noise():
     assert tuning(100, 130, 101, p99=5).exit_status == 1
 
 
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_it_varies_the_cores_and_on_a_gpu_the_networks_instances(device, here):
+    settings = {"serving.device": device, "serving.cores": 2, "preset": "ultralytics"}
+    settings["model.path"] = str(networks.colour_classifier("c.onnx"))
+    spec = resolve_pipeline([user_layer(settings, "the test")]).spec
+    choices = candidates(spec, 8)
+    assert with_choice(spec, choices[0]).serving == spec.serving
+    assert {choice["serving.cores"] for choice in choices} == {2, 4, 8}
+    groups = [
+        pipeline_configs(with_choice(spec, choice))["letterbox_model"].instance_group[0]
+        for choice in choices
+    ]
+    assert {group.count for group in groups} >= ({1, 2, 4} if device == "gpu" else {1, 2, 8})
+
+
 @pytest.fixture
 def models(here):
     (here / "a.jpg").write_bytes(photo())
@@ -38,6 +56,7 @@ def models(here):
         "--model",
         networks.colour_classifier("c.onnx"),
         "--engine=python",
+        "--stretch",
         FEWER_CASES,
     )
     return here / "models"
@@ -46,9 +65,17 @@ def models(here):
 @pytest.mark.slow
 def test_it_measures_here_within_its_budget_and_charts(models):
     report = cli_json(
-        "tune", models, "--images=a.jpg", "--budget=1", "--cores=2", "--chart=c.png", "--write"
+        "tune",
+        models,
+        "--images=a.jpg",
+        "--budget=1",
+        "--cores=2",
+        "--chart=c.png",
+        "--write",
+        "--no-fuse",
     )
-    assert [each["in_flight"] for each in report["points"]] == [1, 2, 4, 8] * 2
+    assert report["written"] == "a" and not find_manifest(models, "a").spec.model.fuse
+    assert [point["in_flight"] for point in report["points"]] == [1, 2, 4, 8] * 2
     assert "No time was left" in report["notes"][0] and Image.open("c.png").width > 500
 
 
@@ -84,6 +111,15 @@ def test_writing_regenerates_or_adds_a_version(models):
     write_choice(models, find_manifest(models, "a").spec, TWO | {"model.threads": 3})
     spec = find_manifest(models, "a").spec
     assert (spec.serving.instances, spec.model.threads) == (2, 3)
-    cli("generate", "-o", models, "--name=a", "--model=c.onnx", "--engine=python", "--new-version")
+    cli(
+        "generate",
+        "-o",
+        models,
+        "--name=a",
+        "--model=c.onnx",
+        "--engine=python",
+        "--stretch",
+        "--new-version",
+    )
     assert write_choice(models, find_manifest(models, "a").spec, ONE)[0].version == 3
     assert find_manifest(models, "a").spec.version == 1

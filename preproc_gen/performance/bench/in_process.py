@@ -71,7 +71,7 @@ def _open_dali(name: str, spec: Spec, threads: int, batch_size: int) -> RunBatch
     if name == GENERATED:
         graph = build.build_model(spec)
     elif spec.crop:
-        graph = recipes.classifier_recipe(spec)
+        graph = recipes.centre_crop_recipe(spec)
     else:
         graph = recipes.usual_recipe(spec, antialias=name == USUAL)
     runner = Runner(serialized.for_dali(graph, DALI_VERSION), batch_size, threads)
