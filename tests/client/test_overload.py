@@ -28,6 +28,7 @@ from tests.support.images import encoded
 from tests.support.servers import stock_infer
 
 IMAGE = encoded(np.full((8, 8, 3), 200, np.uint8))
+RUN_LINE = "        step, outputs = self._step, {}"
 LIMITS = ["--size=32", "--set=serving={max_queue: 4, queue_seconds: 0}"]
 
 
@@ -60,9 +61,11 @@ def server(tmp_path_factory):
     # Two guards admit for this pipeline, and no Python step of its own comes last.
     generate(folder, "undecoded", *LIMITS, *network, "--decoder=none", "--set=serving.instances=2")
     generate(folder, "first", *LIMITS, "--engine=python", "--base64")
-    run_line = "        step, outputs = self._step, {}"
+    detector = ["--model", networks.colour_detector(folder.with_name("d.onnx")), "--tile=32"]
+    generate(folder, "tiled", *LIMITS, *detector, "--engine=python")
+    plant(folder / "tiled_stages", "admission.py", RUN_LINE, "__import__('time').sleep(0.02)")
     code = "__import__('time').sleep(0.05); int('x' if inputs['image'].size == 1 else 0)"
-    plant(folder / "first_preprocess", "admission.py", run_line, code)
+    plant(folder / "first_preprocess", "admission.py", RUN_LINE, code)
     with LocalServer(folder) as running:
         ledgers = ledgers_of(running)
         yield running
@@ -89,7 +92,7 @@ def counted(server, name, outcome):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["decoded", "undecoded", "first"])
+@pytest.mark.parametrize("name", ["decoded", "undecoded", "first", "tiled"])
 def test_a_flood_is_shed_and_counted_and_then_the_pipeline_serves_again(server, name):
     def send(_):
         return [status_of(server, name) for _ in range(3)]
@@ -137,7 +140,7 @@ def test_a_request_that_waited_past_its_own_timeout_is_not_run(server):
 def test_the_sdk_loses_no_image_and_names_only_pipelines(server):
     with Client(server.url, "decoded") as client, ThreadPoolExecutor(24) as pool:
         assert len(list(pool.map(client.classify, [IMAGE] * 24))) == 24
-    with pytest.raises(ServerError, match=r"Use one of: decoded, first, undecoded\.$"):
+    with pytest.raises(ServerError, match=r"Use one of: decoded, first, tiled, undecoded\.$"):
         Client(server.url, "zzz")
 
 

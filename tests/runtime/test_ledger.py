@@ -10,6 +10,7 @@ import pytest
 
 from preproc_gen.runtime.backlog import Backlog
 from preproc_gen.runtime.ledger import Ledger, QueueLimits
+from preproc_gen.runtime.shared_file import shared_path
 
 
 class Clock:
@@ -109,6 +110,12 @@ def test_clients_that_skip_the_last_step_are_never_shed_at_ordinary_load(
 ):
     ledger = Ledger(path, QueueLimits("a", 32, 4, 1, may_skip_last_step=True), clock)
     assert simulate(ledger, clock, 1, reported_share, seed=2) == (1, 2000, 0)
+
+
+def test_each_server_and_each_pipeline_has_its_own_file(monkeypatch):
+    paths = {shared_path("a"), shared_path("a"), shared_path("b")}
+    monkeypatch.setattr(os, "getppid", lambda: 1 << 23)
+    assert len(paths | {shared_path("a")}) == 3
 
 
 def _die_while_counting(path):
