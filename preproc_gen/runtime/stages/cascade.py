@@ -117,7 +117,7 @@ class _CascadeRunner:
             stage_results = runner.results(photo, windows, stage.postprocessor)
             results[stage.name] = dict(zip(windows_by_parent, stage_results, strict=True))
             truncated |= left_regions_out
-            truncated |= any(np.any(result.get("truncated")) for result in stage_results)
+            truncated |= any(np.any(result.get("truncated", False)) for result in stage_results)
             outputs |= _stage_outputs(stage, results[stage.name])
             if f"{stage.name}.pixels" in wanted:
                 outputs[f"{stage.name}.pixels"] = _first_pixels(runner, photo, windows)

@@ -204,7 +204,7 @@ def test_a_gpu_pipeline_serves_as_its_cpu_twin_and_stages_deploy_and_roll_back(m
         (crops,) = stock.get_inference_statistics("gpu_look_crops").model_stats
         assert crops.inference_count == 20
         preproc_gen.generate(cascade(made, "a", "python"), "models", new_version=True)
-        cli("deploy", "models", "--name=a", "--url", server.url)
+        cli("deploy", "models", "--name=a", "--url", server.url, "--accept-changes")
         check(Client(server.url, "a").detect(spotted(3))[0], spotted(3), 3, alone["python"])
         cli("deploy", "models", "--name=a", "--url", server.url, "--rollback")
         assert Client(server.url, "a").detect(spotted(3))[0].stages == {}
