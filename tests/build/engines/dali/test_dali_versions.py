@@ -79,7 +79,8 @@ def test_long_runs_decoding_and_refusals_pass_under_each_dali(version):
 
 
 def test_the_public_photos_verify_through_triton_on_the_targets_dali(data, here):
-    cli("generate", "--cores=1")
+    # One of the files is a dark 16-bit TIFF, which is refused unless its range is given.
+    cli("generate", "--cores=1", "--set=decode.bits=16")
     command = [PROGRAM, "verify", "--serve", "--json", "--images", data]
     done = subprocess.run(command, env=with_dali("2.1.1"), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
