@@ -14,16 +14,20 @@ nav:
   - Guides:
       - guides/models.md
       - guides/training.md
+      - guides/eval.md
       - guides/stages.md
       - guides/infer.md
       - guides/sdk.md
+      - guides/http.md
       - guides/inputs.md
       - guides/serving.md
+      - guides/gpu.md
+      - guides/kubernetes.md
       - guides/tuning.md
       - guides/deploying.md
+      - guides/ci.md
       - guides/on-call.md
       - guides/audit.md
-      - guides/upgrading.md
       - guides/troubleshooting.md
   - Reference:
       - reference/commands.md

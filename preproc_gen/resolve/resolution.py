@@ -172,12 +172,14 @@ def _notes_on(spec: Spec, explicit: Sequence[Layer]) -> list[str]:
     """Return the notes and warnings that follow from a complete spec."""
     notes: list[str] = []
     has_fixed_width = spec.resize.mode == "fit_height" and not spec.resize.max_width
-    if spec.preset == "paddleocr" and has_fixed_width and spec.decoder != "classifier":
+    # On a page, a long line is divided, and so is not squeezed.
+    reads_single_lines = spec.preset == "paddleocr" and not spec.region
+    if reads_single_lines and has_fixed_width and spec.decoder != "classifier":
         notes.append(
             WarningNote(
                 f"A line over {spec.resize.width / spec.resize.height:.2g} times as wide as high "
-                "is squeezed to the fixed width, as PaddleOCR does, and may be misread. With a "
-                "model that takes any width, set resize.max_width."
+                "is squeezed to fit, as in PaddleOCR, and a very long one is reported as "
+                "truncated. Export the model with a dynamic width, or put a detector before it."
             )
         )
     notes += unused_setting_warnings(spec, Settings(explicit))

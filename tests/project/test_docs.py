@@ -4,17 +4,19 @@ import runpy
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from preproc_gen.cli import main
-from tests.support import ROOT
+from tests.support import ROOT, networks
 from tests.support.commands import cli
-from tests.support.images import photo
+from tests.support.images import encoded, photo
 from tests.support.manual import blocks, commands
 
 PAGES = [
     ROOT / "README.md",
     ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
     *sorted(ROOT.glob("docs/**/*.md")),
     *sorted(ROOT.glob("examples/**/*.md")),
 ]
@@ -58,6 +60,37 @@ def test_a_pages_links_commands_and_specs_are_real(page, here):
         if "model:" not in spec:
             (here / "spec.yaml").write_text(spec)
             cli("generate", "spec.yaml")
+
+
+def test_the_pandas_example_runs(here):
+    (program,) = [
+        block
+        for block in blocks((ROOT / "docs/guides/sdk.md").read_text(), "python")
+        if "import pandas" in block
+    ]
+    model = networks.colour_detector("m.onnx")
+    cli("generate", "--model", model, "--engine=python", "--set=model.labels=[red, green, blue]")
+    (here / "photos").mkdir()
+    for name, colour in {"a": (255, 0, 0), "empty": (0, 0, 0), "z": (255, 0, 255)}.items():
+        (here / f"photos/{name}.jpg").write_bytes(
+            encoded(np.full((32, 32, 3), colour, "u1"), "JPEG")
+        )
+    variables = {}
+    exec(program, variables)
+    rows = variables["objects"][["image", "label"]].to_numpy().tolist()
+    assert sorted(rows) == [["a.jpg", "red"], ["z.jpg", "blue"], ["z.jpg", "red"]]
+
+
+def test_the_architecture_page_names_every_package_and_only_real_files():
+    page = (ROOT / "docs/architecture.md").read_text()
+    packages = [path.parent.name for path in ROOT.glob("preproc_gen/*/__init__.py")]
+    assert [name for name in packages if f"`{name}`" not in page] == []
+    paths = re.findall(r"`(\w+/[\w/.]+)`", page)
+    assert [
+        path
+        for path in paths
+        if not any(ROOT.glob(f"preproc_gen/{path}")) and not (ROOT / path).exists()
+    ] == []
 
 
 def test_the_generated_references_are_up_to_date():

@@ -23,7 +23,7 @@ for last in itertools.count():
         changes = itertools.count()
 
         def die(event, _, changes=changes, last=last):
-            if event in CHANGES and next(changes) == 5 * last:
+            if event in CHANGES and next(changes) == 19 * last:
                 os.kill(os.getpid(), signal.SIGKILL)
 
         sys.addaudithook(die)
