@@ -253,7 +253,7 @@ def test_a_new_layout_needs_only_an_entry_in_the_data_file(here, monkeypatch):
     entry = {
         "summary": "Each row has a score and corners.",
         "outputs": {"predictions": {"shape": ["N", "M", 5], "columns": columns}},
-        "table": {"nms": True},
+        "table": {"nms": False},
     }
     monkeypatch.setitem(decoder_definitions(), "score_first", entry)
     monkeypatch.setitem(DECODERS, "score_first", catalog.build_decoder("score_first"))
