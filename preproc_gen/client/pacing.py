@@ -11,10 +11,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from preproc_gen.protocol.transport import Unavailable
 
 _SHRINK_FACTOR = 0.75
+_by_late_time = attrgetter("late_time")
 
 
 class Shed(Unavailable):
@@ -25,7 +27,7 @@ class Shed(Unavailable):
 class _Waiter:
     """Holds one request that waits for its turn."""
 
-    # After this time, the request has used half of its timeout.
+    # After this time, the request has used a quarter of its timeout.
     late_time: float
     turn: threading.Event = field(default_factory=threading.Event)
 
@@ -67,7 +69,7 @@ class Window:
             if not self._waiters and self._in_flight + 1 <= self._limit:
                 self._in_flight += 1
                 return
-            waiter = _Waiter(start + timeout / 2)
+            waiter = _Waiter(start + timeout / 4)
             self._waiters.append(waiter)
         try:
             if not waiter.turn.wait(start + timeout - time.monotonic()):
@@ -84,10 +86,10 @@ class Window:
     def _hand_out_turns(self) -> None:
         """Wake as many waiters as fit. The caller holds the lock."""
         while self._waiters and self._in_flight + 1 <= self._limit:
-            # The oldest goes first. But under a lasting overload, that would make every result
-            # late. So a request that has used half of its timeout yields to those that have not.
-            now = time.monotonic()
-            waiter = min(self._waiters, key=lambda other: (other.late_time < now, other.late_time))
+            waiter = min(self._waiters, key=_by_late_time)
+            if waiter.late_time < time.monotonic():
+                # Under a lasting overload, serving the oldest first would make every result late.
+                waiter = max(self._waiters, key=_by_late_time)
             self._waiters.remove(waiter)
             self._in_flight += 1
             waiter.turn.set()
