@@ -1,14 +1,17 @@
 """This module decodes an image in the client, for a server that takes pixels or cannot read it.
 
 It follows the pipeline's `decode` settings, so the result is what the server's decoder would give.
+Pillow is imported where it is used, so that a program that sends only JPEGs never loads it.
 """
+
+from __future__ import annotations
 
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
 
 from preproc_gen.client.arrays import Form
 from preproc_gen.runtime.formats import flatten, pillow, tiff
@@ -16,6 +19,9 @@ from preproc_gen.runtime.formats.orientation import upright
 from preproc_gen.runtime.formats.png import Png
 from preproc_gen.runtime.headers import UploadLimits
 from preproc_gen.runtime.refusals import Refused
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 # Only photo formats are allowed, because some of Pillow's other readers run outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM")
@@ -29,6 +35,8 @@ def decode_file(limits: UploadLimits, data: bytes, unknown_format: str) -> np.nd
     Raises:
         Refused: The file cannot be decoded. If no reader knows it, `unknown_format` is the reason.
     """
+    from PIL import Image
+
     with _blaming_the_file(unknown_format):
         if data.startswith(tiff.SIGNATURES):
             header = limits.screen(data)
@@ -55,6 +63,8 @@ def decode_pillow(limits: UploadLimits, image: Image.Image, form: Form) -> np.nd
 
 def copy_pillow(limits: UploadLimits, image: Image.Image, form: Form) -> Image.Image:
     """Return a copy of a Pillow image that does not depend on its file staying open."""
+    from PIL import Image
+
     with _blaming_the_file():
         _check(limits, image, form)
         if form.is_photo and image.format == "TIFF" and image.mode.startswith("I"):
@@ -65,6 +75,8 @@ def copy_pillow(limits: UploadLimits, image: Image.Image, form: Form) -> Image.I
 
 def compress_as_png(pixels: np.ndarray) -> bytes:
     """Return a small PNG of 8-bit pixels. Pillow's predictors compress photos well."""
+    from PIL import Image
+
     file = io.BytesIO()
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image.save(file, "PNG", compress_level=1)
@@ -76,6 +88,8 @@ def count_frames(data: bytes) -> int:
     is_still_png = data.startswith(b"\x89PNG") and b"acTL" not in data[:4096].partition(b"IDAT")[0]
     if is_still_png or data.startswith((b"\xff\xd8", b"BM")):
         return 1
+    from PIL import Image
+
     # If the file is damaged, decoding it will report that.
     with suppress(Exception), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
         return getattr(image, "n_frames", 1)
@@ -133,6 +147,8 @@ def _turn_upright(limits: UploadLimits, image: Image.Image, pixels: np.ndarray) 
 @contextmanager
 def _blaming_the_file(unknown_format: str = "it is corrupt") -> Iterator[None]:
     """Turn any error from Pillow into a refusal of the image."""
+    from PIL import Image, UnidentifiedImageError
+
     try:
         yield
     except Refused:

@@ -1,14 +1,22 @@
-"""This module reads samples with Pillow's help, for the SDK and the Python engine."""
+"""This module reads samples with Pillow's help, for the SDK and the Python engine.
+
+Pillow is imported where it is used, so that importing the SDK does not load it.
+"""
+
+from __future__ import annotations
 
 import io
 import struct
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
 from . import tiff, tiff_codecs
 from .orientation import ORIENTATION_TAG
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 
 def read_samples(image: Image.Image) -> np.ndarray:
@@ -24,6 +32,8 @@ def read_samples(image: Image.Image) -> np.ndarray:
 
 def read_tiff(data: bytes) -> np.ndarray:
     """Return a TIFF's upright samples, read by whichever decoder is right for its layout."""
+    from PIL import Image
+
     file = tiff.Tiff(memoryview(data))
     if not file.suits_pillow:
         return file.read_samples(_decompress_with_libtiff)
@@ -33,6 +43,8 @@ def read_tiff(data: bytes) -> np.ndarray:
 
 def read_orientation(image: Image.Image) -> object:
     """Return the orientation in an image's EXIF block. XMP is ignored, as DALI ignores it."""
+    from PIL import Image
+
     exif = Image.Exif()
     # No decoder turns an image whose block it cannot read.
     with suppress(SyntaxError, struct.error):
@@ -42,6 +54,8 @@ def read_orientation(image: Image.Image) -> object:
 
 def _decompress_with_libtiff(segment: tiff_codecs.Segment) -> bytes:
     """Decompress one strip or tile by wrapping it in a grey 8-bit TIFF, which Pillow reads well."""
+    from PIL import Image
+
     compression, data, row_bytes, rows, _ = segment
     if compression in (tiff_codecs.UNCOMPRESSED, *tiff_codecs.DEFLATE):
         return tiff_codecs.decompress(segment)
