@@ -104,7 +104,8 @@ def main() -> None:
 def _set_verbosity(_context: click.Context, _option: click.Parameter, verbose: bool) -> None:
     if verbose:
         logging.basicConfig(format="%(message)s")
-        logging.getLogger("preproc_gen").setLevel(logging.DEBUG)
+    # The level is always set, because one process may run several commands.
+    logging.getLogger("preproc_gen").setLevel(logging.DEBUG if verbose else logging.NOTSET)
 
 
 _verbose_option = click.option(
