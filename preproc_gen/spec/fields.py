@@ -12,7 +12,10 @@ U = TypeVar("U")
 class Section(BaseModel):
     """Makes the spec and its sections immutable and makes them refuse unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # Defaults are validated too, so that 4 becomes 4.0 as it does when a manifest is read back.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True
+    )
 
 
 def _spelled_with(separator: str) -> BeforeValidator:
