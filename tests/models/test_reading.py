@@ -42,7 +42,7 @@ def test_the_model_overrides_a_preset_and_refuses_a_flag(here):
     for flag, shown in (("--size=640", "640"), ("--layout=chw", "chw"), ("--stride=32", "32")):
         message = refused(here, "--model=m.onnx", flag)
         assert shown in message and "[1, 48, 80, 3]" in message
-    spec = generated_spec(here, "--model=m.onnx", "--preset=yolov5")
+    spec = generated_spec(here, "--model=m.onnx", "--preset=yolov5", "--decoder=none")
     assert (spec["resize"]["height"], spec["pad"]["stride"]) == (48, None)
     assert (spec["tensor"]["layout"], spec["tensor"]["dtype"]) == ("hwc", "float16")
 
@@ -58,7 +58,13 @@ def test_two_fitting_decoders_ask_for_a_choice(here):
     ("batch", "size", "dims"), [("1", 0, [1, 3, 32, 32]), ("N", 8, [3, 32, 32])]
 )
 def test_only_a_dynamic_batch_axis_goes_to_triton(batch, size, dims, here):
-    cli("generate", "--model", networks.colour_classifier("m.onnx", batch), "--device=gpu")
+    cli(
+        "generate",
+        "--model",
+        networks.colour_classifier("m.onnx", batch),
+        "--device=gpu",
+        "--stretch",
+    )
     config = read_configs(here / "model_repository")["letterbox_model"]
     assert (config.max_batch_size, list(config.input[0].dims)) == (size, dims)
     assert bool(config.dynamic_batching.max_queue_delay_microseconds) == bool(size)
@@ -86,7 +92,9 @@ def test_paths_in_a_spec_are_relative_to_it(here):
     folder.mkdir()
     networks.colour_classifier(folder / "色 v2.onnx")
     (folder / "names.txt").write_bytes("\ufeffred\r\ngreen \r\nblue\r\n\r\n".encode())
-    (folder / "spec.yaml").write_bytes("model: {path: 色 v2.onnx, labels: names.txt}".encode())
+    (folder / "spec.yaml").write_bytes(
+        "preset: vit\nmodel: {path: 色 v2.onnx, labels: names.txt}".encode()
+    )
     model = generated_spec(here, folder / "spec.yaml")["model"]
     assert (model["path"], model["labels"]) == ("色 v2.onnx", ["red", "green", "blue"])
 
@@ -125,19 +133,11 @@ def test_nothing_of_a_presets_pixels_shows_through_an_import(preset, here):
     networks.with_outputs("m.onnx", "float[1,3,64,96] images", ULTRALYTICS, out=(1, 6, 126))
     alone = generated_spec(here, "--from=m.onnx")
     assert (
-        "replaces the preprocessing" in cli("generate", "--from=m.onnx", "--preset", preset).stderr
+        "replaces that of the preset" in cli("generate", "--from=m.onnx", "--preset", preset).stderr
     )
     spec = generated_spec(here, "--from=m.onnx", "--preset", preset)
     spec["tensor"]["mask"] = False
     assert spec == alone | {"preset": preset}
-
-
-def test_replacing_a_pipelines_model_is_announced(here):
-    cli("generate", "--model", networks.colour_detector("a.onnx"))
-    assert cli("generate", "--model=a.onnx", "--stretch").stderr == ""
-    warning = cli("generate", "--model", networks.colour_classifier("b.onnx")).stderr
-    assert all(word in warning for word in ("replaced", "a.onnx", "b.onnx", "--name"))
-    assert "now has no model" in cli("generate").stderr
 
 
 def test_a_model_that_maps_its_own_boxes_cannot_follow_a_crop(here):

@@ -138,7 +138,14 @@ def test_eval_with_no_server(repository, here):
         (here / str(number)).mkdir()
         (here / f"{number}/a.png").write_bytes(encoded(np.full((9, 9, 3), colour)))
     model = networks.colour_classifier(repository.parent / "c.onnx")
-    generate(repository.parent / "named", "a", "--model", model, "--set=model.labels=[0,1,2]")
+    generate(
+        repository.parent / "named",
+        "a",
+        "--model",
+        model,
+        "--stretch",
+        "--set=model.labels=[0,1,2]",
+    )
     report = cli_json(
         "eval", "--images", here, "--repository", repository.parent / "named", "--min=1"
     )

@@ -46,7 +46,7 @@ def test_a_plan_gets_no_larger_batches_than_it_was_built_for(here):
     (here / "known.engine").write_bytes(len(metadata).to_bytes(4, "little") + metadata + b"plan")
     (here / "bare.plan").write_bytes(b"ftrt plan")
     for name, most in (("known.engine", 4), ("bare.plan", 1)):
-        told = cli("generate", "--device=gpu", "--model", name, *PORTS).stdout
+        told = cli("generate", "--device=gpu", "--model", name, "--force", *PORTS).stdout
         assert "nvcr.io/nvidia/tensorrt:26.06-py3" in told
         assert read_configs(here / "model_repository")["letterbox_model"].max_batch_size == most
     too_many = "--set=serving.max_batch_size=8"

@@ -135,8 +135,10 @@ def test_verify_fails_a_prefilter_that_drops_faint_boxes(here):
     before = snapshot("models")
     cli("regenerate", "models")
     assert snapshot("models") == before and cli_json("verify", "models")["ok"]
-    code = here / "models/a_preprocess/1/runtime/threshold.py"
-    code.write_text(code.read_text().replace("if threshold is None:", "if True:"))
+    code = here / "models/a_preprocess/1/runtime/admission.py"
+    code.write_text(
+        code.read_text().replace('thresholds.get("score_threshold", from_tensor)', "default")
+    )
     assert cli_json("verify", "models", status=1)["problems"][0]["cause"] == "fused"
 
 

@@ -42,7 +42,7 @@ def sample(kind):
 )
 def test_a_models_input_selects_the_kind_or_asks(shape, wanted, here):
     model = networks.with_outputs(here / "m.onnx", f"float[{shape}] x", out=(1, 7))
-    command = ["generate", "--model", model, "--decoder=none", FEWER_CASES]
+    command = ["generate", "--model", model, "--decoder=none", "--pad=two-sided", FEWER_CASES]
     if wanted is None:
         assert "--input clip or --input volume" in refusal(*command)
         return

@@ -41,12 +41,13 @@ def repository(tmp_path_factory):
         "score_slot": np.eye(6, dtype="f")[4],
     }
     weights["rows"] = np.array([[0, 0, 16, 32, 0, number] for number in range(3)], np.float32)
+    raw = ["--stretch", "--decoder=none"]
     models = {
         "classifier": [networks.colour_classifier(folder / "a.onnx", **external), *labels],
         "threes": [networks.colour_classifier(folder / "b.onnx", "3"), *labels],
         "limited": [folder / "b.onnx", "--set=limits.batch_megapixels=0.5", *labels],
-        "echo": [networks.save(folder / "c.onnx", ECHO), "--stretch"],
-        "unbatched": [networks.with_outputs(folder / "d.onnx", table=(5, 6), count=(1,))],
+        "echo": [networks.save(folder / "c.onnx", ECHO), *raw],
+        "unbatched": [networks.with_outputs(folder / "d.onnx", table=(5, 6), count=(1,)), *raw],
         "counting": [
             networks.save(folder / "e.onnx", COUNTING, weights=weights),
             *("--decoder=end2end", *labels),

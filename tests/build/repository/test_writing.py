@@ -139,7 +139,7 @@ def test_a_write_that_runs_out_of_room_loses_nothing(repository, here):
 def test_a_full_volume_loses_nothing_and_a_rerun_succeeds(here):
     """The repository is the mount point itself, as a mounted volume is."""
     script = """
-        mkdir volume && mount -t tmpfs -o size=256k tmpfs volume && touch mounted || exit
+        mkdir volume && mount -t tmpfs -o size=2m tmpfs volume && touch mounted || exit
         "$0" generate -o volume && cp -r volume before
         cat /dev/zero > volume/filler
         "$0" generate -o volume --size 320; echo "status $?"
