@@ -17,7 +17,7 @@ from preproc_gen.resolve.loading import assignment_layer
 from preproc_gen.resolve.resolution import resolve
 from tests.support import networks
 
-# A logit for value primary colour.
+# A logit for each primary colour.
 PRIMARIES = np.float32([[12, -6, -6], [-6, 12, -6], [-6, -6, 12]])
 POOLED = "pooled = GlobalAveragePool(x)\nmeans = Flatten(pooled)\n"
 GREEN_CORNER = np.zeros((32, 32, 3), np.uint8)
