@@ -48,11 +48,11 @@ def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("on_call") / "models"
     generate(folder, "letterbox", *SMALL, "--base64", "--kubernetes", "--set=limits.megabytes=20")
     generate(folder, "slow", *SMALL, "--set=serving={max_queue: 4, queue_seconds: 0.3}")
-    (code,) = (folder / "slow_preprocess").rglob("triton_model.py")
-    run_call = "outputs = self._run("
+    (code,) = (folder / "slow_preprocess").rglob("admission.py")
+    run_call = "step, outputs = self._step, {}"
     assert run_call in code.read_text()
     pause = "__import__('time').sleep(0.1); "
-    code.write_text(code.read_text().replace(run_call, pause + run_call))
+    code.write_text(code.read_text().replace(run_call, pause + run_call, 1))
     model = networks.constant(folder.with_name("m.onnx"), {"logits": np.float32([[np.nan, 1]])})
     flags = ["--engine=python", "--preset=ultralytics", "--model", model, "--decoder=classifier"]
     generate(folder, "faulty", *flags)
