@@ -18,8 +18,9 @@ from pathlib import Path
 from .ledger import QueueLimits
 from .shared_file import SharedFile
 
-# A step that waits longer than this for its next request has found its queue empty.
-_IDLE_SECONDS = 0.02
+# A step that waits longer than this for its next request has found its queue empty. A
+# shorter wait may only mean that the cores are busy, or that the request is large.
+_IDLE_SECONDS = 0.25
 _LOST_MARKER_SECONDS = 1.0
 _MAX_REQUESTS_BETWEEN_MARKERS = 32
 

@@ -23,7 +23,7 @@ def url(server, request):
 
 
 def test_the_async_client_has_the_same_methods():
-    public = [name for name in vars(Client) if not name.startswith(("_", "spec", "version"))]
+    public = [name for name, _ in inspect.getmembers(Client, inspect.isroutine) if name[0] != "_"]
     assert {"local", "detect", "read", "iter_detect"} <= set(public)
     for name in (*public, "__init__"):
         sync, asynchronous = (

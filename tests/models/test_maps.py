@@ -78,6 +78,7 @@ def served(tmp_path_factory):
         labels = ["--set=model.labels=[red, green, blue]"] * (name == "segmenter")
         model = networks.save(folder / "m.onnx", graph)
         flags = ["--preset=ultralytics", "--engine=python", FEWER_CASES, *labels]
+        flags += ["--set=model.keep_outputs=true"] * (name == "embedder")
         generate(folder / "models", name, "--model", model, *flags)
     with LocalServer(folder / "models") as server:
         yield folder / "models", server.url

@@ -72,7 +72,6 @@ def test_a_free_network_on_dali_has_both_hand_written_ensembles():
 def test_the_summary_puts_each_ratio_beside_its_baseline(monkeypatch):
     monkeypatch.setattr("loky.cpu_count", lambda: 1)
     monkeypatch.setattr(workloads, "SIZES", ((96, 64),))
-    monkeypatch.setattr(summary, "FREE_NETWORKS", ["classifier", "segmenter"])
     monkeypatch.setattr(summary, "_OVERLOAD_TIMEOUT_SECONDS", 0.5)
     text = cli("bench", *QUICK, "--summary", "--engine=python").stdout
     for words in ("same map", "Pillow and NumPy", "at 96x64", "stalled", "share of the peak"):

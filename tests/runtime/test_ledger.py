@@ -186,7 +186,7 @@ def test_a_short_standing_queue_is_never_shed_and_costs_few_markers(path, clock)
 
 def test_a_step_that_is_often_idle_sends_no_marker(path, clock):
     backlog = Backlog(path, QueueLimits("a", 32, 4, 1), clock)
-    assert simulate_first_step(backlog, clock, [4, *[0] * 9] * 50, 4)[1:] == (200, 0, 0)
+    assert simulate_first_step(backlog, clock, [4, *[0] * 39] * 50, 4)[1:] == (200, 0, 0)
 
 
 def test_a_lost_marker_is_forgotten(path, clock):
