@@ -44,7 +44,7 @@ def _read_text_file(path: Path) -> list[str]:
     lines = re.split(r"\r\n|\r|\n", text.rstrip("\r\n"))
     is_dictionary = _is_dictionary(lines)
     if is_dictionary:
-        names = [line if len(line) == 1 else line.strip(" \t") for line in lines]
+        names = _dictionary_entries(lines)
     else:
         names = [line.strip() for line in text.strip().splitlines()]
     if not any(names):
@@ -62,11 +62,20 @@ def _read_text_file(path: Path) -> list[str]:
     return _names_by_number(names, path) or _without_wordnet_ids(names, str(path))
 
 
+def _dictionary_entries(lines: list[str]) -> list[str]:
+    """Remove the spaces around each entry. A line of nothing but spaces is the entry for one."""
+    while len(lines[-1]) != 1 and not lines[-1].strip(" \t") and len(lines) > 1:
+        # At the end of the file, only a single space is an entry.
+        lines = lines[:-1]
+    return [line.strip(" \t") or line[:1] for line in lines]
+
+
 def _is_dictionary(lines: list[str]) -> bool:
     """Return whether these lines are a recogniser's characters, in which a space counts too."""
-    single_characters = [line for line in lines if len(line.strip(" \t") or line) == 1]
+    entries = [line.strip(" \t") for line in lines if line.strip(" \t")]
+    single_characters = [entry for entry in entries if len(entry) == 1]
     has_space_entry = any(len(line) == 1 and line.isspace() for line in lines[:-1])
-    return has_space_entry or len(single_characters) > len(lines) / 2
+    return has_space_entry or len(single_characters) > len(entries) / 2
 
 
 def _names_by_number(lines: list[str], path: Path) -> list[str] | None:

@@ -58,6 +58,7 @@ def test_a_faulty_text_file_is_refused(text, words, tmp_path):
     [
         ("A \nB\nC\t\nspace\n\n", ["A", "B", "C", "space"]),
         (" 0\n1\n2\n \n\n", ["0", "1", "2", " "]),
+        ("a  \n   \nb  \n   \n", ["a", " ", "b"]),
         ("a photo of a cat, asleep\na drawing\n", ["a photo of a cat, asleep", "a drawing"]),
     ],
 )
