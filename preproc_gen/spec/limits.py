@@ -16,8 +16,6 @@ _PHONE_PHOTO_PIXELS = 15_000_000
 def upload_limits(spec: Spec) -> UploadLimits:
     """Return what the SDK and the server check each upload against."""
     covered_side, spread_side = _enlarged_sides(spec)
-    # A pipeline with tiles or later stages decodes in Python, whatever its engine.
-    dali_decodes = spec.engine == "dali" and spec.input == "encoded" and not spec.is_staged
     return UploadLimits(
         max_pixels=spec.limits.pixels,
         max_bytes=spec.limits.bytes,
@@ -28,8 +26,8 @@ def upload_limits(spec: Spec) -> UploadLimits:
         covered_side=covered_side,
         spread_side=spread_side,
         deep=spec.input_dtype != "uint8",
-        dali_decoder=dali_decodes,
-        gpu_decoder=dali_decodes and spec.preprocesses_on_gpu,
+        dali_decoder=spec.decodes_with_dali,
+        gpu_decoder=spec.decodes_with_dali and spec.preprocesses_on_gpu,
         alpha=spec.decode.alpha,
         bits=spec.decode.bits,
         pads_to_square=spec.pad.to_square,

@@ -56,6 +56,11 @@ class Spec(Section):
         return self.name if self.version == 1 else self.ensemble
 
     @property
+    def decodes_with_dali(self) -> bool:
+        """Return whether DALI decodes the upload. With tiles or stages, a Python step does."""
+        return self.engine == "dali" and self.input == "encoded" and not self.is_staged
+
+    @property
     def is_staged(self) -> bool:
         """Return whether a network runs on parts of the image: on tiles or on regions."""
         return bool(self.tiles or self.then)

@@ -13,7 +13,7 @@ from preproc_gen.checks.audit.subject import NotAPreprocessor, Subject
 from preproc_gen.checks.training.transform import Transform
 from preproc_gen.checks.verify.cases import Case, built_in_cases, long_run
 from preproc_gen.checks.verify.comparison import Comparison, Output
-from preproc_gen.checks.verify.executors import Executor, answered
+from preproc_gen.checks.verify.executors import Executor, run_to_end
 from preproc_gen.checks.verify.integrity import Problem
 from preproc_gen.checks.verify.judge import Judge
 from preproc_gen.checks.verify.report import Result, Verification
@@ -132,7 +132,7 @@ class CaseRunner:
         """Return False for an empty result, because two empty results agree and prove nothing."""
         if not self._spec.is_staged and self._served.contract.result != "text":
             return True
-        (outputs,) = answered(self._served.outputs({}), [case.file])
+        (outputs,) = run_to_end(self._served.outputs({}), [case.file])
         return bool(outputs[tensors.COUNT].any())
 
     def _note_what_was_not_compared(self, photo_names: list[str]) -> None:

@@ -41,7 +41,7 @@ class Executor:
     ) -> list[Tensors]:
         """Return each image's outputs, in as few requests as possible. Raises Refused."""
         job: Job = self._served.preprocessing({tensors.FILL: fill, tensors.SIZE: size})
-        return answered(replace(job, result=lambda outputs, _: outputs), images)
+        return run_to_end(replace(job, result=lambda outputs, _: outputs), images)
 
     def source(self, spec: Spec, image: ImageInput) -> Decoded:
         """Return the pixels that the reference starts from, decoded by the reference itself."""
@@ -58,7 +58,7 @@ class Executor:
         return Output.of(self.batch([image], fill, size)[0])
 
 
-def answered(job: Job[Tensors], images: Sequence[ImageInput]) -> list[Tensors]:
+def run_to_end(job: Job[Tensors], images: Sequence[ImageInput]) -> list[Tensors]:
     """Run a job, and return each image's outputs. Raises Refused for the first bad image."""
     outputs = []
     for result in run_job(job, images):

@@ -15,7 +15,7 @@ from preproc_gen.build.graph.fragments import TABLE
 from preproc_gen.build.graph.fusing import fusion_of, served_network
 from preproc_gen.checks.agreement.counts import Agreement
 from preproc_gen.checks.agreement.results import compare_results
-from preproc_gen.checks.verify.executors import answered
+from preproc_gen.checks.verify.executors import run_to_end
 from preproc_gen.checks.verify.integrity import Problem
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.client.uploads import ImageInput
@@ -213,7 +213,7 @@ class ResultChecker:
 
     def _ask(self, image: ImageInput, options: dict[str, float]) -> Tensors:
         """Return the whole pipeline's outputs for an image."""
-        return answered(self._served.outputs(options), [image])[0]
+        return run_to_end(self._served.outputs(options), [image])[0]
 
     def _infer(self, inputs: Tensors) -> Tensors:
         return self._served.connection.infer(tensors.network_model(self._spec.stem), inputs)

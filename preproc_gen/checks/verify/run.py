@@ -116,8 +116,8 @@ def _check_base64(report: Verification, spec: Spec, served: ServedPipeline) -> N
 
     job, files = served.outputs({}), long_run(spec)[:1]
     try:
-        (expected,) = executors.answered(job, files)
-        (actual,) = executors.answered(replace(job, infer=infer_base64), files)
+        (expected,) = executors.run_to_end(job, files)
+        (actual,) = executors.run_to_end(replace(job, infer=infer_base64), files)
         agrees = all(_is_same(values, expected.get(key)) for key, values in actual.items())
     except (Refused, RequestFailed):
         agrees = False

@@ -16,7 +16,7 @@ from preproc_gen.build.graph.stages import cascade_of
 from preproc_gen.checks.agreement.counts import Agreement
 from preproc_gen.checks.agreement.results import compare_results
 from preproc_gen.checks.verify.comparison import Output, compare
-from preproc_gen.checks.verify.executors import Executor, answered
+from preproc_gen.checks.verify.executors import Executor, run_to_end
 from preproc_gen.checks.verify.integrity import Problem
 from preproc_gen.checks.verify.results import PIXEL_TOLERANCE, same_run_tolerance
 from preproc_gen.client.core import ServedPipeline
@@ -106,9 +106,9 @@ class StagedResultChecker:
         Unlike the ensemble, that model also returns the pixels that each later network received.
         """
         job, step = self._served.outputs(options), tensors.stages_model(self._spec.stem)
-        (from_ensemble,) = answered(job, [image])
+        (from_ensemble,) = run_to_end(job, [image])
         direct_job = replace(job, infer=partial(self._served.connection.infer, step))
-        (from_step,) = answered(direct_job, [image])
+        (from_step,) = run_to_end(direct_job, [image])
         for name, values in from_ensemble.items():
             step_values = from_step.get(f"lines.{name}", from_step.get(name))
             if step_values is None or not _are_close(values, step_values, self._tolerance):
