@@ -151,12 +151,12 @@ class Connection:
 
     @property
     def is_local(self) -> bool:
-        """Whether the pipeline runs in this process, with no server."""
+        """Return whether the pipeline runs in this process, with no server."""
         return not isinstance(self.transport, ServerTransport)
 
     @property
     def server(self) -> ServerTransport:
-        """The transport, for a caller that knows that there is a real server behind it."""
+        """Return the transport, for a caller that knows that there is a real server behind it."""
         transport = self.transport
         assert isinstance(transport, ServerTransport)
         return transport

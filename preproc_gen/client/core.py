@@ -183,7 +183,7 @@ class ServedPipeline:
 
     @property
     def latest(self) -> "ServedPipeline":
-        """The newest version of the pipeline that this client has seen so far."""
+        """Return the newest version of the pipeline that this client has seen so far."""
         pipeline = self
         while pipeline._successor:
             pipeline = pipeline._successor
@@ -228,7 +228,7 @@ class ServedPipeline:
 
     @property
     def spec(self) -> dict[str, Any]:
-        """The resolved spec, in the shape of a spec file."""
+        """Return the resolved spec, in the shape of a spec file."""
         return spec_in(self.ensemble)
 
     def preprocessing(self, options: OptionValues) -> Job[Preprocessed]:
@@ -273,7 +273,7 @@ class ServedPipeline:
         """Return the job that gives every output tensor of the ensemble."""
         return self._job(self.name, self.contract, options, _unchanged_outputs)
 
-    def answers(self) -> Job[Tensors]:
+    def result_tensors(self) -> Job[Tensors]:
         """Return the job that gives only the output tensors which make up the result."""
         return self._job(self.name, self.contract, {}, _unchanged_outputs, self.contract.answer)
 

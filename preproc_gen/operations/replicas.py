@@ -62,7 +62,7 @@ class Replica:
 
     @property
     def url(self) -> str:
-        """The server's address."""
+        """Return the server's address."""
         return self.connection.url
 
     def live_version(self, name: str) -> int | None:

@@ -1,1 +1,1 @@
-"""Presets, model files and flags in; one resolved spec out."""
+"""This package combines presets, model files and flags into one resolved spec."""

@@ -1,1 +1,1 @@
-"""What runs inside Triton. It is imported here and copied there, so its imports are relative."""
+"""This package runs inside Triton. It is copied into repositories, so its imports are relative."""

@@ -1,1 +1,1 @@
-"""The description of a pipeline: its fields, where their values come from, and their rules."""
+"""This package describes a pipeline: its fields, where their values come from, and their rules."""

@@ -34,14 +34,14 @@ class Serving(Section):
 
     @property
     def queue_length(self) -> int:
-        """How many requests may wait: `max_queue`, or the default for the device."""
+        """Return how many requests may wait: `max_queue`, or the default for the device."""
         if self.max_queue is not None:
             return self.max_queue
         return 256 if self.device == "gpu" else 32
 
     @property
     def running_requests(self) -> int:
-        """How many requests the pipeline works on at once. These do not count as waiting."""
+        """Return how many requests the pipeline works on at once. These do not count as waiting."""
         instances = self.instances or 1
         if self.device == "gpu" or self.dynamic_batching:
             return instances * self.max_batch_size
@@ -49,5 +49,5 @@ class Serving(Section):
 
     @property
     def max_in_flight(self) -> int:
-        """How many requests the pipeline holds before it sheds new ones. 0 means no limit."""
+        """Return how many requests the pipeline holds before it sheds, or 0 for no limit."""
         return self.queue_length + self.running_requests if self.queue_length else 0

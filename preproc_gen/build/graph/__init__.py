@@ -1,1 +1,1 @@
-"""A spec as a list of steps, and the ensemble that follows from them."""
+"""This package turns a spec into a list of steps, and into the ensemble that joins them."""

@@ -1,1 +1,1 @@
-"""The files of a model repository, and writing them safely."""
+"""This package lists the files of a model repository, and writes them safely."""

@@ -89,19 +89,19 @@ class Container:
 
     @property
     def image(self) -> str:
-        """The name of NVIDIA's image, or of the one that the generated Dockerfile builds."""
+        """Return the name of NVIDIA's image, or of the one that the generated Dockerfile builds."""
         if self.packages:
             return f"preproc-gen-triton:{self.tag}"
         return targets.container_image(self.tag)
 
     @property
     def build_seconds(self) -> int:
-        """The time to allow at start-up for building TensorRT engines."""
+        """Return the time to allow at start-up for building TensorRT engines."""
         return self.tensorrt_networks * TENSORRT_BUILD_SECONDS
 
     @property
     def ready_paths(self) -> list[str]:
-        """The readiness path of each pipeline's live version.
+        """Return the readiness path of each pipeline's live version.
 
         Triton's /v2/health/ready is no use, because it fails while any other version loads.
         """

@@ -93,14 +93,14 @@ class Workload:
 
     @property
     def image(self) -> str:
-        """The image that the pods run."""
+        """Return the image that the pods run."""
         if self.settings.image:
             return self.settings.image
         return f"{self.name}:latest" if self.settings.models_in_image else self.container.image
 
     @property
     def uses_claim(self) -> bool:
-        """Whether the pods read the models from a volume claim."""
+        """Return whether the pods read the models from a volume claim."""
         return not (self.settings.repository or self.settings.models_in_image)
 
     def as_bytes(self) -> bytes:

@@ -22,7 +22,7 @@ class Accuracy:
 
     @property
     def drop(self) -> float:
-        """How much lower the candidate scores, in percentage points."""
+        """Return how much lower the candidate scores, in percentage points."""
         return round(100 * (self.baseline - self.candidate), 6)
 
 
@@ -36,7 +36,7 @@ class Problem:
 
     @property
     def can_be_accepted(self) -> bool:
-        """Whether --accept-changes lets it pass. A loss of accuracy needs a higher --max-drop."""
+        """Return whether --accept-changes lets it pass, which it never does for lost accuracy."""
         return self.cause != "accuracy"
 
 
@@ -57,7 +57,7 @@ class Comparison:
 
     @property
     def refusals(self) -> list[Problem]:
-        """The problems that the user has not accepted."""
+        """Return the problems that the user has not accepted."""
         return [
             problem
             for problem in self.problems
@@ -71,7 +71,7 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        """The outcome, with each problem."""
+        """Return the outcome, with each problem."""
         if self.refusals:
             return "FAIL: " + " ".join(problem.message for problem in self.refusals)
         if self.problems:

@@ -29,7 +29,7 @@ class Location:
 
     @property
     def is_server(self) -> bool:
-        """Whether the place is HOST:PORT or a URL, and no folder has that name."""
+        """Return whether the place is HOST:PORT or a URL, and no folder has that name."""
         looks_like_address = re.search(r"^https?://|:\d+$", self.place, re.IGNORECASE)
         return bool(looks_like_address) and not Path(self.place).is_dir()
 
@@ -43,22 +43,22 @@ class Side:
 
     @property
     def place(self) -> str:
-        """The repository's folder, or the server's address."""
+        """Return the repository's folder, or the server's address."""
         return pipeline_of(self.client).connection.url
 
     @property
     def is_local(self) -> bool:
-        """Whether it runs in this process, and therefore on the CPU."""
+        """Return whether it runs in this process, and therefore on the CPU."""
         return pipeline_of(self.client).connection.is_local
 
     @property
     def title(self) -> str:
-        """The words that name this side in a report."""
+        """Return the words that name this side in a report."""
         return f"version {self.client.version} of '{self.description.spec.name}' at {self.place}"
 
     @property
     def ran_on(self) -> str:
-        """The words that say what computed this side's results."""
+        """Return the words that say what computed this side's results."""
         connection = pipeline_of(self.client).connection
         if self.is_local:
             return "the CPU, with no server"

@@ -44,12 +44,12 @@ class Part:
 
     @property
     def title(self) -> str:
-        """The name that reports use, such as `boxes` or `plate.words`."""
+        """Return the name that reports use, such as `boxes` or `plate.words`."""
         return self.name if self.stage == FIRST_STAGE else f"{self.stage}.{self.name}"
 
     @property
     def agreement(self) -> float:
-        """The fraction of the items that agree."""
+        """Return the fraction of the items that agree."""
         return self.agreeing / self.compared
 
 

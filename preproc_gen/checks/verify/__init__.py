@@ -1,1 +1,1 @@
-"""Comparing what a pipeline computes with the reference."""
+"""This package runs `verify`: it compares what a pipeline computes with the reference."""

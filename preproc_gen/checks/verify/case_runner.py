@@ -210,7 +210,7 @@ class CaseRunner:
         if self._judge.against:
             self._judge.explain(report)
         is_colour_photo = spec.takes_photos and spec.tensor_channels == 3 and not spec.decode.gray
-        if report.cure or not is_colour_photo:
+        if report.fix or not is_colour_photo:
             return
         subject = Subject(
             spec.name,

@@ -70,7 +70,7 @@ class Judge:
             spec = spec.changed("decode", alpha=self.spec.decode.alpha)
         if changed := differences(self.spec, spec):
             report.notes.append(show_differences(changed, "the pipeline", "your transform"))
-            report.cure = as_flags({key: new for key, (_, new) in changed.items()})
+            report.fix = as_flags({key: new for key, (_, new) in changed.items()})
 
     def _drops_alpha_itself(self, transform: Transform) -> bool:
         """Return whether the transform accepts RGBA, while the pipeline adds a background."""

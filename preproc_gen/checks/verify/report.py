@@ -91,7 +91,7 @@ class Verification:
     # What the cases were compared with.
     reference: str = "the reference"
     # The flags of `generate` that would make the pipeline equal the user's own transform.
-    cure: str | None = None
+    fix: str | None = None
 
     def require_compared_results(self) -> None:
         """Fail the verification if a model's results were not compared at all."""
@@ -140,7 +140,7 @@ class Verification:
             "problems": [asdict(problem) for problem in self.problems],
             "findings": [finding.as_json() for finding in self.findings],
             "notes": self.notes,
-            "cure": self.cure,
+            "cure": self.fix,
         }
 
     def as_text(self) -> str:
@@ -162,8 +162,8 @@ class Verification:
         parts += [
             problem.message for problem in self.problems if problem.message not in self.verdict
         ]
-        fix = f"\nFix: generate it again, adding: {self.cure}" if self.cure else ""
-        return "\n\n".join([*parts, self.verdict + fix])
+        advice = f"\nFix: generate it again, adding: {self.fix}" if self.fix else ""
+        return "\n\n".join([*parts, self.verdict + advice])
 
     def _what_ran(self) -> str:
         """Describe the backend, the versions and the device that ran the cases."""

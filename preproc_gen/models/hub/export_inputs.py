@@ -45,7 +45,7 @@ class ExportInputs:
 
     @property
     def is_fixed(self) -> bool:
-        """Whether every image has the same size."""
+        """Return whether every image has the same size."""
         return -1 not in self.canvas
 
     def traced_batch(self) -> dict[str, np.ndarray]:

@@ -63,7 +63,7 @@ class Checkpoint(ABC):
     @property
     @abstractmethod
     def short_name(self) -> str:
-        """The model's name, without its owner or its parent folders."""
+        """Return the model's name, without its owner or its parent folders."""
 
     def weight_files(self) -> list[Path]:
         """Return the weights file, or an index and its shards. The list is empty without them."""
@@ -169,12 +169,12 @@ class HubCheckpoint(Checkpoint):
 
     @property
     def commit(self) -> str:
-        """The commit that every file comes from."""
+        """Return the commit that every file comes from."""
         return self.folder.name
 
     @property
     def source(self) -> str:
-        """The reference that names exactly this version of the model."""
+        """Return the reference that names exactly this version of the model."""
         return f"{PREFIX}{self.name}@{self.commit}"
 
     def file(self, name: str) -> Path | None:

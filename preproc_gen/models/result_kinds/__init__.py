@@ -1,1 +1,1 @@
-"""The kinds of answer that a pipeline can give."""
+"""This package describes each kind of result that a pipeline can return."""

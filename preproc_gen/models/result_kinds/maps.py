@@ -1,4 +1,4 @@
-"""A class or a depth for each pixel of the source image."""
+"""This module describes results that have a class or a depth for each pixel of the source."""
 
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.recognition.decoder import Decoder
@@ -10,6 +10,8 @@ from preproc_gen.spec.network import Network
 
 
 class Segments(ResultKind):
+    """Declares the tensor and the settings of a class map."""
+
     name = "segments"
     names_classes = bulky = True
     keys = ("softmax", "multi_label", "channels_last")
@@ -18,8 +20,8 @@ class Segments(ResultKind):
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
     ) -> tuple[dict[str, object], list[str]]:
         note = (
-            "Each class has its own chance. A pixel gets the likeliest if that is over a half, and "
-            "otherwise -1. Where classes overlap, the others are left out."
+            "Each class has an independent probability. A pixel gets the most probable class if "
+            "that is over 0.5, and otherwise -1. Where classes overlap, the others are left out."
         )
         return {}, [note] if network.multi_label else []
 
@@ -28,6 +30,8 @@ class Segments(ResultKind):
 
 
 class Depths(ResultKind):
+    """Declares the tensor and the settings of a depth map."""
+
     name = "depth"
     bulky = True
     keys = ("channels_last",)

@@ -1,4 +1,4 @@
-"""The keypoints of one object."""
+"""This module describes the result that is the keypoints of one object."""
 
 from preproc_gen.models.result_kinds.kind import ResultKind
 from preproc_gen.protocol import tensors
@@ -7,6 +7,8 @@ from preproc_gen.spec.network import Network
 
 
 class Points(ResultKind):
+    """Declares the tensor of keypoints, each with x, y and a score."""
+
     name = "points"
     in_regions = True
 

@@ -1,4 +1,4 @@
-"""One vector of features for each image."""
+"""This module describes the result that is one vector of features for each image."""
 
 from preproc_gen.models.result_kinds.kind import ResultKind
 from preproc_gen.protocol import tensors
@@ -7,6 +7,8 @@ from preproc_gen.spec.network import Network
 
 
 class Vectors(ResultKind):
+    """Declares the tensor of an embedding."""
+
     name = "vectors"
     in_regions = True
 

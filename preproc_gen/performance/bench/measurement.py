@@ -101,7 +101,7 @@ class Measurement:
 
     @property
     def group(self) -> tuple[str, int, str]:
-        """The key that is equal for the measurements that are compared with one another."""
+        """Return the key that is equal for the measurements that are compared with one another."""
         return self.where, self.parallelism, self.workload
 
     def as_json(self, generated: "Measurement") -> Row:

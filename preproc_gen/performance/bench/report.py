@@ -99,7 +99,7 @@ class Benchmark:
 
     @cached_property
     def _sections(self) -> dict[tuple[str, int], list[Row]]:
-        """The result rows, grouped by where they were measured and with what parallelism."""
+        """Return the result rows, grouped by where they were measured and with what parallelism."""
         generated = {
             result.group: result for result in self.measurements if result.contender == GENERATED
         }
@@ -111,7 +111,7 @@ class Benchmark:
 
     @cached_property
     def _geometric_means(self) -> list[Row]:
-        """The mean speed-up over each baseline in each section."""
+        """Return the mean speed-up over each baseline in each section."""
         speedups = defaultdict(list)
         for (where, parallelism), rows in self._sections.items():
             for row in rows:

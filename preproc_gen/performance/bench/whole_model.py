@@ -46,7 +46,7 @@ class EndpointResults:
 
 def sdk_sender(served: ServedPipeline) -> Callable[[bytes], object]:
     """Return a function that sends one file through the SDK, and waits for its result."""
-    job = served.answers()
+    job = served.result_tensors()
     return lambda file: all_good(run_job(job, [file]))
 
 

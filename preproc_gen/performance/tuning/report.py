@@ -44,7 +44,7 @@ class Tuning:
 
     @property
     def present(self) -> Choice:
-        """The settings that the pipeline has now."""
+        """Return the settings that the pipeline has now."""
         return self.points[0].settings
 
     @property
@@ -53,7 +53,7 @@ class Tuning:
 
     @cached_property
     def noise(self) -> float:
-        """The larger of the typical spread between rounds and the drift of the present settings."""
+        """Return the larger of the spread between rounds and the present settings' drift."""
         rates = [point.images_per_second for point in self._present_points]
         first, last = sum(rates[: len(rates) // 2]), sum(rates[len(rates) // 2 :])
         spread = statistics.median(point.spread for point in self.points)
@@ -66,7 +66,7 @@ class Tuning:
 
     @cached_property
     def best(self) -> Point | None:
-        """The fastest point. The present settings win unless they lose by more than the noise."""
+        """Return the fastest point. The present settings win if they are within the noise."""
         fastest = self._fastest(self.points)
         present = self._fastest(self._present_points)
         if fastest is None or present is None:
@@ -76,12 +76,12 @@ class Tuning:
 
     @property
     def exit_status(self) -> int:
-        """The command's exit status, which is 1 if nothing meets the limit on latency."""
+        """Return the command's exit status, which is 1 if nothing meets the limit on latency."""
         return 0 if self.best else MISMATCH_STATUS
 
     @property
     def verdict(self) -> str:
-        """The sentence that says which settings to choose."""
+        """Return the sentence that says which settings to choose."""
         if not self.best:
             lowest = min(point.p99_ms for point in self.points)
             return f"Nothing has a p99 under {self.p99_ms:g} ms. The lowest is {lowest:.0f} ms."
@@ -99,7 +99,7 @@ class Tuning:
 
     @property
     def notes(self) -> list[str]:
-        """The sentences that say where the time budget was too short."""
+        """Return the sentences that say where the time budget was too short."""
         notes = [
             f"No time was left for {_label(choice)}. Raise --budget." for choice in self.untried
         ]

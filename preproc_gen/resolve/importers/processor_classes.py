@@ -47,7 +47,7 @@ class ProcessorClass:
 
     @property
     def is_detector(self) -> bool:
-        """Whether the class prepares images for a DETR-like detector."""
+        """Return whether the class prepares images for a DETR-like detector."""
         return self.decoders in (("detr",), ("rtdetr",))
 
 

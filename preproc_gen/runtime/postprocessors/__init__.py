@@ -1,1 +1,1 @@
-"""Reading a network's outputs as an answer. Each kind of answer has its own settings."""
+"""This package turns a network's outputs into a result. Each kind has its own settings."""

@@ -18,7 +18,7 @@ class Postprocessor:
         """Return the part of a batch's outputs that belongs to one image."""
         return {role: values[index] for role, values in outputs.items()}
 
-    def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+    def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         """Compute the result from one image's outputs. Raise ModelFault if they are invalid."""
         raise NotImplementedError
 
@@ -30,7 +30,7 @@ class Postprocessor:
         """Return the result for one image of a batch."""
         image_outputs = as_float32(self.share(outputs, index))
         with np.errstate(all="ignore"):
-            return self.answer(image_outputs, Geometry.of(geometry))
+            return self.compute_result(image_outputs, Geometry.of(geometry))
 
 
 def as_float32(outputs: Outputs) -> Tensors:

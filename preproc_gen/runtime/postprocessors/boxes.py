@@ -53,7 +53,7 @@ class BoxPostprocessor(Postprocessor):
             iou_threshold=options.get("iou_threshold", self.iou_threshold),
         )
 
-    def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+    def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         """Return one image's detections, best first. Raises ModelFault for unusable outputs."""
         # NaN passes no threshold, so without this check it would look like an empty scene.
         maxima = {role: values.max(initial=0) for role, values in outputs.items()}

@@ -20,7 +20,7 @@ class ClassPostprocessor(Postprocessor):
     multi_label: bool
     labels: Sequence[str] | None
 
-    def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+    def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         scores = outputs["logits"]
         # A logit of minus infinity is a valid way to rule a class out.
         refuse_unless(scores.max() < np.inf)

@@ -38,7 +38,7 @@ class SegmentPostprocessor(Postprocessor):
     # Whether the network outputs each pixel's class number, and not scores.
     class_numbers: bool
 
-    def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+    def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         """Return the class of each pixel of the source image."""
         values = planes(outputs["map"], self.channels_last)
         refuse_unless(np.isfinite(values).all())
@@ -65,7 +65,7 @@ class DepthPostprocessor(Postprocessor):
 
     channels_last: bool
 
-    def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+    def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         """Return the depth of each pixel of the source image."""
         (values,) = planes(outputs["map"], self.channels_last)
         refuse_unless(np.isfinite(values).all())

@@ -20,7 +20,7 @@ def _keypoints(fractions_xy: np.ndarray, scores: np.ndarray, geometry: Geometry)
 class HeatmapPostprocessor(Postprocessor):
     """Takes the peak of each map, moved a quarter of a cell toward its higher neighbour."""
 
-    def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+    def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         heatmaps = outputs["maps"]
         point_count, height, width = heatmaps.shape
         rows, columns = np.divmod(heatmaps.reshape(point_count, -1).argmax(axis=1), width)
@@ -38,7 +38,7 @@ class HeatmapPostprocessor(Postprocessor):
 class SimccPostprocessor(Postprocessor):
     """Takes the peak of a vector along each axis. The lower of the two peaks is the score."""
 
-    def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+    def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         along_x, along_y = outputs["x"], outputs["y"]
         fractions_x = along_x.argmax(axis=1) / along_x.shape[1]
         fractions_y = along_y.argmax(axis=1) / along_y.shape[1]

@@ -23,7 +23,7 @@ class TextPostprocessor(Postprocessor):
     softmax: bool
     score_threshold: float
 
-    def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+    def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         """Return the line, or no line if it is empty or scores under the threshold."""
         step_count, class_count = outputs["steps"].shape
         if class_count - len(self.characters) not in (0, 1):

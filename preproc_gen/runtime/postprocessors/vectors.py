@@ -13,7 +13,7 @@ from .geometry import Geometry
 class VectorPostprocessor(Postprocessor):
     """Returns a pooled output as it is, or the class token of a transformer's tokens."""
 
-    def answer(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+    def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         features = outputs["features"]
         vector = features[0] if features.ndim == 2 else features.ravel()
         refuse_unless(np.isfinite(vector).all())

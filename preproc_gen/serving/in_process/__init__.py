@@ -1,1 +1,1 @@
-"""Running a pipeline's models in this process, with no server."""
+"""This package runs a pipeline's models in this process, with no server."""

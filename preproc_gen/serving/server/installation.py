@@ -49,7 +49,7 @@ class Installation:
 
     @property
     def executable(self) -> Path:
-        """The path of the tritonserver program."""
+        """Return the path of the tritonserver program."""
         return self.root / "bin" / "tritonserver"
 
     @property
