@@ -33,14 +33,15 @@ class Step:
     open: Callable[[Host], Run]
     # The most images that one request may hold.
     batch_size: int
-    # The pipeline's tensors that a client gets when this is the last step.
+    # The pipeline's tensors that a client gets when this is the last step. Other outputs, such as
+    # `lane`, are only for later steps.
     client_outputs: Sequence[str] = ()
     # This is False if some output has no batch axis. The outputs' dims are then whole shapes.
     batched: bool = True
     # Only a model of the Python backend has an operation.
     operation: Operation | None = None
 
-    def running(self, operation: Operation) -> "Step":
+    def with_operation(self, operation: Operation) -> "Step":
         """Return a copy of this Python step that runs another operation."""
         config, settings = deepcopy(self.config), as_json(operation)
         config.parameters[tensors.SETTINGS_PARAMETER].string_value = settings
@@ -85,9 +86,15 @@ def python_step(
     configs.add_instances(config, "cpu", instances)
     client_outputs = [tensor.name for tensor in output_tensors.values()]
     step = Step(
-        config, input_tensors, output_tensors, dict, operation.open, batch_size, client_outputs
+        config,
+        input_tensors,
+        output_tensors,
+        files=lambda: {},
+        open=operation.open,
+        batch_size=batch_size,
+        client_outputs=client_outputs,
     )
-    return step.running(operation)
+    return step.with_operation(operation)
 
 
 def _runtime_files(settings: str) -> dict[str, bytes]:
@@ -101,6 +108,7 @@ def _runtime_files(settings: str) -> dict[str, bytes]:
     all that they import. That is why the runtime may import itself only by relative imports.
     """
     contents = {"1/model.py": (files("model_repo_templates") / "model.py").read_bytes()}
+    # The settings name each class as ".guard:Guard", of which this takes "guard".
     pending = ["triton_model", *re.findall(rf'"{CLASS_KEY}": "\.([\w.]+):', settings)]
     while pending:
         module = _read_runtime_module(pending.pop())
@@ -134,6 +142,7 @@ def _read_runtime_module(name: str) -> _RuntimeModule | None:
     dependencies = [parent_package]
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom) and node.level:
+            # In pixels/resize.py, `from ..headers import x` has level 2 and comes from "headers".
             origin = [*parts[: -node.level], *filter(None, [node.module])]
             dependencies.append(".".join(origin))
             # In `from . import canvas`, the imported name is itself a module.

@@ -19,7 +19,8 @@ from preproc_gen.runtime.refusals import Refused
 Images = ImageInput | Iterable[ImageInput]
 
 _FEWEST_IMAGES_FOR_PROGRESS = 16
-# The images of a slower source are sent as they come, without waiting to fill a batch.
+# A source that takes longer than this for an image, such as a video decoder, has each image sent
+# at once. Waiting to fill a batch would cost it more time than a request does.
 _SLOW_SOURCE_SECONDS = 0.003
 
 
@@ -42,7 +43,8 @@ class Feed:
     def __init__(self, job: Job, images: Any, concurrency: int) -> None:
         self._job = job
         self.source = [images] if _is_single_image(images, job.uploader.form) else images
-        # Any other source, such as a generator, may reuse one buffer or one file for each image.
+        # A generator may reuse one buffer or one file for all its images, so `add` copies those.
+        # The images of a list need no copy.
         self._is_in_memory = isinstance(self.source, list | tuple | np.ndarray)
         if self._is_in_memory:
             self.source = [image for entry in self.source for image in self._expand(entry)]
@@ -66,10 +68,11 @@ class Feed:
 
     @property
     def result_timeout(self) -> float | None:
-        """Return how long to wait for a result before reading the next image. None has no limit.
+        """Return how long to wait for a result before reading the next image.
 
         The wait is as long as the source takes for an image. So a slow source does not hold back
-        a result that is ready, and a fast source is not slowed down.
+        a result that is ready, and a fast source is not slowed down. For a live camera it returns
+        None, which means to wait until the result comes, so that the next frame is a fresh one.
         """
         return None if self._is_live else self._source_seconds
 
@@ -94,6 +97,7 @@ class Feed:
             try:
                 content = image if self._is_in_memory else self._job.uploader.snapshot(image)
             except Refused as reason:
+                # The job reports it in this image's place, so that results stay in order.
                 content = reason
             options = self._job.options.of_image(self._count)
             self._chunk.append(Item(self._count, name, content, options))
@@ -113,6 +117,6 @@ class Feed:
         from tqdm import tqdm
 
         is_long = self._total is None or self._total >= _FEWEST_IMAGES_FOR_PROGRESS
-        # For tqdm, disable=None means "unless the output is a terminal".
+        # For tqdm, disable=None hides the bar unless the output is a terminal.
         disable = None if is_wanted and is_long else True
         return tqdm(total=self._total, unit="image", disable=disable, delay=0.5)

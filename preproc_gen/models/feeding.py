@@ -1,4 +1,4 @@
-"""This module runs a network by itself on preprocessed images."""
+"""This module runs a network without Triton, so that `generate` and `verify` can examine it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +11,16 @@ from preproc_gen.runtime.batches import filled
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.spec.network import Network
 
+# These are far above the rounding that a batch causes, and far below another image's results.
+_RELATIVE_TOLERANCE = 0.05
+_ABSOLUTE_TOLERANCE = 1e-4
+
 
 def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
-    """Stack each image's tensors into the inputs of the served model. A static batch is filled."""
+    """Stack each image's tensors into the inputs of the served model.
+
+    If the model needs a fixed number of images, the batch is filled up with repeated images.
+    """
     batch = filled(images, network.batching.exact)
     inputs = {}
     for port in network.inputs:
@@ -30,9 +37,10 @@ def run_network(session: Any, network: Network, images: Sequence[Tensors]) -> Te
     return session_run(session)(inputs, [port.name for port in network.outputs])
 
 
-def alike(in_batch: np.ndarray, alone: np.ndarray) -> bool:
+def is_unchanged_by_batching(in_batch: np.ndarray, alone: np.ndarray) -> bool:
     """Return whether an image's output in a batch holds about the same values as it does alone.
 
+    `generate` uses this to find a network that mixes up the images of a batch.
     The order of the values is ignored, because a detector may sort equal scores differently.
     Outputs of different shapes pass, because a batch may pad each image's rows to the longest.
     """
@@ -40,5 +48,7 @@ def alike(in_batch: np.ndarray, alone: np.ndarray) -> bool:
         return True
     batch_values = np.sort(np.nan_to_num(in_batch.astype(np.float32)), axis=None)
     alone_values = np.sort(np.nan_to_num(alone.astype(np.float32)), axis=None)
-    allowed_error = 0.05 * np.abs(alone_values).sum() + 1e-4 * alone_values.size
+    allowed_error = (
+        _RELATIVE_TOLERANCE * np.abs(alone_values).sum() + _ABSOLUTE_TOLERANCE * alone_values.size
+    )
     return bool(np.abs(batch_values - alone_values).sum() <= allowed_error)

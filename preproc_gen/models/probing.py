@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from preproc_gen.models.feeding import alike, run_network
+from preproc_gen.models.feeding import is_unchanged_by_batching, run_network
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.protocol.errors import InputError, WarningNote
 from preproc_gen.reference.pixels import preprocess, reference_inputs
@@ -148,6 +148,9 @@ def _batching_from_trial(
     if any(len(values) != batch_size for values in batch.values()):
         return {"batch_axis": False}
     for position, index in enumerate(order):
-        if not all(alike(values[position], runs[index][name][0]) for name, values in batch.items()):
+        if not all(
+            is_unchanged_by_batching(values[position], runs[index][name][0])
+            for name, values in batch.items()
+        ):
             return {"max_images": max(position, 1)}
     return {}

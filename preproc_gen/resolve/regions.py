@@ -1,4 +1,8 @@
-"""This module completes a later stage's `region` section, and checks that it can be served."""
+"""This module completes a later stage's `region` section, and checks that it can be served.
+
+A later stage is a network under `then`, which runs on regions cut from the photo, such as each box
+of a detector. Wherever a stage is named, None stands for the pipeline's first network.
+"""
 
 import numpy as np
 
@@ -19,7 +23,8 @@ _ARCFACE_POINTS = np.array(
         (70.7299, 92.2041),
     ]
 )
-# A detector that is itself a later stage runs on many regions, and its limit applies to each.
+# A detector that is itself a later stage may find `max_detections` boxes in every region, so their
+# total has no natural limit. This one is generous, and still bounds a request's memory.
 _MAX_REGIONS_AFTER_A_LATER_DETECTOR = 10_000
 
 
@@ -34,7 +39,7 @@ def with_resolved_region(pipeline: Spec, stage: Spec) -> Spec:
         if region.after != pipeline.name:
             raise InputError(
                 f"region.after = {region.after} (in '{stage.name}'): no earlier stage has that "
-                "name. " + (suggest(region.after, earlier_names) if earlier_names else "Remove it.")
+                f"name. {suggest(region.after, [pipeline.name, *earlier_names])}"
             )
         stage = stage.changed("region", after=None)
     if region.cut == "aligned" and not region.template:
@@ -61,6 +66,7 @@ def _default_max_regions(pipeline: Spec, stage: Spec) -> int:
 
 def _arcface_template(height: int, width: int) -> tuple[float, ...] | None:
     """Return the five points for a crop of this size, or None if insightface has no rule for it."""
+    # The sizes of 96 and 128 cut or add 8 columns on each side of the 112 that ArcFace uses.
     if (height, width) == (112, 96):
         points = _ARCFACE_POINTS - (8, 0)
     elif height == width and height % 112 == 0:
@@ -76,16 +82,18 @@ def _check_source(pipeline: Spec, stage: Spec) -> None:
     """Refuse a stage that needs something that the earlier stages do not return."""
     region = region_of(stage)
     previous_kind = kind_of(stage_named(pipeline, region.after)).name
+    previous_name = region.after or pipeline.name
     if previous_kind not in ("boxes", "classes"):
         raise InputError(
             f"The stage '{stage.name}' needs boxes or classes from the stage before it, but "
-            f"'{region.after}' returns {previous_kind}. Name a detector or a classifier in "
+            f"'{previous_name}' returns {previous_kind}. Name a detector or a classifier in "
             "region.after."
         )
     if region.upside_down is not None and previous_kind != "classes":
         raise InputError(
-            f"The stage '{stage.name}' sets region.upside_down, which needs a classifier of "
-            "directions, but it follows a detector. Name the classifier in region.after."
+            f"The stage '{stage.name}' sets region.upside_down, so it must follow a classifier "
+            f"that tells upright from upside down, but it follows the detector '{previous_name}'. "
+            "Name the classifier in region.after."
         )
     if region.cut != "aligned":
         return
@@ -96,13 +104,15 @@ def _check_source(pipeline: Spec, stage: Spec) -> None:
     if point_count != 5:
         raise InputError(
             f"The stage '{stage.name}' has region.cut = aligned, which needs five points for "
-            f"each box, but {detector.path} returns {point_count}. Set region.cut to box."
+            f"each box, but {detector.path} returns {point_count} points. "
+            "Set region.cut to box."
         )
     if not region.template:
         raise InputError(
             f"The stage '{stage.name}' aligns faces to {stage.resize.width}x"
-            f"{stage.resize.height}, and ArcFace has no template of that size. List the x and y "
-            "of the five points in region.template."
+            f"{stage.resize.height}, but ArcFace's template fits only 96x112 and squares that are "
+            "a multiple of 112 or 128. In region.template, list x and y in the crop's pixels for "
+            "each of the detector's five points, in the detector's order."
         )
 
 
@@ -113,12 +123,14 @@ def _check_result(stage: Spec) -> None:
     if not kind.in_regions:
         raise InputError(
             f"A later stage must return classes, vectors, boxes, points or text, but "
-            f"'{stage.name}' returns {kind.name}. Choose its decoder with model.decoder."
+            f"'{stage.name}' returns {kind.name}. Use another model, or set model.decoder if "
+            "its outputs were misread."
         )
     has_masks = any(output.name == tensors.MASK_GRID for output in kind.outputs(stage.model))
     is_warped = region.cut != "box" or region.upside_down is not None
     if has_masks and is_warped:
+        setting = f"region.cut = {region.cut}" if region.cut != "box" else "region.upside_down"
         raise InputError(
-            f"The stage '{stage.name}' returns masks, which cannot be mapped back from a warped "
-            "or rotated crop. Set region.cut to box, and remove region.upside_down."
+            f"The stage '{stage.name}' returns masks, which need an upright box, but it has "
+            f"{setting}. Set region.cut to box, and remove region.upside_down."
         )

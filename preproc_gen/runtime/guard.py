@@ -4,10 +4,12 @@ DALI runs merged requests as one batch, and one bad file fails that whole batch.
 each request alone, so it can refuse a bad one without harming the others.
 
 Some requests must not share a batch: a very large image, which could make the batch too large,
-and a file that the guard cannot prove to decode. Triton has no switch for that, but its dynamic
-batcher merges only neighbouring requests whose inputs have the same shape. So the guard adds an
-input called `lane`, whose values nothing reads. It has length 1 for an ordinary request. For a
-request that must run alone, it has a length that no neighbour in the queue has.
+and a file whose compressed data the guard has not checked, which DALI might fail on.
+
+Triton has no switch for that, but its dynamic batcher merges only neighbouring requests whose
+inputs have the same shape. So the guard adds an input called `lane`, whose values nothing reads.
+It has length 1 for an ordinary request. For a request that must run alone, it has a length that no
+neighbour in the queue has.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -23,6 +25,8 @@ from .refusals import blaming
 from .screening import screen_request
 
 _SHARED_LANE = 1
+# Two lengths in turn would be enough if requests kept their order. In case they do not on the
+# way to DALI's queue, a length is used again only after several others.
 _LANES_PER_INSTANCE = 8
 
 
@@ -41,10 +45,12 @@ class Guard:
 
         def run(inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
             images = _decode_texts(inputs["image"]) if self.takes_base64 else inputs["image"]
-            if images.ndim == 2:
-                # Screening may change a JPEG in place.
+            holds_files = images.ndim == 2  # Raw pixels have more axes.
+            if holds_files:
+                # Screening may rewrite a JPEG's metadata in place, to save a copy of the file.
                 images = np.require(images, requirements="W")
-            # Where requests are not merged, a file that DALI fails on harms no other.
+            # Without `lane`, requests are never merged. A limit of 0 then skips the costly checks
+            # that a file needs before it may share a batch.
             shared_pixels = self.shared_pixels if "lane" in wanted else 0
             results = screen_request(self.limits, images, inputs.get("size"), shared_pixels)
             if any(result.replacement for result in results):
@@ -52,6 +58,7 @@ class Guard:
                 images = _stack([result.replacement or file.data for result, file in pairs])
             outputs = {"checked_image": images}
             if "lane" in wanted:
+                # A proved file is both small enough and known to decode.
                 may_share = all(result.is_proved for result in results)
                 lane = _SHARED_LANE if may_share else next(private_lanes)
                 outputs["lane"] = np.zeros((len(images), lane), np.uint8)

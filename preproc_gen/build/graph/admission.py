@@ -52,7 +52,7 @@ def with_admission(spec: Spec, steps: Sequence[Step]) -> list[Step]:
         decodes = is_last and bool(spec.decoder)
         admission = Admission(step.operation, limits, thresholds, is_last=is_last, decodes=decodes)
         if step is not steps[0]:
-            return _taking_ticket(step, is_wired=True).running(admission)
+            return _taking_ticket(step, is_wired=True).with_operation(admission)
         if serving.base64 and not isinstance(step.operation, Guard):
             # In NAME_base64, this same model runs behind a guard that has admitted the request.
             step = _taking_ticket(step, is_wired=False)
@@ -70,14 +70,14 @@ def _as_first(
     is_quick = isinstance(step.operation, Guard | Forward) and not takes_base64
     admission = replace(admission, is_first=True, is_slow=not is_quick, allows_empty=takes_base64)
     if admission.is_last:
-        return step.running(admission)
+        return step.with_operation(admission)
     new_ticket = replace(_TICKET, name=NEW_TICKET)
     declared = step.with_tensors([], [new_ticket, Signature(DIRECT_CALL, "bool", (1,))])
     step = replace(declared, output_tensors={**step.output_tensors, NEW_TICKET: _TICKET})
     if spec.model and cut_threshold:
         step = step.with_tensors([_SCORE_THRESHOLD], [cut_threshold])
         admission = replace(admission, default_cut_threshold=spec.model.score_threshold)
-    return step.running(admission)
+    return step.with_operation(admission)
 
 
 def _taking_ticket(step: Step, is_wired: bool) -> Step:

@@ -275,7 +275,7 @@ def test_a_stage_can_follow_a_classifier_or_a_later_detector(made, here):
         ({"classes": ["rad"]}, "Did you mean 'red'"),
         ({"after": "nobody"}, "no earlier stage"),
         ({"cut": "aligned"}, "five points"),
-        ({"upside_down": 0.9}, "classifier of directions"),
+        ({"upside_down": 0.9}, "tells upright from upside down"),
     ],
 )
 def test_an_impossible_region_is_refused(made, region, words, here):

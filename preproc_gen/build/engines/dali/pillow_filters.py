@@ -47,7 +47,7 @@ def _resize_in_one_pass(spec: Spec, image: Node, sizes: Sizes, window: Window) -
     kernel = types.INTERP_LINEAR
     axes = _axes_with_visible_edges(spec)
     if not axes:
-        # A crop has a fixed size, which takes no operator to compute.
+        # A crop has a fixed size, so the graph needs no operators to compute it.
         window = replace(window.as_float32(), size=spec.canvas)
         return _antialiased(image, window, kernel, types.UINT8)
 
@@ -66,8 +66,9 @@ def _resize_in_one_pass(spec: Spec, image: Node, sizes: Sizes, window: Window) -
 def _axes_with_visible_edges(spec: Spec) -> list[int]:
     """Return the axes on which a bilinear kernel can reach past the edge, for some image.
 
-    Only the outermost resized pixel does, so a crop hides the edge if it always drops that pixel.
-    That does not hold for wider kernels, which reach far into an enlarged small image.
+    A bilinear kernel passes the edge only for the outermost resized pixel. So a crop hides the
+    edges of an axis if it always drops a pixel on each side, which is two in all. Wider kernels
+    pass the edge for many pixels of an enlarged small image, so no crop is sure to hide them.
     """
     resize, crop = spec.resize, spec.crop
     covers_target = resize.mode in ("stretch", "not_smaller") and not resize.max_size
@@ -82,11 +83,11 @@ def _resize_in_two_passes(spec: Spec, image: Node, sizes: Sizes, window: Window)
     source_size = cast(sizes.source, "float32")
     image, window = _add_zero_border(image, source_size, window, [HEIGHT, WIDTH])
     bordered_image, bordered_size = image, source_size + 2
-    first_axis = _first_axis_mask(spec, sizes)
-    second_axis = 1 - first_axis
+    first_mask = _first_axis_mask(spec, sizes)
+    second_mask = 1 - first_mask
 
     # The first pass leaves the zeros on the second axis as they are, so one border serves both.
-    passes = ((first_axis, second_axis, bordered_size), (second_axis, first_axis, window.size))
+    passes = ((first_mask, second_mask, bordered_size), (second_mask, first_mask, window.size))
     for axis_mask, other_mask, current_size in passes:
         axis_window = window.on_axis(axis_mask)
         line_size = cast(bordered_size * axis_mask + other_mask, "int32")
@@ -129,7 +130,8 @@ def _add_zero_border(
 def _coverage(line: Node, axis_mask: Node, source_size: Node, window: Window, kernel: Any) -> Node:
     """Return the share of each kernel that lies inside the image, along one axis.
 
-    `line` is a row or column of the bordered image. Between its two zeros, it is set to 1 here.
+    `line` is a row or column of the bordered image. `fn.erase` fills it with ones, except for the
+    zero at each end.
     """
     ones = fn.erase(line, anchor=axis_mask, shape=source_size, axis_names="HW", fill_value=1.0)
     return _antialiased(ones, window, kernel, types.FLOAT)

@@ -38,6 +38,8 @@ def _resize_whole_image_linearly(spec: Spec, image: Node, sizes: Sizes) -> Node:
     rule = spec.resize
     is_plain_fit = rule.mode == "not_larger" and rule.upscale and "size" not in spec.per_request
     if rule.rounding == "dali" and is_plain_fit:
+        # DALI can compute this size itself. `subpixel_scale=False` stops it from shifting the
+        # samples to make up for rounding the size, which matters only if a size is not whole.
         size = (rule.height, rule.width)
         return fn.resize(image, mode="not_larger", size=size, antialias=False, subpixel_scale=False)
     size = cast(sizes.resized, "float32")
@@ -53,6 +55,7 @@ def _fastest_linear_kernel(sizes: Sizes) -> Node:
     source pixel. Nearest neighbour picks that pixel several times as fast on a CPU.
     """
     ratios = sizes.source / sizes.resized
+    # Setting the lowest bit gives an odd whole number, which equals only a ratio that was one.
     odd_ratios = cast(ratios, "int32") | 1
     needs_interpolation = fn.reductions.max(cast(odd_ratios != ratios, "uint8"))
     kernel = fn.lookup_table(
@@ -82,9 +85,13 @@ def _opencv_cubic_pass(
     """Resize one axis with OpenCV's cubic kernel, and return float32.
 
     Both libraries use Keys' kernel, OpenCV with a = -0.75 and DALI with a = -0.5. Expanding both
-    shows that OpenCV's is 1.5 cubic - 0.5 linear + d (d + 0.5) (linear - nearest) in DALI's
-    kernels, where d is the distance of a sample from the midpoint between its two source pixels.
+    shows that OpenCV's kernel is this sum of DALI's kernels:
+
+        1.5 * cubic - 0.5 * linear + d * (d + 0.5) * (linear - nearest)
+
+    Here d is the distance of a sample from the midpoint between its two source pixels.
     """
+    # The window resizes this axis, and keeps the other axis at its present size.
     axis_window = window.on_axis(mask_of_axis(axis)).keeping(image_size * mask_of_axis(1 - axis))
     arguments = axis_window.as_float32().arguments()
     cubic, linear, nearest = (
