@@ -1,4 +1,4 @@
-"""Usage: run.py PHOTO"""
+"""This example classifies a photo with a model from the hub. Usage: run.py PHOTO"""
 
 import sys
 

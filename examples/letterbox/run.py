@@ -1,4 +1,4 @@
-"""Usage: run.py PHOTO"""
+"""This example calls the letterbox alone with a stock Triton client. Usage: run.py PHOTO"""
 
 import re
 import subprocess
