@@ -56,6 +56,7 @@ def decode_for(spec: Spec, data: bytes) -> Decoded:
 def _decode(spec: Spec, data: bytes, reduction_flag: int = 0) -> Decoded:
     wants_alpha = spec.decode.alpha not in (None, "drop")
     is_jpeg, tolerance = False, 0
+    orientation: object
     if tiffs.needs_tifffile(data):
         pixels, orientation, states_its_range = tiffs.read(data)
     else:

@@ -133,8 +133,9 @@ def place(spec: Spec, height: int, width: int) -> Placement:
     """Return where an image lies on the canvas. A fractional placement is rounded."""
     if spec.pad.to_square:
         exact = SquarePlacement.of(spec, height, width)
-        resized = (max(round(side), 1) for side in exact.resized)
-        return Placement(height, width, *resized, *map(round, exact.offset), *exact.square.canvas)
+        new_height, new_width = (max(round(side), 1) for side in exact.resized)
+        top, left = map(round, exact.offset)
+        return Placement(height, width, new_height, new_width, top, left, *exact.square.canvas)
     if spec.resize.max_width:
         spec = spec.changed(
             "resize", width=_target_width(spec.resize, height, width), max_width=None

@@ -46,7 +46,7 @@ def read(data: bytes) -> tuple[np.ndarray, int, bool]:
     if photometric == _WHITE_IS_ZERO:
         rgb = opaque - rgb
     if _PREMULTIPLIED_ALPHA in extras:
-        divided = rgb * np.float64([opaque]) / alphas[0].clip(min=1)[..., None]
+        divided = rgb.astype(np.float64) * opaque / alphas[0].clip(min=1)[..., None]
         rgb = divided.clip(max=opaque)
     return np.dstack([rgb, *alphas[:1]]).astype(stored.dtype), orientation, 8 < bits < 16
 
