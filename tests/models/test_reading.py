@@ -55,7 +55,7 @@ def test_two_fitting_decoders_ask_for_a_choice(here):
 
 
 @pytest.mark.parametrize(
-    ("batch", "size", "dims"), [("1", 0, [1, 3, 32, 32]), ("N", 8, [3, 32, 32])]
+    ("batch", "size", "dims"), [("1", 0, [1, 32, 32, 3]), ("N", 8, [32, 32, 3])]
 )
 def test_only_a_dynamic_batch_axis_goes_to_triton(batch, size, dims, here):
     cli(

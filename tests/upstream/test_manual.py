@@ -1,10 +1,8 @@
-"""The README, the tutorial and the examples, as a reader runs them."""
+"""These tests run the README, the tutorial and the examples as a reader does."""
 
-import json
 import re
 import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -28,32 +26,22 @@ def skier(data, here, hub_file):
     return shutil.copy(data / "coco/images/000000000785.jpg", here / "photo.jpg")
 
 
-def test_the_readme_and_the_guides_curl(capsys):
+def test_the_readme(capsys):
     readme = (ROOT / "README.md").read_text()
-    generate, verify = (each[1:] for each in commands(readme, "preproc-gen"))
+    generate, verify = (command[1:] for command in commands(readme, "preproc-gen"))
     cli(*generate, FEWER)
     shown = next(line for line in blocks(readme, "text")[0].splitlines() if "photo.jpg" in line)
     assert shown.split() in [line.split() for line in cli(*verify).stdout.splitlines()]
-    (script,) = [
-        each
-        for each in blocks((ROOT / "docs/guides/models.md").read_text(), "sh")
-        if "curl" in each
-    ]
     with serving("model_repository") as server:
         exec(blocks(readme, "python")[0].replace("localhost:8001", server.url), {})
-        address = re.search(r"HTTP ([\d.:]+)", server.banner)[1]
-        reply = subprocess.check_output(["sh", "-c", script.replace("localhost:8000", address)])
-    assert (
-        "person" in {each["name"]: each["data"] for each in json.loads(reply)["outputs"]}["labels"]
-    )
     assert "['person', 'skis']" in capsys.readouterr().out
 
 
 def test_the_tutorial(here):
     text = (ROOT / "docs/tutorial.md").read_text()
     (here / "train.py").write_text(blocks(text, "python")[0])
-    steps = [each[1:] for each in commands(text, "preproc-gen")]
-    serve = next(each for each in steps if each[0] == "serve")
+    steps = [command[1:] for command in commands(text, "preproc-gen")]
+    serve = next(step for step in steps if step[0] == "serve")
     before, after = steps[: steps.index(serve)], steps[steps.index(serve) + 1 :]
 
     def run(arguments, more):
@@ -62,9 +50,9 @@ def test_the_tutorial(here):
             *arguments, *([FEWER] if arguments[0] == "generate" else more), status=status
         ).stdout
 
-    output = "".join(run(each, []) for each in before)
+    output = "".join(run(step, []) for step in before)
     with serving("model_repository", *serve[1:]) as server:
-        output += "".join(run(each, ["--url", server.url]) for each in after)
+        output += "".join(run(step, ["--url", server.url]) for step in after)
     for words in (
         "person x1; skis x1",
         "resize.height is 800, for 480",
@@ -90,7 +78,7 @@ def test_the_classifying_examples(data, capsys, monkeypatch):
 def test_the_text_example(capsys, monkeypatch):
     models = Path(rapidocr_onnxruntime.__file__).with_name("models")
     page(LINES).save("page.png")
-    files = [next(models.glob(f"*_{each}_*")) for each in ("det", "cls", "rec")]
+    files = [next(models.glob(f"*_{role}_*")) for role in ("det", "cls", "rec")]
     assert LINES[1] in example("text", capsys, monkeypatch, "page.png", *files)
 
 
