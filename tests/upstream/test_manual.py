@@ -55,7 +55,7 @@ def test_the_tutorial(here):
         output += "".join(run(step, ["--url", server.url]) for step in after)
     for words in (
         "person x1; skis x1",
-        "resize.height is 800, for 480",
+        "resize.height: the pipeline uses 800, but your transform uses 480",
         "Version 2 of 'detr' is live",
     ):
         assert words in text and words in output
