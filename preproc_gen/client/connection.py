@@ -138,7 +138,7 @@ class Connection:
 
     @property
     def transport(self) -> Transport:
-        """This process's transport, which is created when it is first needed."""
+        """Return this process's transport, which is created when it is first needed."""
         if self._is_closed:
             raise closed_error()
         pid = os.getpid()
@@ -178,7 +178,7 @@ class Connection:
     def ready_models(self) -> list[str]:
         """Return the names of all models that are ready, including the pipelines' steps."""
         try:
-            return self.transport.models(self.timeout)
+            return self.model_names()
         except TransportError as error:
             raise ServerError(
                 f"The server at {self.url} does not list its models: {error}"
@@ -196,12 +196,23 @@ class Connection:
         """Return the version numbers under which Triton serves a model."""
         return self._ask_about(model, self.transport.versions)
 
+    def model_names(self) -> list[str]:
+        """Return the ready models as `ready_models` does, but raise TransportError."""
+        return self._on_any_replica(lambda: self.transport.models(self.timeout))
+
+    def model_config(self, model: str) -> Any:
+        """Return a model's config as `config` does, but raise TransportError."""
+        return self._on_any_replica(lambda: self.transport.config(model, self.timeout))
+
+    def _on_any_replica(self, call: Callable[[], T]) -> T:
+        """Return the result of `call`. With several replicas, a retry passes over a dead one."""
+        seconds = min(self.timeout, _FIRST_CONTACT_SECONDS) if "," in self.url else 0
+        return _with_retries(call, seconds)
+
     def _ask_about(self, model: str, ask: Callable[[str, float], T]) -> T:
         """Return what `ask` learns about a model, or raise ServerError if it is not ready."""
-        # With several replicas, a short retry passes over one that is down.
-        retry_seconds = min(self.timeout, _FIRST_CONTACT_SECONDS) if "," in self.url else 0
         try:
-            return _with_retries(lambda: ask(model, self.timeout), retry_seconds)
+            return self._on_any_replica(lambda: ask(model, self.timeout))
         except TransportError as error:
             try:
                 advice = self._advice_on_missing(model)
@@ -213,11 +224,11 @@ class Connection:
 
     def _advice_on_missing(self, model: str) -> str:
         """Suggest a name among the pipelines and the user's own models, but never a step's."""
-        pipelines = pipeline_names(self.transport, self.timeout)
+        pipelines = pipeline_names(self)
         step_prefixes = tuple(f"{name}_" for name in pipelines)
         user_models = {
             name
-            for name in self.transport.models(self.timeout)
+            for name in self.model_names()
             if name not in pipelines and not name.startswith(step_prefixes)
         }
         choices = [*pipelines, *sorted(user_models)]

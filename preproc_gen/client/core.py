@@ -133,8 +133,7 @@ class ServedPipeline:
         self._pinned_version, self._bgr = version, bgr
         self._successor: ServedPipeline | None = None
         try:
-            transport, timeout = self.connection.transport, self.connection.timeout
-            self.requested_name = name or default_pipeline(transport, self.connection.url, timeout)
+            self.requested_name = name or default_pipeline(self.connection)
             self._adopt(self._current_ensemble(self.connection.config))
             self._route = self._find_route(self.connection.versions)
         except BaseException:
@@ -198,7 +197,6 @@ class ServedPipeline:
             return True
         if not ask_now and time.monotonic() - self._refreshed_at <= _REFRESH_SECONDS:
             return False
-        transport, timeout = self.connection.transport, self.connection.timeout
         current = copy(self)
         current._adopt(self._current_ensemble(lambda model: transport.config(model, timeout)))
         self._refreshed_at = time.monotonic()

@@ -1,27 +1,37 @@
 """This module finds the pipelines among a server's models."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import read_contract
 from preproc_gen.protocol.errors import InputError, ServerError
-from preproc_gen.protocol.transport import Transport, TransportError
+from preproc_gen.protocol.transport import TransportError
 
 # The name that `generate` gives a pipeline when it is given none.
 DEFAULT_NAME = "letterbox"
 
 
-def pipeline_names(transport: Transport, timeout: float) -> list[str]:
+class Server(Protocol):
+    """Lists a server's models and returns their configs. Both methods raise TransportError."""
+
+    url: str
+
+    def model_names(self) -> list[str]: ...
+
+    def model_config(self, model: str) -> Any: ...
+
+
+def pipeline_names(server: Server) -> list[str]:
     """Return the ready pipelines, without their steps, versions and base64 endpoints.
 
     Raises TransportError if the server does not list its models.
     """
     names = []
-    for model in sorted(set(transport.models(timeout))):
+    for model in sorted(set(server.model_names())):
         # A model may be unloaded after the server has listed it.
         with suppress(TransportError):
-            if _is_pipeline(transport.config(model, timeout)):
+            if _is_pipeline(server.model_config(model)):
                 names.append(model)
     return names
 
@@ -40,13 +50,14 @@ def _is_pipeline(config: Any) -> bool:
     return config.name not in (version_name, *base64_names)
 
 
-def default_pipeline(transport: Transport, url: str, timeout: float) -> str:
+def default_pipeline(server: Server) -> str:
     """Return the server's only pipeline or, among several, the one with the default name."""
+    url = server.url
     with suppress(TransportError):
-        if _is_pipeline(transport.config(DEFAULT_NAME, timeout)):
+        if _is_pipeline(server.model_config(DEFAULT_NAME)):
             return DEFAULT_NAME
     try:
-        names = pipeline_names(transport, timeout)
+        names = pipeline_names(server)
     except TransportError as error:
         raise ServerError(
             f"No pipeline was named, and the server at {url} does not list its models: {error}. "
