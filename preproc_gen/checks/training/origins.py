@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from preproc_gen.models.hub.files import CONFIG, HubCheckpoint, LocalCheckpoint, is_bare_weights
-from preproc_gen.protocol.errors import InputError, Reasoning, WarningNote
+from preproc_gen.protocol.errors import InputError, Reasoning
 from preproc_gen.resolve.flags import preprocessing_of
 from preproc_gen.resolve.importers.configs import (
     PREPROCESSOR_CONFIG,
@@ -91,10 +91,8 @@ def _from_callable(target: str, takes: str | None) -> Imported:
     ]
     if recovered.minds_transparency:
         notes.append(
-            WarningNote(
-                f"{target} gives another result for a transparent image, and no value of "
-                "decode.alpha reproduces it. Flatten such images before you send them."
-            )
+            f"No background colour reproduces what {target} does to a transparent image, so the "
+            "pipeline refuses such images. To accept them, add --set decode.alpha=drop."
         )
     layer = Layer(target, preprocessing_of(recovered.spec), explicit=False)
     return Imported(layer, notes, proved=True)
@@ -108,6 +106,8 @@ def _describe(recovered: "Recovered", name: str) -> list[str]:
     sentences = [
         f"It {describe_resize(spec)} with {spec.resize.filter}, and {describe_padding(spec)}."
     ]
+    if spec.pad.to_square:
+        sentences.append("It pads the image to a square first.")
     if spec.decode.gray:
         sentences.append("It turns the image grey first, in three channels.")
     if isinstance(spec.decode.alpha, tuple):

@@ -18,6 +18,12 @@ from preproc_gen.resolve.importers.huggingface import MODEL_TYPE
 
 # A pipeline can supply these. Any other output about pixels is an image that it would lack.
 _SUPPORTED_PIXEL_OUTPUTS = {"pixel_values", "pixel_mask"}
+_ONE_TENSOR_ONLY = "A pipeline gives its model one image tensor, so it cannot use this processor."
+# Odd numbers, so that a processor that rounds sizes to a multiple changes them.
+_ORDINARY_SIZES = ((601, 701), (841, 981))
+_LARGEST_PATCH = 64
+# An output that is this much longer than wide is a row of patches, not a picture.
+_STRIP_ASPECT_RATIO = 50
 
 
 def load_processor(config: Mapping[str, Any]) -> Transform:
@@ -33,7 +39,25 @@ def load_processor(config: Mapping[str, Any]) -> Transform:
         # transformers' pipelines also convert to RGB before they call the processor.
         return _only_image(processor(images=image.convert("RGB")), name)
 
-    return Transform(name, run, "pillow")
+    transform = Transform(name, run, "pillow")
+    _reject_unsupported_sizes(transform)
+    return transform
+
+
+def _reject_unsupported_sizes(transform: Transform) -> None:
+    """Refuse two common kinds of processor at once. Probing them would be slow, and then fail."""
+    size_changes = []
+    for size in _ORDINARY_SIZES:
+        shape = transform(np.zeros((*size, 3), np.uint8)).shape
+        if max(shape[1:]) > _STRIP_ASPECT_RATIO * min(shape[1:]):
+            raise _tiles_error(transform.name, list(shape))
+        size_changes.append(np.abs(np.subtract(shape[1:], size)).max())
+    if all(0 < change <= _LARGEST_PATCH for change in size_changes):
+        raise InputError(
+            f"{transform.name} keeps the size of each image and only rounds it to a multiple, "
+            "which no spec expresses. Choose a size with --stretch --size N, and give --mean and "
+            "--std."
+        )
 
 
 def _build(config: Mapping[str, Any]) -> Any:
@@ -64,17 +88,24 @@ def _build(config: Mapping[str, Any]) -> Any:
             ) from error
 
 
-def _only_image(outputs: Mapping[str, Any], name: str) -> np.ndarray:
+def _only_image(outputs: object, name: str) -> np.ndarray:
     """Return the CHW image in a processor's outputs. Refuse tiles, patches and further images."""
-    advice = "A pipeline gives its model one image tensor, so this processor cannot be served."
+    if not isinstance(outputs, Mapping):
+        outputs = {"pixel_values": outputs}
     other_images = {key for key in outputs if "pixel" in key} - _SUPPORTED_PIXEL_OUTPUTS
     if "pixel_values" not in outputs or other_images:
-        raise InputError(f"{name} returns {', '.join(outputs)}, not only pixel_values. {advice}")
-    images = outputs["pixel_values"]
-    image = np.asarray(images[0])
-    if len(images) != 1 or image.ndim != 3 or len(image) not in (1, 3):
         raise InputError(
-            f"{name} turns one image into the shape {[len(images), *image.shape]}, which holds "
-            f"tiles, patches or frames. {advice}"
+            f"{name} returns {', '.join(outputs)}, not only pixel_values. {_ONE_TENSOR_ONLY}"
         )
-    return image
+    images = outputs["pixel_values"]
+    shape = [len(images), *images[0].shape]
+    if len(shape) != 4 or shape[0] != 1 or shape[1] not in (1, 3):
+        raise _tiles_error(name, shape)
+    return np.asarray(images[0])
+
+
+def _tiles_error(name: str, shape: list[int]) -> InputError:
+    return InputError(
+        f"{name} turns one image into the shape {shape}, which holds tiles, patches or frames. "
+        + _ONE_TENSOR_ONLY
+    )
