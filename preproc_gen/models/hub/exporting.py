@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from preproc_gen.models.hub.export_inputs import ExportInputs
 from preproc_gen.models.hub.files import Checkpoint
+from preproc_gen.models.hub.open_sizes import WithOpenSizes
 from preproc_gen.models.hub.tasks import Task
 from preproc_gen.models.hub.torch_models import load_module, quiet_libraries
 from preproc_gen.models.network_file import open_session, session_run
@@ -94,6 +95,8 @@ def _write_onnx(module: Any, task: Task, inputs: ExportInputs, strict: bool, pat
     open_axes = tuple(_open_axes(inputs, tensor.ndim) for tensor in example)
     if strict:
         module = torch.export.export(module, example, dynamic_shapes=open_axes, strict=True)
+    elif not inputs.is_fixed:
+        module = WithOpenSizes(module).eval()
     program = torch.onnx.export(
         module,
         example,
