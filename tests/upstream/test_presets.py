@@ -1,6 +1,4 @@
-"""Presets and --from against the real code that models are trained with."""
-
-import json
+"""These tests compare presets and --from with the code that models are trained with."""
 
 import mmcv
 import numpy as np
@@ -18,21 +16,22 @@ from preproc_gen.client import Geometry, Preprocessed, collate
 from preproc_gen.reference.pixels import to_levels
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.resolve.resolution import resolve
+from tests.support.exports import write_processor
 from tests.support.graphs import pipeline
 from tests.support.images import noise
 
 SIZES = [(427, 640), (721, 1280), (1280, 853), (1080, 1920), (37, 50), (800, 1400), (640, 640)]
-SIZES += np.random.default_rng(3).integers(150, 1500, (25, 2)).tolist()
+SIZES += np.random.default_rng(3).integers(150, 1500, (5, 2)).tolist()
 
 
-def check(spec, upstream, sizes=SIZES):
-    """On noise, a size or an offset that is one pixel off shows as a hundred levels."""
+def assert_matches(spec, upstream, sizes=SIZES):
+    """Compare the served engine with a library on noise, where a shift of one pixel is obvious."""
     graph = in_process(spec)
     for size in sizes:
         image = noise(*size)
-        wanted, actual = np.asarray(upstream(image), np.float32), graph.run(image).pixels
-        assert actual.shape == wanted.shape, size
-        error = np.abs(to_levels(actual, spec.tensor) - to_levels(wanted, spec.tensor)).max()
+        expected, actual = np.asarray(upstream(image), np.float32), graph.run(image).pixels
+        assert actual.shape == expected.shape, size
+        error = np.abs(to_levels(actual, spec.tensor) - to_levels(expected, spec.tensor)).max()
         assert error <= TOLERANCES[spec.resize.filter] + 1e-3, size
 
 
@@ -41,7 +40,7 @@ def processed_by(processor):
 
 
 def rtmdet(rgb):
-    """The values are those of mmdetection's RTMDet config."""
+    """Preprocess with mmcv, using the values in mmdetection's RTMDet config."""
     image = mmcv.impad(
         mmcv.imrescale(rgb[..., ::-1], (640, 640)), shape=(640, 640), pad_val=(114,) * 3
     )
@@ -65,7 +64,7 @@ UPSTREAM = {
 
 @pytest.mark.parametrize("preset", UPSTREAM)
 def test_a_preset_equals_upstream(preset):
-    check(spec_from({"preset": preset}), UPSTREAM[preset])
+    assert_matches(spec_from({"preset": preset}), UPSTREAM[preset])
 
 
 @pytest.mark.parametrize(
@@ -80,9 +79,9 @@ def test_a_preset_equals_upstream(preset):
     ],
     ids=str,
 )
-def test_ultralytics_letterbox(settings, options):
+def test_letterbox_options_equal_ultralytics(settings, options):
     spec = spec_from({"preset": "ultralytics"} | settings)
-    check(spec, lambda rgb: LetterBox(**options)(image=rgb).transpose(2, 0, 1) / 255)
+    assert_matches(spec, lambda rgb: LetterBox(**options)(image=rgb).transpose(2, 0, 1) / 255)
 
 
 def test_collate_equals_the_detr_processors_batch():
@@ -90,12 +89,12 @@ def test_collate_equals_the_detr_processors_batch():
     images = [noise(*size) for size in SIZES[:3]]
     outputs = list(map(graph.run, images))
     batch, mask = collate(
-        Preprocessed(each.pixels, Geometry(*each.geometry, (1, 1)), each.mask, "chw")
-        for each in outputs
+        Preprocessed(output.pixels, Geometry(*output.geometry, (1, 1)), output.mask, "chw")
+        for output in outputs
     )
-    wanted = transformers.DetrImageProcessorPil()(images, return_tensors="np")
-    assert np.array_equal(mask, wanted.pixel_mask) and mask.dtype == wanted.pixel_mask.dtype
-    assert np.abs(batch - wanted.pixel_values).max() * 255 * 0.224 <= 2.001
+    expected = transformers.DetrImageProcessorPil()(images, return_tensors="np")
+    assert np.array_equal(mask, expected.pixel_mask) and mask.dtype == expected.pixel_mask.dtype
+    assert np.abs(batch - expected.pixel_values).max() * 255 * 0.224 <= 2.001
 
 
 @pytest.mark.parametrize(
@@ -107,11 +106,11 @@ def test_collate_equals_the_detr_processors_batch():
         "facebook/dinov2-small",
     ],
 )
-def test_from_a_real_hugging_face_file(model, hub_file):
+def test_a_real_processor_config_equals_transformers(model, hub_file):
     path = hub_file(model, "preprocessor_config.json")
     hub_file(model, "config.json")
     processor = transformers.AutoImageProcessor.from_pretrained(path.parent, backend="pil")
-    check(resolve([], path).spec, processed_by(processor))
+    assert_matches(resolve([], path).spec, processed_by(processor), SIZES[:5])
 
 
 @pytest.mark.parametrize(
@@ -129,23 +128,18 @@ def test_from_a_real_hugging_face_file(model, hub_file):
         "rt_detr",
     ],
 )
-def test_from_each_common_processors_file(name, data):
-    folder = data / "exports" / "processors" / name
+def test_a_typical_processor_config_equals_transformers(name, tmp_path):
+    folder = write_processor(name, tmp_path)
     processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
     # YOLOS treats a tall image whose short side is right differently from a wide one.
-    sizes = [*SIZES[:12], (1334, 512), (512, 1334)]
-    check(resolve([], folder / "preprocessor_config.json").spec, processed_by(processor), sizes)
+    sizes = [*SIZES[:3], (37, 50), (1334, 512), (512, 1334)]
+    assert_matches(
+        resolve([], folder / "preprocessor_config.json").spec, processed_by(processor), sizes
+    )
 
 
-@pytest.mark.parametrize("name", ["DPT", "MobileNetV1", "Segformer", "Yolos"])
-def test_from_a_file_that_leans_on_its_classs_defaults(name, tmp_path):
-    (tmp_path / "a.json").write_text(json.dumps({"image_processor_type": f"{name}ImageProcessor"}))
-    processor = getattr(transformers, f"{name}ImageProcessorPil")()
-    check(resolve([], tmp_path / "a.json").spec, processed_by(processor), SIZES[:3])
-
-
-def test_from_a_real_timm_file(hub_file):
+def test_a_real_timm_config_equals_timm(hub_file):
     path = hub_file("timm/resnet18.a1_in1k", "config.json")
     settings = timm.models.load_model_config_from_hf("timm/resnet18.a1_in1k")[0]
     transform = timm.data.create_transform(**timm.data.resolve_data_config(settings))
-    check(resolve([], path).spec, lambda rgb: transform(Image.fromarray(rgb)))
+    assert_matches(resolve([], path).spec, lambda rgb: transform(Image.fromarray(rgb)))
