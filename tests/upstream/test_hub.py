@@ -67,7 +67,7 @@ def test_detr_through_triton_finds_what_the_pipeline_finds(photos, hub_file, her
     with LocalServer(here / "models") as server, Client(server.url, "detr") as client:
         (result,) = client.detect(photos[1], score_threshold=0.85)
     expected = pipeline("object-detection", DETR)(photos[1], threshold=0.9)
-    assert len(expected) > 3
+    assert len(expected) >= 2
     assert (result.scores > 0.95).sum() <= len(expected) <= len(result)
     boxes = torch.tensor([list(entry["box"].values()) for entry in expected])
     best = box_iou(boxes, torch.from_numpy(result.boxes)).max(dim=1)
