@@ -36,21 +36,33 @@ MODES = {name: ["--preset", name] for name in preset_names()} | {
     "circular": ["--border=circular", "--pad=one-sided", "--size=256"],
 }
 IN_FULL = ("ultralytics", "yolox", "imagenet")
+# These cover every form of config. The other modes differ from them only inside the DALI graph.
+SERVED = (*IN_FULL, "detr", "paddleocr", "videomae", "stretched", "unpadded", "requested")
+
+
+def generate_mode(repository, name):
+    # The upstream tests take every preset to its full size.
+    smaller = ["--size=160"] if name in preset_names() else []
+    generate(repository, name, *MODES[name], *([] if name in IN_FULL else [*smaller, FEWER_CASES]))
 
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     repository = tmp_path_factory.mktemp("modes") / "models"
-    for name, flags in MODES.items():
-        # The upstream tests take every preset to its full size.
-        smaller = ["--size=160"] if name in preset_names() else []
-        generate(repository, name, *flags, *([] if name in IN_FULL else [*smaller, FEWER_CASES]))
+    for name in SERVED:
+        generate_mode(repository, name)
     with LocalServer(repository, no_driver=True) as server:
         yield server.url
 
 
-@pytest.mark.parametrize("name", MODES)
-def test_every_preset_and_mode_verifies_through_triton_with_no_local_file(url, name, here):
+@pytest.mark.parametrize("name", [name for name in MODES if name not in SERVED])
+def test_a_preset_or_mode_verifies_in_process(name, here):
+    generate_mode("model_repository", name)
+    assert len(cli_json("verify")["cases"]) >= 10
+
+
+@pytest.mark.parametrize("name", SERVED)
+def test_a_preset_or_mode_verifies_through_triton_with_no_local_file(url, name, here):
     report = cli_json("verify", "--url", url, "--name", name)
     assert len(report["cases"]) >= (14 if name in IN_FULL else 10)
     assert report["executed"]["server_version"].startswith("2.51")
