@@ -197,6 +197,7 @@ class ServedPipeline:
             return True
         if not ask_now and time.monotonic() - self._refreshed_at <= _REFRESH_SECONDS:
             return False
+        transport, timeout = self.connection.transport, self.connection.timeout
         current = copy(self)
         current._adopt(self._current_ensemble(lambda model: transport.config(model, timeout)))
         self._refreshed_at = time.monotonic()
