@@ -7,17 +7,13 @@ from typing import Any
 import numpy as np
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as pb
-from tritonclient.utils import np_to_triton_dtype, triton_to_np_dtype
+from tritonclient.utils import triton_to_np_dtype
 
+from preproc_gen.protocol.data_types import config_type
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.protocol.tensors import Signature
 
 CONFIG = "config.pbtxt"
-
-
-def config_type(dtype: str) -> str:
-    """Return Triton's config name for a NumPy type, such as TYPE_FP32 for float32."""
-    return "TYPE_" + np_to_triton_dtype(np.dtype(dtype)).replace("BYTES", "STRING")
 
 
 def numpy_type(tensor: Any) -> str:

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from preproc_gen.build.engines.dali.serialized import Declared, declared_tensors, parse
-from preproc_gen.protocol.configs import config_type
+from preproc_gen.protocol.data_types import config_type
 
 # A model config, or one of its tensors, as the JSON that Triton gives a Python model.
 Config = dict[str, Any]

@@ -8,15 +8,16 @@ config's tensors, and joins and splits batches along the first axis. It reads on
 import json
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from preproc_gen.models.network_file import open_session, read_port
-from preproc_gen.protocol.configs import config_type
+from preproc_gen.protocol.data_types import config_type
 from preproc_gen.runtime.outcomes import Outcomes
-from preproc_gen.spec.network import Port
+
+if TYPE_CHECKING:
+    from preproc_gen.spec.network import Port
 
 # A model config, or one of its tensors, as the JSON that Triton gives a Python model.
 Config = dict[str, Any]
@@ -24,8 +25,11 @@ Config = dict[str, Any]
 _DEFAULT_MAX_BATCH_SIZE = 4
 
 
-def _open_model(config: Config) -> tuple[Any, dict[str, list[Port]]]:
+def _open_model(config: Config) -> tuple[Any, dict[str, list["Port"]]]:
     """Return a session for the model, and its tensors under the keys "input" and "output"."""
+    # This import is slow, and auto-completion, which has its own process, seldom needs it.
+    from preproc_gen.models.network_file import open_session, read_port
+
     path = Path(pb_utils.get_model_dir()) / (config.get("default_model_filename") or "model.onnx")
     threads = config.get("parameters", {}).get("intra_op_thread_count", {}).get("string_value", 0)
     # Idle threads spin, because NVIDIA's backend has no option to stop them.
@@ -52,7 +56,7 @@ def _refuse_tensorrt(config: Config) -> None:
             )
 
 
-def _check_tensor(entry: Config, port: Port, is_batched: bool, is_input: bool) -> None:
+def _check_tensor(entry: Config, port: "Port", is_batched: bool, is_input: bool) -> None:
     """Raise `ValueError` if a tensor's type or shape in the config does not fit the model's."""
     name, data_type = port.name, config_type(port.dtype)
     if entry["data_type"] != data_type:
