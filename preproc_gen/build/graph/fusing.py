@@ -24,7 +24,7 @@ from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network, Port
 
 if TYPE_CHECKING:
-    from onnx import GraphProto, ModelProto
+    from onnx import GraphProto, ModelProto, ValueInfoProto
 
 # The added tensors get this prefix, so that their names differ from all of the network's.
 _ADDED_PREFIX = "preproc_gen/"
@@ -94,6 +94,7 @@ def fuse_model(spec: Spec, network: Network, model: "ModelProto") -> "ModelProto
         names = {tensors.UINT8_CANVAS: tensors.UINT8_CANVAS, tensors.PIXELS: image_name}
         added = _add_fragment(graph, opset, front, names)
         image_input = next(tensor for tensor in graph.input if tensor.name == image_name)
+        _copy_sides(image_input, added.input[0], spec.tensor.layout)
         image_input.CopyFrom(added.input[0])
 
     graph.node.extend(network_nodes)
@@ -111,6 +112,19 @@ def fuse_model(spec: Spec, network: Network, model: "ModelProto") -> "ModelProto
         graph.output.remove(next(tensor for tensor in graph.output if tensor.name == table_name))
         graph.output.extend(added.output)
     return model
+
+
+def _copy_sides(original: "ValueInfoProto", canvas: "ValueInfoProto", layout: str) -> None:
+    """Leave the canvas's height and width open if they were open in the original input.
+
+    With fixed sides, ONNX Runtime would infer other shapes for the outputs than the config has.
+    """
+    original_dims, canvas_dims = (
+        tensor.type.tensor_type.shape.dim for tensor in (original, canvas)
+    )
+    original_sides = original_dims[-2:] if layout == "chw" else original_dims[-3:-1]
+    for original_side, canvas_side in zip(original_sides, canvas_dims[-3:-1], strict=False):
+        canvas_side.CopyFrom(original_side)
 
 
 def _add_fragment(

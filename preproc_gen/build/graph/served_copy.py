@@ -14,7 +14,7 @@ from preproc_gen.build.graph.cuda_placement import BEST_OPSET, cpu_operators, op
 from preproc_gen.build.graph.fragments import TABLE
 from preproc_gen.build.graph.fusing import fuse_model, fusion_of, served_network
 from preproc_gen.models.feeding import run_network
-from preproc_gen.models.network_file import NetworkFile, is_plan, open_session
+from preproc_gen.models.network_file import NetworkFile, is_plan, open_session, read_port
 from preproc_gen.models.result_kinds.registry import decoded_outputs
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError
@@ -125,7 +125,16 @@ def _check_outputs(spec: Spec, network: Network, file: NetworkFile, data: bytes)
     # With a threshold of 0 the prefilter keeps every row, so the whole table is compared.
     inputs[tensors.CUT_THRESHOLD] = np.zeros(1, np.float32)
     session = open_session(data, folder=file.path.parent)
-    actual = run_network(session, served_network(spec, network), [inputs])
+    served = served_network(spec, network)
+    # Triton's backend does not load a model whose output shapes differ from the config's.
+    shapes = {output.name: read_port(file.path, output).shape for output in session.get_outputs()}
+    for port in served.outputs:
+        if shapes[port.name] != port.shape:
+            raise RuntimeError(
+                f"the copy's output '{port.name}' has the shape {list(shapes[port.name])}, where "
+                f"{list(port.shape)} was expected."
+            )
+    actual = run_network(session, served, [inputs])
     if fusion.back:
         actual[decoded_outputs(network)[TABLE].name] = actual[TABLE]
 

@@ -4,6 +4,7 @@ import base64
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import tritonclient.grpc
 from onnxruntime.quantization import quantize_dynamic
@@ -11,6 +12,7 @@ from onnxruntime.quantization import quantize_dynamic
 from preproc_gen.build.graph.fragments import normalizing
 from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client import Client
+from preproc_gen.protocol.configs import read_config
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.serving.server.twin import write_cpu_twin
 from tests.support import networks
@@ -163,3 +165,13 @@ def test_a_copy_whose_outputs_differ_is_not_served(here, monkeypatch):
     assert "served unfused" in cli("generate", *flags).stdout
     assert find_manifest(here / "model_repository", None).spec.model.fuse is False
     assert "contradicts" in refusal("generate", *flags, "--fuse", "--no-fuse")
+
+
+def test_a_network_with_open_sides_keeps_the_output_shapes_of_its_config(here):
+    graph = "(float[N,3,H,W] x) => (float[N,3,H,W] out) { out = Relu(x) }"
+    flags = ["--decoder=none", "--stretch", "--size=64"]
+    cli("generate", "--model", networks.save("m.onnx", graph), *flags)
+    folder = here / "model_repository/letterbox_model"
+    (output,) = onnxruntime.InferenceSession(folder / "1/fused.onnx").get_outputs()
+    assert output.shape == ["N", 3, "H", "W"]
+    assert list(read_config(folder).output[0].dims) == [3, -1, -1]
