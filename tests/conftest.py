@@ -16,6 +16,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="also run the exhaustive tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the exhaustive tests, and start with the files that have slow ones.
+
+    The quick files then fill the time at the end, when the workers would otherwise be idle.
+    """
+    if not config.getoption("exhaustive"):
+        left_out = [item for item in items if item.get_closest_marker("exhaustive")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpu_available():
         pytest.skip("needs an NVIDIA GPU")

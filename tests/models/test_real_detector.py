@@ -10,7 +10,7 @@ from PIL import Image
 
 from preproc_gen.client import Client
 from preproc_gen.serving.server.local import LocalServer
-from tests.support import local_yolox, networks
+from tests.support import exhaustive, local_yolox, networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.images import encoded
 from tests.support.servers import stock_infer
@@ -143,7 +143,12 @@ def test_a_static_model_takes_any_number_of_images_in_order(url, photos):
 
 @pytest.mark.parametrize(
     ("name", "through"),
-    [("letterbox", "files"), ("letterbox", "server"), ("detr", "server"), ("rtdetr", "files")],
+    [
+        ("letterbox", "files"),
+        ("letterbox", "server"),
+        ("detr", "server"),
+        exhaustive("rtdetr", "files"),
+    ],
 )
 def test_verify_compares_detections(url, repository, photos, name, through):
     flags = ["--url", url] * (through == "server")

@@ -51,6 +51,7 @@ def committed(checkout):
     return checkout.as_uri()
 
 
+@pytest.mark.exhaustive
 def test_a_git_url_with_the_extra(checkout, tmp_path):
     run = installed(tmp_path, f"preproc-gen[serve] @ git+{committed(checkout)}")
     run("generate", "--size=96", FEWER_CASES)

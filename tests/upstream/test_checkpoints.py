@@ -17,6 +17,7 @@ import preproc_gen
 from preproc_gen.client import Client
 from preproc_gen.models.hub import exporting, torch_models
 from preproc_gen.reference.scene import scene
+from tests.support import exhaustive
 from tests.support.commands import cli, refusal, snapshot
 from tests.upstream import small_models
 
@@ -55,7 +56,7 @@ def assert_same_classes(results, expected_results):
         assert actual == pytest.approx(expected, abs=5e-4)
 
 
-@pytest.mark.parametrize("name", ["resnet", "swin", "efficientnet"])
+@pytest.mark.parametrize("name", ["resnet", *map(exhaustive, ["swin", "efficientnet"])])
 def test_a_classifier_equals_the_pipeline(name, folder):
     small_models.save(getattr(small_models, name), folder)
     assert_same_classes(serve().classify(PHOTOS), pipeline("image-classification", folder)(PHOTOS))
@@ -109,7 +110,9 @@ def assert_same_detections(result, expected, photo, box_scale=(1, 1)):
         assert (has_same_box & has_same_score & has_same_label).any(), entry
 
 
-@pytest.mark.parametrize("name", ["detr", "deformable_detr", "yolos", "rt_detr"])
+@pytest.mark.parametrize(
+    "name", ["detr", *map(exhaustive, ["deformable_detr", "yolos", "rt_detr"])]
+)
 def test_a_detector_equals_the_pipeline(name, folder):
     small_models.save(getattr(small_models, name), folder)
     client, detect = serve(), pipeline("object-detection", folder)

@@ -12,6 +12,7 @@ from ultralytics.utils.nms import non_max_suppression
 from ultralytics.utils.ops import scale_boxes
 from yolox.utils import postprocess
 
+from tests.support import exhaustive
 from tests.support.commands import FEWER_CASES, cli_json, generate
 from tests.support.decoding import as_rows, decoded
 
@@ -73,12 +74,12 @@ def test_queries_equal_transformers(decoder, processor):
     ("config", "options", "decoder"),
     [
         ("yolo11n.yaml", {"dynamic": True}, "yolov8"),
-        ("yolo11n.yaml", {"nms": True, "dynamic": True, "batch": 2}, "end2end"),
-        ("yolov10n.yaml", {"nms": False, "dynamic": True}, "end2end"),
+        exhaustive("yolo11n.yaml", {"nms": True, "dynamic": True, "batch": 2}, "end2end"),
+        exhaustive("yolov10n.yaml", {"nms": False, "dynamic": True}, "end2end"),
         ("yolo26n.yaml", {"nms": False}, "end2end"),
-        ("yolo11n-cls.yaml", {}, "classifier"),
+        exhaustive("yolo11n-cls.yaml", {}, "classifier"),
         ("yolo11n-seg.yaml", {"dynamic": True}, "yolov8_seg"),
-        ("rtdetr-l.yaml", {}, "rtdetr_ultralytics"),
+        exhaustive("rtdetr-l.yaml", {}, "rtdetr_ultralytics"),
     ],
     ids=str,
 )

@@ -61,6 +61,7 @@ def test_timms_resnet_alone_and_as_a_later_stage(photos, data, hub_file, here, m
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_detr_through_triton_finds_what_the_pipeline_finds(photos, hub_file, here):
     hub_file(DETR, "config.json")
     generate("models", "detr", f"--model=hf:{DETR}")

@@ -26,6 +26,7 @@ def skier(data, here, hub_file):
     return shutil.copy(data / "coco/images/000000000785.jpg", here / "photo.jpg")
 
 
+@pytest.mark.slow
 def test_the_readme(capsys):
     readme = (ROOT / "README.md").read_text()
     generate, verify = (command[1:] for command in commands(readme, "preproc-gen"))
@@ -37,6 +38,7 @@ def test_the_readme(capsys):
     assert "['person', 'skis']" in capsys.readouterr().out
 
 
+@pytest.mark.exhaustive
 def test_the_tutorial(here):
     text = (ROOT / "docs/tutorial.md").read_text()
     (here / "train.py").write_text(blocks(text, "python")[0])
@@ -82,6 +84,7 @@ def test_the_text_example(capsys, monkeypatch):
     assert LINES[1] in example("text", capsys, monkeypatch, "page.png", *files)
 
 
+@pytest.mark.exhaustive
 def test_the_tiles_example(skier, capsys, monkeypatch):
     large = Image.new("RGB", (1150, 640), "grey")
     large.paste(Image.open(skier).resize((320, 212)), (760, 300))

@@ -12,6 +12,7 @@ from preproc_gen.checks.training.recovery import recover
 from preproc_gen.checks.training.transform import Transform
 from preproc_gen.client import Client
 from preproc_gen.serving.server.local import LocalServer
+from tests.support import exhaustive
 from tests.support.commands import cli_json, generate, refusal
 from tests.support.transforms import check_recovered
 
@@ -23,15 +24,15 @@ FILE = Path(__file__).with_name("library_transforms.py")
     [
         ("v1_crop", None, "--filter=opencv_linear"),
         ("v1_nearest", None, "--filter=opencv_nearest"),
-        ("v2_antialias", None, "--filter=torchvision_bilinear"),
+        exhaustive("v2_antialias", None, "--filter=torchvision_bilinear"),
         ("v2_plain", None, "--set=crop.rounding=floor"),
         ("alb_letterbox", "rgb", "--set=pad.odd_pixel=start"),
         ("alb_nearest", "bgr", "--color=rgb"),
         ("alb_with_boxes", "rgb", "--color=bgr"),
-        ("v1_grey", None, "--set=decode.gray=null"),
-        ("clip", None, "--mean=0.485,0.456,0.406"),
-        ("detr", None, "--set=resize.max_size=199"),
-        ("vit", None, "--filter=pillow_bicubic"),
+        exhaustive("v1_grey", None, "--set=decode.gray=null"),
+        exhaustive("clip", None, "--mean=0.485,0.456,0.406"),
+        exhaustive("detr", None, "--set=resize.max_size=199"),
+        exhaustive("vit", None, "--filter=pillow_bicubic"),
         ("timm_bicubic", None, "--set=resize.rounding=half_even"),
     ],
 )
@@ -59,6 +60,7 @@ def test_a_hub_id_gives_what_its_file_gives(hub_file, here):
     assert by_file == by_id
 
 
+@pytest.mark.exhaustive
 def test_resnet18s_top_1_equals_timms_own(hub_file, data, here):
     name = "resnet18.a1_in1k"
     hub_file(f"timm/{name}", "model.safetensors")
