@@ -11,9 +11,6 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-        with:
-          # The tests run the released commits.
-          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
