@@ -124,6 +124,8 @@ def test_a_huge_image_is_refused_and_48_megapixels_work_under_a_memory_cap(tmp_p
     def cap():
         # Decoding the 400 megapixels below would need 1.2 GB more than an idle process.
         resource.setrlimit(resource.RLIMIT_DATA, (1_500_000_000,) * 2)
+        # The limit counts every thread's unused stack, and Triton has 34 threads for each instance.
+        resource.setrlimit(resource.RLIMIT_STACK, (4 << 20,) * 2)
 
     large = encoded(np.tile(noise(6, 8), (1000, 1000, 1)), "JPEG", quality=50)
     with serving(tmp_path / "models", preexec_fn=cap) as server, Client(server.url) as client:
