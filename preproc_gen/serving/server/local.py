@@ -134,6 +134,9 @@ class LocalServer:
         ]
         if self._model_control:
             command += MODEL_CONTROL
+        elif preflight.has_only_generated_configs(self._repository):
+            # These configs are complete, and auto-completion starts one more Python for each model.
+            command.append("--disable-auto-complete-config")
         for name, port in self.ports._asdict().items():
             command += [f"--{name}-address={HOST}", f"--{name}-port={port}"]
         for backend in ("python", *STAND_IN_BACKENDS):

@@ -13,6 +13,7 @@ from preproc_gen.build.repository.deployment import in_container_order
 from preproc_gen.build.repository.manifest import (
     all_manifests,
     known_faults,
+    sha256,
     stray_advice,
     stray_folders,
 )
@@ -111,6 +112,17 @@ def _check_onnx_versions(repository: Path) -> None:
     for path in sorted(repository.glob("*/[0-9]*/model.onnx")):
         if path.is_file() and (problem := too_new(path, tag)):
             raise InputError(f"{problem}. Run `preproc-gen regenerate`, or export it again.")
+
+
+def has_only_generated_configs(repository: Path) -> bool:
+    """Return whether every model's config is exactly as `generate` wrote it."""
+    digests = {
+        path: digest
+        for manifest in all_manifests(repository)
+        for path, digest in manifest.files.items()
+    }
+    paths = [f"{name}/config.pbtxt" for name in read_configs(repository)]
+    return all(path in digests and sha256(repository / path) == digests[path] for path in paths)
 
 
 def refuse_known_faults(repository: Path) -> None:
