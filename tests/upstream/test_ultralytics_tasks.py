@@ -13,6 +13,7 @@ from ultralytics.nn.tasks import yaml_model_load
 
 from preproc_gen.client import Client
 from preproc_gen.serving.server.local import LocalServer
+from tests.support import exhaustive
 from tests.support.commands import generate
 
 SIDE = 64
@@ -22,12 +23,12 @@ FORMS = {"plain": {}, "nms": {"nms": True}, "end_to_end": {"nms": False}}
 
 def drawn(seed, height=SIDE, width=SIDE):
     """Two turned bars, a red one and a blue one, and each one's corners."""
-    chance = np.random.default_rng(seed)
+    random = np.random.default_rng(seed)
     image, bars = np.full((height, width, 3), 114, np.uint8), []
     for number, colour in enumerate([(255, 40, 40), (40, 40, 255)]):
-        centre = chance.uniform((0.25 + 0.4 * number, 0.35), (0.35 + 0.4 * number, 0.65))
-        sides = chance.uniform((0.3, 0.16), (0.42, 0.22)) * width
-        bars.append(cv2.boxPoints((centre * (width, height), sides, chance.uniform(10, 80))))
+        centre = random.uniform((0.25 + 0.4 * number, 0.35), (0.35 + 0.4 * number, 0.65))
+        sides = random.uniform((0.3, 0.16), (0.42, 0.22)) * width
+        bars.append(cv2.boxPoints((centre * (width, height), sides, random.uniform(10, 80))))
         cv2.fillPoly(image, [bars[-1].round().astype(np.int32)], colour)
     return image, bars
 
@@ -64,7 +65,7 @@ def trained(task, folder):
     return Path(model.trainer.last)
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", ["segment", exhaustive("pose"), exhaustive("obb")])
 def test_each_form_equals_ultralytics_predictor_and_its_own_client_works(
     task, here, record_property
 ):

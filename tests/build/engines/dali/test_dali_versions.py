@@ -9,7 +9,7 @@ import pytest
 from preproc_gen.build.engines.dali.build import build_model
 from preproc_gen.build.engines.dali.runner import DALI_VERSION
 from preproc_gen.resolve.loading import spec_from
-from tests.support import ROOT, corpus
+from tests.support import ROOT, corpus, exhaustive
 from tests.support.commands import PROGRAM, cli, refusal
 from tests.support.environments import with_dali
 from tests.support.graphs import DALI_PRESETS, PLAIN_PIXELS
@@ -65,7 +65,7 @@ def test_every_preset_gives_the_same_output_as_under_the_newest_dali(
     assert [name for name, value in older["checksums"].items() if value != expected[name]] == []
 
 
-@pytest.mark.parametrize("version", ["1.53.0", "2.0.0", "2.1.1"])
+@pytest.mark.parametrize("version", [exhaustive("1.53.0"), exhaustive("2.0.0"), "2.1.1"])
 def test_long_runs_decoding_and_refusals_pass_under_each_dali(version):
     files, selection = ["test_long_runs.py"], "(in_process and not python)"
     # The oldest version and the default container's also get the tests of decoding.
