@@ -74,7 +74,9 @@ def test_each_form_equals_ultralytics_predictor_and_its_own_client_works(
         exported = ultralytics.YOLO(weights).export(
             format="onnx", imgsz=SIDE, simplify=False, **options
         )
-        generate("models", form, "--model", shutil.move(exported, f"{form}.onnx"))
+        generate("models", form, "--model", shutil.move(exported, f"{form}.onnx"), "--cores=1")
+    # Ultralytics' client calls the network directly, which needs --no-fuse.
+    generate("models", "unfused", "--model=plain.onnx", "--no-fuse", "--engine=python", "--cores=1")
     # Whole multiples of a drawing resize back to it exactly, so both sides see the same pixels.
     sizes = [(64, 64, 1), (48, 64, 5), (64, 56, 3), (50, 64, 7)]
     photos = [
@@ -105,10 +107,10 @@ def test_each_form_equals_ultralytics_predictor_and_its_own_client_works(
                     overlaps[photo.shape[0] != 350] += (
                         (ours & theirs).sum((1, 2)) / (ours | theirs).sum((1, 2))
                     ).tolist()
-        remote = ultralytics.YOLO(f"http://127.0.0.1:{server.ports.http}/plain_model", task)
+        remote = ultralytics.YOLO(f"http://127.0.0.1:{server.ports.http}/unfused_model", task)
         (theirs,), (wanted,) = (
-            each(photos[0][..., ::-1].copy(), verbose=False)
-            for each in (remote, ultralytics.YOLO("plain.onnx", task))
+            model(photos[0][..., ::-1].copy(), verbose=False)
+            for model in (remote, ultralytics.YOLO("plain.onnx", task))
         )
         assert theirs.names == {0: "red", 1: "blue"} and len(theirs)
         assert theirs.summary(decimals=2) == wanted.summary(decimals=2)
