@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from xdist.scheduler import LoadFileScheduling
 
 from preproc_gen.build.engines.dali.runner import gpu_available
 from tests.support import ROOT
@@ -31,6 +32,19 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in left_out]
     slow_files = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow_files)
+
+
+class _FilesThatShareServers(LoadFileScheduling):
+    """Gives all of the SDK's tests to one worker, which then starts their large server once."""
+
+    def _split_scope(self, nodeid):
+        return (
+            "tests/client" if nodeid.startswith("tests/client/") else super()._split_scope(nodeid)
+        )
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return _FilesThatShareServers(config, log) if config.getoption("dist") == "loadfile" else None
 
 
 def pytest_runtest_setup(item):
