@@ -204,6 +204,10 @@ class Connection:
         """Return a model's config as `config` does, but raise TransportError."""
         return self._on_any_replica(lambda: self.transport.config(model, self.timeout))
 
+    def model_versions(self, model: str) -> list[str]:
+        """Return a model's versions as `versions` does, but raise TransportError."""
+        return self._on_any_replica(lambda: self.transport.versions(model, self.timeout))
+
     def _on_any_replica(self, call: Callable[[], T]) -> T:
         """Return the result of `call`. With several replicas, a retry passes over a dead one."""
         seconds = min(self.timeout, _FIRST_CONTACT_SECONDS) if "," in self.url else 0

@@ -197,12 +197,11 @@ class ServedPipeline:
             return True
         if not ask_now and time.monotonic() - self._refreshed_at <= _REFRESH_SECONDS:
             return False
-        transport, timeout = self.connection.transport, self.connection.timeout
         current = copy(self)
-        current._adopt(self._current_ensemble(lambda model: transport.config(model, timeout)))
+        current._adopt(self._current_ensemble(self.connection.model_config))
         self._refreshed_at = time.monotonic()
         if ask_now or current.contract != self.contract:
-            current._route = current._find_route(lambda model: transport.versions(model, timeout))
+            current._route = current._find_route(self.connection.model_versions)
         if (current.contract, current._route) != (self.contract, self._route):
             self._successor = current
         return self._successor is not None
