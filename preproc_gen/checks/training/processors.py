@@ -88,7 +88,7 @@ def _build(config: Mapping[str, Any]) -> Any:
             ) from error
 
 
-def _only_image(outputs: object, name: str) -> np.ndarray:
+def _only_image(outputs: Any, name: str) -> np.ndarray:
     """Return the CHW image in a processor's outputs. Refuse tiles, patches and further images."""
     if not isinstance(outputs, Mapping):
         outputs = {"pixel_values": outputs}
