@@ -105,11 +105,14 @@ def run_all(
     contract = pipeline_of(client).contract
     options.check(contract)
     photos = find_images(photo_paths, Uploader.of(contract).takes_arrays)
+    if options.output or options.coco:
+        # These files hold each photo once. COCO would score a repeated box as a false positive.
+        photos = _without_repeats(photos)
     summary, progress = Summary(), Progress()
     with ExitStack() as stack:
         results = None
         if options.output:
-            photos, videos = _without_repeats(photos), list(dict.fromkeys(videos))
+            videos = list(dict.fromkeys(videos))
             output = _Output(client, options, repository)
             encoding: JsonLines | CsvTable = JsonLines()
             if is_csv(options.output, options.resume):
@@ -126,9 +129,7 @@ def run_all(
             runs.append(infer_video(client, video, options, timeout, finished_frames))
         if results:
             results.start_writing(progress.outdated)
-            for entry in results.entries:
-                if entry not in progress.outdated:
-                    summary.add(entry)
+            summary = _summary_of_earlier_run(results, progress)
         for record in chain.from_iterable(stack.enter_context(closing(run)) for run in runs):
             if results:
                 output.write(results, record)
@@ -140,6 +141,15 @@ def run_all(
     if summary.truncated:
         sources = listing(list(summary.truncated))
         warn(f"A limit cut short the results of {sources}. {describe_limits(client.spec)}")
+    return summary
+
+
+def _summary_of_earlier_run(results: ResultsFile, progress: Progress) -> Summary:
+    """Count the stored records that are still valid."""
+    summary = Summary()
+    for entry in results.entries:
+        if entry not in progress.outdated:
+            summary.add(entry)
     return summary
 
 

@@ -94,3 +94,9 @@ def test_two_photos_are_never_drawn_into_one_file(infer, here):
     save_photo("photos/a.bmp")
     save_photo("photos/a.bmp.jpg")
     assert "both be saved as out/a.bmp.jpg" in refusal(*infer("boxes"), "photos", "--draw=out")
+
+
+def test_a_photo_that_is_named_twice_has_its_detections_once_in_a_coco_file(infer, here):
+    save_photo("photos/1.png")
+    cli(*infer("boxes"), "photos", "photos/1.png", "--coco=c.json")
+    assert [entry["image_id"] for entry in json.loads(Path("c.json").read_text())] == [1]
