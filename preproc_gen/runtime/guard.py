@@ -32,9 +32,10 @@ _LANES_PER_INSTANCE = 8
 
 @dataclass(frozen=True)
 class Guard:
-    """Holds the guard's settings."""
+    """Checks each request before DALI gets it, as the operation of the guard step."""
 
     limits: UploadLimits
+    # Whether this guard receives the files as base64 strings, and not as bytes.
     takes_base64: bool
     # The most pixels of a file that may share a batch with other requests.
     shared_pixels: float
@@ -44,7 +45,9 @@ class Guard:
         private_lanes = cycle(self._private_lanes(host.instance))
 
         def run(inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
-            images = _decode_texts(inputs["image"]) if self.takes_base64 else inputs["image"]
+            images = inputs["image"]
+            if self.takes_base64:
+                images = _decode_base64_files(images)
             holds_files = images.ndim == 2  # Raw pixels have more axes.
             if holds_files:
                 # Screening may rewrite a JPEG's metadata in place, to save a copy of the file.
@@ -55,11 +58,11 @@ class Guard:
             results = screen_request(self.limits, images, inputs.get("size"), shared_pixels)
             if any(result.replacement for result in results):
                 pairs = zip(results, images, strict=True)
-                images = _stack([result.replacement or file.data for result, file in pairs])
+                files = [result.replacement or file.data for result, file in pairs]
+                images = _as_padded_rows(files)
             outputs = {"checked_image": images}
             if "lane" in wanted:
-                # A proved file is both small enough and known to decode.
-                may_share = all(result.is_proved for result in results)
+                may_share = all(result.is_safe_to_batch for result in results)
                 lane = _SHARED_LANE if may_share else next(private_lanes)
                 outputs["lane"] = np.zeros((len(images), lane), np.uint8)
             return outputs
@@ -72,21 +75,23 @@ class Guard:
         The guard for files and the guard for base64 feed the same DALI model, so their instances
         take turns in the numbering.
         """
-        number = 2 * instance + (1 if self.takes_base64 else 0)
+        number = 2 * instance
+        if self.takes_base64:
+            number += 1
         first = _SHARED_LANE + 1 + number * _LANES_PER_INSTANCE
         return range(first, first + _LANES_PER_INSTANCE)
 
 
-def _decode_texts(texts: np.ndarray) -> np.ndarray:
+def _decode_base64_files(texts: np.ndarray) -> np.ndarray:
     """Return the files that a request holds as base64 strings."""
     files = []
     for index, (text,) in enumerate(texts):
         with blaming(index, len(texts)):
             files.append(decode_base64(text))
-    return _stack(files)
+    return _as_padded_rows(files)
 
 
-def _stack(files: Sequence[bytes | memoryview]) -> np.ndarray:
+def _as_padded_rows(files: Sequence[bytes | memoryview]) -> np.ndarray:
     """Return the files as the rows of one tensor. Decoders ignore the zeros that pad a row."""
     rows = np.zeros((len(files), max(map(len, files))), np.uint8)
     for row, file in zip(rows, files, strict=True):

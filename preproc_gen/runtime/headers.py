@@ -3,6 +3,7 @@
 The SDK and the server share this file.
 """
 
+import codecs
 import re
 import struct
 from collections.abc import Callable
@@ -32,8 +33,9 @@ class UploadLimits:
     # These two are 0 where the server has no such limit.
     max_output_pixels: int = 0
     max_batch_pixels: int = 0
-    # The resize enlarges an image's short side to one of these, if it is not 0. Under
-    # `covered_side` the long side grows in proportion, and under `spread_side` it stays.
+    # A resize that enlarges the short side can make a thin image huge. These two give the length
+    # to which the short side grows, or 0 for any other resize. With `covered_side` the long side
+    # grows in proportion. With `spread_side` the long side keeps its length.
     covered_side: int = 0
     spread_side: int = 0
     # Whether the pipeline keeps all 16 bits of a file.
@@ -66,7 +68,11 @@ class UploadLimits:
         return header
 
     def bits_for(self, header: Header) -> int | None:
-        """Return `decode.bits` for this file. A header that gives 9 to 15 bits settles it."""
+        """Return the value of `decode.bits` that applies to this file.
+
+        The setting is only for a 16-bit file. Samples of 9 to 15 bits have been scaled up to 16
+        by their reader, so for those the value is always 16.
+        """
         return self.bits if header.bits == 16 else 16
 
     def is_misread_by_dali(self, header: Header) -> bool:
@@ -93,7 +99,7 @@ class UploadLimits:
         """Refuse an image that has no pixels or too many. `depth` counts frames or slices."""
         pixels = width * height * depth
         if not pixels:
-            raise Refused("it has no pixels")
+            raise Refused("it has no pixels, because one of its sides is 0")
         if pixels > self.max_pixels:
             size = f"{width}x{height}x{depth}" if depth > 1 else f"{width}x{height}"
             raise Refused(
@@ -118,7 +124,8 @@ class UploadLimits:
     def enlarged_pixels(self, long: float, short: float, side: float) -> float:
         """Return the pixels of an image whose short side has been enlarged to `side`.
 
-        A DALI graph calls this with its nodes, so it uses arithmetic in place of comparing them.
+        The result is 0 if `spread_side` would not enlarge the image. A DALI graph also calls this,
+        with nodes as arguments. It cannot branch, so the last line multiplies by a condition.
         """
         if self.covered_side:
             return long / short * side * side
@@ -157,6 +164,7 @@ def _identify(data: memoryview) -> tuple[str, Callable[[memoryview], Header]]:
         return "JPEG", jpeg.read_header
     if start.startswith(b"\x89PNG"):
         return "PNG", png.read_header
+    # Text can start with "BM" too. In a BMP, these are the high bytes of a small header length.
     if start.startswith(b"BM") and start[15:18] == bytes(3):
         return "BMP", bmp.read_header
     if start.startswith(b"RIFF") and start[8:12] == b"WEBP":
@@ -169,10 +177,11 @@ def _identify(data: memoryview) -> tuple[str, Callable[[memoryview], Header]]:
 def _unknown_format(data: memoryview) -> Refused:
     """Return a refusal that says what the upload seems to be."""
     start = bytes(data[:256])
-    text = start.rstrip(b"\0").removeprefix(b"\xef\xbb\xbf").strip()
+    text = start.rstrip(b"\0").removeprefix(codecs.BOM_UTF8).strip()
     if text.lower().startswith((b"<!doctype html", b"<html", b"<head", b"<body")):
         return Refused("it is an HTML page, not an image; check the address that it came from")
     if not re.search(rb"[^\0]", data):
+        # In a batch, an empty file is a row that holds only the padding zeros.
         return Refused("it is empty")
     if start.startswith(b"GIF8"):
         kind = "a GIF"

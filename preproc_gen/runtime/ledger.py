@@ -15,9 +15,12 @@ from pathlib import Path
 
 from .shared_file import SharedFile
 
-# This is more than the largest serving.max_queue. Only the pages in use take memory.
+# The number of requests that can be tracked at once, which is more than the largest
+# serving.max_queue. Only the memory pages that are in use take up space.
 _SLOTS = 1 << 20
-_TIMED_REQUESTS = 16
+# The pipeline's pace is estimated from this many of the latest requests.
+_PACE_SAMPLES = 16
+# A pipeline that seems full, but finishes nothing, admits one probe request at most this often.
 _MIN_PROBE_SECONDS = 1.0
 
 
@@ -29,9 +32,9 @@ class QueueLimits:
     pipeline: str
     max_waiting: int
     max_wait_seconds: float
-    # So many requests run at once, and do not count as waiting.
+    # The number of requests that run at once. They do not count as waiting.
     running: int
-    # Triton skips a last step whose outputs the client does not ask for.
+    # Whether a request may end unreported. Triton skips a step whose outputs nobody asks for.
     may_skip_last_step: bool = False
 
 
@@ -39,8 +42,10 @@ class _Counts(ctypes.Structure):
     """Holds the contents of the shared file. Times are those of `time.monotonic`."""
 
     _fields_ = (
+        # These two are request numbers.
         ("last_admitted", ctypes.c_int64),
         ("last_finished", ctypes.c_int64),
+        # A request is in flight from its admission until it ends.
         ("in_flight", ctypes.c_int64),
         ("in_flight_at_last_finish", ctypes.c_int64),
         ("last_finish_time", ctypes.c_double),
@@ -48,24 +53,26 @@ class _Counts(ctypes.Structure):
         # The time that one request adds to the wait of those behind it, and its latest samples.
         ("seconds_per_request", ctypes.c_double),
         ("sample_count", ctypes.c_int64),
-        ("samples", ctypes.c_double * _TIMED_REQUESTS),
+        ("samples", ctypes.c_double * _PACE_SAMPLES),
         # For each request number, modulo _SLOTS, whether that request is in flight.
         ("is_in_flight", ctypes.c_bool * _SLOTS),
     )
 
     def set_in_flight(self, number: int, is_in_flight: bool) -> None:
-        """Mark one request, and keep the total right even if it was already so marked."""
+        """Mark whether one request is in flight, and update the total if that is a change."""
         slot = number % _SLOTS
-        self.in_flight += is_in_flight - self.is_in_flight[slot]
+        if self.is_in_flight[slot] == is_in_flight:
+            return
+        self.in_flight += 1 if is_in_flight else -1
         self.is_in_flight[slot] = is_in_flight
 
     def record_pace(self, seconds: float, running: int) -> None:
         """Update `seconds_per_request`, given the time since the previous request finished."""
         # With some instances idle, requests finish less often than they would under full load.
         busy_share = min(max(self.in_flight, 1), running) / running
-        self.samples[self.sample_count % _TIMED_REQUESTS] = seconds * busy_share
+        self.samples[self.sample_count % _PACE_SAMPLES] = seconds * busy_share
         self.sample_count += 1
-        samples = self.samples[: min(self.sample_count, _TIMED_REQUESTS)]
+        samples = self.samples[: min(self.sample_count, _PACE_SAMPLES)]
         # The slowest is left out, so that a cold start or one huge image sheds nothing.
         self.seconds_per_request = (sum(samples) - max(samples)) / max(len(samples) - 1, 1)
 
@@ -76,7 +83,8 @@ class Ledger:
     def __init__(
         self, path: Path, limits: QueueLimits, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._file, self._limits, self._clock = SharedFile(path, _Counts), limits, clock
+        self._file = SharedFile(path, _Counts)
+        self._limits, self._clock = limits, clock
 
     def close(self) -> None:
         """Close the shared file."""
@@ -94,6 +102,7 @@ class Ledger:
             return counts.last_admitted
 
     def _is_full(self, counts: _Counts, now: float, max_wait_seconds: float) -> bool:
+        """Return whether a new request would exceed the queue's length or its longest wait."""
         limits = self._limits
         probe_seconds = max(_MIN_PROBE_SECONDS, 2 * counts.seconds_per_request)
         has_recent_finish = now - counts.last_finish_time < probe_seconds
@@ -102,8 +111,9 @@ class Ledger:
             return False
         in_flight = counts.in_flight
         if limits.may_skip_last_step:
-            # Requests that skip the last step seem to stay in flight. But those that were behind
-            # a request when it finished really were waiting, so trust only a count of that size.
+            # A request that skips the last step seems to stay in flight, so the count may be too
+            # high. The requests that were behind the last finished one really were waiting. So
+            # the count is trusted up to twice their number.
             confirmed = counts.in_flight_at_last_finish if has_recent_finish else 0
             in_flight = min(in_flight, 2 * confirmed)
         place_in_queue = in_flight - limits.running + 1
@@ -112,21 +122,22 @@ class Ledger:
         return 0 < max_wait_seconds < place_in_queue * counts.seconds_per_request
 
     def finish(self, number: int, admission_time: float) -> None:
-        """Record that a request has passed the last step."""
+        """Record that a request has passed the last step. All earlier ones stop counting too."""
         with self._file.locked() as counts:
             if not 0 < number <= counts.last_admitted:
                 return
             now = self._clock()
             seconds = now - max(admission_time, counts.last_finish_time)
             counts.record_pace(seconds, self._limits.running)
-            for earlier in range(max(counts.last_finished, number - _SLOTS) + 1, number + 1):
+            oldest_unfinished = max(counts.last_finished, number - _SLOTS) + 1
+            for earlier in range(oldest_unfinished, number + 1):
                 counts.set_in_flight(earlier, False)
             counts.last_finished = max(counts.last_finished, number)
             counts.last_finish_time = now
             counts.in_flight_at_last_finish = counts.in_flight
 
     def drop(self, number: int) -> None:
-        """Record that a request has ended early. That says nothing of the requests ahead of it."""
+        """Record that a request has ended early. The requests ahead of it stay in flight."""
         with self._file.locked() as counts:
             if counts.last_finished < number <= counts.last_admitted:
                 counts.set_in_flight(number, False)

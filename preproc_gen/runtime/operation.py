@@ -14,7 +14,8 @@ from typing import Protocol
 import numpy as np
 
 Tensors = dict[str, np.ndarray]
-# Takes one request's inputs and the names of the outputs that it wants, and returns those outputs.
+# A function that handles one request. It takes the inputs and the names of the wanted outputs,
+# and returns those outputs.
 Run = Callable[[Mapping[str, np.ndarray], Collection[str]], Tensors]
 
 # The JSON key that names a dataclass, as ".module:Class".
@@ -26,7 +27,7 @@ class RequestSettings:
     """Holds what a Triton request carries besides its tensors."""
 
     parameters: Mapping[str, object] = field(default_factory=dict)
-    # How long the client lets the request wait in a queue. 0 means that it does not say.
+    # How long the client lets the request wait in a queue. 0 means that the client set no limit.
     timeout_seconds: float = 0
     # Whether the model sent this request to itself, to measure its queue. See backlog.py.
     is_marker: bool = False
@@ -36,15 +37,18 @@ class RequestSettings:
 class Host:
     """Describes what runs an operation: one model instance in Triton, or the local runner."""
 
+    # The number of this instance among those of its model, from 0.
     instance: int
-    # Runs another model of the repository.
+    # Runs another model of the repository, given its name, its inputs and the wanted outputs.
     call: Callable[[str, Mapping[str, np.ndarray], Collection[str]], Tensors]
-    # This is False in a user's program, whose libraries must keep their global settings.
+    # Whether the operation has its process to itself, as in Triton. Inside a user's program it
+    # does not, and must leave the global settings of libraries such as OpenCV alone.
     owns_process: bool = False
     # Returns the settings of the request that is running now.
     request: Callable[[], RequestSettings] = RequestSettings
-    # In a server, these are the model's name, and a function that sends it a marker and waits.
+    # The name of the model, if it runs in a server.
     model: str = ""
+    # Sends a marker request with these inputs to this same model, and waits for the response.
     send_marker: Callable[[Tensors], None] = field(default=lambda inputs: None)
     # The host closes this stack when it unloads the model.
     cleanup: ExitStack = field(default_factory=ExitStack)
@@ -74,7 +78,7 @@ class Overloaded(RuntimeError):
 
 
 def as_json(settings: object) -> str:
-    """Return a dataclass as JSON, with the class name of it and of each dataclass inside it."""
+    """Return a dataclass as JSON. Each dataclass in it also stores its class, under CLASS_KEY."""
 
     def encode(part: object) -> dict[str, object]:
         assert is_dataclass(part)

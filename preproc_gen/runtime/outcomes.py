@@ -16,6 +16,7 @@ from .refusals import BadRequest
 
 _OUTCOMES = ("refused", "shed", "failed")
 _LOG_EVERY_SECONDS = 10
+_MAX_LOGGED_CHARACTERS = 300
 _MODEL_NOT_LOADED = re.compile(
     "is not ready|not at ready state|unknown model|is not found|no available versions"
 )
@@ -32,11 +33,13 @@ class Outcomes:
         with suppress(pb_utils.TritonModelException):
             self._family = pb_utils.MetricFamily(
                 name="preproc_gen_requests_total",
-                # Triton refuses a second description of one metric, and stored pipelines use this.
+                # Do not reword this. Triton refuses two descriptions of one metric, and it may also
+                # be serving pipelines from an earlier release.
                 description="Requests that a step refused as bad, or failed on",
                 kind=pb_utils.MetricFamily.COUNTER,
             )
-            # Unloading one owner of a counter removes that counter, so each process has its own.
+            # Triton removes a shared counter when any of its users unloads. The `worker` label
+            # gives each process its own counter.
             labels = {"model": model, "worker": str(os.getpid())}
             for outcome in _OUTCOMES:
                 self._counters[outcome] = self._family.Metric(labels=labels | {"outcome": outcome})
@@ -45,9 +48,9 @@ class Outcomes:
         """Count the exception under its outcome, and return the response with the right status."""
         codes = pb_utils.TritonError
         if isinstance(error, BadRequest):
-            return self._counted("refused", error, codes.INVALID_ARG)
+            return self._count_and_respond("refused", error, codes.INVALID_ARG)
         if isinstance(error, Overloaded):
-            return self._counted("shed", error, codes.UNAVAILABLE)
+            return self._count_and_respond("shed", error, codes.UNAVAILABLE)
         if isinstance(error, ModelFault):
             return self.failure(error, codes.INVALID_ARG)
         if isinstance(error, CallFailed) and not _MODEL_NOT_LOADED.search(str(error)):
@@ -57,14 +60,17 @@ class Outcomes:
 
     def failure(self, error: object, code: object) -> "pb_utils.InferenceResponse":
         """Count a request as failed, and return a response with this status code."""
-        return self._counted("failed", error, code)
+        return self._count_and_respond("failed", error, code)
 
-    def _counted(self, outcome: str, error: object, code: object) -> "pb_utils.InferenceResponse":
+    def _count_and_respond(
+        self, outcome: str, error: object, code: object
+    ) -> "pb_utils.InferenceResponse":
+        """Count an error, log it unless one like it was just logged, and return its response."""
         if self._counters:
             self._counters[outcome].increment(1)
         if time.monotonic() > self._next_log_time[outcome]:
             self._next_log_time[outcome] = time.monotonic() + _LOG_EVERY_SECONDS
-            reason = " ".join(str(error).split())[:300]
+            reason = " ".join(str(error).split())[:_MAX_LOGGED_CHARACTERS]
             pb_utils.Logger.log_warn(f"preproc-gen: '{self._model}' {outcome} a request: {reason}")
         return _error_response(error, code)
 

@@ -13,7 +13,7 @@ from .thresholds import THRESHOLDS
 NETWORK = "network_"
 # An output whose name has this prefix is a copy of an input.
 FORWARDED = "forwarded_"
-# Every other tensor is padded with zeros.
+# The value that pads each of these tensors in a batch. Every other tensor is padded with zeros.
 _PADDING = {"classes": -1, "class_map": -1, "labels": b"", "texts": b"", "parent": -1}
 
 
@@ -35,22 +35,23 @@ class Postprocess:
         }
         results = []
         for index, geometry in enumerate(inputs["geometry"]):
-            postprocessor = self.postprocessor.for_request(options_of(inputs, index))
+            thresholds = thresholds_for_image(inputs, index)
+            postprocessor = self.postprocessor.for_request(thresholds)
             results.append(postprocessor.read(network_outputs, index, geometry))
-        outputs = as_batch(results)
+        outputs = stack_with_padding(results)
         for name, values in inputs.items():
             if FORWARDED + name in wanted:
                 outputs[FORWARDED + name] = values
         return outputs
 
 
-def options_of(inputs: Mapping[str, np.ndarray], index: int) -> dict[str, float]:
+def thresholds_for_image(inputs: Mapping[str, np.ndarray], index: int) -> dict[str, float]:
     """Return the thresholds that a request gives for one of its images."""
     return {name: inputs[name][index].item() for name in THRESHOLDS if name in inputs}
 
 
-def as_batch(results: Sequence[Tensors]) -> Tensors:
-    """Stack the tensors of several results, each padded to the largest of its name."""
+def stack_with_padding(results: Sequence[Tensors]) -> Tensors:
+    """Stack several results into one batch. Tensors of one name are padded to the same shape."""
     if len(results) == 1:
         return {name: values[None] for name, values in results[0].items()}
     batch = {}
@@ -73,5 +74,7 @@ def with_padding_rows(outputs: Tensors) -> Tensors:
 
 
 def _padding(name: str, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """Return an array that is filled with the padding value of the output called `name`."""
     # A later stage's outputs are named STAGE.OUTPUT.
-    return np.full(shape, _PADDING.get(name.rpartition(".")[2], 0), dtype)
+    output_name = name.rpartition(".")[2]
+    return np.full(shape, _PADDING.get(output_name, 0), dtype)

@@ -21,7 +21,11 @@ class Unsupported(Refused):
 
 @contextmanager
 def blaming(index: int = 0, count: int = 1) -> Iterator[None]:
-    """Turn the refusal of image `index`, of `count` in a request, into the client's error."""
+    """Turn a `Refused` that the block raises into a `BadRequest` for the client.
+
+    The block handles image number `index` of a request that has `count` images. If there are
+    several, the message says which one was refused.
+    """
     try:
         yield
     except Refused as reason:

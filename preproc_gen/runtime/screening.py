@@ -1,4 +1,4 @@
-"""This module checks the images of a request before DALI sees them.
+"""This module screens the images of a request, which means checking them before they are decoded.
 
 Inside a DALI graph, each check would take several operators of 20 microseconds or more, and a
 failed check would fail every request in the batch.
@@ -16,13 +16,13 @@ from .headers import Header, UploadLimits
 from .refusals import blaming
 
 
-class Screened(NamedTuple):
+class ScreeningResult(NamedTuple):
     """Holds what screening found out about an image that it did not refuse."""
 
     # The file for DALI to decode in place of the upload, if the upload had to be converted.
     replacement: bytes | None
-    # Whether the file is proved to decode. It is False where no proof was asked for.
-    is_proved: bool
+    # Whether the file may share a batch with other requests: it is small, and certain to decode.
+    is_safe_to_batch: bool
 
 
 def screen_request(
@@ -30,15 +30,15 @@ def screen_request(
     images: Sequence[np.ndarray] | np.ndarray,
     sizes: np.ndarray | None,
     shared_pixels: float = 0,
-) -> list[Screened]:
+) -> list[ScreeningResult]:
     """Check each file or raw image of a request. This may change a JPEG in place.
 
     Args:
         limits: What the pipeline accepts.
         images: The files, as rows of bytes, or the raw images.
         sizes: The output size that the request asks for, for each image.
-        shared_pixels: Files of up to this many pixels may share a batch with other requests, so
-            screening tries to prove that they decode.
+        shared_pixels: The most pixels of a file that may share a batch with other requests. Only
+            such a file gets the costly check of whether it is certain to decode.
 
     Raises:
         BadRequest: An image is refused.
@@ -52,45 +52,50 @@ def screen_request(
     results = []
     for index, (image, header) in enumerate(zip(images, headers, strict=True)):
         if header is None or not limits.dali_decoder:
-            results.append(Screened(None, is_proved=False))
+            results.append(ScreeningResult(None, is_safe_to_batch=False))
             continue
-        wants_proof = header.width * header.height <= shared_pixels
+        is_small = header.width * header.height <= shared_pixels
         with blaming(index, len(images)):
-            results.append(_prepare_for_dali(limits, image, header, wants_proof))
+            results.append(_prepare_for_dali(limits, image, header, is_small))
     return results
 
 
 def check_image(limits: UploadLimits, image: np.ndarray, size: np.ndarray | None) -> Header | None:
-    """Check one file or raw image against the limits, and return the header of a file."""
+    """Check one file or raw image against the limits. Return a file's header, or else None."""
     header = None
     if image.ndim == 1:
         header = limits.screen(image.data)
         width, height = header.width, header.height
     else:
-        # A signal has no height, and an image has no depth.
-        *_, depth, height, width, _ = (1, 1, *image.shape)
+        # An image has no depth axis, and a signal has no height axis either. Each counts as 1.
+        padded_shape = (1, 1, *image.shape)
+        depth, height, width, _ = padded_shape[-4:]
         limits.check_area(width, height, depth)
+    requested_side = None
     if size is not None:
         limits.check_size(size.min(), size.max())
-    limits.check_output(width, height, None if size is None else int(size.max()))
+        requested_side = int(size.max())
+    limits.check_output(width, height, requested_side)
     return header
 
 
 def _prepare_for_dali(
-    limits: UploadLimits, file: np.ndarray, header: Header, wants_proof: bool
-) -> Screened:
+    limits: UploadLimits, file: np.ndarray, header: Header, is_small: bool
+) -> ScreeningResult:
+    """Repair or convert a file that DALI would misread, and decide whether it may share a batch."""
     if header.kind == "JPEG":
-        # Up to 2.1.1, DALI turns the size but not the pixels of a JPEG whose first APP1 segment
-        # is not EXIF. Marking the earlier segments as comments makes it skip them.
+        # If a JPEG's first APP1 segment is not EXIF, DALI up to 2.1.1 applies the EXIF rotation to
+        # the size but not to the pixels. It skips the earlier segments if they become comments.
         for position in header.segments_before_exif:
             file[position + 1] = jpeg.COMMENT
-        return Screened(None, wants_proof and jpeg.is_certain_to_decode(file.data))
+        return ScreeningResult(None, is_small and jpeg.is_certain_to_decode(file.data))
     if header.kind == "PNG":
         png = Png(file.data)
         replacement = conversion.convert_png(limits, png, header)
         if replacement is None:
-            return Screened(None, wants_proof and png.is_certain_to_decode())
+            return ScreeningResult(None, is_small and png.is_certain_to_decode())
         # The replacement keeps the EXIF block, which has not been checked.
-        return Screened(replacement, wants_proof and not png.exif)
+        return ScreeningResult(replacement, is_small and not png.exif)
     replacement = conversion.convert_other(limits, file.data, header)
-    return Screened(replacement, wants_proof and replacement is not None)
+    # Of the other formats, only a file that the guard has written itself is certain to decode.
+    return ScreeningResult(replacement, is_small and replacement is not None)

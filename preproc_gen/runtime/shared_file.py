@@ -25,7 +25,10 @@ _PREFIX, _SUFFIX = "preproc_gen_", ".counts"
 
 
 def shared_path(name: str) -> Path:
-    """Return the file that has this name within the server that started this process."""
+    """Return the path of the shared file called `name`, which is the same throughout one server.
+
+    The server is identified as the parent of this process.
+    """
     folder = Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir())
     # Two containers may share /dev/shm and have the same process ids, but not the same namespace.
     namespace = 0
@@ -39,7 +42,9 @@ def _remove_unused_files(folder: Path) -> None:
     """Delete each shared file that no process has open."""
     for path in folder.glob(f"{_PREFIX}*{_SUFFIX}"):
         with suppress(OSError), path.open("rb") as file:
+            # This raises OSError while any process holds the shared lock of `_open_in_use`.
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # If this file has no links left, the path may already name a new file that is in use.
             if os.fstat(file.fileno()).st_nlink:
                 path.unlink()
 

@@ -12,7 +12,8 @@ from .operation import Tensors
 from .refusals import BadRequest
 
 THRESHOLDS = ("score_threshold", "iou_threshold")
-# What other libraries call their thresholds. Any name with "thres" or "tresh" in it counts too.
+# What other libraries call their thresholds. A name that contains "thres", or the common
+# misspelling "tresh", counts too.
 _FOREIGN_NAMES = ("conf", "confidence", "iou", "min_score", "overlap")
 
 
@@ -23,10 +24,12 @@ def check_parameters(parameters: Mapping[str, object], accepted: Collection[str]
         is_threshold = lowercase in _FOREIGN_NAMES or "thres" in lowercase or "tresh" in lowercase
         if is_threshold and name not in accepted:
             advice = f"send {' or '.join(accepted)}" if accepted else "it takes no thresholds"
-            raise BadRequest(f"the request has '{name}', which this pipeline lacks; {advice}")
+            raise BadRequest(
+                f"the request has '{name}', which this pipeline does not use; {advice}"
+            )
 
 
-def thresholds_in(
+def thresholds_from_parameters(
     parameters: Mapping[str, object],
     inputs: Mapping[str, np.ndarray],
     accepted: Collection[str],

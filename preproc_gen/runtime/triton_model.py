@@ -9,6 +9,7 @@ import triton_python_backend_utils as pb_utils
 from .operation import CallFailed, Host, RequestSettings, Tensors, from_json
 from .outcomes import Outcomes
 
+# The id of the requests that a model sends to itself, to measure its queue. See backlog.py.
 _MARKER_ID = "preproc_gen_marker"
 
 
@@ -34,6 +35,7 @@ class TritonPythonModel:
         settings = json.loads(args["model_config"])["parameters"]["settings"]["string_value"]
         self._request: pb_utils.InferenceRequest | None = None
         self._host = Host(
+            # Triton ends an instance's name with its number.
             instance=int(args["model_instance_name"].rpartition("_")[2]),
             call=_call_model,
             # Only the local runner passes this argument.
@@ -59,7 +61,8 @@ class TritonPythonModel:
         assert self._request is not None
         parameters = json.loads(self._request.parameters() or "{}")
         is_marker = self._request.request_id() == _MARKER_ID
-        return RequestSettings(parameters, self._request.timeout() / 1e6, is_marker)
+        timeout_microseconds = self._request.timeout()
+        return RequestSettings(parameters, timeout_microseconds / 1e6, is_marker)
 
     def _send_marker(self, inputs: Tensors) -> None:
         pb_utils.InferenceRequest(

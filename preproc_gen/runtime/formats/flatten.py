@@ -85,7 +85,10 @@ def colours_vary(colours: np.ndarray) -> bool:
 
 
 def needs_16_bits(colours: np.ndarray) -> bool:
-    """Return whether these 16-bit samples, even of a part of an image, prove its range is full."""
+    """Return True if these 16-bit samples prove that the image's high bytes hold its content.
+
+    The samples may be only a part of the image. False then proves nothing.
+    """
     highest = int(colours.max())
     return highest >= _14_BIT_LIMIT and highest - int(colours.min()) >= _NARROW_SPAN
 

@@ -10,7 +10,7 @@ from ..operation import Host, Run, Tensors
 from ..pixels.decode import Decoder
 from ..pixels.preprocess import Preprocessor, stacked
 from ..pixels.settings import Settings
-from ..postprocess import as_batch, options_of
+from ..postprocess import stack_with_padding, thresholds_for_image
 from ..postprocessors.bidirectional import is_right_to_left
 from ..postprocessors.boxes import BoxPostprocessor
 from ..refusals import blaming
@@ -85,11 +85,11 @@ class _CascadeRunner:
                 photo = self._decode(image, runs_networks)
                 outputs = {}
                 if runs_networks:
-                    outputs = self._run_stages(photo, options_of(inputs, index), wanted)
+                    outputs = self._run_stages(photo, thresholds_for_image(inputs, index), wanted)
                 if missing := [name for name in wanted if name not in outputs]:
                     outputs |= self._first.preprocess(photo, _whole(photo), missing)
                 results.append({name: outputs[name] for name in wanted})
-        return as_batch(results) if runs_networks else stacked(results)
+        return stack_with_padding(results) if runs_networks else stacked(results)
 
     def _decode(self, image: np.ndarray, checks_tiles: bool) -> np.ndarray:
         """Return the RGB pixels of a file, or the raw image itself. Raises Refused."""
@@ -152,7 +152,9 @@ def _whole(photo: np.ndarray) -> Window:
 def _stage_outputs(stage: Stage, results: StageResults) -> Tensors:
     """Return each output of a later stage, with a row for each of its regions."""
     if results:
-        rows = as_batch([{name: row[name] for name in stage.outputs} for row in results.values()])
+        rows = stack_with_padding(
+            [{name: row[name] for name in stage.outputs} for row in results.values()]
+        )
     else:
         rows = {
             name: np.zeros((0, *np.clip(output.dims, 0, None)), output.dtype)
