@@ -9,7 +9,9 @@ from .header import Header, corrupt
 
 _OS2_HEADER_BYTES, _HEADER_BYTES_WITH_ALPHA = 12, 56
 _UNCOMPRESSED, _BIT_MASKS = 0, 3
+# The file has four masks at this offset, which say where a pixel's red, green, blue and alpha are.
 _MASKS_OFFSET = 54
+# For each mask that selects one whole byte of a pixel, the index of that byte.
 _BYTE_OF_MASK = {0xFF << 8 * index: index for index in range(4)}
 
 
@@ -24,17 +26,20 @@ def read_header(data: memoryview) -> Header:
     if bits not in (1, 4, 8, 16, 24, 32):
         raise corrupt("BMP", f"its header gives {bits} bits for a pixel")
     if compression in (_UNCOMPRESSED, _BIT_MASKS):
-        length = (abs(width) * bits + 31) // 32 * 4 * abs(height)
+        # Each row is padded to a multiple of four bytes.
+        row_bytes = (abs(width) * bits + 31) // 32 * 4
+        length = row_bytes * abs(height)
     has_alpha = (
         (bits, compression) == (32, _BIT_MASKS)
         and header_bytes >= _HEADER_BYTES_WITH_ALPHA
         and struct.unpack_from("<4I", data, _MASKS_OFFSET)[3] != 0
     )
-    return Header("BMP", abs(width), abs(height), start + length <= len(data), has_alpha=has_alpha)
+    is_whole = start + length <= len(data)
+    return Header("BMP", abs(width), abs(height), is_whole, has_alpha=has_alpha)
 
 
 def read_rgba(data: memoryview) -> np.ndarray:
-    """Return the samples of a whole BMP whose header has `has_alpha`."""
+    """Return the RGBA samples of a BMP. Its header must have both `is_whole` and `has_alpha`."""
     start, _, width, height = struct.unpack_from("<IIii", data, 10)
     masks = struct.unpack_from("<4I", data, _MASKS_OFFSET)
     if not all(mask in _BYTE_OF_MASK for mask in masks):

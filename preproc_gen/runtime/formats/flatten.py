@@ -20,8 +20,11 @@ FLAT_LEVELS = 16
 _FAINT_ALPHA_LEVELS = 32
 # White, black and grey, in the order that "contrast" prefers them.
 _CONTRAST_BACKGROUNDS = (255, 0, 128)
+# The weights of red, green and blue in a pixel's brightness.
+_LUMA_THOUSANDTHS = np.array([299, 587, 114], np.int32)
 
-# The rest are 16-bit values. Samples that vary by less than this are only a sensor's noise.
+# The constants below are 16-bit values. A span is the highest sample minus the lowest.
+# Samples with a smaller span than this hold only a sensor's noise.
 _NOISE_SPAN = 32
 _14_BIT_LIMIT = 1 << 14
 # A 14-bit photo has highlights in the top quarter of its range.
@@ -43,8 +46,10 @@ def to_rgb(samples: np.ndarray, alpha: Alpha, bits: int | None, deep: bool = Fal
         colours = _to_8_bits(colours, bits or 16)
         if opacity is not None:
             # Some writers store alpha in as few bits as the colours, and others use all 16.
-            has_few_bits = bits is not None and not opacity.max() >> bits
-            opacity = _to_8_bits(opacity, bits if bits and has_few_bits else 16)
+            alpha_bits = 16
+            if bits and int(opacity.max()) < 1 << bits:
+                alpha_bits = bits
+            opacity = _to_8_bits(opacity, alpha_bits)
     if opacity is not None and alpha is None:
         _refuse_if_alpha_holds_the_content(colours, opacity)
     if opacity is not None and alpha == "refuse" and opacity.min() < np.iinfo(opacity.dtype).max:
@@ -56,6 +61,7 @@ def to_rgb(samples: np.ndarray, alpha: Alpha, bits: int | None, deep: bool = Fal
     rgb = colours.repeat(3, axis=2) if colours.shape[2] == 1 else colours
     if opacity is None or alpha is None or alpha in ("drop", "refuse"):
         return np.ascontiguousarray(rgb)
+    # The only word that is left is "contrast". Any other value is a colour.
     background = _contrasting_background(rgb, opacity) if isinstance(alpha, str) else alpha
     return _composite(rgb, opacity, background)
 
@@ -75,7 +81,7 @@ def split_alpha(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
 def colours_vary(colours: np.ndarray) -> bool:
     """Return whether these pixels show more than one colour."""
     height, width, channels = colours.shape
-    # A coarse grid settles it for nearly every image, at almost no cost.
+    # A coarse grid is checked first. It shows several colours in nearly every image, very quickly.
     grid = colours[:: height // 32 + 1, :: width // 32 + 1]
     return any(
         _span_in_grey_levels(pixels[..., channel]) >= FLAT_LEVELS
@@ -112,14 +118,17 @@ def _refuse_if_low_bits_hold_the_content(colours: np.ndarray) -> None:
     lowest, highest = int(colours.min()), int(colours.max())
     span = highest - lowest
     if highest < _14_BIT_LIMIT:
-        is_lost = _NOISE_SPAN <= span < _DARK_SPAN or (
-            highest >= _14_BIT_HIGHLIGHT and span >= _DARK_SPAN
-        )
+        would_be_nearly_black = _NOISE_SPAN <= span < _DARK_SPAN
+        is_14_bit_photo = highest >= _14_BIT_HIGHLIGHT and span >= _DARK_SPAN
+        is_lost = would_be_nearly_black or is_14_bit_photo
+        # Cameras store an even number of bits, so the guess is rounded up.
         used_bits = max(highest.bit_length() + highest.bit_length() % 2, 8)
         fix = f"--set decode.bits=N if its camera stores N bits (probably {used_bits})"
     else:
         # A thermal camera, for example, stores a narrow range of large values.
-        is_lost = _NOISE_SPAN <= span < _NARROW_SPAN and 2 * _span_of_regions(colours) >= span
+        is_narrow = _NOISE_SPAN <= span < _NARROW_SPAN
+        # The range is content, and not noise, if half of it remains after averaging.
+        is_lost = is_narrow and 2 * _span_of_regions(colours) >= span
         fix = "--input-dtype uint16 and a --mean and --std for that range"
     if is_lost and not _was_widened_from_8_bits(colours):
         raise Refused(
@@ -147,7 +156,8 @@ def _span_of_regions(colours: np.ndarray) -> float:
 
 
 def _to_8_bits(values: np.ndarray, bits: int) -> np.ndarray:
-    if bits < 16 and (highest := int(values.max())) >> bits:
+    """Return the top 8 bits of values that have `bits` bits, or refuse values that have more."""
+    if bits < 16 and (highest := int(values.max())) >= 1 << bits:
         raise Refused(
             f"decode.bits={bits} allows values up to {(1 << bits) - 1}, but it holds {highest}; "
             "raise decode.bits, or send this image to another pipeline"
@@ -158,11 +168,11 @@ def _to_8_bits(values: np.ndarray, bits: int) -> np.ndarray:
 def _contrasting_background(rgb: np.ndarray, opacity: np.ndarray) -> Sequence[int]:
     """Return white, black or grey, whichever hides the least of the visible content."""
     high_bytes = rgb >> 8 if rgb.dtype == np.uint16 else rgb
-    brightness = high_bytes @ np.array([299, 587, 114], np.int32) // 1000
+    brightness = high_bytes @ _LUMA_THOUSANDTHS // 1000
     opacity_by_brightness = np.bincount(brightness.ravel(), opacity.ravel(), 256)
 
     def hidden_content(level: int) -> float:
-        # Content counts as more hidden the closer it is to the background, from 127 levels away.
+        # A pixel is fully hidden at the background's brightness, and not at all 127 levels away.
         closeness = np.maximum(127 - np.abs(np.arange(256) - level), 0)
         return float(opacity_by_brightness @ closeness)
 
@@ -172,11 +182,12 @@ def _contrasting_background(rgb: np.ndarray, opacity: np.ndarray) -> Sequence[in
 def _composite(rgb: np.ndarray, opacity: np.ndarray, background: Sequence[int]) -> np.ndarray:
     """Blend the image over an 8-bit background colour, rounding to the nearest value."""
     opaque = np.iinfo(rgb.dtype).max
+    # The weights have twice the bits of a sample, so that the products below do not overflow.
     weight: np.ndarray = opacity.astype(np.uint16 if opaque == 255 else np.uint32)
+    values_per_level = opaque // 255
     blended = np.empty(rgb.shape, rgb.dtype)
     for channel, level in enumerate(background):
-        from_background = (opaque - weight) * (level * (opaque // 255))
-        blended[..., channel] = (
-            rgb[..., channel] * weight + from_background + opaque // 2
-        ) // opaque
+        from_background = (opaque - weight) * (level * values_per_level)
+        total = rgb[..., channel] * weight + from_background + opaque // 2
+        blended[..., channel] = total // opaque
     return blended

@@ -12,6 +12,7 @@ _SEARCH_BYTES = 1 << 16
 class Header(NamedTuple):
     """Holds what is known about an image file before it is decoded."""
 
+    # The format: "JPEG", "PNG", "BMP", "WebP" or "TIFF".
     kind: str
     width: int
     height: int
@@ -25,7 +26,7 @@ class Header(NamedTuple):
     has_exif: bool = False
     # The positions of a JPEG's APP1 segments, such as XMP, that come before its EXIF segment.
     segments_before_exif: tuple[int, ...] = ()
-    # Whether a byte holds several samples that are not plain black and white.
+    # Whether several samples share one byte. Plain 1-bit black and white does not count.
     is_packed: bool = False
     # Whether this is a TIFF in a layout that DALI would misread or reject.
     is_unusual_tiff: bool = False
@@ -40,7 +41,8 @@ def has_end_marker(data: memoryview, marker: bytes, start: int) -> bool:
     """Return whether `marker` occurs after `start`, looking first where it usually is."""
     end = len(data)
     if data[-1] == 0:
-        # In a batch, zeros pad each file to the longest one's length. Find where they begin.
+        # In a batch, zeros pad each file to the longest one's length. A binary search over blocks
+        # finds where they begin. If zeros inside the file mislead it, the full search below runs.
         positions = range(start, end, len(_ZEROS))
         first_zero_block = bisect_left(
             positions, True, key=lambda at: _ZEROS.startswith(data[at : at + len(_ZEROS)])

@@ -21,12 +21,13 @@ if TYPE_CHECKING:
 
 def read_samples(image: Image.Image) -> np.ndarray:
     """Return a Pillow image's samples. Only a grey image keeps 16 bits."""
+    # Pillow's modes for grey of over 8 bits are "I", "I;16" and the like.
     if not image.mode.startswith("I"):
         return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
     tags = getattr(image, "tag_v2", {})
     unused_bits = 16 - int(np.max(tags.get(tiff.BITS, 16)))
     grey = np.asarray(image).astype(np.uint16)[..., None] << unused_bits
-    # Pillow inverts such a TIFF only when it has 8 bits or fewer.
+    # Pillow inverts a TIFF in which zero is white only if it has 8 bits or fewer.
     return ~grey if tags.get(tiff.PHOTOMETRIC) == tiff.WHITE_IS_ZERO else grey
 
 
@@ -46,7 +47,7 @@ def read_orientation(image: Image.Image) -> object:
     from PIL import Image
 
     exif = Image.Exif()
-    # No decoder turns an image whose block it cannot read.
+    # A damaged block means no orientation, as it does for other decoders.
     with suppress(SyntaxError, struct.error):
         exif.load(image.info.get("exif", b""))
     return exif.get(ORIENTATION_TAG)
@@ -59,10 +60,20 @@ def _decompress_with_libtiff(segment: tiff_codecs.Segment) -> bytes:
     compression, data, row_bytes, rows, _ = segment
     if compression in (tiff_codecs.UNCOMPRESSED, *tiff_codecs.DEFLATE):
         return tiff_codecs.decompress(segment)
-    # These are the width, height, bits, compression, "black is zero", and the strip's place.
-    tags = {256: row_bytes, 257: rows, 258: 8, 259: compression, 262: 1, 273: 8, 279: len(data)}
-    entries = [struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items()]
-    start = b"II*\0" + struct.pack("<I", 8 + len(data))
-    wrapper = b"".join([start, data, struct.pack("<H", len(tags)), *entries, bytes(4)])
+    # The wrapper is a header, then the data as its only strip, and then a directory of tags.
+    header_bytes, uint32_type = 8, 4
+    tags = {
+        tiff.WIDTH: row_bytes,
+        tiff.HEIGHT: rows,
+        tiff.BITS: 8,
+        tiff.COMPRESSION: compression,
+        tiff.PHOTOMETRIC: tiff.BLACK_IS_ZERO,
+        tiff.STRIP_OFFSETS: header_bytes,
+        tiff.STRIP_LENGTHS: len(data),
+    }
+    header = b"II*\0" + struct.pack("<I", header_bytes + len(data))
+    entries = [struct.pack("<HHII", tag, uint32_type, 1, value) for tag, value in tags.items()]
+    no_next_page = bytes(4)
+    wrapper = b"".join([header, data, struct.pack("<H", len(tags)), *entries, no_next_page])
     with Image.open(io.BytesIO(wrapper), formats=["TIFF"]) as image:
         return image.tobytes()

@@ -1,11 +1,16 @@
 """This module checks, reads and writes PNG files with only zlib and numpy.
 
 Its decoder is much slower than libpng, so it is used only where no other can do the job.
+
+A PNG stores each byte as its *difference* from a prediction. The first byte of each row names the
+row's *predictor*, which the PNG standard calls a filter. An interlaced file stores its pixels in
+seven *passes*, and any other file in one. A *band* is a few rows that are decompressed together.
 """
 
 import struct
 import zlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +21,11 @@ from .header import Header, corrupt, has_end_marker
 _SIGNATURE, _END = b"\x89PNG\r\n\x1a\n", b"\0\0\0\0IEND\xaeB`\x82"
 _GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
 _CHANNELS = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
+# The other colour types allow 8 and 16 bits.
 _ALLOWED_BITS = {_GREY: (1, 2, 4, 8, 16), _PALETTE: (1, 2, 4, 8)}
-# Each row is stored as its difference from a prediction. Its first byte names the predictor.
+# A palette has from 1 to 256 colours, of three bytes each.
+_ALLOWED_PALETTE_BYTES = range(3, 3 * 256 + 1, 3)
+# The predictors.
 _NONE, _LEFT, _UP, _AVERAGE, _PAETH = range(5)
 # The first row, first column, row step and column step of each pass of an interlaced file.
 _INTERLACED_PASSES = (
@@ -35,17 +43,24 @@ _HARMLESS_CHUNKS = set(
 )
 _MAX_LIBPNG_SIDE = 1_000_000
 _BAND_BYTES, _INFLATE_BYTES = 1 << 17, 1 << 16
-# Undoing the predictors takes one step of Python for each row or diagonal.
+# Undoing the predictors takes one step of a Python loop for each row or diagonal. An image that
+# needs more steps than this is refused, because it would hold up other requests.
 _MAX_STEPS = 50_000
+
+
+class _Pass(NamedTuple):
+    """Describes the pixels that one pass of a PNG holds."""
+
+    # The rows and the columns of the image that the pass fills.
+    place: tuple[slice, slice]
+    height: int
+    width: int
 
 
 def read_header(data: memoryview) -> Header:
     """Return the header of a PNG. A file that ends inside it raises struct.error."""
     width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
-    has_alpha, position, kind = colour_type in (_GREY_ALPHA, _RGBA), 8, b"IHDR"
-    while kind != b"IDAT" and kind.isalpha() and not has_alpha and position + 8 <= len(data):
-        length, kind = struct.unpack_from(">I4s", data, position)
-        has_alpha, position = kind == b"tRNS", position + 12 + length
+    has_alpha = colour_type in (_GREY_ALPHA, _RGBA) or _has_transparency_chunk(data)
     return Header(
         "PNG",
         width,
@@ -57,11 +72,26 @@ def read_header(data: memoryview) -> Header:
     )
 
 
+def _has_transparency_chunk(data: memoryview) -> bool:
+    """Return whether a tRNS chunk, which makes some colours transparent, precedes the pixels."""
+    position = len(_SIGNATURE)
+    while position + 8 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, position)
+        if kind == b"tRNS":
+            return True
+        if kind == b"IDAT" or not kind.isalpha():
+            return False
+        # Besides its body, a chunk has a length, a kind and a checksum, of four bytes each.
+        position += 12 + length
+    return False
+
+
 def encode(samples: np.ndarray, compression: int = 0, exif: bytes | None = None) -> bytes:
-    """Return a PNG of grey or RGB samples, of 8 or 16 bits."""
+    """Return a PNG of grey or RGB samples, of 8 or 16 bits. `compression` is zlib's level."""
     height, width, channels = samples.shape
     colour_type = _GREY if channels == 1 else _RGB
     big_endian = np.ascontiguousarray(samples, samples.dtype.newbyteorder(">"))
+    # The zero in front of each row says that the row has no predictor.
     rows = np.pad(big_endian.reshape(height, -1).view(np.uint8), ((0, 0), (1, 0)))
     chunks = {b"IHDR": struct.pack(">IIBB3x", width, height, 8 * samples.itemsize, colour_type)}
     if exif:
@@ -75,16 +105,16 @@ def encode(samples: np.ndarray, compression: int = 0, exif: bytes | None = None)
 
 
 class Png:
-    """Holds the chunks of one PNG. Creating it, and each method, refuses a corrupt file."""
+    """Reads one PNG. The constructor and the methods raise `Refused` if the file is corrupt."""
 
     def __init__(self, data: memoryview) -> None:
         self._chunks = list(_read_chunks(data))
         # The first chunk of each kind.
-        self._first = dict(reversed(self._chunks))
-        if self._chunks[0][0] != b"IHDR" or len(self._first[b"IHDR"]) != 13:
+        self._first_chunks = dict(reversed(self._chunks))
+        if self._chunks[0][0] != b"IHDR" or len(self._first_chunks[b"IHDR"]) != 13:
             raise corrupt("PNG", "it does not begin with its header")
         self._width, self._height, self._bits, self._colour_type, methods, self._interlace = (
-            struct.unpack(">IIBBHB", self._first[b"IHDR"])
+            struct.unpack(">IIBBHB", self._first_chunks[b"IHDR"])
         )
         is_valid = (
             self._colour_type in _CHANNELS
@@ -94,28 +124,30 @@ class Png:
         )
         if not is_valid:
             raise corrupt("PNG", "its header has values that the format does not allow")
-        palette_bytes = len(self._first.get(b"PLTE", b""))
-        if self._colour_type == _PALETTE and palette_bytes not in range(3, 769, 3):
+        palette_bytes = len(self._first_chunks.get(b"PLTE", b""))
+        if self._colour_type == _PALETTE and palette_bytes not in _ALLOWED_PALETTE_BYTES:
             raise corrupt("PNG", "its palette is missing or damaged")
         self._channels = _CHANNELS[self._colour_type]
 
     @property
     def exif(self) -> bytes:
         """Return the EXIF block, which is empty if the file has none."""
-        return bytes(self._first.get(b"eXIf", b""))
+        return bytes(self._first_chunks.get(b"eXIf", b""))
 
     def is_certain_to_decode(self) -> bool:
-        """Decompress the whole file, and return whether it has nothing unusual besides."""
+        """Return True if libpng is certain to accept the file. Damaged pixels raise `Refused`."""
+        # Decompressing the bands is what checks them.
         for _ in self._bands():
             pass
         kinds = [kind for kind, _ in self._chunks]
-        count = kinds.count(b"IDAT")
+        pixel_chunks = [b"IDAT"] * kinds.count(b"IDAT")
         before_pixels = [b"IHDR", b"PLTE"] if self._colour_type == _PALETTE else [b"IHDR"]
         essential = [kind for kind in kinds if kind not in _HARMLESS_CHUNKS]
         start = kinds.index(b"IDAT")
+        pixel_chunks_are_adjacent = kinds[start : start + len(pixel_chunks)] == pixel_chunks
         return (
-            essential == [*before_pixels, *[b"IDAT"] * count, b"IEND"]
-            and set(kinds[start : start + count]) == {b"IDAT"}
+            essential == [*before_pixels, *pixel_chunks, b"IEND"]
+            and pixel_chunks_are_adjacent
             and max(self._width, self._height) <= _MAX_LIBPNG_SIDE
         )
 
@@ -124,23 +156,27 @@ class Png:
 
         This stops at the first edge, so for most images it decompresses only the top rows.
         """
-        if not self._has_plain_alpha():
+        if not self._has_simple_alpha_channel():
             return False
         for top, predictors, differences in self._bands_of_pixels():
             colours = differences[..., :-1]
             from_left = colours[:, 1:] - colours[:, :-1]
+            # A row without a predictor stores the pixels themselves, and not their differences.
             steps = np.where(predictors[:, None, None] == _NONE, from_left, colours[:, 1:])
-            # The first row is predicted from zeros, so its differences mean nothing.
-            steps = steps[1:] if top == 0 else steps
+            if top == 0:
+                # The first row is predicted from zeros, so its differences mean nothing.
+                steps = steps[1:]
+            # Bytes wrap around, so a small negative step is close to 256.
             if np.any((steps >= FLAT_LEVELS) & (steps <= 256 - FLAT_LEVELS)):
                 return True
         return False
 
     def is_certainly_opaque(self) -> bool:
         """Return True if the stored differences are those of an alpha channel of all 255."""
-        if not self._has_plain_alpha():
+        if not self._has_simple_alpha_channel():
             return False
-        # For each predictor, the differences in the first column and in the other columns.
+        # Each table has a pair for each predictor: the difference that an opaque image stores in
+        # its first column, and the one that it stores in the other columns.
         in_first_row = np.array([[255, 255], [255, 0], [255, 255], [255, 128], [255, 0]])
         in_other_rows = np.array([[255, 255], [255, 0], [0, 0], [128, 0], [0, 0]])
         for top, predictors, differences in self._bands_of_pixels():
@@ -158,7 +194,7 @@ class Png:
         if first_row[0, 0] == _PAETH:
             # With zeros above it, Paeth's predictor always picks the left pixel.
             first_row[0, 0] = _LEFT
-        return self._to_samples(self._unpack(first_row, self._passes()[0][2]))
+        return self._to_samples(self._unpack(first_row, self._passes()[0].width))
 
     def read_samples(self) -> np.ndarray:
         """Return the samples of the whole image, without applying its EXIF orientation."""
@@ -172,20 +208,21 @@ class Png:
             values[place] = self._unpack(np.concatenate(rows_of_pass), width)
         return self._to_samples(values)
 
-    def _has_plain_alpha(self) -> bool:
+    def _has_simple_alpha_channel(self) -> bool:
+        """Return whether the file has an 8-bit alpha channel, and is not interlaced."""
         has_channel = self._colour_type in (_GREY_ALPHA, _RGBA)
         return has_channel and self._bits == 8 and not self._interlace
 
-    def _passes(self) -> list[tuple[tuple[slice, slice], int, int]]:
-        """Return the pixels, the height and the width of each pass that is not empty."""
-        steps = _INTERLACED_PASSES if self._interlace else [(0, 0, 1, 1)]
+    def _passes(self) -> list[_Pass]:
+        """Return each pass that is not empty."""
+        patterns = _INTERLACED_PASSES if self._interlace else [(0, 0, 1, 1)]
         return [
-            (
-                (slice(top, None, down), slice(left, None, across)),
-                len(range(top, self._height, down)),
-                len(range(left, self._width, across)),
+            _Pass(
+                place=(slice(top, None, row_step), slice(left, None, column_step)),
+                height=len(range(top, self._height, row_step)),
+                width=len(range(left, self._width, column_step)),
             )
-            for top, left, down, across in steps
+            for top, left, row_step, column_step in patterns
             if top < self._height and left < self._width
         ]
 
@@ -207,7 +244,7 @@ class Png:
         stream.check_end()
 
     def _bands_of_pixels(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Yield the first row, the predictors and the differences of each band of an 8-bit file."""
+        """Yield the top row's index, the predictors and the differences of each 8-bit band."""
         top = 0
         for _, rows in self._bands():
             yield top, rows[:, 0], rows[:, 1:].reshape(len(rows), self._width, self._channels)
@@ -221,6 +258,7 @@ class Png:
         if self._bits == 16:
             stored = np.ascontiguousarray(stored).view(">u2").astype(np.uint16)
         elif self._bits < 8:
+            # Several values share a byte, with the first one in the highest bits.
             shifts = np.arange(8 - self._bits, -1, -self._bits, dtype=np.uint8)
             unpacked = (stored[..., None] >> shifts) & ((1 << self._bits) - 1)
             stored = unpacked.reshape(len(rows), -1)[:, :width]
@@ -228,14 +266,20 @@ class Png:
 
     def _to_samples(self, values: np.ndarray) -> np.ndarray:
         """Apply the palette and the tRNS chunk, which names what is transparent."""
-        transparency = np.frombuffer(self._first.get(b"tRNS", b""), np.uint8)[:256]
+        transparency = np.frombuffer(self._first_chunks.get(b"tRNS", b""), np.uint8)[:256]
         if self._colour_type == _PALETTE:
-            colours = np.frombuffer(self._first[b"PLTE"], np.uint8).reshape(-1, 3)
+            colours = np.frombuffer(self._first_chunks[b"PLTE"], np.uint8).reshape(-1, 3)
             palette = np.tile(np.array([0, 0, 0, 255], np.uint8), (256, 1))
             palette[: len(colours), :3] = colours
             palette[: len(transparency), 3] = transparency
-            return palette[:, : 4 if len(transparency) else 3][values[..., 0]]
-        samples = values * np.uint8(255 // ((1 << self._bits) - 1)) if self._bits < 8 else values
+            if not len(transparency):
+                palette = palette[:, :3]
+            return palette[values[..., 0]]
+        samples = values
+        if self._bits < 8:
+            highest_value = (1 << self._bits) - 1
+            samples = values * np.uint8(255 // highest_value)
+        # Without a palette, tRNS holds the one transparent colour, in 16 bits for each channel.
         if self._colour_type in (_GREY, _RGB) and len(transparency) == 2 * self._channels:
             is_opaque = np.any(values != transparency.view(">u2"), axis=2)
             alpha = is_opaque.astype(values.dtype) * np.iinfo(values.dtype).max
@@ -249,6 +293,7 @@ def _read_chunks(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
     if bytes(data[:position]) != _SIGNATURE:
         raise corrupt("PNG", "its signature is damaged, as after a transfer in text mode")
     while kind != b"IEND":
+        # If the file ends here, the spaces that `ljust` adds fail the check below.
         length, kind = struct.unpack(">I4s", bytes(data[position : position + 8]).ljust(8))
         end = position + 8 + length
         if end + 4 > len(data) or not kind.isalpha():
@@ -297,10 +342,11 @@ class _Inflater:
 def _undo_predictors(differences: np.ndarray, predictors: np.ndarray) -> np.ndarray:
     """Return the stored bytes [rows, pixels, bytes] from their differences."""
     height, width, _ = differences.shape
+    # Only the average and Paeth's predictor use both the left and the upper neighbour.
     needs_diagonals = predictors.max() > _UP
     if height + (width if needs_diagonals else 0) > _MAX_STEPS:
         raise Unsupported(
-            f"it is a PNG that must be converted, and its {width}x{height} pixels are too long "
+            f"it is a PNG that must be converted, and at {width}x{height} its sides are too long "
             "for that; save it as an 8-bit RGB PNG without transparency"
         )
     # The added first row and first column are the zeros that lie outside the image.
@@ -326,23 +372,30 @@ def _undo_by_diagonals(padded: np.ndarray, predictors: np.ndarray) -> None:
     height, width, pixel_bytes = padded.shape[0] - 1, padded.shape[1] - 1, padded.shape[2]
     # With one element for each pixel, numpy copies a diagonal much faster.
     pixels = padded.reshape(-1).view(f"V{pixel_bytes}")
-    uses = [
+    # For each predictor, a mask that is 1 for the bytes of the rows that use it, and 0 elsewhere.
+    masks = [
         (predictors == predictor).repeat(pixel_bytes).astype(np.int16)
         for predictor in (_LEFT, _UP, _AVERAGE, _PAETH)
     ]
+    padded_width = width + 1
+    # How far before a pixel these lie: the pixel itself, and its left, upper and corner neighbours.
+    offsets = (0, 1, padded_width, padded_width + 1)
     for diagonal in range(height + width - 1):
         first_row, end_row = max(diagonal - width + 1, 0), min(diagonal + 1, height)
+        # Row r of this diagonal is at the index (r + 1) * width + diagonal + 2.
         start = (first_row + 1) * width + diagonal + 2
         stop = end_row * width + diagonal + 3
         value, left, up, corner = (
-            pixels[start - back : stop - back : width].copy().view(np.uint8).astype(np.int16)
-            for back in (0, 1, width + 1, width + 2)
+            pixels[start - offset : stop - offset : width].copy().view(np.uint8).astype(np.int16)
+            for offset in offsets
         )
-        from_left, from_up = np.abs(up - corner), np.abs(left - corner)
-        from_corner = np.abs(left + up - 2 * corner)
-        paeth = corner + (up - corner) * (from_up <= from_corner)
-        paeth += (left - paeth) * (from_left <= np.minimum(from_up, from_corner))
+        # Paeth's predictor is the neighbour that is nearest to left + up - corner. A tie goes to
+        # the left one, and then to the upper one. Each product below acts as an `if`.
+        left_distance, up_distance = np.abs(up - corner), np.abs(left - corner)
+        corner_distance = np.abs(left + up - 2 * corner)
+        paeth = corner + (up - corner) * (up_distance <= corner_distance)
+        paeth += (left - paeth) * (left_distance <= np.minimum(up_distance, corner_distance))
         rows = slice(first_row * pixel_bytes, end_row * pixel_bytes)
-        for is_used, prediction in zip(uses, (left, up, (left + up) >> 1, paeth), strict=True):
-            value += is_used[rows] * prediction
+        for mask, prediction in zip(masks, (left, up, (left + up) >> 1, paeth), strict=True):
+            value += mask[rows] * prediction
         pixels[start:stop:width] = value.astype(np.uint8).view(pixels.dtype)

@@ -3,7 +3,7 @@
 Pillow, OpenCV and DALI each get some valid TIFFs wrong without an error: 16-bit bands that are
 stored one after another, for example, or three bands that the header calls grey. `Tiff` reads
 strips or tiles, interleaved or planar, of 8 to 16 bits, in either byte order. A *segment* is one
-strip or one tile.
+strip or one tile, and a *band* is one channel.
 """
 
 import struct
@@ -23,25 +23,30 @@ UNKNOWN_RANGE = (
     "unsigned 8 or 16 bits"
 )
 
-_WIDTH, _HEIGHT, BITS, _COMPRESSION, PHOTOMETRIC, _FILL_ORDER = 256, 257, 258, 259, 262, 266
-_STRIP_OFFSETS, _ORIENTATION, BANDS, _STRIP_ROWS, _STRIP_LENGTHS = 273, 274, 277, 278, 279
+# The numbers of the tags.
+WIDTH, HEIGHT, BITS, COMPRESSION, PHOTOMETRIC, _FILL_ORDER = 256, 257, 258, 259, 262, 266
+STRIP_OFFSETS, _ORIENTATION, BANDS, _STRIP_ROWS, STRIP_LENGTHS = 273, 274, 277, 278, 279
 PLANAR, _PREDICTOR, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 284, 317, 338, 339
 _TILE_WIDTH, _TILE_HEIGHT, _TILE_OFFSETS, _TILE_LENGTHS = 322, 323, 324, 325
 _USED_TAGS = {
-    *(_WIDTH, _HEIGHT, BITS, _COMPRESSION, PHOTOMETRIC, _FILL_ORDER, _ORIENTATION, BANDS),
-    *(_STRIP_OFFSETS, _STRIP_ROWS, _STRIP_LENGTHS, PLANAR, _PREDICTOR, _EXTRA_SAMPLES),
+    *(WIDTH, HEIGHT, BITS, COMPRESSION, PHOTOMETRIC, _FILL_ORDER, _ORIENTATION, BANDS),
+    *(STRIP_OFFSETS, _STRIP_ROWS, STRIP_LENGTHS, PLANAR, _PREDICTOR, _EXTRA_SAMPLES),
     *(_SAMPLE_FORMAT, _TILE_WIDTH, _TILE_HEIGHT, _TILE_OFFSETS, _TILE_LENGTHS),
 }
+# The values of some of those tags.
 WHITE_IS_ZERO, BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6
 _PREMULTIPLIED_ALPHA, _PLAIN_ALPHA = 1, 2
 _SIGNED, _FLOATING_POINT = 2, 3
 _NO_PREDICTOR, _HORIZONTAL_PREDICTOR = 1, 2
+_SEPARATE_PLANES = 2
+_LOWEST_BIT_FIRST = 2
 
 # The code in `struct` for each of TIFF's whole-number types.
 _NUMBER_CODES = {1: "B", 3: "H", 4: "I", 6: "B", 8: "H", 9: "I", 16: "Q"}
+_MAX_TAGS = 65_535
 _MAX_TAG_VALUES = 1_000_000
 _MAX_BANDS = 8
-# A tile may be larger than a small image, but a huge one would be a decompression bomb.
+# A tile's side may be this much longer than the image's. A huge tile would be a decompression bomb.
 _MAX_SPARE_TILE_SIDE = 2048
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
@@ -56,18 +61,19 @@ def read_header(data: memoryview) -> Header:
 
 
 class Tiff:
-    """Holds the tags of a TIFF's first page. Creating it refuses samples that are no image."""
+    """Reads a TIFF's first page. The constructor refuses data that cannot be read as an image."""
 
     def __init__(self, data: memoryview) -> None:
         self._data = data
-        self._order = "<" if bytes(data[:2]) == b"II" else ">"
-        self._is_big = b"+" in bytes(data[2:4])
-        self._tags = _read_tags(data, self._order, self._is_big)
-        if _WIDTH not in self._tags or _HEIGHT not in self._tags:
+        self._byte_order = "<" if bytes(data[:2]) == b"II" else ">"
+        self._is_bigtiff = b"+" in bytes(data[2:4])
+        self._tags = _read_tags(data, self._byte_order, self._is_bigtiff)
+        if WIDTH not in self._tags or HEIGHT not in self._tags:
+            # Callers report this error as a truncated file.
             raise IndexError
-        self._width, self._height = self._tag(_WIDTH), self._tag(_HEIGHT)
+        self._width, self._height = self._tag(WIDTH), self._tag(HEIGHT)
         self._bits, self._bands = self._tag(BITS), self._tag(BANDS)
-        self._is_planar = self._tag(PLANAR) == 2 and self._bands > 1
+        self._is_planar = self._tag(PLANAR) == _SEPARATE_PLANES and self._bands > 1
         self._is_tiled = _TILE_OFFSETS in self._tags
         self._photometric = self._tag(PHOTOMETRIC, _RGB if self._bands > 2 else BLACK_IS_ZERO)
         self._is_grey_or_rgb = self._photometric in (WHITE_IS_ZERO, BLACK_IS_ZERO, _RGB)
@@ -91,7 +97,7 @@ class Tiff:
 
     @property
     def suits_pillow(self) -> bool:
-        """Return whether Pillow should read this file, because it is right and `Tiff` cannot."""
+        """Return whether this file has a layout that Pillow should read, in place of this class."""
         if self._bits > 8:
             return not self._is_grey_or_rgb and not self._is_planar
         if not self._is_grey_or_rgb or self._bands == 1:
@@ -102,7 +108,7 @@ class Tiff:
 
     def read_samples(self, decompress: Decompress = tiff_codecs.decompress) -> np.ndarray:
         """Return the upright samples. Those of 9 to 15 bits are scaled to 16."""
-        self._check_readable()
+        self._refuse_if_unreadable()
         used_bands = [*range(self._colour_bands)]
         if self._alpha_band is not None:
             used_bands.append(self._alpha_band)
@@ -114,14 +120,14 @@ class Tiff:
 
     def read_middle_segment(self) -> np.ndarray:
         """Return the stored values of one strip or tile, as a cheap sample of the image."""
-        self._check_readable()
+        self._refuse_if_unreadable()
         places = list(self._places())
         middle = len(places) // 2
         return self._read_segment(places[middle], self._extents()[middle], tiff_codecs.decompress)
 
     def check_compressed_data(self) -> None:
         """Refuse a file with a damaged strip or tile, for which DALI would invent pixels."""
-        if self._tag(_COMPRESSION) == tiff_codecs.UNCOMPRESSED or self._photometric == _YCBCR:
+        if self._tag(COMPRESSION) == tiff_codecs.UNCOMPRESSED or self._photometric == _YCBCR:
             # YCbCr may store fewer colour samples than pixels, so its rows have other lengths.
             return
         self._check_segment_layout()
@@ -132,21 +138,23 @@ class Tiff:
     @property
     def lzw_lengths(self) -> list[int]:
         """Return the length of each strip or tile that is compressed with LZW."""
-        if self._tag(_COMPRESSION) != tiff_codecs.LZW:
+        if self._tag(COMPRESSION) != tiff_codecs.LZW:
             return []
         return [length for _, length in self._extents()]
 
     def _tag(self, tag: int, default: int = 1) -> int:
+        """Return the first value of a tag."""
         return self._tags.get(tag, (default,))[0]
 
     def _dtype(self) -> type:
         return np.uint8 if self._bits == 8 else np.uint16
 
     def _has_lossless_compression(self) -> bool:
-        return self._tag(_COMPRESSION) in tiff_codecs.LOSSLESS
+        return self._tag(COMPRESSION) in tiff_codecs.LOSSLESS
 
     def _assign_bands(self) -> tuple[int, int | None, bool]:
         """Return the number of colour bands, the alpha band, and whether that is premultiplied."""
+        # This tag gives the meaning of each of the last bands. The first band is never an extra.
         extras = self._tags.get(_EXTRA_SAMPLES, ())[: max(self._bands - 1, 0)]
         if not extras and (self._photometric, self._bands) in ((_RGB, 4), (BLACK_IS_ZERO, 2)):
             # OpenCV, among others, does not say that the last band is alpha.
@@ -159,7 +167,7 @@ class Tiff:
         alpha_band, is_premultiplied = alpha_bands[0] if alpha_bands else (None, False)
         if not self._is_grey_or_rgb:
             return self._bands, alpha_band, is_premultiplied
-        # Mapping programs call the first band grey and the others extras, whatever they hold.
+        # GIS programs call the first band grey and the others extras, even if they hold RGB.
         colour_bands = 3 if self._photometric == _RGB else self._bands - len(alpha_bands)
         is_in_order = alpha_band is None or alpha_band >= colour_bands
         if colour_bands in (1, 3) and colour_bands <= self._bands <= _MAX_BANDS and is_in_order:
@@ -171,7 +179,8 @@ class Tiff:
         )
 
     def _suits_dali(self) -> bool:
-        if self._is_big or BANDS not in self._tags or self._is_premultiplied:
+        """Return whether this file has a layout that DALI decodes correctly."""
+        if self._is_bigtiff or BANDS not in self._tags or self._is_premultiplied:
             return False
         layout = (self._photometric, self._bands)
         if self._bits > 8:
@@ -181,7 +190,8 @@ class Tiff:
             return layout == (_RGB, 4) and not self._is_planar and not self._is_tiled
         return not self._is_grey_or_rgb or self._bands == 1 or layout == (_RGB, 3)
 
-    def _check_readable(self) -> None:
+    def _refuse_if_unreadable(self) -> None:
+        """Refuse a file whose samples this class cannot read."""
         has_whole_bytes = self._bits in (8, 16)
         predictors = (_NO_PREDICTOR, _HORIZONTAL_PREDICTOR) if has_whole_bytes else (_NO_PREDICTOR,)
         if not (
@@ -193,12 +203,13 @@ class Tiff:
         ):
             raise Unsupported(
                 f"it is a TIFF of {self._bands} bands of {self._bits} bits, with photometric "
-                f"interpretation {self._photometric} and compression {self._tag(_COMPRESSION)}, "
+                f"interpretation {self._photometric} and compression {self._tag(COMPRESSION)}, "
                 "which the decoder would misread; save it as a PNG"
             )
         self._check_segment_layout()
 
     def _check_segment_layout(self) -> None:
+        """Refuse a file whose strips or tiles have an absurd size, or do not cover the image."""
         if not 0 < self._bands <= _MAX_BANDS:
             raise corrupt("TIFF", f"it has {self._bands} bands")
         rows, columns = self._segment_size()
@@ -215,7 +226,7 @@ class Tiff:
     def _extents(self) -> list[tuple[int, int]]:
         """Return the offset and the length of each strip or tile."""
         offsets, lengths = (
-            (_TILE_OFFSETS, _TILE_LENGTHS) if self._is_tiled else (_STRIP_OFFSETS, _STRIP_LENGTHS)
+            (_TILE_OFFSETS, _TILE_LENGTHS) if self._is_tiled else (STRIP_OFFSETS, STRIP_LENGTHS)
         )
         return list(zip(self._tags.get(offsets, ()), self._tags.get(lengths, ()), strict=False))
 
@@ -239,13 +250,15 @@ class Tiff:
                     )
 
     def _segment(self, place: Place, extent: tuple[int, int]) -> Segment:
-        (offset, length), (full_rows, full_columns) = extent, self._segment_size()
+        """Return the still compressed strip or tile that holds this part of the image."""
+        offset, length = extent
+        full_rows, full_columns = self._segment_size()
         rows, _, bands = (part.stop - part.start for part in place)
         data = bytes(self._data[offset : offset + length])
-        if self._tag(_FILL_ORDER) == 2:
+        if self._tag(_FILL_ORDER) == _LOWEST_BIT_FIRST:
             data = data.translate(_REVERSED_BITS)
         row_bytes = (full_columns * bands * self._bits + 7) // 8
-        return Segment(self._tag(_COMPRESSION), data, row_bytes, rows, full_rows)
+        return Segment(self._tag(COMPRESSION), data, row_bytes, rows, full_rows)
 
     def _read_segment(
         self, place: Place, extent: tuple[int, int], decompress: Decompress
@@ -256,14 +269,15 @@ class Tiff:
         if not segment.data:
             # GDAL leaves out a tile that holds only zeros.
             return np.zeros((rows, columns, bands), self._dtype())
-        plain = decompress(segment)
-        if len(plain) < segment.length:
+        decompressed = decompress(segment)
+        if len(decompressed) < segment.length:
             raise corrupt("TIFF", "a strip or a tile ends before its last row")
-        values = np.frombuffer(plain, np.uint8, segment.length).reshape(rows, -1)
+        values = np.frombuffer(decompressed, np.uint8, segment.length).reshape(rows, -1)
         if self._bits == 16:
-            values = values.view(f"{self._order}u2")
+            values = values.view(f"{self._byte_order}u2")
         elif self._bits != 8:
-            values = _unpack_to_16_bits(values, self._segment_size()[1] * bands, self._bits)
+            _, full_columns = self._segment_size()
+            values = _unpack_to_16_bits(values, full_columns * bands, self._bits)
         values = values.reshape(rows, -1, bands)[:, :columns]
         if self._tag(_PREDICTOR) == _HORIZONTAL_PREDICTOR:
             return np.cumsum(values, axis=1, dtype=self._dtype())
@@ -280,22 +294,23 @@ class Tiff:
         return values
 
 
-def _read_tags(data: memoryview, order: str, is_big: bool) -> dict[int, tuple[int, ...]]:
+def _read_tags(data: memoryview, byte_order: str, is_bigtiff: bool) -> dict[int, tuple[int, ...]]:
     """Return the values of the used tags in the first directory of a TIFF or a BigTIFF."""
-    offset_code, offset_bytes = ("Q", 8) if is_big else ("I", 4)
-    count_code = order + ("Q" if is_big else "H")
-    entry = struct.Struct(f"{order}HH{offset_code}{offset_code}")
-    (directory,) = struct.unpack_from(order + offset_code, data, offset_bytes)
+    offset_code, offset_bytes = ("Q", 8) if is_bigtiff else ("I", 4)
+    count_code = byte_order + ("Q" if is_bigtiff else "H")
+    entry = struct.Struct(f"{byte_order}HH{offset_code}{offset_code}")
+    (directory,) = struct.unpack_from(byte_order + offset_code, data, offset_bytes)
     first_entry = directory + struct.calcsize(count_code)
-    (entries,) = struct.unpack(count_code, data[directory:first_entry])
+    (entry_count,) = struct.unpack(count_code, data[directory:first_entry])
+    directory_end = first_entry + min(entry_count, _MAX_TAGS) * entry.size
     tags = {}
-    for position in range(first_entry, first_entry + min(entries, 65535) * entry.size, entry.size):
+    for position in range(first_entry, directory_end, entry.size):
         tag, value_type, count, offset = entry.unpack_from(data, position)
         if tag not in _USED_TAGS or tag in tags or count == 0:
             continue
         if value_type not in _NUMBER_CODES or count > _MAX_TAG_VALUES:
             raise corrupt("TIFF", f"its tag {tag} has the wrong type or length")
-        values = struct.Struct(f"{order}{count}{_NUMBER_CODES[value_type]}")
+        values = struct.Struct(f"{byte_order}{count}{_NUMBER_CODES[value_type]}")
         if values.size <= offset_bytes:
             # Values that fit are stored in place of their offset.
             offset = position + entry.size - offset_bytes
@@ -311,4 +326,6 @@ def _unpack_to_16_bits(rows: np.ndarray, count: int, bits: int) -> np.ndarray:
     window = (
         padded[:, first_byte] << 16 | padded[:, first_byte + 1] << 8 | padded[:, first_byte + 2]
     )
-    return (((window << skipped_bits) >> (24 - bits)) << (16 - bits)).astype(np.uint16)
+    in_low_bits = (window << skipped_bits) >> (24 - bits)
+    # The cast drops the bits of the previous value, which are still above this one.
+    return (in_low_bits << (16 - bits)).astype(np.uint16)

@@ -6,27 +6,35 @@ from .header import Header
 
 _EXTENDED, _LOSSLESS, _LOSSY = b"VP8X", b"VP8L", b"VP8 "
 _ALPHA_FLAG, _EXIF_FLAG = 0x10, 0x08
+_SIDE_MASK = (1 << 14) - 1
 _MAX_CHUNKS = 16
 
 
 def read_header(data: memoryview) -> Header:
     """Return the header of a WebP. A file that ends inside it raises IndexError or struct.error."""
-    is_whole = 8 + struct.unpack_from("<I", data, 4)[0] <= len(data)
-    first_chunk, has_alpha, has_exif = bytes(data[12:16]), False, False
+    (length_after_riff_header,) = struct.unpack_from("<I", data, 4)
+    is_whole = 8 + length_after_riff_header <= len(data)
+    first_chunk = bytes(data[12:16])
+    has_alpha = has_exif = False
     if first_chunk == _EXTENDED:
-        width, height = (int.from_bytes(data[at : at + 3], "little") + 1 for at in (24, 27))
+        width = int.from_bytes(data[24:27], "little") + 1
+        height = int.from_bytes(data[27:30], "little") + 1
         has_alpha, has_exif = bool(data[20] & _ALPHA_FLAG), bool(data[20] & _EXIF_FLAG)
     elif first_chunk == _LOSSLESS:
+        # From the lowest bit: 14 bits of width - 1, 14 bits of height - 1, and a bit for alpha.
         (fields,) = struct.unpack_from("<I", data, 21)
-        width, height = (fields & 0x3FFF) + 1, (fields >> 14 & 0x3FFF) + 1
+        width, height = (fields & _SIDE_MASK) + 1, (fields >> 14 & _SIDE_MASK) + 1
         has_alpha = bool(fields >> 28 & 1)
     else:
-        width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", data, 26))
+        width, height = (side & _SIDE_MASK for side in struct.unpack_from("<HH", data, 26))
     return Header("WebP", width, height, is_whole, has_alpha=has_alpha, has_exif=has_exif)
 
 
 def has_colour_content(data: memoryview, header: Header) -> bool:
-    """Return True if the pixel data is too long for an image of one colour, whatever its alpha."""
+    """Return True if the file must have several colours, judging by the length of its pixel data.
+
+    An image of one colour compresses to fewer bytes than the limits below, whatever its alpha.
+    """
     position = 12
     for _ in range(_MAX_CHUNKS):
         if position + 8 > len(data):
