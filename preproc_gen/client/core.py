@@ -341,7 +341,7 @@ class ServedPipeline:
         def result(outputs: Tensors, image_options: Tensors) -> T:
             try:
                 return build_result(contract, outputs, image_options)
-            except replies.OffContract as error:
+            except replies.ContractMismatch as error:
                 raise self._changed_error() from error
 
         uploader = Uploader.of(contract, self._bgr)

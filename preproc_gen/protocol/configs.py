@@ -67,8 +67,9 @@ def add_instances(config: pb.ModelConfig, device: str, count: int | None) -> Non
 
 
 def merge_requests(config: pb.ModelConfig, delay_microseconds: int) -> None:
-    """Turn on dynamic batching, in which a request waits at most so long for others."""
+    """Turn on dynamic batching. A request waits at most `delay_microseconds` for others."""
     config.dynamic_batching.max_queue_delay_microseconds = delay_microseconds
+    # This keeps the section in the config even if the delay is 0, which is protobuf's default.
     config.dynamic_batching.SetInParent()
 
 

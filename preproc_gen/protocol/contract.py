@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Option:
-    """Describes an input beside the image, with its range and its default."""
+    """Describes an input other than the image, such as a threshold, with its range and default."""
 
     dtype: str
     low: float
@@ -35,17 +35,18 @@ class Option:
     def fill(cls, default: Sequence[float], dtype: str) -> "Option":
         """Describe the `fill` input, which is the padding's colour."""
         high = {"uint8": 255, "uint16": 65535}.get(dtype, _LARGEST_FLOAT16)
-        return cls(dtype, -high if dtype == "float32" else 0, high, default, True)
+        low = -high if dtype == "float32" else 0
+        return cls(dtype, low, high, default, required=True)
 
     @classmethod
     def size(cls, height: int, width: int, longest: int) -> "Option":
         """Describe the `size` input, which is the canvas's height and width."""
-        return cls("int32", 1, longest, (height, width), True)
+        return cls("int32", low=1, high=longest, default=(height, width), required=True)
 
     @classmethod
     def threshold(cls, default: float) -> "Option":
         """Describe a threshold, which a request may leave out."""
-        return cls("float32", 0, 1, (default,), False)
+        return cls("float32", low=0, high=1, default=(default,), required=False)
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,16 @@ class Fit:
 
     height: int
     width: int
+    # Whether a smaller image is enlarged to that size.
     upscale: bool
 
 
 @dataclass(frozen=True)
 class LaterStage:
-    """Describes a stage after the first network."""
+    """Describes a later stage, which is a network that runs on the boxes of an earlier one."""
 
     name: str
+    # The kind of result, in the same words as `Contract.result`.
     result: str
     labels: Sequence[str] | None
     # The stage whose boxes it receives. None stands for the first network.
@@ -75,6 +78,7 @@ class Contract:
     name: str
     # A hash of all the files of the pipeline's steps.
     fingerprint: str
+    # The kind of input, which is a key of `tensors.INPUT_KINDS`.
     input: str
     limits: UploadLimits
     options: Mapping[str, Option]
@@ -83,26 +87,31 @@ class Contract:
     exact_batch: bool
     # Whether every output has a batch axis.
     batched_outputs: bool
-    # Whether another client's bad image can fail a request.
+    # Whether Triton batches requests together, so that another client's bad image can fail one.
     merges_requests: bool
+    # The order of the axes of `pixels`: "chw", "hwc" or "tchw".
     layout: str
+    # The target size of a letterbox. It is None for any other kind of resize.
     fit: Fit | None
-    # "pixels", "outputs", "classes", "boxes", "vectors", "segments", "depth", "text" or "points".
+    # The kind of result: "pixels", "outputs", "classes", "boxes", "vectors", "segments", "depth",
+    # "text" or "points".
     result: str
     # The class names of boxes or segments, by number.
     labels: Sequence[str] | None
-    # The outputs that make up that result, each with a batch axis. None stands for all.
+    # The names of the outputs that make up the result, each with a batch axis. None means all.
     answer: Sequence[str] | None = None
     input_dtype: str = "uint8"
+    # The number of channels that a client sends, and the number that the network receives.
     channels: int = 3
     tensor_channels: int = 3
-    # The length that a clip is brought to.
+    # The number of frames that the network receives for a video clip.
     frames: int | None = None
     # The pipeline's version number, once it has several versions.
     release: int | None = None
     stages: Sequence[LaterStage] = ()
-    # The models that its steps call, which its ensemble does not list.
+    # The models that the pipeline's steps call themselves. The ensemble does not list these.
     calls: Sequence[str] = ()
+    # The version of this document's format. The pipeline's own version is `release`.
     version: int = VERSION
 
     def as_json(self) -> str:
@@ -137,7 +146,9 @@ def read_contract(ensemble: Any) -> Contract:
             "or examine this model with `preproc-gen audit`."
         )
     try:
-        return _parsed(name, json.loads(parameters[tensors.CONTRACT_PARAMETER].string_value))
+        return _parse_contract(
+            name, json.loads(parameters[tensors.CONTRACT_PARAMETER].string_value)
+        )
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -147,20 +158,21 @@ def read_contract(ensemble: Any) -> Contract:
         ) from error
 
 
-def _parsed(name: str, content: Mapping[str, Any]) -> Contract:
+def _parse_contract(name: str, content: Mapping[str, Any]) -> Contract:
     """Build the contract from its JSON content."""
     if content["version"] > VERSION or content["input"] not in tensors.INPUT_KINDS:
         raise InputError(f"'{name}' was written by a later release. Upgrade preproc-gen.")
+    # A later release may add a key here whose value does not describe an option.
     options = {
         key: option
         for key, option in content["options"].items()
         if isinstance(option, dict) and "dtype" in option
     }
-    parts = {
+    nested_objects = {
         "limits": _from_known_keys(UploadLimits, content["limits"]),
         "options": {key: _from_known_keys(Option, option) for key, option in options.items()},
         "stages": [_from_known_keys(LaterStage, stage) for stage in content.get("stages", ())],
         "calls": content.get("calls", []),
-        "fit": content["fit"] and _from_known_keys(Fit, content["fit"]),
+        "fit": _from_known_keys(Fit, content["fit"]) if content["fit"] else None,
     }
-    return _from_known_keys(Contract, {**content, **parts})
+    return _from_known_keys(Contract, {**content, **nested_objects})

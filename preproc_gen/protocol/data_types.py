@@ -1,4 +1,7 @@
-"""This module names data types as Triton's configs do. It does not import gRPC, which is slow."""
+"""This module names data types as Triton's configs do.
+
+It is separate from configs.py, because that module imports gRPC, which is slow to load.
+"""
 
 import numpy as np
 from tritonclient.utils import np_to_triton_dtype

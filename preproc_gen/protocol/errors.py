@@ -4,10 +4,14 @@ import difflib
 import warnings
 from collections.abc import Iterable, Sequence
 
+# The exit status of a check, such as `verify`, that ran to its end and found a difference.
 MISMATCH_STATUS = 1
 
-# A server begins each refusal of an image with these words, so the SDK can tell it from a fault.
+# The server's error for a bad image begins with these words. The SDK looks for them to tell a bad
+# image from a failure of the server.
 REFUSED = "image refused: "
+
+_MAX_LISTED_ITEMS = 5
 
 
 class PreprocGenError(Exception):
@@ -68,8 +72,9 @@ def warn(message: str) -> None:
 
 def listing(items: Sequence[object]) -> str:
     """Return the first five items as text, and how many more there are."""
-    shown = ", ".join(map(str, items[:5]))
-    return f"{shown} and {len(items) - 5} more" if items[5:] else shown
+    shown = ", ".join(map(str, items[:_MAX_LISTED_ITEMS]))
+    hidden_count = len(items) - _MAX_LISTED_ITEMS
+    return f"{shown} and {hidden_count} more" if hidden_count > 0 else shown
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

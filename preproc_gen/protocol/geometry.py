@@ -1,4 +1,7 @@
-"""This module describes where an image lies on the network's canvas."""
+"""This module describes where an image lies on the canvas.
+
+The canvas is the image that the network receives: the resized photo with its padding.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +10,11 @@ from numpy.typing import ArrayLike
 
 from preproc_gen.protocol.contract import Fit
 from preproc_gen.protocol.errors import InputError
+
+# A row of the `geometry` output begins with the first eight fields of `Geometry`, in their order.
+BASE_ROW_LENGTH = 8
+# Under `pad.to_square` the placement is not in whole pixels, so six more integers give it exactly.
+_ROW_LENGTH_WITH_FRACTIONS = 14
 
 
 @dataclass(frozen=True)
@@ -62,20 +70,21 @@ class Geometry:
         Example:
             boxes = result.geometry.to_source(canvas_boxes, clip=True)
         """
-        values, scale, offset = self._terms(coordinates)
+        values, scale, offset = self._values_scale_and_offset(coordinates)
         mapped = (values - offset) / scale
         if clip:
-            return np.clip(
-                mapped, 0, np.resize([self.source_width, self.source_height], len(scale))
-            )
+            upper_limits = np.resize([self.source_width, self.source_height], len(scale))
+            return np.clip(mapped, 0, upper_limits)
         return mapped
 
     def to_canvas(self, coordinates: ArrayLike) -> np.ndarray:
         """Map coordinates from the source image to the canvas. This reverses `to_source`."""
-        values, scale, offset = self._terms(coordinates)
+        values, scale, offset = self._values_scale_and_offset(coordinates)
         return values * scale + offset
 
-    def _terms(self, coordinates: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _values_scale_and_offset(
+        self, coordinates: ArrayLike
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the coordinates as an array, and the scale and the offset of each column."""
         values = np.asarray(coordinates, np.float64)
         if values.shape == (0,):
@@ -85,14 +94,17 @@ class Geometry:
                 f"Expected boxes of shape [..., 4] or points of shape [..., 2], got {values.shape}."
             )
         scale = [self.resized_width / self.source_width, self.resized_height / self.source_height]
+        # For boxes, np.resize repeats each (x, y) pair as (x, y, x, y).
         length = values.shape[-1]
         return values, np.resize(scale, length), np.resize([self.left, self.top], length)
 
 
 def _from_fractions(row: np.ndarray) -> Geometry:
     """Read a row under `pad.to_square`, whose last six values give the placement as fractions."""
-    height, width, top, left = (row[8:12] / np.tile(row[12:14], 2)).tolist()
-    source_height, source_width, *_, canvas_height, canvas_width = row[:8].tolist()
+    source_height, source_width, *_, canvas_height, canvas_width = row[:BASE_ROW_LENGTH].tolist()
+    *numerators, y_denominator, x_denominator = row[BASE_ROW_LENGTH:]
+    denominators = [y_denominator, x_denominator, y_denominator, x_denominator]
+    height, width, top, left = np.divide(numerators, denominators).tolist()
     ratio = (width / source_width, height / source_height)
     return Geometry(
         source_height, source_width, height, width, top, left, canvas_height, canvas_width, ratio
@@ -102,11 +114,16 @@ def _from_fractions(row: np.ndarray) -> Geometry:
 def from_output(row: np.ndarray, fit: Fit | None, size: np.ndarray | None = None) -> Geometry:
     """Read one row of the `geometry` output.
 
-    `size` is the height and the width that the request asked for, if it chose them.
+    Args:
+        row: The output's values for one image.
+        fit: The target size of a letterbox, or None for any other kind of resize.
+        size: The height and the width that the request asked for, if it chose them.
     """
-    if len(row) == 14:
+    if len(row) == _ROW_LENGTH_WITH_FRACTIONS:
         return _from_fractions(row)
-    fields: list = [*row[:8].tolist(), (1.0, 1.0), *row[8:].tolist()]
+    # The row has no ratio, so it starts as 1. A clip or a volume adds the four depth fields.
+    depth_fields = row[BASE_ROW_LENGTH:].tolist()
+    fields: list = [*row[:BASE_ROW_LENGTH].tolist(), (1.0, 1.0), *depth_fields]
     geometry = Geometry(*fields)
     height, width = geometry.source_height, geometry.source_width
     if fit is None:
@@ -115,4 +132,6 @@ def from_output(row: np.ndarray, fit: Fit | None, size: np.ndarray | None = None
         )
     target_height, target_width = (fit.height, fit.width) if size is None else size.tolist()
     ratio = min(target_height / height, target_width / width)
-    return replace(geometry, ratio=(ratio, ratio)) if fit.upscale or ratio < 1 else geometry
+    if ratio >= 1 and not fit.upscale:
+        return geometry
+    return replace(geometry, ratio=(ratio, ratio))

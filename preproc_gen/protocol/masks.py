@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from preproc_gen.protocol import tensors
-from preproc_gen.protocol.geometry import Geometry, from_output
+from preproc_gen.protocol.geometry import BASE_ROW_LENGTH, Geometry, from_output
 from preproc_gen.protocol.transport import Tensors
 
 
@@ -14,7 +14,8 @@ class PackedMask:
     """Holds one object's mask logits, and what is needed to place them on the source image."""
 
     logits: np.ndarray
-    # The row and column of the first logit, in a grid of `grid` cells that covers the canvas.
+    # The logits are a window on a coarse grid that covers the canvas. `origin` is the window's
+    # first row and column, and `grid` is the whole grid's number of rows and columns.
     origin: tuple[int, int]
     grid: tuple[int, int]
     box_xyxy: np.ndarray
@@ -52,12 +53,13 @@ def _interpolate(values: np.ndarray, positions: np.ndarray, axis: int) -> np.nda
     """Sample a 2D array linearly along one axis."""
     last = values.shape[axis] - 1
     positions = positions.clip(0, last)
-    before = positions.astype(np.intp)
+    lower_indices = positions.astype(np.intp)
     slopes = np.diff(values, axis=axis, append=values.take([last], axis))
     # The result may be megabytes, so it is computed in place.
-    result = slopes.take(before, axis)
-    result *= np.expand_dims((positions - before).astype(np.float32), 1 - axis)
-    result += values.take(before, axis)
+    result = slopes.take(lower_indices, axis)
+    other_axis = 1 - axis
+    result *= np.expand_dims((positions - lower_indices).astype(np.float32), other_axis)
+    result += values.take(lower_indices, axis)
     return result
 
 
@@ -65,16 +67,18 @@ def unpack(outputs: Tensors, boxes_xyxy: np.ndarray, geometry: Geometry) -> list
     """Split the mask outputs of one image into a mask for each box."""
     masks, start = [], 0
     rows, columns = outputs[tensors.MASK_GRID].tolist()
-    for box, (top, left, height, width) in zip(
-        boxes_xyxy, outputs[tensors.MASK_WINDOWS].tolist(), strict=False
-    ):
+    # There may be more windows than boxes, because a batch pads each output to its longest.
+    windows = outputs[tensors.MASK_WINDOWS].tolist()
+    for box, (top, left, height, width) in zip(boxes_xyxy, windows, strict=False):
         logits = outputs[tensors.MASK_LOGITS][start : start + height * width].reshape(height, width)
         masks.append(PackedMask(logits.copy(), (top, left), (rows, columns), box.copy(), geometry))
         start += height * width
+    if tensors.MASK_VIEWS not in outputs:
+        return masks
     # With tiles or later stages, each mask has the geometry of the crop that it was found in.
-    for index, view in enumerate(outputs.get(tensors.MASK_VIEWS, np.zeros(0))[: len(masks)]):
-        rows, columns, left, top = view[8:].tolist()
-        view_geometry = from_output(view[:8], None)
+    for index, view in enumerate(outputs[tensors.MASK_VIEWS][: len(masks)]):
+        view_geometry = from_output(view[:BASE_ROW_LENGTH], None)
+        rows, columns, left, top = view[BASE_ROW_LENGTH:].tolist()
         masks[index] = replace(
             masks[index], view=view_geometry, grid=(rows, columns), shift=(left, top)
         )

@@ -1,7 +1,8 @@
 """This module builds the SDK's results from the output tensors of one image.
 
-The builders that a job calls all take the pipeline's contract, the image's outputs, and the
-request's inputs beside the image.
+There is one builder for each kind of result. They are interchangeable, so all take the same
+arguments: the pipeline's contract, the image's outputs, and the request's options, which are its
+inputs other than the image.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -29,7 +30,7 @@ from preproc_gen.runtime.refusals import Refused
 _BOX_OUTPUTS = (tensors.BOXES, tensors.SCORES, tensors.CLASSES, tensors.KEYPOINTS, tensors.CORNERS)
 
 
-class OffContract(Exception):
+class ContractMismatch(Exception):
     """A reply is not what the contract promised, so the pipeline has been replaced."""
 
 
@@ -38,7 +39,7 @@ def preprocessed(contract: Contract, outputs: Tensors, options: Tensors) -> Prep
     pixels = outputs[tensors.PIXELS]
     channel_axis = tensors.channel_axis(contract.layout, pixels.ndim - 1)
     if pixels.shape[channel_axis] != contract.tensor_channels:
-        raise OffContract
+        raise ContractMismatch
     geometry = _geometry(contract, outputs, options)
     return Preprocessed(pixels, geometry, outputs.get(tensors.MASK), contract.layout)
 
@@ -46,8 +47,9 @@ def preprocessed(contract: Contract, outputs: Tensors, options: Tensors) -> Prep
 def detections(contract: Contract, outputs: Tensors, options: Tensors) -> Detections:
     """Build the result of `detect`, with the results of any later stages."""
     result = detections_in(outputs, contract.labels, _geometry(contract, outputs, options))
-    if _decode(outputs[tensors.LABELS][: len(result)]) != result.labels:
-        raise OffContract
+    server_labels = _decode(outputs[tensors.LABELS][: len(result)])
+    if server_labels != result.labels:
+        raise ContractMismatch
     _attach_stages(result, contract, outputs)
     return result
 
@@ -74,9 +76,11 @@ def detections_in(
 
 
 def stage_answers(name: str, outputs: Mapping[str, np.ndarray]) -> dict[tuple[int, int], Tensors]:
-    """Split a later stage's outputs by region.
+    """Split a later stage's outputs by region, which is the crop that it received for one box.
 
-    Each key is a region's parent: the index of the earlier stage's result, and of the box in it.
+    The stage's outputs are named STAGE.OUTPUT, and have a row for each region. Each key of the
+    result says which box a region came from: the index of the earlier stage's result, and the
+    index of the box in that result.
     """
     stage_outputs = {}
     for full_name, rows in outputs.items():
@@ -157,8 +161,9 @@ def class_map(contract: Contract, outputs: Tensors, options: Tensors) -> ClassMa
 
 
 def _distinct_classes(classes: np.ndarray) -> list[int]:
-    """Return the classes in a map. Neighbours are mostly equal, so only each change is sorted."""
+    """Return the distinct classes in a map, in rising order."""
     flat = classes.ravel()
+    # np.unique sorts, which is slow on a whole map. Most pixels equal the one before, so skip them.
     after_a_change = flat[1:][flat[1:] != flat[:-1]]
     return np.unique(np.append(after_a_change, flat[:1])).tolist()
 
@@ -177,6 +182,7 @@ def finite_outputs(contract: Contract, outputs: Tensors, options: Tensors) -> Te
     return outputs
 
 
+# These build a later stage's result for one region, by the kind of result.
 _REGION_BUILDERS: dict[str, Callable[[Contract, Tensors, Tensors], object]] = {
     "classes": classification,
     "vectors": vector,
@@ -195,6 +201,7 @@ def _is_truncated(outputs: Mapping[str, np.ndarray]) -> bool:
 
 
 def _class_names(numbers: Iterable[int], labels: Sequence[str] | None) -> list[str]:
+    """Return each class's name, or its number as text if it has no name."""
     labels = labels or ()
     return [labels[number] if 0 <= number < len(labels) else str(number) for number in numbers]
 

@@ -190,6 +190,7 @@ class DepthMap:
 
 def _stage_columns(name: str, results: Sequence[Any]) -> dict[str, np.ndarray]:
     """Return a later stage's results as arrays with a row for each box."""
+    # A stage's results all have one type, except for None where it skipped a box.
     example = next((result for result in results if result is not None), None)
     if isinstance(example, Pose | np.ndarray):
         arrays = [result.keypoints if isinstance(result, Pose) else result for result in results]
@@ -203,6 +204,7 @@ def _stage_columns(name: str, results: Sequence[Any]) -> dict[str, np.ndarray]:
 
 
 def _label_of(result: object) -> str:
+    """Return a later stage's result for one box as text, or "" if it has none."""
     if isinstance(result, Classification):
         return result.labels[0]
     if isinstance(result, Text):
@@ -232,22 +234,24 @@ def collate(results: Iterable[Preprocessed]) -> tuple[np.ndarray, np.ndarray]:
         raise InputError("collate needs at least one result, but was given none.")
     shape = np.max([sample.pixels.shape for sample in samples], axis=0).tolist()
     batch = np.zeros((len(samples), *shape), samples[0].pixels.dtype)
-    del shape[tensors.channel_axis(samples[0].layout, len(shape) - 1)]
-    mask = np.zeros((len(samples), *shape), np.int64)
+    channel_axis = tensors.channel_axis(samples[0].layout, len(shape) - 1)
+    mask_shape = shape[:channel_axis] + shape[channel_axis + 1 :]
+    mask = np.zeros((len(samples), *mask_shape), np.int64)
     for index, sample in enumerate(samples):
-        batch[(index, *map(slice, sample.pixels.shape))] = sample.pixels
-        mask[(index, *_content_slices(sample.geometry, axes=len(shape)))] = 1
+        top_left_part = tuple(slice(0, length) for length in sample.pixels.shape)
+        batch[index][top_left_part] = sample.pixels
+        mask[index][_content_slices(sample.geometry, axes=len(mask_shape))] = 1
     return batch, mask
 
 
-def _content_slices(geometry: Geometry, axes: int) -> list[slice]:
+def _content_slices(geometry: Geometry, axes: int) -> tuple[slice, ...]:
     """Return the part of the canvas that the image covers, along its last `axes` axes."""
     spans: list[Any] = [
         (geometry.front, geometry.resized_depth, geometry.canvas_depth),
         (geometry.top, geometry.resized_height, geometry.canvas_height),
         (geometry.left, geometry.resized_width, geometry.canvas_width),
     ]
-    return [
+    return tuple(
         slice(max(round(start), 0), min(round(start + length), canvas_length))
         for start, length, canvas_length in spans[-axes:]
-    ]
+    )

@@ -2,22 +2,29 @@
 
 from dataclasses import dataclass
 
+# These are a pipeline's inputs. docs/reference/tensors.md gives the public tensors' shapes.
 IMAGE = "image"
 FILL = "fill"
 SIZE = "size"
 SCORE_THRESHOLD = "score_threshold"
 IOU_THRESHOLD = "iou_threshold"
 
+# These are the outputs of the preprocessing.
 PIXELS = "pixels"
 GEOMETRY = "geometry"
 MASK = "mask"
+
+# These tensors pass only between a pipeline's steps.
 # The padded image as uint8, with its channels last, before it is normalised.
 UINT8_CANVAS = "levels"
 # The score threshold of a prefilter, which drops boxes before they leave the network's device.
 CUT_THRESHOLD = "cut_threshold"
+# The upload after it has passed the guard, which is the step that refuses bad files before DALI.
 CHECKED_IMAGE = "checked_image"
 # A guard sends this to DALI to keep large requests out of shared batches. See runtime/guard.py.
 LANE = "lane"
+
+# These are the outputs that make up a result.
 BOXES = "boxes"
 SCORES = "scores"
 CLASSES = "classes"
@@ -32,12 +39,13 @@ MASK_WINDOWS = "mask_windows"
 MASK_GRID = "mask_grid"
 MASK_VIEWS = "mask_views"
 TEXTS = "texts"
+# For each row of a later stage's outputs, the box of the earlier stage that it belongs to.
 PARENT = "parent"
 VECTOR = "vector"
 CLASS_MAP = "class_map"
 DEPTH_MAP = "depth_map"
 
-# The preprocessing can also feed a network's inputs of these names.
+# Some networks have inputs of these names beside the image. The preprocessing can feed them too.
 PIXEL_MASK = "pixel_mask"
 ORIG_TARGET_SIZES = "orig_target_sizes"
 SCALE_FACTOR = "scale_factor"
@@ -47,13 +55,16 @@ SECOND_INPUTS = (PIXEL_MASK, ORIG_TARGET_SIZES, SCALE_FACTOR, IM_SHAPE)
 # The folder in the container where TensorRT keeps the engines that it has built.
 TENSORRT_CACHE = "/var/cache/tensorrt"
 
+# These are keys under `parameters` in a model's config. They hold the pipeline's contract, a
+# Python step's settings, the pipeline's spec, and the DALI version that a graph was written for.
 CONTRACT_PARAMETER = "preproc_gen_contract"
 SETTINGS_PARAMETER = "settings"
 SPEC_PARAMETER = "preproc_gen_spec"
 DALI_PARAMETER = "preproc_gen_target_dali"
+
 # A server that `serve` started reports this name.
 LOCAL_SERVER_NAME = "preproc-gen serve"
-# This environment variable tells that server's DALI backend of --no-driver.
+# This environment variable passes `serve --no-driver` on to that server's DALI backend.
 NO_DRIVER_VARIABLE = "PREPROC_GEN_NO_DRIVER"
 
 # This maps each border to DALI's out_of_bounds_policy. DALI's "reflect" repeats the edge pixel.
@@ -80,7 +91,8 @@ class Signature:
 class InputKind:
     """Describes the axes of one kind of input, such as a video clip or a volume."""
 
-    # This has one letter for each axis between the batch and the channels.
+    # One letter for each axis between the batch and the channels: Time, Depth, Height, Width, or
+    # the Length of a signal.
     axes: str
     # Whether the input holds one or more images, each of which is resized on its own.
     has_pictures: bool
@@ -146,12 +158,15 @@ def guard_model(name: str) -> str:
 
 
 def gate_model(name: str) -> str:
-    """Return the name of the model that admits requests in front of DALI with no guard."""
+    """Return the name of the model that admits or sheds requests, if DALI has no guard to do so."""
     return f"{name}_gate"
 
 
 def exit_model(name: str) -> str:
-    """Return the name of the model that reports the end of a request after a native step."""
+    """Return the name of the model that tells load shedding when a request has finished.
+
+    A pipeline has this model only if its last step does not run in Python.
+    """
     return f"{name}_exit"
 
 

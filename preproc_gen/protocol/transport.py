@@ -7,7 +7,10 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+# The inputs or the outputs of a model, by name.
 Tensors = dict[str, np.ndarray]
+
+_MAX_QUEUE_SECONDS = 24 * 60 * 60
 
 
 class TransportError(Exception):
@@ -27,8 +30,11 @@ class Rejected(TransportError):
 
 
 def queue_microseconds(timeout: float) -> int:
-    """Return how long a request may wait, so that the server does no work that is too late."""
-    return round(min(timeout / 2, 86_400) * 1e6)
+    """Return how long a request may wait in the server's queue, given the client's timeout.
+
+    It is half of the timeout, so that the server does not start work that would finish too late.
+    """
+    return round(min(timeout / 2, _MAX_QUEUE_SECONDS) * 1e6)
 
 
 @dataclass(frozen=True)
