@@ -16,7 +16,7 @@ _CHANNEL_AXES = {"chw": 0, "tchw": 1, "hwc": 3}
 _WIDTH_AXIS = 2
 
 
-def mask(axes: Axes, rank: int) -> np.ndarray:
+def content_mask(axes: Axes, rank: int) -> np.ndarray:
     """Return a mask of `rank` axes that is 1 on the content and 0 on the padding."""
     inside = np.zeros([axis.canvas for axis in axes], np.uint8)
     inside[tuple(axis.covered for axis in axes)] = 1
@@ -27,7 +27,8 @@ class Normalizer:
     """Builds output tensors from resized content [depth, height, width, channels]."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, pad = settings, settings.pad
+        self._settings = settings
+        pad = settings.pad
         # The source channel that each output channel comes from.
         self._source_channels = (
             [2, 1, 0] if settings.color == "bgr" else list(range(settings.channels))
@@ -35,10 +36,12 @@ class Normalizer:
         self._channel_axis = _CHANNEL_AXES[settings.layout]
         other_axes = [axis for axis in range(4) if axis != self._channel_axis]
         self._channels_first = [self._channel_axis, *other_axes]
+        # How the padding is filled along the depth, the height and the width.
         self._borders = [pad.depth_border or pad.border, pad.border, pad.border]
         # An output value is (source value - shift) / scale.
         self._shift = np.multiply(settings.mean, settings.divide_by).tolist()
         self._scale = np.multiply(settings.std, settings.divide_by).tolist()
+        # For each output channel, the output value of each of the 256 source values.
         self._lookup_tables = [
             ((np.arange(256) - shift) / scale).astype(settings.dtype)
             for shift, scale in zip(self._shift, self._scale, strict=True)
@@ -49,11 +52,13 @@ class Normalizer:
         settings = self._settings
         if settings.dtype == "uint8" and settings.layout == "hwc":
             return self.canvas(content, axes, fill)
+        # The tensor is built with all four axes, and loses the unused ones only at the end.
         full_shape = [axis.canvas for axis in axes]
         output_shape = full_shape[-settings.axes :]
         full_shape.insert(self._channel_axis, settings.channels)
         output_shape.insert(self._channel_axis, settings.channels)
         tensor = np.empty(full_shape, settings.dtype)
+        # Whatever the layout, this view of the tensor is [channels, depth, height, width].
         planes = tensor.transpose(self._channels_first)
 
         covered = planes[(slice(None), *(axis.covered for axis in axes))]
@@ -72,7 +77,9 @@ class Normalizer:
 
     def canvas(self, content: np.ndarray, axes: Axes, fill: Sequence[float]) -> np.ndarray:
         """Return the padded image before normalising: uint8, with the channels last."""
-        settings, rows = self._settings, content.reshape(-1, *content.shape[2:])
+        settings = self._settings
+        # OpenCV takes one image at a time, so all frames are joined into one tall image.
+        rows = content.reshape(-1, *content.shape[2:])
         if settings.color == "bgr":
             rows = cv2.cvtColor(rows, cv2.COLOR_RGB2BGR)
         elif rows.shape[2] > settings.channels:
@@ -91,8 +98,9 @@ class Normalizer:
         is_plain_copy = planes.dtype == rows.dtype == np.uint8
         if is_plain_copy and len(content) == 1 and rows.shape[2] == len(planes) == 3:
             targets = [planes[channel, 0] for channel in self._source_channels]
+            written = cv2.split(rows, targets)
             # OpenCV returns a new array in place of a target that it cannot write to.
-            if all(map(operator.is_, cv2.split(rows, targets), targets)):
+            if all(map(operator.is_, written, targets)):
                 return
         sources = cv2.split(rows) if rows.shape[2] <= 4 else np.moveaxis(rows, 2, 0)
         for channel, source_channel in enumerate(self._source_channels):
@@ -132,7 +140,7 @@ class Normalizer:
 
 @lru_cache(maxsize=256)
 def _margins(axes: Axes) -> list[tuple[int, tuple[slice, ...]]]:
-    """Return each margin's axis and region, from the width to the depth.
+    """Return the axis and the region of each margin of padding, from the width to the depth.
 
     In this order, a border that copies pixels reads only what has been written before it.
     """
@@ -147,14 +155,17 @@ def _margins(axes: Axes) -> list[tuple[int, tuple[slice, ...]]]:
 
 def _copied_positions(axis: Axis, positions: np.ndarray, border: str) -> np.ndarray:
     """Return the position in the content that each position in a margin copies."""
-    length, steps = axis.resized, positions - axis.offset
+    length = axis.resized
+    # These indices count from the start of the content, so at first they all lie outside it.
+    indices = positions - axis.offset
     if border == "replicate" or length == 1:
-        steps = steps.clip(0, length - 1)
+        indices = indices.clip(0, length - 1)
     elif border == "circular":
-        steps = steps % length
+        indices = indices % length
     else:
         # Mirroring repeats after going there and back. "symmetric" repeats the edge pixel too.
-        repeated = 1 if border == "symmetric" else 0
-        period = 2 * (length - 1 + repeated)
-        steps = np.minimum(steps % period, period - repeated - steps % period)
-    return steps + axis.offset
+        repeated_pixels = 1 if border == "symmetric" else 0
+        period = 2 * (length - 1 + repeated_pixels)
+        in_period = indices % period
+        indices = np.minimum(in_period, period - repeated_pixels - in_period)
+    return indices + axis.offset

@@ -1,4 +1,4 @@
-"""This module decodes a screened file to upright RGB pixels."""
+"""This module decodes a file, whose header has been checked, to upright RGB pixels."""
 
 import io
 from collections.abc import Sequence
@@ -13,11 +13,18 @@ from ..formats import bmp, flatten, pillow
 from ..formats.png import Png
 from ..headers import Header
 from ..refusals import Refused
-from .geometry import resized_plane
+from .geometry import resized_size
 from .settings import Settings
 
 _UNREADABLE = "it is truncated or corrupt, or of a kind that the decoder cannot read"
 _MAX_REUSED_BUFFER_BYTES = 256_000_000
+_OPENCV_FLAG_BY_REDUCTION = {
+    1: cv2.IMREAD_COLOR,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+}
+# The EXIF orientations that swap the height and the width.
 _TRANSPOSING_ORIENTATIONS = (5, 6, 7, 8)
 # The code for cv2.flip that finishes turning an image upright, after any transposition.
 _FLIP_CODES: dict[object, int] = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
@@ -30,7 +37,7 @@ class Decoder:
         self._settings, self._limits = settings, settings.limits
         self._buffer = np.empty(0, np.uint8)
         if Image.MAX_IMAGE_PIXELS:
-            # Screening has already held each header to the spec's limit.
+            # Pillow must not refuse a size that the spec allows. Each header is checked before.
             Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, settings.limits.max_pixels)
         # The SIMD resizer reads pixels of four bytes in place, but must copy those of three.
         stays_in_colour = settings.color != "gray" and not settings.gray
@@ -42,8 +49,11 @@ class Decoder:
     ) -> tuple[np.ndarray, tuple[int, int]]:
         """Return the pixels, and the file's upright height and width before any reduction.
 
+        Under `decode.reduced`, a JPEG may be decoded at a reduced size. That size depends on
+        `target`, which is the height and width that the request asks for, if it does.
+
         The pixels are valid until the next call. Unless `only_rgb` was set, they may have a
-        fourth channel, which means nothing.
+        fourth channel, which is only filler.
 
         Raises:
             Refused: The file cannot be decoded, or would come out blank.
@@ -74,34 +84,35 @@ class Decoder:
         height, width = header.height // factor, header.width // factor
         pixels = None
         with suppress(ValueError):
-            if simplejpeg.decode_jpeg_header(data)[2] not in ("CMYK", "YCCK"):
+            stored_colorspace = simplejpeg.decode_jpeg_header(data)[2]
+            if stored_colorspace not in ("CMYK", "YCCK"):
                 pixels = simplejpeg.decode_jpeg(
                     data,
                     self._colorspace,
                     min_height=height if factor > 1 else 0,
                     min_width=width if factor > 1 else 0,
-                    buffer=self._buffer_of(height * width * len(self._colorspace)),
+                    buffer=self._reused_buffer(height * width * len(self._colorspace)),
                     # Otherwise a damaged file could leave an earlier image's pixels in the buffer.
                     strict=True,
                 )
         if pixels is None or pixels.shape[:2] != (height, width):
-            flag = getattr(cv2, f"IMREAD_REDUCED_COLOR_{factor}", cv2.IMREAD_COLOR)
-            pixels = _decode_with_opencv(data, flag)
+            # OpenCV decodes the files that simplejpeg has skipped, refused or sized differently.
+            pixels = _decode_with_opencv(data, _OPENCV_FLAG_BY_REDUCTION[factor])
         return _turn_upright(pixels, orientation), upright_size
 
     def _reduction_factor(self, source: tuple[int, int], target: Sequence[int] | None) -> int:
-        """Return by how much a JPEG can shrink while it is decoded, and still cover the resize.
+        """Return how many times smaller a JPEG can be decoded, and still not need enlarging.
 
         The factor must divide both sides, so that the smaller image shows exactly the same area.
         """
-        resized = resized_plane(self._settings.resize, source, target)
+        resized = resized_size(self._settings.resize, source, target)
         for factor in (8, 4, 2):
             sides = zip(source, resized, strict=True)
             if all(side % factor == 0 and side >= needed * factor for side, needed in sides):
                 return factor
         return 1
 
-    def _buffer_of(self, size: int) -> np.ndarray:
+    def _reused_buffer(self, size: int) -> np.ndarray:
         """Return a buffer of at least `size` bytes. Reusing one avoids slow page faults."""
         if size > _MAX_REUSED_BUFFER_BYTES:
             return np.empty(size, np.uint8)
@@ -118,16 +129,22 @@ class Decoder:
                 return self._to_rgb(bmp.read_rgba(memoryview(data)), header)
             return _decode_with_opencv(data, cv2.IMREAD_COLOR)
         if header.kind == "PNG":
-            pixels, has_exif = self._decode_png(data, header), b"eXIf" in data
+            pixels = self._decode_png(data, header)
+            may_have_exif = b"eXIf" in data
         else:
             with Image.open(io.BytesIO(data), formats=["WEBP"]) as image:
-                pixels, has_exif = self._to_rgb(pillow.read_samples(image), header), header.has_exif
-        return _turn_upright(pixels, self._orientation(data, header)) if has_exif else pixels
+                pixels = self._to_rgb(pillow.read_samples(image), header)
+            may_have_exif = header.has_exif
+        if may_have_exif:
+            return _turn_upright(pixels, self._orientation(data, header))
+        return pixels
 
     def _decode_png(self, data: bytes, header: Header) -> np.ndarray:
         alpha = self._limits.alpha
-        if not (header.has_alpha and flatten.uses_alpha(alpha)):
+        needs_alpha = header.has_alpha and flatten.uses_alpha(alpha)
+        if not needs_alpha:
             rgb = _decode_with_opencv(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+            # By default, an image of one colour is decoded again: its content may be in the alpha.
             if not header.has_alpha or alpha == "drop" or flatten.colours_vary(rgb):
                 return self._to_rgb(rgb, header)
         samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
@@ -143,6 +160,7 @@ class Decoder:
         return flatten.to_rgb(samples, limits.alpha, limits.bits_for(header), limits.deep)
 
     def _orientation(self, data: bytes, header: Header) -> object:
+        """Return the file's EXIF orientation, or None if it has none or the spec ignores it."""
         if not self._settings.exif_orientation:
             return None
         with Image.open(io.BytesIO(data), formats=[header.kind.upper()]) as image:

@@ -38,32 +38,38 @@ class Axes(NamedTuple):
     width: Axis
 
 
-def axes_of(settings: Settings, source: Sequence[int], target: Sequence[int] | None) -> Axes:
+def compute_axes(settings: Settings, source: Sequence[int], target: Sequence[int] | None) -> Axes:
     """Return the geometry for a source's depth, height and width.
 
     `target` is the height and width that the request asks for, if it does.
     """
-    rule, (depth, height, width) = settings.resize, source
-    targets = [rule.depth or depth, *_target_size(rule, (height, width), target)]
+    rule = settings.resize
+    depth, height, width = source
+    target_depth = rule.depth or depth
+    target_height, target_width = _target_size(rule, (height, width), target)
     if settings.input == "volume":
-        sizes = _resized_volume(rule, source, targets)
-        depth_axis = _place(settings, "depth", depth, sizes[0], targets[0])
+        resized_depth, resized_height, resized_width = _resized_volume(
+            rule, source, (target_depth, target_height, target_width)
+        )
+        depth_axis = _place_on_canvas(settings, "depth", depth, resized_depth, target_depth)
     elif settings.input == "signal":
-        sizes = [1, 1, targets[2] if rule.mode == "stretch" else width]
-        depth_axis = Axis(1, 1, 0, 1)
+        resized_height = 1
+        resized_width = target_width if rule.mode == "stretch" else width
+        depth_axis = Axis(source=1, resized=1, offset=0, canvas=1)
     else:
-        front, back = settings.pad.margins["depth"] if settings.pad.margins else (0, 0)
+        resized_height, resized_width = resized_size(rule, (height, width), target)
+        # The depth of a clip counts its frames. An image is a clip of one frame.
         frames = settings.frames or depth
-        sizes = [min(depth, frames), *resized_plane(rule, (height, width), target)]
-        depth_axis = Axis(depth, sizes[0], front, front + frames + back)
+        front, back = settings.pad.margins["depth"] if settings.pad.margins else (0, 0)
+        depth_axis = Axis(depth, min(depth, frames), offset=front, canvas=front + frames + back)
     return Axes(
         depth_axis,
-        _place(settings, "height", height, sizes[1], targets[1]),
-        _place(settings, "width", width, sizes[2], targets[2]),
+        _place_on_canvas(settings, "height", height, resized_height, target_height),
+        _place_on_canvas(settings, "width", width, resized_width, target_width),
     )
 
 
-def resized_plane(rule: Resize, source: Sequence[int], target: Sequence[int] | None) -> list[int]:
+def resized_size(rule: Resize, source: Sequence[int], target: Sequence[int] | None) -> list[int]:
     """Return the height and width to which an image or a frame is resized."""
     height, width = source
     target_height, target_width = _target_size(rule, source, target)
@@ -87,8 +93,9 @@ def resized_plane(rule: Resize, source: Sequence[int], target: Sequence[int] | N
         scale = max(target_height / min(source), 1)
         scale = min(scale, (rule.max_size or math.inf) / max(source))
         sides = [max(round(int(side * scale) / multiple), 1) * multiple for side in source]
+    # The last two branches are the mode "not_smaller", with and without a cap on the long side.
     elif rule.max_size:
-        sides = _cover_with_cap(rule, rule.max_size, height, width)
+        sides = _short_side_with_cap(rule, rule.max_size, height, width)
     else:
         sides = [
             max(_round(target_width * height / width, rule.rounding), target_height),
@@ -123,7 +130,9 @@ def _round(value: float, rounding: str) -> int:
         return round(value)
     if rounding == "ceil":
         return math.ceil(value)
-    return int(value) if rounding == "floor" else int(value + 0.5)
+    if rounding == "floor":
+        return int(value)
+    return int(value + 0.5)
 
 
 def _target_size(
@@ -132,24 +141,34 @@ def _target_size(
     """Return the target height and width, which `max_width` widens for a long image."""
     height, width = requested or (rule.height, rule.width)
     if rule.max_width:
-        width = max(width, min(int(height * (source[1] / source[0])), rule.max_width))
+        source_height, source_width = source
+        proportional_width = int(height * (source_width / source_height))
+        width = max(width, min(proportional_width, rule.max_width))
     return height, width
 
 
 def _fit_inside(rule: Resize, source: Sequence[int], target: Sequence[int]) -> list[int]:
     """Return the largest size inside the target that keeps the source's proportions."""
     # DALI computes in float32, which rounds a few ties the other way.
-    number = np.float32 if rule.rounding == "dali" else float
+    float_type = np.float32 if rule.rounding == "dali" else float
     pairs = list(zip(source, target, strict=True))
-    scale = min(number(limit) / number(side) for side, limit in pairs)
+    scale = min(float_type(limit) / float_type(side) for side, limit in pairs)
     if not rule.upscale:
-        scale = min(scale, number(1))
-    return [min(_round(float(number(side) * scale), rule.rounding), limit) for side, limit in pairs]
+        scale = min(scale, float_type(1))
+    sides = []
+    for side, limit in pairs:
+        exact_side = float(float_type(side) * scale)
+        sides.append(min(_round(exact_side, rule.rounding), limit))
+    return sides
 
 
-def _cover_with_cap(rule: Resize, cap: int, height: int, width: int) -> list[int]:
-    """Return the size by DETR's rule or, with `multiple`, by YOLOS's."""
-    short, long, multiple = min(height, width), max(height, width), rule.multiple or 1
+def _short_side_with_cap(rule: Resize, cap: int, height: int, width: int) -> list[int]:
+    """Return the size whose short side is the target's, unless the long side would pass `cap`.
+
+    This is DETR's rule. With `multiple`, it is YOLOS's, which also rounds each side down.
+    """
+    short, long = min(height, width), max(height, width)
+    multiple = rule.multiple or 1
     is_too_long = long / short * rule.height > cap
     exact_short = cap * short / long if is_too_long else rule.height
     new_short, new_long = round(exact_short), _round(exact_short * long / short, rule.rounding)
@@ -168,16 +187,19 @@ def _resized_volume(rule: Resize, source: Sequence[int], target: Sequence[int]) 
     return [max(side, 1) for side in _fit_inside(rule, source, target)]
 
 
-def _place(settings: Settings, name: str, source: int, resized: int, target: int) -> Axis:
-    """Crop or pad the axis called "depth", "height" or "width"."""
+def _place_on_canvas(settings: Settings, name: str, source: int, resized: int, target: int) -> Axis:
+    """Return where one axis lies after its crop or padding. `name` is depth, height or width."""
     pad = settings.pad
     if settings.crop:
         kept = getattr(settings.crop, name)
-        return Axis(source, resized, -_round((resized - kept) / 2, settings.crop.rounding), kept)
+        crop_start = _round((resized - kept) / 2, settings.crop.rounding)
+        return Axis(source, resized, offset=-crop_start, canvas=kept)
     if pad.margins:
         before, after = pad.margins[name]
     elif settings.pads and pad.axes in ("both", name):
-        total = (target - resized) % pad.stride if pad.stride else target - resized
+        total = target - resized
+        if pad.stride:
+            total %= pad.stride
         if total < 0:
             # Only a signal is padded without being resized to fit.
             raise Refused(f"it has {source} samples, over the length of {target}; cut it first")

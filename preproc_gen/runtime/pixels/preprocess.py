@@ -35,8 +35,8 @@ class Preprocess:
         return Preprocessor(self.settings).run
 
 
-def stacked(results: Sequence[Tensors]) -> Tensors:
-    """Return the outputs of several images as one batch."""
+def stack_results(results: Sequence[Tensors]) -> Tensors:
+    """Return the outputs of several images as one batch. Raise BadRequest if shapes differ."""
     first = results[0]
     if len(results) == 1:
         return {name: values[None] for name, values in first.items()}
@@ -54,34 +54,36 @@ class Preprocessor:
         self._settings, self._limits = settings, settings.limits
         self._decoder = Decoder(settings)
         self._normalizer = canvas.Normalizer(settings)
-        self._axes_of = lru_cache(maxsize=256)(partial(geometry.axes_of, settings))
+        self._compute_axes = lru_cache(maxsize=256)(partial(geometry.compute_axes, settings))
 
     def run(self, inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
         """Return the wanted outputs for a whole request, or raise BadRequest."""
+        # A sample is one image and its options, which are one row of each input.
         samples = [
             dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)
         ]
         headers, results = [], []
         for index, sample in enumerate(samples):
             with blaming(index, len(samples)):
-                headers.append(self.screened(sample))
+                headers.append(self.check(sample))
         with blaming():
-            self._limits.check_batch(sum(file.width * file.height for file in headers if file))
+            file_pixels = sum(header.width * header.height for header in headers if header)
+            self._limits.check_batch(file_pixels)
         for index, (sample, header) in enumerate(zip(samples, headers, strict=True)):
             with blaming(index, len(samples)):
-                results.append(self.outputs(sample, header, wanted))
-        return stacked(results)
+                results.append(self.process(sample, header, wanted))
+        return stack_results(results)
 
-    def screened(self, sample: Tensors) -> Header | None:
-        """Check one image and its options, and return the header of a file. May raise Refused."""
+    def check(self, sample: Tensors) -> Header | None:
+        """Check one image and its options, or raise Refused. Return a file's header, or None."""
         header = check_image(self._limits, sample["image"], sample.get("size"))
         for name, values in sample.items():
             if values.dtype.kind == "f" and not np.isfinite(values).all():
                 raise Refused(f"its {name} holds NaN or infinity; replace those values")
         return header
 
-    def outputs(self, sample: Tensors, header: Header | None, wanted: Collection[str]) -> Tensors:
-        """Return the wanted outputs for one image that has been screened. May raise Refused."""
+    def process(self, sample: Tensors, header: Header | None, wanted: Collection[str]) -> Tensors:
+        """Return the wanted outputs for one image that has passed `check`. May raise Refused."""
         settings, image = self._settings, sample["image"]
         target = tuple(sample["size"].tolist()) if "size" in sample else None
         fill = sample["fill"].tolist() if "fill" in sample else settings.fill
@@ -90,6 +92,7 @@ class Preprocessor:
             pixels, size = self._decoder.decode(image.tobytes(), header, target)
             stack = pixels[None]
         else:
+            # An image lacks the depth axis, and a signal lacks the height too. Each becomes 1.
             stack = image.reshape((1, 1, *image.shape)[-4:])
             size = (stack.shape[1], stack.shape[2])
         shape = (len(stack), *size)
@@ -97,7 +100,7 @@ class Preprocessor:
         if settings.pad.to_square:
             stack = square.pad_to_square(settings, stack[0], fill)[None]
             shape = (1, stack.shape[1], stack.shape[2])
-        axes = self._axes_of(shape, target)
+        axes = self._compute_axes(shape, target)
         self._check_canvas(axes)
         content = resize.visible_part(settings, stack, axes)
 
@@ -123,7 +126,7 @@ class Preprocessor:
         return stack
 
     def _check_canvas(self, axes: geometry.Axes) -> None:
-        """Refuse an output that is large because of its frames or channels, as no header shows."""
+        """Refuse an output that has too many frames or channels, which `check` does not count."""
         limit, settings = self._limits.max_output_pixels, self._settings
         if settings.fixed_extent or (settings.axes == 2 and settings.channels <= 3):
             return
@@ -136,18 +139,23 @@ class Preprocessor:
 
     def _geometry_output(self, name: str, size: Sequence[int], axes: geometry.Axes) -> ArrayLike:
         """Return an output that follows from the geometry alone, such as a mask or a scale."""
-        settings, (depth, rows, columns) = self._settings, axes
+        settings = self._settings
+        depth, rows, columns = axes
         dims = settings.outputs[name].dims
         if name == "geometry" and settings.pad.to_square:
             return square.geometry_of_source(settings, size, axes)
         if name == "geometry":
+            # These are the source's size, the resized size, the offset and the canvas's size, each
+            # as a height and a width.
             in_plane = [value for pair in zip(rows, columns, strict=True) for value in pair]
             return [*in_plane, *depth] if settings.axes == 3 else in_plane
         if name == "pixel_mask" and not settings.pads and -1 not in dims:
-            # Some exports fix a small mask. Without padding, a mask of any size is all ones.
+            # Some exported networks take a small mask of a fixed size. Without padding, a mask of
+            # any size is all ones.
             return np.ones(dims)
         if name in ("mask", "pixel_mask"):
-            return canvas.mask(axes, settings.axes)
+            return canvas.content_mask(axes, settings.axes)
+        # The rest are the inputs that RT-DETR and PaddleDetection's networks take beside the image.
         if name == "orig_target_sizes":
             return columns.source, rows.source
         if name == "scale_factor":

@@ -35,8 +35,8 @@ _SIMD_KERNELS = {
     "bicubic": "catmull_rom",
     "lanczos": "lanczos3",
 }
-# A very thin image grows huge before its crop. Past this size, numpy computes only the crop, for
-# the filters that it can imitate.
+# A very thin image grows huge before its crop. Past this size, and for the filters below, this
+# module's own numpy code takes the place of OpenCV, because it computes only the cropped part.
 _MAX_PIXELS_BEFORE_CROP = 17_000_000
 _NUMPY_FILTERS = ("opencv_linear", "opencv_cubic", "torchvision_bilinear")
 _SIMD_RESIZER = simd and simd.Resizer()
@@ -52,33 +52,37 @@ def visible_part(settings: Settings, stack: np.ndarray, axes: Axes) -> np.ndarra
 
 
 def _resize_frame(settings: Settings, image: np.ndarray, rows: Axis, columns: Axis) -> np.ndarray:
-    name = settings.resize.filter
+    filter_name = settings.resize.filter
     if image.shape[:2] == (rows.resized, columns.resized):
         return image[rows.kept, columns.kept]
-    if name in _OPENCV_FILTERS:
-        return _resize_with_opencv(image, rows, columns, name)
+    if filter_name in _OPENCV_FILTERS:
+        return _resize_with_opencv(image, rows, columns, filter_name)
     if simd and settings.smooths and settings.channels in (1, 3):
-        return _resize_with_simd(image, rows, columns, name)
+        return _resize_with_simd(image, rows, columns, filter_name)
     planes = np.moveaxis(image, 2, 0)
-    return np.dstack([_resize_with_pillow(plane, rows, columns, name) for plane in planes])
+    return np.dstack([_resize_with_pillow(plane, rows, columns, filter_name) for plane in planes])
 
 
-def _resize_with_opencv(image: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.ndarray:
-    (height, width, channels), interpolation = image.shape, _OPENCV_FILTERS[name]
-    if name == "opencv_area_linear" and (columns.resized > width or rows.resized > height):
+def _resize_with_opencv(
+    image: np.ndarray, rows: Axis, columns: Axis, filter_name: str
+) -> np.ndarray:
+    height, width, channels = image.shape
+    interpolation = _OPENCV_FILTERS[filter_name]
+    if filter_name == "opencv_area_linear" and (columns.resized > width or rows.resized > height):
         interpolation = cv2.INTER_LINEAR
     is_cropped = rows.resized > rows.canvas or columns.resized > columns.canvas
     is_huge = rows.resized * columns.resized > _MAX_PIXELS_BEFORE_CROP
-    if is_cropped and is_huge and name in _NUMPY_FILTERS:
+    if is_cropped and is_huge and filter_name in _NUMPY_FILTERS:
         # Under decode.reduced, the decoded image is smaller than the axes' source.
         axes = Axes(Axis(1, 1, 0, 1), rows._replace(source=height), columns._replace(source=width))
-        return _resize_with_numpy(image[None], axes, name)[0]
+        return _resize_with_numpy(image[None], axes, filter_name)[0]
     ratio, remainder = divmod(height, rows.resized)
     if interpolation == cv2.INTER_LINEAR and remainder == 0 and ratio % 2 == 1:
-        # At an odd whole ratio, as from 1080 to 360, only the middle rows have any weight.
+        # At an odd whole ratio, as from 1080 to 360, each output row is an exact copy of one
+        # source row. Skipping the other rows saves time, and gives the same result.
         image = image[ratio // 2 :: ratio]
-    # Some of OpenCV's filters take at most four channels.
     size = (columns.resized, rows.resized)
+    # Some of OpenCV's filters take at most four channels.
     groups = [
         cv2.resize(image[..., first : first + 4], size, interpolation=interpolation)
         for first in range(0, channels, 4)
@@ -88,24 +92,29 @@ def _resize_with_opencv(image: np.ndarray, rows: Axis, columns: Axis, name: str)
 
 
 def _pillow_passes(
-    shape: tuple[int, ...], rows: Axis, columns: Axis, name: str
+    shape: tuple[int, ...], rows: Axis, columns: Axis, filter_name: str
 ) -> list[tuple[int, Axis]]:
     """Return the direction and the axis of Pillow's two passes, in Pillow's order.
 
     Each pass rounds and clips, so the order changes the result. Pillow 12 always resizes the width
-    first. Pillow 13 resizes the height first when that shrinks much more than the width.
+    first. Pillow 13 resizes the height first when that shrinks much more than the width. The
+    bicubic and Lanczos filters follow Pillow 13 here, and the others follow Pillow 12.
     """
     lost_rows, lost_columns = shape[0] - rows.resized, shape[1] - columns.resized
-    if name in ("pillow_bicubic", "pillow_lanczos") and lost_rows > max(2 * lost_columns, 0):
+    if filter_name in ("pillow_bicubic", "pillow_lanczos") and lost_rows > max(2 * lost_columns, 0):
         return [(_VERTICAL, rows), (_HORIZONTAL, columns)]
     return [(_HORIZONTAL, columns), (_VERTICAL, rows)]
 
 
-def _pass_window(
+def _pass_size_and_box(
     size: tuple[int, int], direction: int, axis: Axis
 ) -> tuple[tuple[int, int], tuple[float, float, float, float]]:
-    """Return a pass's output width and height, and the left, top, right and bottom it reads."""
-    (width, height), kept = size, axis.kept
+    """Return the output size of one pass, and the box of its input that it reads.
+
+    A size is a width and a height. The box is a left, a top, a right and a bottom.
+    """
+    width, height = size
+    kept = axis.kept
     length = width if direction == _HORIZONTAL else height
     start, end = kept.start * length / axis.resized, kept.stop * length / axis.resized
     if direction == _HORIZONTAL:
@@ -113,7 +122,7 @@ def _pass_window(
     return (width, kept.stop - kept.start), (0, start, width, end)
 
 
-def _resize_with_simd(image: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.ndarray:
+def _resize_with_simd(image: np.ndarray, rows: Axis, columns: Axis, filter_name: str) -> np.ndarray:
     """Resize as Pillow does, but several times faster. A colour result has four channels."""
     if image.shape[2] == 3:
         image = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
@@ -121,10 +130,10 @@ def _resize_with_simd(image: np.ndarray, rows: Axis, columns: Axis, name: str) -
     mode = "L" if image.shape[2] == 1 else "CMYK"
     height, width, _ = image.shape
     source = Image.frombuffer(mode, (width, height), np.ascontiguousarray(image), "raw", mode, 0, 1)
-    kernel = getattr(simd.FilterType, _SIMD_KERNELS[name.rpartition("_")[2]])
+    kernel = getattr(simd.FilterType, _SIMD_KERNELS[filter_name.rpartition("_")[2]])
     algorithm = simd.ResizeAlg.convolution(kernel)
-    for direction, axis in _pillow_passes(image.shape, rows, columns, name):
-        size, (left, top, right, bottom) = _pass_window(source.size, direction, axis)
+    for direction, axis in _pillow_passes(image.shape, rows, columns, filter_name):
+        size, (left, top, right, bottom) = _pass_size_and_box(source.size, direction, axis)
         box = simd.CropBox(left, top, _safe_length(left, right), _safe_length(top, bottom))
         target = Image.new(mode, size, None)
         _SIMD_RESIZER.resize_pil(source, target, simd.ResizeOptions(algorithm, crop_box=box))
@@ -133,47 +142,54 @@ def _resize_with_simd(image: np.ndarray, rows: Axis, columns: Axis, name: str) -
 
 
 def _safe_length(start: float, end: float) -> float:
-    """Return `end - start`, or the next smaller float if adding it back would pass `end`."""
+    """Return `end - start`, such that adding it to `start` never passes `end` by rounding."""
     length = end - start
     return length if start + length <= end else float(np.nextafter(length, 0))
 
 
-def _resize_with_pillow(plane: np.ndarray, rows: Axis, columns: Axis, name: str) -> np.ndarray:
-    kernel = _PILLOW_KERNELS[name.rpartition("_")[2]]
+def _resize_with_pillow(
+    plane: np.ndarray, rows: Axis, columns: Axis, filter_name: str
+) -> np.ndarray:
+    kernel = _PILLOW_KERNELS[filter_name.rpartition("_")[2]]
     image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
     if kernel == Image.Resampling.NEAREST:
         resized = np.asarray(image.resize((columns.resized, rows.resized), kernel))
         return resized[rows.kept, columns.kept].astype(plane.dtype)
-    for direction, axis in _pillow_passes(plane.shape, rows, columns, name):
-        size, box = _pass_window(image.size, direction, axis)
+    for direction, axis in _pillow_passes(plane.shape, rows, columns, filter_name):
+        size, box = _pass_size_and_box(image.size, direction, axis)
         image = image.resize(size, kernel, box)
     return _round_to(plane.dtype, np.asarray(image))
 
 
-def _resize_with_numpy(stack: np.ndarray, axes: Axes, name: str) -> np.ndarray:
+def _resize_with_numpy(stack: np.ndarray, axes: Axes, filter_name: str) -> np.ndarray:
     """Resize along depth, height and width in turn, computing only what the crop keeps."""
     values = stack
     # The axis that shrinks most goes first, which keeps the intermediate results small.
     for index in np.argsort([axis.canvas / axis.source for axis in axes]).tolist():
         axis = axes[index]
         if axis.source == axis.resized:
-            values = values[(*[slice(None)] * index, axis.kept)]
-        elif name == "opencv_nearest":
+            earlier_axes = [slice(None)] * index
+            values = values[(*earlier_axes, axis.kept)]
+        elif filter_name == "opencv_nearest":
             values = values.take(np.arange(axis.resized) * axis.source // axis.resized, index)
         else:
             along_axis = [1, 1, 1, 1]
             along_axis[index] = -1
             terms = (
                 values.take(positions, index) * weights.reshape(along_axis)
-                for positions, weights in _filter_taps(axis, name)
+                for positions, weights in _filter_taps(axis, filter_name)
             )
             values = np.asarray(sum(terms))
     return _round_to(stack.dtype, values)
 
 
-def _filter_taps(axis: Axis, name: str) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return each tap's source positions and weights, for the output that the crop keeps."""
-    is_cubic = name == "opencv_cubic"
+def _filter_taps(axis: Axis, filter_name: str) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return the source positions and the weights of each of the filter's taps.
+
+    A tap is one of the two or four neighbours that an output value is a weighted sum of. Each
+    array has a value for each output position that the crop keeps.
+    """
+    is_cubic = filter_name == "opencv_cubic"
     kept = np.arange(axis.kept.start, axis.kept.stop)
     centres = (kept + 0.5) * axis.source / axis.resized - 0.5
     taps = []

@@ -1,4 +1,4 @@
-"""This module defines the Python engine's settings, in which nothing is left to derive.
+"""This module defines the Python engine's settings, which `generate` computes from the spec.
 
 Fields that share a name with a key of the spec have the same meaning.
 """
@@ -75,14 +75,14 @@ class Settings:
     frames: int | None
     sampling: str
     resize: Resize
-    # Whether the filter is one of Pillow's antialiasing filters, which have a faster SIMD form.
+    # Whether the input has 8 bits and the filter antialiases, so that the SIMD resizer can be used.
     smooths: bool
     crop: Crop | None
     # Whether the resized image is padded.
     pads: bool
     pad: Pad
     fill: Sequence[float]
-    # Whether every output has the same size.
+    # Whether the canvas has the same size for every input.
     fixed_extent: bool
     color: str
     gray_formula: str

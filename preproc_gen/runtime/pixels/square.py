@@ -27,7 +27,11 @@ def pad_to_square(settings: Settings, image: np.ndarray, fill: Sequence[float]) 
     groups = [
         cv2.copyMakeBorder(
             image[..., first : first + 4],
-            *(top, bottom, left, right, border),
+            top,
+            bottom,
+            left,
+            right,
+            border,
             value=tuple(fill[first : first + 4]),
         )
         for first in range(0, channels, 4)
@@ -36,25 +40,26 @@ def pad_to_square(settings: Settings, image: np.ndarray, fill: Sequence[float]) 
 
 
 def geometry_of_source(settings: Settings, size: Sequence[int], square: Axes) -> list[int]:
-    """Return the `geometry` output for a source of this height and width, given its square's.
+    """Return the `geometry` output for a source whose height and width are `size`.
 
-    The resize scales the padding too, so the source lies at a fractional place on the canvas. The
-    usual eight values hold that place rounded. The numerators of the exact resized height, resized
-    width, top and left follow, and then their denominators for heights and for widths.
+    `square` says where the padded square lies on the canvas. The resize scales the padding too, so
+    the source lies at a fractional place. The usual eight values hold that place, rounded. Six
+    more give it exactly, as fractions: the numerators of the resized height, the resized width,
+    the top and the left, and then the denominators for the height's axis and the width's axis.
     """
     axes = (square.height, square.width)
-    resized, offsets = [], []
+    size_numerators, offset_numerators = [], []
     for length, axis in zip(size, axes, strict=True):
         padding_before, _ = split_padding(settings, max(size) - length)
-        resized.append(length * axis.resized)
-        offsets.append(padding_before * axis.resized + axis.offset * axis.source)
+        size_numerators.append(length * axis.resized)
+        offset_numerators.append(padding_before * axis.resized + axis.offset * axis.source)
     denominators = [axis.source for axis in axes]
     return [
         *size,
-        *(max(round(side), 1) for side in np.divide(resized, denominators)),
-        *(round(offset) for offset in np.divide(offsets, denominators)),
+        *(max(round(side), 1) for side in np.divide(size_numerators, denominators)),
+        *(round(offset) for offset in np.divide(offset_numerators, denominators)),
         *(axis.canvas for axis in axes),
-        *resized,
-        *offsets,
+        *size_numerators,
+        *offset_numerators,
         *denominators,
     ]

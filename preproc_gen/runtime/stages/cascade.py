@@ -8,7 +8,7 @@ import numpy as np
 
 from ..operation import Host, Run, Tensors
 from ..pixels.decode import Decoder
-from ..pixels.preprocess import Preprocessor, stacked
+from ..pixels.preprocess import Preprocessor, stack_results
 from ..pixels.settings import Settings
 from ..postprocess import stack_with_padding, thresholds_for_image
 from ..postprocessors.bidirectional import is_right_to_left
@@ -89,11 +89,11 @@ class _CascadeRunner:
                 if missing := [name for name in wanted if name not in outputs]:
                     outputs |= self._first.preprocess(photo, _whole(photo), missing)
                 results.append({name: outputs[name] for name in wanted})
-        return stack_with_padding(results) if runs_networks else stacked(results)
+        return stack_with_padding(results) if runs_networks else stack_results(results)
 
     def _decode(self, image: np.ndarray, checks_tiles: bool) -> np.ndarray:
         """Return the RGB pixels of a file, or the raw image itself. Raises Refused."""
-        header = self._screener.screened({"image": image})
+        header = self._screener.check({"image": image})
         if not header:
             return image
         if checks_tiles and self._cascade.tiling:

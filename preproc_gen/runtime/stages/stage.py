@@ -10,7 +10,7 @@ import numpy as np
 
 from ..batches import filled
 from ..operation import Host, Tensors
-from ..pixels.preprocess import Preprocessor, stacked
+from ..pixels.preprocess import Preprocessor, stack_results
 from ..pixels.settings import Output, Settings
 from ..postprocessors.base import Postprocessor
 from .regions import Regions
@@ -75,7 +75,7 @@ class StageRunner:
         """Return these outputs of the preprocessing for one window. Raises Refused."""
         crop = self._screened_crop(photo, window)
         if not self.stage.engine_model:
-            return self._preprocessor.outputs({"image": crop}, None, wanted)
+            return self._preprocessor.process({"image": crop}, None, wanted)
         # DALI's backend fails a request that does not ask for every output.
         inputs = {"image": np.ascontiguousarray(crop)[None]}
         outputs = self._host.call(self.stage.engine_model, inputs, self.stage.pixels.outputs)
@@ -101,7 +101,7 @@ class StageRunner:
     def _screened_crop(self, photo: np.ndarray, window: Window) -> np.ndarray:
         self.stage.pixels.limits.check_area(window.width, window.height)
         crop = window.cut(photo)
-        self._preprocessor.screened({"image": crop})
+        self._preprocessor.check({"image": crop})
         return crop
 
     def _run_on_device(
@@ -157,7 +157,7 @@ class StageRunner:
         stage, batch = self.stage, list(samples.values())
         if stage.exact_batch:
             batch = filled(batch, stage.batch_size)
-        prepared = stacked(batch)
+        prepared = stack_results(batch)
         # A fused network filters its candidates by this input.
         prepared["cut_threshold"] = np.full((len(batch), 1), threshold, np.float32)
         inputs = {name: prepared[source] for name, source in stage.feeds.items()}
