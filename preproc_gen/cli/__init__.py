@@ -82,9 +82,11 @@ class _Commands(click.Group):
             # click ends quietly when a reader such as `head` closes the pipe.
             raise
         except OSError as error:
+            # An error about a named file is bad input. Any other lies in the environment.
             status = InputError.exit_status if error.filename else SetupError.exit_status
             message = f"{error.filename or 'The system'}: {error.strerror or error}."
         except KeyboardInterrupt:
+            # Shells report a process that a signal ended as 128 plus the signal's number.
             status, message = 128 + signal.SIGINT, "Interrupted."
         click.echo(f"Error: {message}", err=True)
         sys.exit(status)

@@ -72,10 +72,11 @@ def command(
 
     layers = options.explicit_layers(spec_file, flags)
     # Resolving the spec here refuses a bad one before anything is sent.
-    imported = options.resolved(spec_file, flags).imported
+    imported = options.resolve_spec(spec_file, flags).imported
     if flags["from_file"] and imported:
+        # The first layer has the lowest priority, so the user's own settings override it.
         layers.insert(0, imported.layer)
-    with closing(Connection(url, **options.take_connection(flags))) as connection:
+    with closing(Connection(url, **options.pop_connection_options(flags))) as connection:
         subject = subject_on_server(
             connection,
             model_name,

@@ -18,31 +18,38 @@ if TYPE_CHECKING:
     from preproc_gen.resolve.resolution import Resolved
 
 _COUNT = click.IntRange(1, 1024)
-# The summary is of the default settings on the standard images, so these flags leave it out.
-_NOT_DEFAULT = (
+# The summary describes the default settings on the standard images. A run with any of these flags
+# measures something else, and so has no summary.
+_NON_DEFAULT_FLAGS = (
     *("--images", "--size", "--preset", "--dtype", "--set", "--fuse", "--no-fuse", "--device"),
     *("--model", "--free", "--then", "--tile", "--overlap"),
 )
-_NO_LOCAL_SERVER = ("--url", "--no-server", "--write-rivals")
+_FLAGS_WITHOUT_LOCAL_SERVER = ("--url", "--no-server", "--write-rivals")
 # Each entry holds some flags, the flags that they cannot be combined with, and the reason.
 _CONTRADICTIONS = [
     (["--images"], ["--photo"], "both choose the images"),
     (["--url", "--bursts"], ["--no-server"], "it measures a server"),
-    (["--model", "--free", "--summary"], _NO_LOCAL_SERVER, "it starts its own server"),
+    (["--model", "--free", "--summary"], _FLAGS_WITHOUT_LOCAL_SERVER, "it starts its own server"),
     (["--free"], ["--model", "--preset", "--size", "--dtype"], "it has its own network"),
-    (["--summary"], _NOT_DEFAULT, "it measures the default settings"),
-    (["--summary"], ["--chart", "--concurrency", "--cores", "--batch-size"], "it has a fixed form"),
+    (["--summary"], _NON_DEFAULT_FLAGS, "it measures the default settings"),
+    (
+        ["--summary"],
+        ["--chart", "--concurrency", "--cores", "--batch-size"],
+        "it always takes the same measurements, and prints them only as tables",
+    ),
 ]
 
 
-def _counts(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int]:
+def _parse_counts(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> list[int]:
     """Return the sorted numbers of an option such as `--cores 1,4`."""
     parts: list[Any] = text.split(",") if text else []
     return sorted({_COUNT.convert(part, parameter, context) for part in parts})
 
 
 def _explicit_flags(context: click.Context) -> set[str]:
-    """Return the flags that stand on the command line."""
+    """Return the flags that the user gave on the command line."""
     return {
         parameter.opts[0]
         for parameter in context.command.params
@@ -53,10 +60,10 @@ def _explicit_flags(context: click.Context) -> set[str]:
 def _check_contradictions(explicit: Collection[str]) -> None:
     for flags, other_flags, reason in _CONTRADICTIONS:
         flag = next((name for name in flags if name in explicit), None)
-        other = next((name for name in other_flags if name in explicit), None)
-        if flag and other:
+        other_flag = next((name for name in other_flags if name in explicit), None)
+        if flag and other_flag:
             raise InputError(
-                f"{flag} contradicts {other}, because {reason}. Give only one of them."
+                f"{flag} contradicts {other_flag}, because {reason}. Give only one of them."
             )
 
 
@@ -67,11 +74,14 @@ def _resolve(flags: dict[str, Any], free: str | None) -> "Resolved":
     from preproc_gen.resolve.resolution import resolve
     from preproc_gen.resolve.stages import resolve_pipeline
 
+    # `explicit_layers` also reads --height and --width, which this command does not have.
     layers = options.explicit_layers(None, flags | {"height": None, "width": None})
     if free:
         scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
         return free_pipeline(free, Path(scratch), layers)
-    if any(key.startswith(("then", "tiles")) for layer in layers for key in layer.values):
+    keys = [key for layer in layers for key in layer.values]
+    has_stages_or_tiles = any(key.startswith(("then", "tiles")) for key in keys)
+    if has_stages_or_tiles:
         resolved = resolve_pipeline(layers)
     else:
         # The speed can be measured even if nothing says how the model was trained.
@@ -86,7 +96,7 @@ def _resolve(flags: dict[str, Any], free: str | None) -> "Resolved":
     return as_generated(resolved) if spec.model else resolved
 
 
-@click.command("bench", cls=options.TakesImages)
+@click.command("bench", cls=options.CommandWithImageList)
 @click.option("--images", type=options.PATH, multiple=True, help="Measure on your own JPEG files.")
 @click.option("--photo", type=options.PATH, help="Scale this photo to the four standard sizes.")
 @click.option("--size", metavar="N", help="The network's height and width.  [default: 640]")
@@ -102,7 +112,7 @@ def _resolve(flags: dict[str, Any], free: str | None) -> "Resolved":
 @click.option(
     "--summary",
     is_flag=True,
-    help="Measure only the summary of the default settings, with which a plain run ends.",
+    help="Measure only the summary of the default settings. A run with no flags ends with it too.",
 )
 @options.stage_options
 @click.option("--fuse", is_flag=True, help="Fuse the network as `generate --fuse` does, or fail.")
@@ -114,7 +124,7 @@ def _resolve(flags: dict[str, Any], free: str | None) -> "Resolved":
 @click.option(
     "--cores",
     metavar="N,N",
-    callback=_counts,
+    callback=_parse_counts,
     help="The numbers of cores to measure on, in process.  [default: 1 and all]",
 )
 @click.option(
@@ -125,7 +135,7 @@ def _resolve(flags: dict[str, Any], free: str | None) -> "Resolved":
     metavar="N,N",
     default="1,4,16",
     show_default=True,
-    callback=_counts,
+    callback=_parse_counts,
     help="The numbers of requests in flight to measure with.",
 )
 @click.option(
@@ -141,7 +151,7 @@ def _resolve(flags: dict[str, Any], free: str | None) -> "Resolved":
     type=click.FloatRange(0, 60),
     default=0.3,
     show_default=True,
-    help="How long each contender runs in each round.",
+    help="How long the pipeline and each baseline run in each round.",
 )
 @click.option("--no-server", is_flag=True, help="Measure only in process.")
 @click.option("--url", metavar="URL", help="Measure only this running Triton.")
@@ -184,9 +194,10 @@ def command(
     from preproc_gen.performance.bench.measurement import Schedule, keep_freed_memory
     from preproc_gen.performance.bench.workloads import workloads
 
-    connection = options.take_connection(flags)
+    connection = options.pop_connection_options(flags)
     resolved = _resolve(flags, free)
-    spec, say = resolved.spec, partial(click.echo, err=True)
+    spec = resolved.spec
+    show_progress = partial(click.echo, err=True)
     if baselines_repository:
         baselines.write_baselines(spec, baselines_repository)
         click.echo(
@@ -196,17 +207,17 @@ def command(
         return
     keep_freed_memory()
     cores = cores or sorted({1, len(os.sched_getaffinity(0))})
-    files = workloads(find_images(images), photo)
-    schedule = Schedule(files, cores, concurrency, batch_size, rounds, seconds, bursts)
+    image_sets = workloads(find_images(images), photo)
+    schedule = Schedule(image_sets, cores, concurrency, batch_size, rounds, seconds, bursts)
     if url:
         report = run.bench_url(url, name, connection, schedule)
     elif summary:
-        report = run.bench_summary(spec, schedule, say)
+        report = run.bench_summary(spec, schedule, show_progress)
     elif spec.model:
         report = run.bench_model(resolved, schedule, is_free=bool(free))
     else:
-        with_summary = explicit.isdisjoint(_NOT_DEFAULT)
-        report = run.bench_here(spec, schedule, not no_server, with_summary, say)
+        with_summary = explicit.isdisjoint(_NON_DEFAULT_FLAGS)
+        report = run.bench_here(spec, schedule, not no_server, with_summary, show_progress)
     click.echo(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
     if chart:
         report.save_chart(chart)

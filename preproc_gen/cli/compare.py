@@ -3,7 +3,6 @@
 import json
 import math
 import sys
-from collections.abc import Callable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +22,8 @@ def _refuse_nan(_context: object, _parameter: object, value: float) -> float:
     return value
 
 
-_CRITERIA_OPTIONS = (
+# These options say which photos to compare on, and what passes.
+criteria_options = options.combine_options(
     click.option(
         "--images", type=options.PATH, multiple=True, help="Photos, or folders of them, to run on."
     ),
@@ -60,21 +60,14 @@ _CRITERIA_OPTIONS = (
 )
 
 
-def criteria_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the options that say which photos to compare on, and what passes."""
-    for option in reversed(_CRITERIA_OPTIONS):
-        command = option(command)
-    return command
-
-
-def take_criteria(flags: dict[str, Any]) -> "Criteria":
+def pop_criteria(flags: dict[str, Any]) -> "Criteria":
     """Remove the values of `criteria_options` from the flags, and return them."""
     from preproc_gen.checks.compare.run import Criteria
 
     return Criteria(**{field.name: flags.pop(field.name) for field in fields(Criteria)})
 
 
-@click.command("compare", cls=options.TakesImages)
+@click.command("compare", cls=options.CommandWithImageList)
 @click.argument("baseline", metavar="[BASELINE]", default=options.DEFAULT_REPOSITORY)
 @click.argument("candidate", metavar="[CANDIDATE]", required=False)
 @click.option("--name", help="The pipeline, where there are several.")
@@ -114,7 +107,8 @@ def command(
     from preproc_gen.checks.compare.run import compare, find_photos
     from preproc_gen.checks.compare.sides import Location, open_sides
 
-    connection, criteria = options.take_connection(flags), take_criteria(flags)
+    connection = options.pop_connection_options(flags)
+    criteria = pop_criteria(flags)
     old = Location(baseline, name, baseline_version)
     new = Location(candidate or baseline, candidate_name or name, candidate_version)
     if not old.is_server and not new.is_server:

@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from preproc_gen.cli import options
-from preproc_gen.cli.compare import criteria_options, take_criteria
+from preproc_gen.cli.compare import criteria_options, pop_criteria
 from preproc_gen.protocol.errors import InputError
 
 
-@click.command("deploy", cls=options.TakesImages)
+@click.command("deploy", cls=options.CommandWithImageList)
 @options.repository_argument
 @click.option("--name", help="The pipeline, where there are several.")
 @click.option(
@@ -51,9 +51,10 @@ def command(repository: Path, name: str | None, url: str, **flags: Any) -> None:
 
     from preproc_gen.operations.deploy import DeployOptions, deploy
 
-    connection, criteria = options.take_connection(flags), take_criteria(flags)
+    connection = options.pop_connection_options(flags)
+    criteria = pop_criteria(flags)
     deploy_options = DeployOptions(**flags, criteria=criteria)
-    # A switch that SIGTERM interrupts is then undone, as it is after Ctrl-C.
-    with options.stopped_like_ctrl_c():
+    # If SIGTERM arrives while the traffic is moving, the move is undone, as it is after Ctrl-C.
+    with options.sigterm_as_keyboard_interrupt():
         for note in deploy(repository, name, url, connection, deploy_options):
-            options.say(note)
+            options.print_note(note)

@@ -11,7 +11,8 @@ from preproc_gen.cli import options
 from preproc_gen.cli.options import PATH
 from preproc_gen.protocol.errors import InputError
 
-# These flags describe the model to search for, and are repeated in the printed command.
+# These flags describe the model for --search, which repeats them in the `generate` command that it
+# suggests.
 _MODEL_FLAGS = ("model", "labels", "decoder", "size", "height", "width")
 
 
@@ -32,7 +33,7 @@ _MODEL_FLAGS = ("model", "labels", "decoder", "size", "height", "width")
 @click.option("--name", help="The pipeline to score.  [default: the only one]")
 @click.option(
     "--min",
-    "least",
+    "min_score",
     type=click.FloatRange(0, 1),
     help="Exit with status 1 if mAP, top-1 or text accuracy is lower. Classes must have names.",
 )
@@ -69,7 +70,7 @@ def command(
     url: str | None,
     repository: Path | None,
     name: str | None,
-    least: float | None,
+    min_score: float | None,
     search: bool,
     sample: int,
     class_map: dict[str, str],
@@ -78,7 +79,7 @@ def command(
     **flags: Any,
 ) -> None:
     """Score a pipeline on labelled photos, or search for a model's preprocessing."""
-    connection = options.take_connection(flags)
+    connection = options.pop_connection_options(flags)
     model_flags = []
     for flag in _MODEL_FLAGS:
         if flags[flag]:
@@ -100,10 +101,10 @@ def command(
     report: Any
     if search:
         layers = options.explicit_layers(None, flags)
-        report = run_search(layers, model_flags, images, annotations, sample, least, class_map)
+        report = run_search(layers, model_flags, images, annotations, sample, min_score, class_map)
     else:
         with options.open_client(url, repository, name, connection) as client:
-            report = evaluate(client, images, annotations, least, class_map)
+            report = evaluate(client, images, annotations, min_score, class_map)
     click.echo(json.dumps(report.as_json(), indent=2) if as_json else report.as_text())
     if chart:
         report.save_chart(chart)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from preproc_gen.cli import options
-from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, input_options, say, spec_options
+from preproc_gen.cli.options import DEFAULT_REPOSITORY, PATH, input_options, spec_options
 
 if TYPE_CHECKING:
     from preproc_gen.spec.model import Spec
@@ -90,7 +90,7 @@ def command(
 
     Add --verbose to see why each setting was chosen.
     """
-    resolved = options.resolved(spec_file, flags)
+    resolved = options.resolve_spec(spec_file, flags)
 
     from preproc_gen.build.engines.registry import engine_for
     from preproc_gen.operations.generate import write
@@ -101,17 +101,21 @@ def command(
     for label, text in _summary(spec, source):
         click.echo(f"  {label:<15}{text}")
     for note in (*notes, *engine_for(spec).hints(spec)):
-        say(note)
+        options.print_note(note)
     for line in _next_steps(spec, output):
         click.echo(line)
 
 
 def _summary(spec: "Spec", source: str | None) -> list[tuple[str, str]]:
-    """Return the rows of the summary. `source` names where imported settings came from."""
+    """Return a label and a text for each line that describes the written pipeline.
+
+    `source` names the file or the code that the preprocessing was imported from, if any.
+    """
     from preproc_gen.build.engines.registry import engine_for
     from preproc_gen.spec import signatures
 
     pixels = signatures.preprocess_outputs(spec)[0]
+    # This gives "encoded images" and "raw images", but "volumes" and "signals".
     inputs = f"{spec.input} images" if spec.axes == 2 else f"{spec.input}s"
     colours = f"{spec.channels} channels of" if spec.channels else spec.tensor.color.upper()
     preprocessing = f"{inputs} to {colours} {pixels.dtype} {list(pixels.dims)}"
@@ -127,9 +131,8 @@ def _summary(spec: "Spec", source: str | None) -> list[tuple[str, str]]:
     for stage in spec.stages:
         if network := stage.model:
             decoder = f"decoder {stage.decoder}" if stage.decoder else "no decoder"
-            rows.append(
-                ("Network", f"{network.path}, {decoder}{', fused' if network.fuse else ''}")
-            )
+            fused = ", fused" if network.fuse else ""
+            rows.append(("Network", f"{network.path}, {decoder}{fused}"))
     server = f"Triton {spec.serving.triton}"
     if spec.serving.cores:
         server += f", {spec.serving.cores} {'core' if spec.serving.cores == 1 else 'cores'}"

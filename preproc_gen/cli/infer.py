@@ -13,9 +13,9 @@ from preproc_gen.cli.options import (
     connection_options,
     json_option,
     open_client,
+    pop_connection_options,
     repository_option,
-    stopped_like_ctrl_c,
-    take_connection,
+    sigterm_as_keyboard_interrupt,
 )
 from preproc_gen.protocol.errors import InputError, warn
 
@@ -93,7 +93,7 @@ def command(
     from preproc_gen.inference.video.reading import is_video
     from preproc_gen.inference.videos import check_videos
 
-    connection = take_connection(flags)
+    connection = pop_connection_options(flags)
     videos = [path for path in paths if is_video(path)]
     photos = [path for path in paths if path not in videos]
     if flags["stride"] > 1 and not videos:
@@ -110,13 +110,16 @@ def command(
     check_videos(videos, options)
     # SIGTERM is handled like Ctrl-C, so that a job that a scheduler ends keeps its finished work.
     with (
-        stopped_like_ctrl_c(),
+        sigterm_as_keyboard_interrupt(),
         open_client(url, repository, name, connection, concurrency, version) as client,
     ):
         summary = run_all(client, photos, videos, options, connection["timeout"], repository)
     if options.output:
         click.echo(f"{options.output} has {summary.count} results.", err=True)
     if summary.failures:
-        heading = f"{len(summary.failures)} of {summary.count} images failed:"
-        click.echo("\n  ".join(["Failed:" if videos else heading, *summary.failures]), err=True)
+        if videos:
+            heading = "Failed:"
+        else:
+            heading = f"{len(summary.failures)} of {summary.count} images failed:"
+        click.echo("\n  ".join([heading, *summary.failures]), err=True)
         sys.exit(InputError.exit_status)

@@ -44,29 +44,40 @@ start_timeout_option = click.option(
 )
 
 
-def _chart_path(_context: object, _parameter: object, path: Path | None) -> Path | None:
-    if path and (path.suffix.lower() not in (".png", ".svg") or not path.parent.is_dir()):
+def _check_chart_path(_context: object, _parameter: object, path: Path | None) -> Path | None:
+    if path is None:
+        return None
+    if path.suffix.lower() not in (".png", ".svg") or not path.parent.is_dir():
         raise InputError(f"--chart {path}: name a .png or .svg file in a folder that exists.")
     return path
 
 
 chart_option = click.option(
-    "--chart", type=PATH, callback=_chart_path, help="Save a chart, as PNG or SVG."
+    "--chart", type=PATH, callback=_check_chart_path, help="Save a chart, as PNG or SVG."
 )
 
 
-def _class_map(_context: object, _parameter: object, pairs: tuple[str, ...]) -> dict[str, str]:
-    parts = [pair.rpartition("=") for pair in pairs]
-    if not all(annotated and predicted for annotated, _, predicted in parts):
-        raise click.BadParameter("write it as aeroplane=airplane, with the model's name last")
-    return {annotated: predicted for annotated, _, predicted in parts}
+def _parse_class_map(
+    _context: object, _parameter: object, pairs: tuple[str, ...]
+) -> dict[str, str]:
+    """Return the model's name for each class, by that class's name in the annotations."""
+    class_map = {}
+    for pair in pairs:
+        annotated_name, _, model_name = pair.rpartition("=")
+        if not annotated_name or not model_name:
+            raise click.BadParameter(
+                f"expected ANNOTATED=MODEL, but found '{pair}'. Write it as aeroplane=airplane, "
+                "with the model's name last."
+            )
+        class_map[annotated_name] = model_name
+    return class_map
 
 
 class_map_option = click.option(
     "--class-map",
     metavar="ANNOTATED=MODEL",
     multiple=True,
-    callback=_class_map,
+    callback=_parse_class_map,
     help="Match a class of the annotations to the model's name for it.",
 )
 takes_option = click.option(
@@ -76,26 +87,35 @@ takes_option = click.option(
 )
 
 
-class TakesImages(click.Command):
-    """Lets one --images flag take all the paths after it, as a shell expands `*.jpg`."""
+class CommandWithImageList(click.Command):
+    """Lets one --images flag take every path that follows it.
+
+    A shell expands `--images *.jpg` into one flag and many paths, but click would give the flag
+    only the first path. A model repository among the paths is left as the command's argument.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Put an --images before each further path, and then parse as usual."""
+        """Rewrite `--images a b` as `--images a --images b`, and then parse as usual."""
         expanded: list[str] = []
         for word in args:
-            previous = expanded[-1] if expanded else ""
-            follows_an_image = expanded[-2:-1] == ["--images"] or previous.startswith("--images=")
-            if follows_an_image and not word.startswith("-") and not _is_repository(word):
+            if _ends_with_image(expanded) and not word.startswith("-") and not _is_repository(word):
                 expanded.append("--images")
             expanded.append(word)
         return super().parse_args(ctx, expanded)
+
+
+def _ends_with_image(words: list[str]) -> bool:
+    """Return whether a command line ends with `--images PATH` or with `--images=PATH`."""
+    if len(words) >= 2 and words[-2] == "--images":
+        return True
+    return bool(words) and words[-1].startswith("--images=")
 
 
 def _is_repository(path: str) -> bool:
     return bool(glob.glob(f"{glob.escape(path)}/*/config.pbtxt"))  # noqa: PTH207
 
 
-def _together(*options: Decorator) -> Decorator:
+def combine_options(*options: Decorator) -> Decorator:
     """Combine several click options into one decorator."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -106,8 +126,9 @@ def _together(*options: Decorator) -> Decorator:
     return decorate
 
 
-# The spec checks these values, so that a flag and a YAML key give the same message.
-spec_options = _together(
+# These flags have no click types. The spec checks their values, so that a flag and a YAML key give
+# the same message.
+spec_options = combine_options(
     click.option(
         "--preset", metavar="NAME", help="Use a model family's preprocessing. `presets` lists them."
     ),
@@ -142,7 +163,7 @@ spec_options = _together(
     ),
 )
 
-stage_options = _together(
+stage_options = combine_options(
     click.option(
         "--then",
         metavar="SPEC|MODEL",
@@ -155,7 +176,7 @@ stage_options = _together(
     ),
 )
 
-input_options = _together(
+input_options = combine_options(
     click.option(
         "--input",
         metavar="encoded|raw|clip|volume|signal",
@@ -177,7 +198,10 @@ input_options = _together(
 
 
 def explicit_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Layer"]:
-    """Return the user's settings, lowest priority first: the spec file, the flags, then --set."""
+    """Return the user's settings, lowest priority first: the spec file, the flags, then --set.
+
+    A layer holds the spec keys that one source sets, and the name of that source for messages.
+    """
     from preproc_gen.resolve.flags import SWITCHES, VALUE_FLAGS
     from preproc_gen.resolve.loading import assignment_layer, file_layer, user_layer
     from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer, Settings
@@ -185,13 +209,16 @@ def explicit_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Laye
     layers = [file_layer(spec_file)] if spec_file else []
     if flags.get("fuse") and flags.get("no_fuse"):
         raise InputError("--fuse contradicts --no-fuse. Give only one of them.")
-    if flags["size"] is not None and (flags["height"], flags["width"]) != (None, None):
+    if flags["size"] is not None and (flags["height"] is not None or flags["width"] is not None):
         raise InputError("--size contradicts --height and --width. Give only one of them.")
     for side, key in (("height", NETWORK_HEIGHT), ("width", NETWORK_WIDTH)):
         flag = side if flags["size"] is None else "size"
         if flags[flag] is not None:
-            checked = Settings([user_layer({f"resize.{side}": flags[flag]}, f"--{flag}")])
-            layers.append(Layer(f"--{flag}", {key: getattr(checked.spec.resize, side)}))
+            # The network's size is not a key of the spec, because it may become the size of the
+            # resize or of the crop. So its text is parsed and checked as `resize` would do it.
+            parsed = Settings([user_layer({f"resize.{side}": flags[flag]}, f"--{flag}")])
+            length = getattr(parsed.spec.resize, side)
+            layers.append(Layer(f"--{flag}", {key: length}))
     for flag, value in sorted(flags.items()):
         origin = "--" + flag.replace("_", "-")
         if flag in VALUE_FLAGS and value is not None:
@@ -203,7 +230,7 @@ def explicit_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Laye
     return layers + [assignment_layer(assignment) for assignment in flags["assignments"]]
 
 
-def resolved(spec_file: Path | None, flags: dict[str, Any]) -> "Resolved":
+def resolve_spec(spec_file: Path | None, flags: dict[str, Any]) -> "Resolved":
     """Resolve a command's spec file and flags into a complete pipeline."""
     from preproc_gen.checks.training.origins import imported_from, recover_processor
     from preproc_gen.resolve.stages import resolve_pipeline
@@ -213,15 +240,19 @@ def resolved(spec_file: Path | None, flags: dict[str, Any]) -> "Resolved":
     return resolve_pipeline(layers, imported, recover=recover_processor)
 
 
-def _headers(_context: object, _parameter: object, lines: tuple[str, ...]) -> dict[str, str]:
-    pairs = [line.partition(":") for line in lines]
-    if not all(colon for _, colon, _ in pairs):
-        raise click.BadParameter("write it as 'Name: value'")
-    return {name.strip(): value.strip() for name, _, value in pairs}
+def _parse_headers(_context: object, _parameter: object, lines: tuple[str, ...]) -> dict[str, str]:
+    headers = {}
+    for line in lines:
+        name, colon, value = line.partition(":")
+        if not colon:
+            # The message leaves the header out, because it may hold a secret.
+            raise click.BadParameter("the header has no colon. Write it as 'Name: value'.")
+        headers[name.strip()] = value.strip()
+    return headers
 
 
-# These have the same names as the arguments of Client.
-connection_options = _together(
+# These options have the same names as the arguments of Client.
+connection_options = combine_options(
     click.option(
         "--timeout",
         type=click.FloatRange(0, min_open=True),
@@ -233,7 +264,7 @@ connection_options = _together(
         "--header",
         "headers",
         multiple=True,
-        callback=_headers,
+        callback=_parse_headers,
         metavar="'NAME: VALUE'",
         help="Send this header with every request.",
     ),
@@ -244,14 +275,14 @@ connection_options = _together(
 )
 
 
-def take_connection(flags: dict[str, Any]) -> dict[str, Any]:
+def pop_connection_options(flags: dict[str, Any]) -> dict[str, Any]:
     """Remove the connection flags from `flags`, and return them as arguments for Client."""
     names = ("timeout", "headers", "ssl", "root_certificates", "private_key", "certificate_chain")
     return {name: flags.pop(name) for name in names}
 
 
-def say(note: str) -> None:
-    """Print a note. A warning goes to stderr, and reasoning is shown only under --verbose."""
+def print_note(note: str) -> None:
+    """Print a note. A WarningNote goes to stderr, and Reasoning is shown only with --verbose."""
     if isinstance(note, WarningNote):
         click.echo(f"Warning: {note}", err=True)
     elif not isinstance(note, Reasoning) or _log.isEnabledFor(logging.DEBUG):
@@ -279,7 +310,7 @@ def open_client(
 
 
 @contextmanager
-def stopped_like_ctrl_c() -> Iterator[None]:
+def sigterm_as_keyboard_interrupt() -> Iterator[None]:
     """Turn SIGTERM into KeyboardInterrupt, so that a job finishes its files when stopped."""
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

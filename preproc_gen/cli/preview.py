@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from preproc_gen.cli import options
-from preproc_gen.cli.options import PATH, say, spec_options
+from preproc_gen.cli.options import PATH, spec_options
 from preproc_gen.protocol.errors import InputError
 
 
@@ -37,10 +37,10 @@ def command(image: Path, spec_file: Path | None, output: Path, **flags: Any) -> 
     from preproc_gen.checks.verify.executors import network_view
     from preproc_gen.inference.output.preview import save_preview
 
-    resolved = options.resolved(spec_file, flags)
+    resolved = options.resolve_spec(spec_file, flags)
     for note in resolved.notes:
-        say(note)
-    levels, geometry = network_view(resolved.spec, image)
+        options.print_note(note)
+    grey_levels, geometry = network_view(resolved.spec, image)
     output.parent.mkdir(parents=True, exist_ok=True)
-    text = save_preview(resolved.spec, levels, geometry, output)
-    click.echo(f"Saved {output}: {' '.join(text.splitlines())}.")
+    caption = save_preview(resolved.spec, grey_levels, geometry, output)
+    click.echo(f"Saved {output}: {' '.join(caption.splitlines())}.")

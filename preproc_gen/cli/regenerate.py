@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from preproc_gen.cli.options import repository_argument, say
+from preproc_gen.cli.options import print_note, repository_argument
 
 
 @click.command("regenerate")
@@ -16,5 +16,5 @@ def command(repository: Path, name: str | None, force: bool) -> None:
     from preproc_gen.operations.regenerate import regenerate
 
     for note in regenerate(repository, name, force):
-        say(note)
+        print_note(note)
     click.echo("Restart any server that runs this repository.")

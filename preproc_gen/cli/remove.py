@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from preproc_gen.cli import options
-from preproc_gen.cli.options import say
 
 
 @click.command("remove")
@@ -13,15 +12,15 @@ from preproc_gen.cli.options import say
 @click.option("--name", required=True, help="The pipeline to delete.")
 @click.option(
     "--version",
-    "numbers",
+    "versions",
     type=int,
     multiple=True,
     help="Delete only this version. Can be repeated.",
 )
 @click.option("--force", is_flag=True, help="Also delete generated files that you edited.")
-def command(repository: Path, name: str, numbers: tuple[int, ...], force: bool) -> None:
+def command(repository: Path, name: str, versions: tuple[int, ...], force: bool) -> None:
     """Delete a pipeline, or some of its versions, from a repository."""
     from preproc_gen.build.repository.removing import remove
 
-    for note in remove(repository, name, numbers, force):
-        say(note)
+    for note in remove(repository, name, versions, force):
+        options.print_note(note)

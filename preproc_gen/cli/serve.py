@@ -56,7 +56,7 @@ def command(
         )
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     parent = None if under_nohup else os.getppid()
-    # Each of these signals now raises KeyboardInterrupt, which stops the server in order.
+    # Make each of these signals raise KeyboardInterrupt, which shuts the server down cleanly.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if not under_nohup:

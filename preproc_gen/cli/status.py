@@ -61,11 +61,11 @@ def command(
 
 
 def _watch(read_servers: Callable[[], list[dict[str, Any]]], as_json: bool) -> None:
-    """Print the rates again and again. Only a failure of the first reading ends the command."""
+    """Keep printing each pipeline's requests a second. Only the first reading's error is raised."""
     from preproc_gen.operations import status, status_text
 
     previous_rows, previous_time = read_servers(), time.monotonic()
-    # This call also raises an error if the metrics cannot be read.
+    # Comparing the first reading with itself checks it. If the metrics cannot be read, this raises.
     if not status.rates(previous_rows, previous_rows, seconds=1):
         raise InputError("The server has no pipeline that preproc-gen wrote. Check --url.")
     while True:
@@ -79,7 +79,9 @@ def _watch(read_servers: Callable[[], list[dict[str, Any]]], as_json: bool) -> N
             continue
         previous_rows, previous_time = rows, now
         rates = [{"time": clock} | row for row in rates]
-        if rates and as_json:
+        if not rates:
+            continue
+        if as_json:
             click.echo(json.dumps({"rates": rates}))
-        elif rates:
+        else:
             click.echo(f"{status_text.as_table(rates)}\n")

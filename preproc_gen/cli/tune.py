@@ -12,7 +12,7 @@ from preproc_gen.cli import options
 _POSITIVE = click.FloatRange(0, min_open=True)
 
 
-@click.command("tune", cls=options.TakesImages)
+@click.command("tune", cls=options.CommandWithImageList)
 @options.repository_argument
 @click.option("--name", help="The pipeline to tune, if the repository has several.")
 @click.option("--images", type=options.PATH, multiple=True, help="Photos like those in production.")
@@ -58,18 +58,23 @@ def command(
     if no_fuse and spec == manifest.spec:
         warn(f"--no-fuse has no effect, because '{spec.name}' is not fused.")
     if write:
+        # Edited files are refused before the measuring, which takes minutes.
         refuse_edited(manifest.edited(repository), repository, False, "`regenerate` would replace")
     if not images:
-        warn("A synthetic 1280x720 photo is sent. For truer results, give --images.")
-    with options.stopped_like_ctrl_c():
+        warn("A synthetic 1280x720 photo is sent. For realistic results, give --images.")
+    with options.sigterm_as_keyboard_interrupt():
         report = tune(repository, spec, images, url, connection if url else {}, cores, budget, p99)
     if chart:
         report.save_chart(chart)
-    content, lines, status = report.as_json(), [report.as_text()], report.exit_status
-    if write and report.best and (report.best.settings != report.present or spec != manifest.spec):
+    content = report.as_json()
+    lines = [report.as_text()]
+    status = report.exit_status
+    was_unfused = spec != manifest.spec
+    if write and report.best and (report.best.settings != report.present or was_unfused):
         written, notes = write_choice(repository, spec, report.best.settings)
         verification = verify_files(repository, written.ensemble, images)
         content |= {"written": written.ensemble, "verified": verification.verdict}
-        lines, status = [*lines, *notes, verification.verdict], verification.exit_status
+        lines += [*notes, verification.verdict]
+        status = verification.exit_status
     click.echo(json.dumps(content, indent=2) if as_json else "\n".join(lines))
     sys.exit(status)

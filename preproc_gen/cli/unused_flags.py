@@ -11,7 +11,7 @@ from preproc_gen.protocol.errors import warn
 _CONNECTION = "--timeout --header --ssl --root-certificates --private-key --certificate-chain"
 _IN_PROCESS = "--cores --batch-size"
 _PIPELINE = "--size --preset --engine --dtype --fuse --set --device"
-_GATE = "--images --annotations --class-map --max-drop --min-agreement --accept-changes"
+_COMPARISON = "--images --annotations --class-map --max-drop --min-agreement --accept-changes"
 
 # By command: the flags on the left have no effect without one of the flags on the right.
 _NEEDS = {
@@ -30,8 +30,9 @@ _NEEDS = {
 # By command: the flags on the left have no effect together with any of the flags on the right.
 _OVERRIDDEN_BY = {
     "eval": {f"--name {_CONNECTION}": "--search", _CONNECTION: "--repository"},
+    # `infer` also uses --timeout for cameras and streams, so that flag keeps its effect.
     "infer": {_CONNECTION.removeprefix("--timeout"): "--repository"},
-    "deploy": {f"--keep {_GATE}": "--rollback"},
+    "deploy": {f"--keep {_COMPARISON}": "--rollback"},
     "bench": {
         _IN_PROCESS: "--url --model --free",
         _PIPELINE: "--url",

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from preproc_gen.cli.options import (
     DEFAULT_REPOSITORY,
     PATH,
-    TakesImages,
+    CommandWithImageList,
     connection_options,
     json_option,
     repository_argument,
@@ -22,7 +22,7 @@ from preproc_gen.cli.options import (
 from preproc_gen.protocol.errors import InputError
 
 
-@click.command("verify", cls=TakesImages)
+@click.command("verify", cls=CommandWithImageList)
 @repository_argument
 @click.option(
     "--images",
@@ -88,10 +88,8 @@ def _only_pipeline(repository: Path, url: str, options: dict[str, Any]) -> str |
     names = pipeline_names(repository)
     if len(names) != 1:
         return None
-    if (
-        click.get_current_context().get_parameter_source("repository")
-        is not ParameterSource.DEFAULT
-    ):
+    repository_source = click.get_current_context().get_parameter_source("repository")
+    if repository_source is not ParameterSource.DEFAULT:
         return names[0]
     with closing(Connection(url, **options)) as connection:
         return names[0] if names[0] in connection.ready_models() else None
