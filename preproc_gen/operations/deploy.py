@@ -1,7 +1,11 @@
 """This module moves running servers to another version of a pipeline.
 
-A deploy loads the version, checks it, switches the traffic, and only then deletes old versions. A
-failure at any point leaves the traffic with the version that was live.
+The live version is the one that takes the requests sent to the pipeline's name. A deploy loads the
+new version, checks it, switches the traffic, and only then deletes old versions. A failure at any
+point leaves the traffic with the version that was live.
+
+The record is the file NAME/versions.json. It names the live version, and those that were live
+before it.
 """
 
 import shlex
@@ -56,7 +60,9 @@ def deploy(
 ) -> Iterator[str]:
     """Make a version live on every server in `url`, and yield messages for the user."""
     if not name or name not in pipeline_names(repository):
+        # This finds the only pipeline or the owner of a name such as NAME_v2, or raises an error.
         name = find_manifest(repository, name).spec.name
+    # `turn` waits until no other deploy or removal is working on this pipeline.
     with turn(repository, name), ExitStack() as stack:
         rollout = _Rollout(repository, name, connection, options)
         yield from rollout.check_files()
@@ -78,9 +84,13 @@ def _next_record(
                 f"'{name}' has no earlier version to go back to: only version {record.live} has "
                 "been live. `preproc-gen status` lists its versions."
             )
-        target, history = record.earlier[-1], record.earlier
+        target = record.earlier[-1]
+        # The version that is left does not enter the history, so a second rollback goes further
+        # back instead of returning to it.
+        history = record.earlier
     else:
-        target, history = options.version or max(versions), [*record.earlier, record.live]
+        target = options.version or max(versions)
+        history = [*record.earlier, record.live]
     if target not in versions:
         raise InputError(
             f"'{name}' has no version {target}. It has {', '.join(map(str, versions))}. Choose one "
@@ -99,7 +109,7 @@ class _Rollout:
         self._connection, self._options = connection, options
         record = read_versions(repository, name)
         if record is None:
-            # For a pipeline of version 0.1, this raises the advice to regenerate it first.
+            # If preproc-gen 0.1 wrote the pipeline, this raises the advice to regenerate it first.
             read_contract(configs.read_config(repository / name))
             raise InputError(
                 f"'{name}' has only one version, so there is nothing to deploy. Add another with "
@@ -144,7 +154,7 @@ class _Rollout:
 
     def prepare(self) -> Iterator[str]:
         """Load and check the new version on each server, and unload it again if that fails."""
-        serving = [replica.live_version(self._name) for replica in self._replicas]
+        live_versions = [replica.live_version(self._name) for replica in self._replicas]
         try:
             for replica in self._replicas:
                 if self._options.rollback:
@@ -152,7 +162,7 @@ class _Rollout:
                 else:
                     yield from self._prepare_deploy(replica)
         except BaseException:
-            for replica, live_version in zip(self._replicas, serving, strict=True):
+            for replica, live_version in zip(self._replicas, live_versions, strict=True):
                 # Clients may be pinned to a version that is live, or that has been live.
                 in_use = (live_version, self._old_record.live, *self._old_record.earlier)
                 if self._new_record.live not in in_use:
@@ -160,18 +170,23 @@ class _Rollout:
             raise
 
     def _prepare_rollback(self, replica: Replica) -> Iterator[str]:
-        """Do as little as possible. The version to leave may be broken, so it is never called."""
+        """Load the earlier version on one server, and check it only if its files were edited.
+
+        The live version may be broken, so nothing here calls it.
+        """
         if not replica.has_version(self._new):
             replica.load_version(self._new)
-        # This version has served before, so only a change to its files calls for a new check.
+        # This version has served before, so it has passed its checks.
         if self._new.edited(self._repository):
             yield self._verify(replica, images=())
 
     def _prepare_deploy(self, replica: Replica) -> Iterator[str]:
+        """Load both versions on one server, compare them, and verify the new one."""
         criteria = self._options.criteria
         if self._old_record.live == 1:
-            replica.name_first_version(self._old)
-        # The comparison, a rollback, and clients that are pinned to the live version all need it.
+            replica.alias_first_version(self._old)
+        # The live version must be loaded for the comparison, for a rollback, and for clients that
+        # are pinned to it.
         try:
             if not replica.has_version(self._old):
                 replica.load_version(self._old)
@@ -187,7 +202,8 @@ class _Rollout:
         replica.load_version(self._new)
         try:
             # Every server runs the same files, so one comparison stands for all of them.
-            if self._gate and self._gate.photos and has_baseline and replica is self._replicas[0]:
+            is_first_server = replica is self._replicas[0]
+            if self._gate and self._gate.photos and has_baseline and is_first_server:
                 yield from self._gate.check_results(replica.url, self._connection)
             yield self._verify(replica, criteria.images)
         except CheckFailed as error:
@@ -218,12 +234,14 @@ class _Rollout:
         folder = real_path(self._repository)
         with locked(folder):
             # `generate` may have added another version since this deploy began.
-            newest = (read_versions(folder, self._name) or self._old_record).newest
+            stored_record = read_versions(folder, self._name) or self._old_record
+            newest = stored_record.newest
             try:
                 write_live_configs(folder, self._new.spec)
                 for replica in self._replicas:
                     replica.switch(self._new.spec)
-                # The record comes last. If this process is killed, the same command can finish.
+                # The record is written last. If this process is killed before that, the same
+                # command chooses the same version again, and finishes the switch.
                 write_record(folder, self._name, replace(self._new_record, newest=newest))
             except BaseException:
                 write_record(folder, self._name, replace(self._old_record, newest=newest))
@@ -251,9 +269,10 @@ class _Rollout:
     def prune(self) -> Iterator[str]:
         """Delete the oldest versions past --keep. Only a version that has been live is deleted."""
         keep = self._options.keep
-        # The last of the earlier versions is the one that a rollback would return to.
+        # The last of the earlier versions is always kept, because a rollback would return to it.
         retired = [number for number in self._new_record.earlier[:-1] if number in self._manifests]
-        excess = retired[: max(len(self._manifests) - keep, 0)]
+        excess_count = max(len(self._manifests) - keep, 0)
+        excess = retired[:excess_count]
         if excess:
             # The files go last, because a later run needs them to know what to unload.
             for replica in self._replicas:

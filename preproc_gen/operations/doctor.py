@@ -39,7 +39,7 @@ _MEBIBYTE = 1 << 20
 _GIBIBYTE = 1 << 30
 # The image's layers are on disk twice while Docker unpacks them.
 _DISK_BYTES_TO_PULL = 35 * _GIBIBYTE
-_MEMORY_OF_TRITON = 2 * _GIBIBYTE
+_TRITON_MEMORY_BYTES = 2 * _GIBIBYTE
 _DOCKER_DEFAULT_SHARED_MEMORY = 64 * _MEBIBYTE
 _SIZE_UNITS = {"k": 1 << 10, "m": _MEBIBYTE, "g": _GIBIBYTE}
 # The message and the fix, for each value of `Host.docker`.
@@ -58,7 +58,10 @@ def checkup(repository: Path, tag: str | None, host: Host) -> Checkup:
     models = read_configs(repository)
     manifests = all_manifests(repository)
     specs = in_container_order(repository, [manifest.spec for manifest in manifests])
-    tag = _validated_tag(tag or (specs[0] if specs else Spec()).serving.triton)
+    if not tag:
+        # A repository of hand-written models has no spec, so it gets the default tag.
+        tag = (specs[0] if specs else Spec()).serving.triton
+    tag = _validated_tag(tag)
 
     repository_findings = [
         *_check_files(repository, manifests),
@@ -96,6 +99,7 @@ def _check_files(repository: Path, manifests: Sequence[Manifest]) -> Iterator[Fi
         for path in manifest.edited(repository):
             if (repository / path).exists():
                 yield Finding("files", "warning", f"{path} was edited.", fix)
+            # Triton does not read a .keep file, which only keeps a version folder from being empty.
             elif not path.endswith(".keep"):
                 yield Finding("files", "error", f"{path} is missing.", fix)
 
@@ -105,7 +109,7 @@ def _check_releases(repository: Path, specs: Sequence[Spec]) -> Iterator[Finding
     fix = f"Run `{_regenerate_command(repository)}`."
     for spec in specs:
         messages = []
-        # `_check_files` reports missing files.
+        # Missing files are skipped here, because `_check_files` reports them.
         if any((engine_folder(repository, spec) / "1").glob("model.*")):
             messages = known_faults(spec, repository)
         if not messages and (repository / spec.ensemble / configs.CONFIG).exists():
@@ -137,6 +141,7 @@ def _check_against_tag(
     for path in sorted(repository.glob("*/[0-9]*/model.onnx")):
         if path.is_file() and (reason := too_new(path, tag)):
             fix = f"{generate_again}. If that fails, export the model with an older opset."
+            # A container that is newer than this release may well load the file.
             is_certain = targets.is_known(tag)
             yield Finding("onnx", "error" if is_certain else "warning", f"{reason}.", fix)
     for name, config in models.items():
@@ -175,12 +180,14 @@ def _shared_memory_in(compose_file: Path) -> int:
         sizes = [service["shm_size"] for service in services if "shm_size" in service]
         # Compose accepts forms such as 2gb, 2G and 2147483648.
         text = str(sizes[0]).lower().removesuffix("b")
-        return int(float(text.rstrip("kmg")) * _SIZE_UNITS.get(text[-1], 1))
+        number, unit_bytes = float(text.rstrip("kmg")), _SIZE_UNITS.get(text[-1], 1)
+        return int(number * unit_bytes)
     except (LookupError, TypeError, AttributeError, ValueError):
         return _DOCKER_DEFAULT_SHARED_MEMORY
 
 
 def _shared_memory_needed(specs: Sequence[Spec]) -> int:
+    """Estimate the bytes: Docker's default, and two batches for each stage with a Python step."""
     needed = _DOCKER_DEFAULT_SHARED_MEMORY
     for spec in specs:
         for stage in spec.stages:
@@ -199,23 +206,24 @@ def _check_gpus(host: Host, tag: str, models: ModelConfigs) -> Iterator[Finding]
         yield Finding("gpu", "ok", "No model needs a GPU.")
         yield from _check_runs_without_driver(models)
         return
-    least_driver, least_capability = targets.least_driver(tag), targets.LEAST_COMPUTE_CAPABILITY
+    min_driver = targets.least_driver(tag)
+    min_capability = targets.LEAST_COMPUTE_CAPABILITY
     if not host.gpus:
-        fix = f"Install NVIDIA's driver {least_driver} or later, or generate with --device cpu."
+        fix = f"Install NVIDIA's driver {min_driver} or later, or generate with --device cpu."
         yield Finding("driver", "error", "The models need a GPU, but nvidia-smi finds none.", fix)
         return
     for gpu in host.gpus:
         yield ok_or_error(
             "driver",
-            gpu.driver >= least_driver,
-            f"The driver's version is {gpu.driver}. Triton {tag} needs {least_driver} or later.",
-            f"Install driver {least_driver} or later, or choose an older --triton.",
+            gpu.driver >= min_driver,
+            f"The driver's version is {gpu.driver}. Triton {tag} needs {min_driver} or later.",
+            f"Install driver {min_driver} or later, or choose an older --triton.",
         )
         yield ok_or_error(
             "gpu",
-            gpu.compute_capability >= least_capability,
+            gpu.compute_capability >= min_capability,
             f"{gpu.name} has compute capability {gpu.compute_capability}. Triton needs "
-            f"{least_capability} or more.",
+            f"{min_capability} or more.",
             "Use a T4, an RTX 20 or anything newer, or generate with --device cpu.",
         )
     yield ok_or_error(
@@ -260,7 +268,7 @@ def _check_host(host: Host, specs: Sequence[Spec]) -> Iterator[Finding]:
             f"image may take {_DISK_BYTES_TO_PULL // _GIBIBYTE} GiB."
         )
         yield Finding("disk", "warning", message, "Free some space, as with `docker image prune`.")
-    needed_memory = _MEMORY_OF_TRITON + _shared_memory_needed(specs)
+    needed_memory = _TRITON_MEMORY_BYTES + _shared_memory_needed(specs)
     if host.free_memory_bytes < needed_memory:
         message = (
             f"This host has {host.free_memory_bytes // _MEBIBYTE} MiB of memory free, and the "

@@ -40,7 +40,7 @@ class Checkup:
 
     @property
     def exit_status(self) -> int:
-        """1 for an error in the repository, 3 for an error only in the host, and otherwise 0."""
+        """Return 1 for an error in the repository, 3 for one only in the host, and otherwise 0."""
         if count_errors(self.repository):
             return MISMATCH_STATUS
         if count_errors(self.host):
@@ -59,7 +59,8 @@ class Checkup:
         for finding in findings:
             lines.append(f"{finding.level:8} {finding.check:14} {finding.message}")
             if finding.fix:
-                lines.append(f"{'':23} Fix: {finding.fix}")
+                # The empty columns put the fix below the message.
+                lines.append(f"{'':8} {'':14} Fix: {finding.fix}")
         image = targets.container_image(self.tag)
         if errors := count_errors(findings):
             problems = "the error" if errors == 1 else f"the {errors} errors"

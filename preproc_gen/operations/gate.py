@@ -42,25 +42,28 @@ class Gate:
     def check_files(self) -> Iterator[str]:
         """Refuse a version that breaks clients, or that has another network and no photos."""
         changes = find_changes(self.live, self.new)
-        lines = []
+        problems = []
         if changes.breaking:
-            lines += [
+            problems += [
                 "It removes or alters what clients may use. A new version inherits no settings, "
                 "so check that you gave `generate` every flag:",
                 *(f"  {line}" for line in changes.breaking),
             ]
         if changes.networks and not self.photos:
-            lines += [
+            problems += [
                 "It has another network, and no photos to show that the network works. Add "
                 "--images with some typical photos:",
                 *(f"  {line}" for line in changes.networks),
             ]
-        if lines and not self.criteria.accept_changes:
+        if problems and not self.criteria.accept_changes:
             advice = "To deploy it as it is, add --accept-changes."
-            raise CheckFailed("\n".join([self._refusal(), *lines, advice]))
-        if not self.photos:
-            yield from (f"Accepted: {line}" for line in (*changes.breaking, *changes.networks))
-        if changes.lines() and not self.photos and self.new.spec.model:
+            raise CheckFailed("\n".join([self._refusal(), *problems, advice]))
+        if self.photos:
+            # `check_results` lists the changes in its report.
+            return
+        for line in (*changes.breaking, *changes.networks):
+            yield f"Accepted: {line}"
+        if changes.lines() and self.new.spec.model:
             yield WarningNote(
                 "the results were not compared with the live version's. To compare them, add "
                 "--images."

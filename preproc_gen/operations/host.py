@@ -31,7 +31,7 @@ class Host:
 
     is_jetson: bool
     gpus: list[Gpu]
-    # "missing", "stopped" or "no compose". None means that Docker works.
+    # This is Docker's problem: "missing", "stopped" or "no compose". None means that Docker works.
     docker: str | None
     has_nvidia_runtime: bool
     # None if Docker does not say where it keeps its images.

@@ -20,7 +20,8 @@ def regenerate(repository: Path, name: str | None, force: bool) -> Iterator[str]
     if not manifests:
         # This raises the error that lists the repository's pipelines.
         manifests = [find_manifest(repository, name)]
-    # The pipeline that is written last chooses the container's tag, which must not change.
+    # The pipeline that is written last sets the Triton tag in the Compose file. To keep that tag,
+    # the pipelines that have it are written last.
     order = in_container_order(repository, [manifest.spec for manifest in manifests])
     manifests.sort(key=lambda manifest: order.index(manifest.spec), reverse=True)
     for manifest in manifests:

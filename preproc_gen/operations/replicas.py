@@ -1,4 +1,8 @@
-"""This module loads, unloads and switches the versions of a pipeline on running servers."""
+"""This module loads, unloads and switches the versions of a pipeline on running servers.
+
+A replica is one of several Triton servers that serve the same repository. Each version has an
+ensemble of its own, such as NAME_v2. The ensemble NAME runs the steps of the live version.
+"""
 
 import socket
 from collections.abc import Iterable
@@ -46,10 +50,12 @@ def replica_addresses(url: str, uses_tls: bool) -> list[str]:
 
 def default_load_timeout(specs: Iterable[Spec]) -> float:
     """Return the seconds to allow for a load, which may include building TensorRT engines."""
-    engines = sum(
-        bool(stage.model and stage.model.accelerator) for spec in specs for stage in spec.stages
-    )
-    return _USUAL_LOAD_SECONDS + engines * TENSORRT_BUILD_SECONDS
+    seconds = _USUAL_LOAD_SECONDS
+    for spec in specs:
+        for stage in spec.stages:
+            if stage.model and stage.model.accelerator:
+                seconds += TENSORRT_BUILD_SECONDS
+    return seconds
 
 
 @dataclass(frozen=True)
@@ -68,15 +74,20 @@ class Replica:
     def live_version(self, name: str) -> int | None:
         """Return the version that takes the pipeline's traffic, or None if that is unknown."""
         contract = self._served_contract(name)
-        return None if contract is None else contract.release or 1
+        if contract is None:
+            return None
+        # `release` is the pipeline's version number. It is None while there is only one version.
+        return contract.release or 1
 
-    def name_first_version(self, first: Manifest) -> None:
-        """Make a server that started before the pipeline had versions serve it as NAME_v1.
+    def alias_first_version(self, first: Manifest) -> None:
+        """Make a server that started before the pipeline had versions also serve it as NAME_v1.
 
-        Loading NAME_v1 makes Triton reload NAME, with which it shares its steps. Triton would then
-        find the folder NAME/2 that `generate --new-version` added, and unload version 1, to which
-        clients are sending. So NAME is first pinned to version 1. After the switch at the end,
-        the SDK sends to NAME_v1, which no later load or failure affects.
+        Loading NAME_v1 makes Triton reload NAME, because the two share their steps. Triton would
+        then find the folder NAME/2 that `generate --new-version` added, and unload NAME/1, to
+        which clients are sending. So NAME is first pinned to NAME/1.
+
+        The last line gives NAME the contract of a pipeline with versions. From then on the SDK
+        sends to NAME_v1, which no later load or failure affects.
         """
         name = first.spec.name
         served = self._served_contract(name)
@@ -97,25 +108,27 @@ class Replica:
     def load_version(self, manifest: Manifest) -> None:
         """Load every model of a version. It takes no traffic under the pipeline's name yet."""
         spec, contract = manifest.spec, self._stored_contract(manifest)
-        # Triton loads an ensemble's steps, but does not know which models those steps call.
+        # Triton loads an ensemble's steps itself, but does not know which models those steps call.
         models = [*contract.calls, *ensembles(spec).values(), tensors.preprocess_model(spec.stem)]
         for model in models:
             self._load(model)
 
     def unload_version(self, manifest: Manifest) -> None:
         """Unload every model of a version, beginning with the ensembles that use the others."""
-        self._unload(dict.fromkeys([*ensembles(manifest.spec).values(), *manifest.models]))
+        models = [*ensembles(manifest.spec).values(), *manifest.models]
+        # `dict.fromkeys` drops the repeated names and keeps the order.
+        self._unload(dict.fromkeys(models))
 
     def switch(self, spec: Spec) -> None:
         """Move the pipeline's traffic to this version."""
-        live = live_configs(self.repository, spec)
-        for name, config in live.items():
+        for name, config in live_configs(self.repository, spec).items():
             self._load(name, config)
         if not spec.serving.base64:
+            # If the previous version had NAME_base64, that ensemble would go on running it.
             self._unload([tensors.base64_ensemble(spec.name)])
 
     def _served_contract(self, name: str) -> Contract | None:
-        """Return None for a pipeline that is not ready, or that version 0.1 wrote."""
+        """Return the served contract, or None if it is not ready or preproc-gen 0.1 wrote it."""
         if name not in self.connection.ready_models():
             return None
         config = self.connection.config(name)

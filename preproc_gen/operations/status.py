@@ -38,10 +38,12 @@ def repository_rows(repository: Path, name: str | None) -> list[Row]:
     manifests = all_manifests(repository) or [find_manifest(repository, name)]
     rows = []
     for manifest in manifests:
-        spec, notes = manifest.spec, []
+        spec = manifest.spec
         record = read_versions(repository, spec.name)
         is_live = record is None or record.live == spec.version
         edited = manifest.edited(repository)
+        notes = []
+        # Reading the contract fails, with advice, if a much older or a newer release wrote it.
         if f"{spec.ensemble}/{configs.CONFIG}" not in edited:
             try:
                 read_contract(configs.read_config(repository / spec.ensemble))
@@ -49,7 +51,7 @@ def repository_rows(repository: Path, name: str | None) -> list[Row]:
                 notes.append(str(error))
         summary = _summary(spec.name, spec.version or 1, is_live, spec)
         rows.append(summary | {"edited": edited, "notes": notes})
-    return _with_name(rows, name)
+    return _filter_by_name(rows, name)
 
 
 def server_rows(
@@ -66,8 +68,9 @@ def server_rows(
     rows = []
     for address, metrics in zip(addresses, metrics_urls, strict=True):
         with closing(Connection(address, **options)) as connection:
-            rows += [row | {"server": address} for row in _Server(connection, metrics).rows()]
-    return _with_name(rows, name)
+            snapshot = _ServerSnapshot(connection, metrics)
+            rows += [row | {"server": address} for row in snapshot.rows()]
+    return _filter_by_name(rows, name)
 
 
 def _summary(name: str, version: int | None, is_live: bool, spec: Spec | None) -> Row:
@@ -85,7 +88,8 @@ def _summary(name: str, version: int | None, is_live: bool, spec: Spec | None) -
     }
 
 
-def _with_name(rows: list[Row], name: str | None) -> list[Row]:
+def _filter_by_name(rows: list[Row], name: str | None) -> list[Row]:
+    """Return the rows of the named pipeline, or all rows if there is no name."""
     if name is None:
         return rows
     names = sorted({row["name"] for row in rows})
@@ -95,7 +99,7 @@ def _with_name(rows: list[Row], name: str | None) -> list[Row]:
     return [row for row in rows if row["name"] == name]
 
 
-class _Server:
+class _ServerSnapshot:
     """Holds one reading of a server's models and metrics, and turns it into rows."""
 
     def __init__(self, connection: Connection, metrics_url: str | None) -> None:
@@ -129,10 +133,11 @@ class _Server:
                 continue
             try:
                 contract = read_contract(config)
+                # The spec is read here only to learn whether this release understands it.
                 self._spec_of(config)
             except InputError as error:
                 # One pipeline that is too old or too new must not hide the others.
-                rows.append(self._row_without_details(model, 1, True, str(error)))
+                rows.append(self._row_without_details(model, 1, ready=True, note=str(error)))
             else:
                 ensembles_by_version[contract.name, contract.release or 1].append(config)
         for (name, version), ensembles in ensembles_by_version.items():
@@ -144,23 +149,28 @@ class _Server:
         return stored_spec(spec_in(ensemble), f"'{ensemble.name}' at {self._connection.url}")
 
     def _version_row(self, name: str, version: int, ensembles: Sequence[Any]) -> Row:
+        """Return one version's row. The first ensemble is NAME if that version is live."""
         main = ensembles[0]
         spec = self._spec_of(main)
         steps = {step for ensemble in ensembles for step in steps_of(ensemble)}
         entry_points = {ensemble.name for ensemble in ensembles}
         # NAME_preprocess is either a step, or an ensemble that clients call.
-        entry_points |= {tensors.preprocess_model(spec.stem)} - steps
+        preprocess_model = tensors.preprocess_model(spec.stem)
+        if preprocess_model not in steps:
+            entry_points.add(preprocess_model)
         # Triton reports an ensemble as ready even when a model that its steps call is gone.
         missing = sorted(steps - self._configs.keys())
         notes = list(self._notes)
         if missing:
             notes.append(self._unready_note(f"Version {version} of '{name}'", missing))
-        return _summary(name, version, main.name == name, spec) | {
+        counts = None
+        if self._samples is not None:
+            counts = traffic(self._samples, entry_points, steps)
+        is_live = main.name == name
+        return _summary(name, version, is_live, spec) | {
             "ready": not missing,
             "fingerprint": read_contract(main).fingerprint,
-            "traffic": None
-            if self._samples is None
-            else traffic(self._samples, entry_points, steps),
+            "traffic": counts,
             "steps": [self._step_row(step) for step in steps_of(main) if step not in missing],
             "notes": notes,
         }
@@ -168,7 +178,8 @@ class _Server:
     def _step_row(self, step: str) -> Row:
         row = {"model": step, **model_counters(self._connection, step).as_json(), "refused": None}
         if self._samples is not None:
-            # Triton's own statistics take a request that a Python step fails for a success.
+            # Triton's statistics count a request as a success even if a Python step returns an
+            # error for it. So the failures come from the metrics that the steps keep themselves.
             counts = traffic(self._samples, [], [step])
             row |= {"failures": counts["failed"], "refused": counts["refused"]}
         return row
@@ -181,15 +192,15 @@ class _Server:
         every_model = {*self._configs, *self._unready}
         for name in self._unready:
             version_name = re.compile(rf"{re.escape(name)}_v\d+")
-            is_pipeline = tensors.preprocess_model(name) in every_model or any(
-                map(version_name.fullmatch, every_model)
-            )
-            # A version that is not live may well be unloaded, as it is after a failed deploy.
-            is_version = re.sub(r"_v\d+$", "", name) in every_model - {name}
+            has_versions = any(version_name.fullmatch(model) for model in every_model)
+            is_pipeline = has_versions or tensors.preprocess_model(name) in every_model
+            # NAME_v2 gets no row, because a version that is not live need not be loaded.
+            base_name = re.sub(r"_v\d+$", "", name)
+            is_version = base_name != name and base_name in every_model
             if is_pipeline and not is_version:
                 models = sorted(model for model in self._unready if model.startswith(f"{name}_"))
                 note = self._unready_note(f"'{name}'", [*models, name])
-                yield self._row_without_details(name, None, False, note)
+                yield self._row_without_details(name, None, ready=False, note=note)
 
     def _unready_note(self, subject: str, models: Sequence[str]) -> str:
         reasons = "; ".join(
@@ -203,7 +214,7 @@ class _Server:
 
     def _row_without_details(self, name: str, version: int | None, ready: bool, note: str) -> Row:
         details: Row = {"ready": ready, "fingerprint": None, "traffic": None, "steps": []}
-        return _summary(name, version, True, None) | details | {"notes": [note]}
+        return _summary(name, version, is_live=True, spec=None) | details | {"notes": [note]}
 
 
 def disagreements(repository: Path, rows: Sequence[Row]) -> list[str]:
@@ -215,8 +226,11 @@ def disagreements(repository: Path, rows: Sequence[Row]) -> list[str]:
     for name in sorted({row["name"] for row in rows}):
         # A row with no version is a pipeline that is not ready, which has a note of its own.
         version_rows = [row for row in rows if row["name"] == name and row["version"]]
+        # A place is a server or the repository. A server with no live version keeps None.
         live_by_place = dict.fromkeys(row["server"] for row in rows)
-        live_by_place |= {row["server"]: row["version"] for row in version_rows if row["live"]}
+        for row in version_rows:
+            if row["live"]:
+                live_by_place[row["server"]] = row["version"]
         if name in stored:
             record = read_versions(repository, name)
             live_by_place[str(repository)] = record.live if record else 1
@@ -233,6 +247,7 @@ def disagreements(repository: Path, rows: Sequence[Row]) -> list[str]:
 def _differences_from_files(
     repository: Path, manifests: Mapping[int, Manifest], rows: Sequence[Row]
 ) -> Iterator[str]:
+    """Yield a message for each served version that the repository lacks or has changed."""
     for row in rows:
         title = f"Version {row['version']} of '{row['name']}' on {row['server']}"
         manifest = manifests.get(row["version"])
@@ -243,7 +258,7 @@ def _differences_from_files(
 
 
 def _stored_fingerprint(repository: Path, manifest: Manifest) -> str | None:
-    """Return the fingerprint of a version's files. A pipeline of version 0.1 has none."""
+    """Return the fingerprint of a version's files, or None if preproc-gen 0.1 wrote them."""
     try:
         return read_contract(configs.read_config(repository / manifest.spec.ensemble)).fingerprint
     except InputError:
@@ -268,5 +283,7 @@ def rates(before: Sequence[Row], after: Sequence[Row], seconds: float) -> list[R
                 # The counts start again from zero when a server restarts.
                 increase = max(counts[count] - earlier[count], 0)
                 rate_row[f"{count}/s"] = round(increase / seconds, 1)
-        rate_rows.append(rate_row | {key: counts[key] if counts else None for key in LATENCIES})
+        for latency in LATENCIES:
+            rate_row[latency] = counts[latency] if counts else None
+        rate_rows.append(rate_row)
     return rate_rows

@@ -1,4 +1,8 @@
-"""This module reads Triton's metrics, and counts what became of a pipeline's requests."""
+"""This module reads Triton's metrics, and counts what became of a pipeline's requests.
+
+A request is answered if it got a result, refused if its input was bad, shed if the server was
+overloaded, and failed if a step had an error.
+"""
 
 import math
 import re
@@ -17,14 +21,18 @@ LATENCIES = ("p50_ms", "p99_ms")
 
 _USUAL_INFERENCE_PORTS = (8000, 8001)
 _USUAL_METRICS_PORT = 8002
+_MAX_TIMEOUT_SECONDS = 5
 
 
 def read_metrics(connection: Connection, url: str | None) -> list[Sample]:
-    """Return a server's metrics. The text of a ServerError is a clause that gives the reason."""
+    """Fetch and parse a server's Prometheus metrics.
+
+    The text of a ServerError is only a clause, which the caller puts after "because".
+    """
     url = url or _metrics_url(connection)
     try:
         url_with_path = url if urllib3.util.parse_url(url).path else f"{url}/metrics"
-        timeout = min(connection.timeout, 5)
+        timeout = min(connection.timeout, _MAX_TIMEOUT_SECONDS)
         reply = urllib3.request("GET", url_with_path, timeout=timeout, retries=False)
     except urllib3.exceptions.HTTPError as error:
         raise ServerError(f"{url} does not respond") from error
@@ -35,7 +43,9 @@ def read_metrics(connection: Connection, url: str | None) -> list[Sample]:
 
 def _metrics_url(connection: Connection) -> str:
     """Return where a server's metrics are, if its name or its port shows that."""
-    address = urllib3.util.parse_url("//" + connection.url.strip().rpartition("//")[2])
+    # The URL may or may not have a scheme. After a bare "//", both forms parse alike.
+    without_scheme = connection.url.strip().rpartition("//")[2]
+    address = urllib3.util.parse_url(f"//{without_scheme}")
     # `preproc-gen serve` puts the port of its metrics into the server's name.
     announced_port = re.search(r", metrics (\d+)$", connection.server_name)
     if announced_port:
