@@ -18,7 +18,9 @@ from preproc_gen.spec.model import Spec
 
 OPENCV_MODEL, SINK_MODEL = "bench_opencv", "bench_sink"
 
-# These are the hand-written ensembles' names in a report. The first uses the engine's library.
+# These are the hand-written ensembles' names in a report. The first preprocesses with the same
+# library as the generated pipeline. The last computes the same class map as the generated pipeline,
+# by resizing the logits; the other two only enlarge a coarse map, which is cheaper.
 BY_HAND = "ensemble by hand"
 BY_HAND_OPENCV = "ensemble by hand, OpenCV"
 BY_HAND_SAME_MAP = "ensemble by hand, OpenCV, same map"
@@ -46,7 +48,8 @@ def write_ensembles_by_hand(spec: Spec, network: Path, repository: Path) -> dict
     """Add ensembles as people write them, and return their model names by their report names.
 
     Each has three steps: OpenCV or the usual DALI recipe, the network on one thread, and a Python
-    step that decodes. Every step has as many instances as the generated pipeline's.
+    step that decodes. Every step has as many instances as the generated pipeline's. The usual
+    recipe is the letterbox that most DALI examples show.
     """
     assert spec.model
     (image,) = signatures.preprocess_inputs(spec)
@@ -108,9 +111,9 @@ def _write_ensemble(
     for step in steps:
         entry = config.ensemble_scheduling.step.add(model_name=step.name, model_version=-1)
         for tensor in step.input:
-            entry.input_map[tensor.name] = (
-                tensors.PIXELS if tensor.name == "images" else tensor.name
-            )
+            # Each tensor has one name throughout, except that the network calls `pixels` "images".
+            is_network_input = tensor.name == "images"
+            entry.input_map[tensor.name] = tensors.PIXELS if is_network_input else tensor.name
         for tensor in step.output:
             entry.output_map[tensor.name] = tensor.name
     _write_files(repository, config, {"1/.keep": b""})

@@ -17,7 +17,10 @@ Prepare = Callable[[np.ndarray], np.ndarray]
 
 
 def floor() -> Prepare:
-    """Return the fastest exact decoder, which no preprocessing can beat. It reuses its buffer."""
+    """Return a function that only decodes a file, in the fastest exact way.
+
+    Its time is a lower bound for any preprocessing. It reuses one buffer for its results.
+    """
     buffer = np.empty(0, np.uint8)
 
     def decode(file: np.ndarray) -> np.ndarray:
@@ -45,17 +48,30 @@ def _normalized(
     return values
 
 
+def _padded_with_zeros(
+    values: np.ndarray, margins: tuple[int, int, int, int], layout: str
+) -> np.ndarray:
+    """Pad a tensor. The margins are its top, bottom, left and right."""
+    rows, columns, channels = margins[:2], margins[2:], (0, 0)
+    if layout == "chw":
+        return np.pad(values, [channels, rows, columns])
+    return np.pad(values, [rows, columns, channels])
+
+
 def by_library(spec: Spec) -> Prepare:
     """Return the preprocessing as training code writes it: in OpenCV or Pillow, then NumPy."""
     tensor, filter_name = spec.tensor, spec.resize.filter
-    from_bgr = filter_name not in PILLOW_FILTERS
-    fill = spec.fill[:: -1 if from_bgr else 1]
+    uses_opencv = filter_name not in PILLOW_FILTERS
+    # OpenCV decodes to BGR, and Pillow to RGB.
+    fill = spec.fill[::-1] if uses_opencv else spec.fill
+    wants_bgr = tensor.color == "bgr"
+    swaps_channels = uses_opencv != wants_bgr
     mean, std = (np.array(values, np.float32) for values in (spec.mean, spec.std))
     if tensor.layout == "chw":
         mean, std = mean[:, None, None], std[:, None, None]
 
     def prepare(file: np.ndarray) -> np.ndarray:
-        if from_bgr:
+        if uses_opencv:
             image = np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR))
             placement = place(spec, *image.shape[:2])
             if placement.resized != placement.source:
@@ -68,20 +84,18 @@ def by_library(spec: Spec) -> Prepare:
             image = np.asarray(picture.resize(placement.resized[::-1], PILLOW_FILTERS[filter_name]))
         margins = (placement.top, placement.bottom, placement.left, placement.right)
         if spec.crop:
-            image = image[-placement.top :, -placement.left :][
-                : spec.crop.height, : spec.crop.width
-            ]
+            # A crop has negative margins.
+            top, left = -placement.top, -placement.left
+            image = image[top:, left:][: spec.crop.height, : spec.crop.width]
         elif spec.pads and not spec.pad.after_normalize:
             image = cv2.copyMakeBorder(image, *margins, cv2.BORDER_CONSTANT, value=fill)
-        if from_bgr != (tensor.color == "bgr"):
+        if swaps_channels:
             image = image[..., ::-1]
         values = np.ascontiguousarray(image.transpose(2, 0, 1) if tensor.layout == "chw" else image)
         if tensor.dtype != "uint8":
             values = _normalized(values, tensor.divide_by, mean, std)
         if spec.pads and spec.pad.after_normalize:
-            widths = [margins[:2], margins[2:]]
-            widths.insert(0 if tensor.layout == "chw" else 2, (0, 0))
-            values = np.pad(values, widths)
+            values = _padded_with_zeros(values, margins, tensor.layout)
         return values.astype(tensor.dtype, copy=False)
 
     return prepare

@@ -31,7 +31,7 @@ def _output(kind: str) -> np.ndarray:
     if kind == "classifier":
         return generator.normal(0, 3, shape)
     if kind == "segmenter":
-        # This gives a few large regions, as a real scene has.
+        # Each random value fills a block of 32x32, which gives a few large regions, as in a scene.
         return np.kron(generator.normal(0, 3, (shape[0], 4, 4)), np.ones((32, 32)))
     boxes = generator.uniform(40, 600, (4, shape[1]))
     scores = generator.uniform(0, 0.01, (shape[0] - 4, shape[1]))
@@ -46,7 +46,9 @@ def _output(kind: str) -> np.ndarray:
 def save_free_network(kind: str, path: Path, matrix_side: int = 0) -> Path:
     """Write a network that reads one value of its input, and writes all of its output.
 
-    With `matrix_side`, it also multiplies two matrices of that size, to cost as a real one does.
+    The output is a constant plus a tiny amount that depends on the input, so that ONNX Runtime
+    cannot optimise the input away. With `matrix_side`, the network also multiplies two matrices of
+    that size, which makes it as slow as a real one.
     """
     import onnx
 
@@ -56,23 +58,23 @@ def save_free_network(kind: str, path: Path, matrix_side: int = 0) -> Path:
         "ends": [1, 1, 1],
         "axes": [1, 2, 3],
         "tiny": np.float32(1e-4),
-        "one_for_each_image": [-1, *[1] * len(shape)],
+        "offset_shape": [-1, *[1] * len(shape)],
         "table": _output(kind).astype(np.float32),
     }
-    work = "faint = Mul(corner, tiny)"
+    work = "tiny_offset = Mul(corner, tiny)"
     if matrix_side:
-        constants["square"] = [matrix_side, matrix_side]
+        constants["matrix_shape"] = [matrix_side, matrix_side]
         work = """positive = Exp(corner)
-            matrix = Expand(positive, square)
+            matrix = Expand(positive, matrix_shape)
             product = MatMul(matrix, matrix)
             highest = ReduceMax <axes = [2, 3]> (product)
-            faint = Min(highest, tiny)"""
+            tiny_offset = Min(highest, tiny)"""
     model = onnx.parser.parse_model(f"""
         <ir_version: 8, opset_import: ["" : 17]>
         free (float[N,3,{side},{side}] images) => (float[N,{",".join(map(str, shape))}] logits) {{
             corner = Slice(images, starts, ends, axes)
             {work}
-            offset = Reshape(faint, one_for_each_image)
+            offset = Reshape(tiny_offset, offset_shape)
             logits = Add(offset, table)
         }}""")
     for name, value in constants.items():

@@ -1,6 +1,7 @@
-"""This module measures what a DALI pipeline leaves to the host when a GPU does the pixels.
+"""This module measures the processor time that remains when a GPU does a DALI pipeline's pixels.
 
-The JPEG is tiny and padded with zeros, and the canvas is tiny too, so no pixel work remains.
+It needs no GPU. The graph runs on the CPU with a tiny JPEG and a tiny canvas, so that the pixels
+cost nothing. The JPEG is padded with zeros to the length of a real file.
 """
 
 import statistics
@@ -39,15 +40,18 @@ def _shrunk(spec: Spec) -> Spec:
     return spec.changed("crop", height=_SIDE, width=_SIDE)
 
 
-def _on_the_cpu(graph: bytes) -> Runner:
+def _open_on_cpu(graph: bytes) -> Runner:
     graph = serialized.cpu_twin(serialized.for_dali(graph, DALI_VERSION))
     return Runner(graph, max(BATCH_SIZES), 1)
 
 
-def _milliseconds(work: Callable[[], object], seconds: float) -> float:
+def _processor_ms(work: Callable[[], object], seconds: float) -> float:
     """Return the processor time of one call to `work`, summed over all threads."""
+    # The first call is a warm-up.
     work()
-    calls, start, end = 0, time.process_time(), time.perf_counter() + seconds
+    calls = 0
+    start = time.process_time()
+    end = time.perf_counter() + seconds
     while not calls or time.perf_counter() < end:
         work()
         calls += 1
@@ -56,14 +60,17 @@ def _milliseconds(work: Callable[[], object], seconds: float) -> float:
 
 def measure_host_work(spec: Spec, rounds: int, seconds: float) -> list[dict[str, Any]]:
     """Return the host's time for the graph, the guard and the usual recipe, at several sizes."""
-    spec, limits = _shrunk(spec), upload_limits(spec)
+    # The limits are those of the real canvas, so they are read before the spec is shrunk.
+    limits = upload_limits(spec)
+    spec = _shrunk(spec)
     model = build.build_model(spec)
-    graph = _on_the_cpu(model)
-    recipe = _on_the_cpu(recipes.usual_recipe(_shrunk(spec_from({})), antialias=True))
+    graph = _open_on_cpu(model)
+    recipe = _open_on_cpu(recipes.usual_recipe(_shrunk(spec_from({})), antialias=True))
     jpeg = cv2.imencode(".jpg", scene(16, 24))[1].ravel()
 
     def measure(batch_size: int, length: int) -> dict[str, Any]:
         files = [np.pad(jpeg, (0, length - len(jpeg))) for _ in range(batch_size)]
+        # The guard normally makes these inputs. runtime/guard.py explains them.
         lane_inputs = {lane.name: [np.zeros(1, np.uint8)] * batch_size for lane in lanes(spec)}
         parts: dict[str, Callable[[], object]] = {
             "graph_ms": lambda: graph.run_in_place({tensors.IMAGE: files, **lane_inputs}),
@@ -71,7 +78,7 @@ def measure_host_work(spec: Spec, rounds: int, seconds: float) -> list[dict[str,
             "recipe_ms": lambda: recipe.run_in_place({tensors.IMAGE: files}),
         }
         timings = [
-            {name: _milliseconds(part, seconds / 3) for name, part in parts.items()}
+            {name: _processor_ms(part, seconds / 3) for name, part in parts.items()}
             for _ in range(rounds)
         ]
         ratios = [

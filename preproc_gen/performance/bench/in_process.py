@@ -1,4 +1,4 @@
-"""This module measures the way from JPEG bytes to a tensor, with no server.
+"""This module times the preprocessing from JPEG bytes to a tensor, with no server.
 
 Each contender runs in a process of its own, and all of those are pinned to the same cores.
 """
@@ -27,7 +27,8 @@ from preproc_gen.serving.in_process.transport import of_spec
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
-USUAL, USUAL_NO_ANTIALIAS = "usual DALI recipe", "usual, antialias off"
+# These are the baselines' names in a report. The usual recipe is what most DALI examples show.
+USUAL_RECIPE, RECIPE_NO_ANTIALIAS = "usual DALI recipe", "usual, antialias off"
 OPENCV, PILLOW, DECODING = "OpenCV and NumPy", "Pillow and NumPy", "decoding alone"
 
 # Takes a batch of files, and returns a list of arrays or a DALI batch.
@@ -40,9 +41,9 @@ _worker: dict[str, Any] = {}
 def _contender_names(spec: Spec) -> list[str]:
     recipes = []
     if spec.engine == "dali" and is_plain_letterbox(spec):
-        recipes = [USUAL, USUAL_NO_ANTIALIAS]
+        recipes = [USUAL_RECIPE, RECIPE_NO_ANTIALIAS]
     elif spec.engine == "dali" and spec.crop and spec.resize.mode == "not_smaller":
-        recipes = [USUAL]
+        recipes = [USUAL_RECIPE]
     library = PILLOW if spec.resize.filter in PILLOW_FILTERS else OPENCV
     return [GENERATED, *recipes, library, DECODING]
 
@@ -57,7 +58,7 @@ def _open_contender(name: str, spec: Spec, threads: int, batch_size: int) -> Run
         return lambda files: [prepare(file) for file in files]
     if spec.engine == "dali":
         return _open_dali(name, spec, threads, batch_size)
-    # This is the engine's own step, without the gate that admits a server's requests.
+    # This runs the Python engine's step alone. There is no server, so no request is queued or shed.
     model = tensors.preprocess_model(spec.stem)
     run = partial(of_spec(spec).runner.run, model, wanted=[tensors.PIXELS])
     return lambda files: [run({tensors.IMAGE: file[None]})[tensors.PIXELS][0] for file in files]
@@ -73,7 +74,7 @@ def _open_dali(name: str, spec: Spec, threads: int, batch_size: int) -> RunBatch
     elif spec.crop:
         graph = recipes.centre_crop_recipe(spec)
     else:
-        graph = recipes.usual_recipe(spec, antialias=name == USUAL)
+        graph = recipes.usual_recipe(spec, antialias=name == USUAL_RECIPE)
     runner = Runner(serialized.for_dali(graph, DALI_VERSION), batch_size, threads)
     if name != GENERATED:
         return lambda files: runner.run_in_place({tensors.IMAGE: files})[0]
@@ -88,15 +89,15 @@ def _open_dali(name: str, spec: Spec, threads: int, batch_size: int) -> RunBatch
 
 
 def _start(name: str, spec: Spec, cores: int, batch_size: int) -> None:
-    """In a worker, open an instance for each core, or one with so many threads on a GPU."""
+    """In a worker, open a one-thread instance for each core, or on a GPU one with all threads."""
     cv2.setNumThreads(1)
-    on_gpu = spec.serving.device == "gpu" and name in (GENERATED, USUAL, USUAL_NO_ANTIALIAS)
+    on_gpu = spec.serving.device == "gpu" and name in (GENERATED, USUAL_RECIPE, RECIPE_NO_ANTIALIAS)
     thread_counts = [cores] if on_gpu else [1] * cores
     instances = [_open_contender(name, spec, threads, batch_size) for threads in thread_counts]
     _worker.update(instances=instances, batch_size=batch_size)
 
 
-def _load(files: list[bytes]) -> np.ndarray:
+def _warm_up(files: list[bytes]) -> np.ndarray:
     """In a worker, warm up on these files, and return the output for the first."""
     measurement.reset_peak_memory(os.getpid())
     _worker["files"] = [np.frombuffer(bytearray(file), np.uint8) for file in files]
@@ -110,6 +111,7 @@ def _run_batch(number: int) -> int:
     """In a worker, run the batch with this number, and return its size."""
     files, batch_size, instances = _worker["files"], _worker["batch_size"], _worker["instances"]
     batch = [files[(number * batch_size + index) % len(files)] for index in range(batch_size)]
+    # `timed_round` numbers the calls so that each thread always gets the same instance.
     instances[number % len(instances)](batch)
     return batch_size
 
@@ -118,7 +120,7 @@ def _timed_round(seconds: float) -> Round:
     return measurement.timed_round(_run_batch, seconds, len(_worker["instances"]))
 
 
-def _round_in(worker: ProcessPoolExecutor, seconds: float) -> Round:
+def _run_round_in(worker: ProcessPoolExecutor, seconds: float) -> Round:
     return worker.submit(_timed_round, seconds).result()
 
 
@@ -127,7 +129,11 @@ def _peak_megabytes() -> int:
 
 
 def _pinned_worker(cores: int) -> ProcessPoolExecutor:
-    """Start a process on so many cores. It starts pinned, so every library's threads are too."""
+    """Start a worker process that may use only `cores` cores.
+
+    A new process inherits its parent's cores, so this process pins itself for that moment. The
+    worker is then pinned before any library starts a thread.
+    """
     allowed_cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed_cores)[:cores])
     # Every contender gets the allocator settings that the servers have.
@@ -164,12 +170,13 @@ def measure_in_process(
         for start in starts:
             start.result()
         for workload in workloads:
-            group, error_of = [], workload.error_meter(spec)
+            group = []
+            measure_error = workload.error_meter(spec)
             for (cores, name), worker in workers.items():
-                pixels = worker.submit(_load, workload.files).result()
-                error = None if name == DECODING else error_of(pixels)
+                pixels = worker.submit(_warm_up, workload.files).result()
+                error = None if name == DECODING else measure_error(pixels)
                 group.append(Measurement("in process", cores, workload.name, name, error))
-            runs = [partial(_round_in, worker, seconds) for worker in workers.values()]
+            runs = [partial(_run_round_in, worker, seconds) for worker in workers.values()]
             measurement.interleave(runs, group, rounds)
             for result, worker in zip(group, workers.values(), strict=True):
                 result.peak_megabytes = worker.submit(_peak_megabytes).result()

@@ -48,7 +48,9 @@ def useful_throughput(
     Each request starts on time, whatever became of the earlier ones. The count covers `seconds`,
     and begins after `timeout`, when the queues have filled.
     """
-    start, end = time.monotonic(), timeout + seconds
+    start = time.monotonic()
+    # This and all of the other times below are seconds since `start`.
+    end = timeout + seconds
     finish_times = []
 
     def request(due_time: float) -> None:
@@ -60,11 +62,12 @@ def useful_throughput(
         if finish_time - due_time <= timeout:
             finish_times.append(finish_time)
 
+    # About rate * timeout requests are in flight at once. With twice the threads, none has to wait.
     with ThreadPoolExecutor(round(2 * rate * timeout) + 1) as pool:
-        requests = []
+        futures = []
         for due_time in np.arange(0, end, 1 / rate):
             time.sleep(max(start + due_time - time.monotonic(), 0))
-            requests.append(pool.submit(request, due_time))
-        for finished in requests:
-            finished.result()
+            futures.append(pool.submit(request, due_time))
+        for future in futures:
+            future.result()
     return sum(timeout <= finish_time < end for finish_time in finish_times) / seconds

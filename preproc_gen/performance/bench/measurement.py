@@ -32,14 +32,15 @@ class Round:
     latencies: list[float]
 
 
-# Runs one round on these files, for so many seconds, with so many requests in flight.
+# Runs one round. Its arguments are the files, the seconds, and the number of requests in flight.
 RoundRunner = Callable[[Sequence[bytes], float, int], Round]
 
 
 def timed_round(step: Callable[[int], int], seconds: float, callers: int = 1) -> Round:
-    """Repeat `step` on several threads for so many seconds, and at least once on each.
+    """Repeat `step` on `callers` threads for `seconds`, and at least once on each thread.
 
-    `step` takes the number of the call, and returns how many images it handled.
+    `step` takes the number of the call, and returns how many images it handled. With three callers,
+    the first thread gets the numbers 0, 3, 6 and so on, and the second gets 1, 4, 7.
     """
 
     def loop(caller: int) -> tuple[int, list[float]]:
@@ -108,7 +109,7 @@ class Measurement:
         """Return this row of the report, with the speed-up of `generated` over this contender."""
         rates = [round_.images_per_second for round_ in self.rounds]
         latencies_ms = [1000 * value for round_ in self.rounds for value in round_.latencies]
-        # Comparing round by round cancels the spells in which the whole machine is slow.
+        # Comparing round by round cancels out the periods in which the whole machine is slow.
         speedups = [
             generated_round.images_per_second / rate
             for generated_round, rate in zip(generated.rounds, rates, strict=True)
@@ -123,18 +124,19 @@ class Measurement:
 
 
 def interleave(
-    runs: Sequence[Callable[[], Round]], into: Sequence[Measurement], rounds: int
+    runs: Sequence[Callable[[], Round]], measurements: Sequence[Measurement], rounds: int
 ) -> None:
-    """Call each run once a round, in an order that rotates, and add its result to `into`."""
+    """Call each run once a round, in a rotating order, and add the result to its measurement."""
     order = list(range(len(runs)))
     for number in range(rounds):
         shift = number % len(order)
         for index in order[shift:] + order[:shift]:
-            into[index].rounds.append(runs[index]())
+            measurements[index].rounds.append(runs[index]())
 
 
 def reset_peak_memory(pid: int) -> None:
     """Make the kernel forget a process's peak of resident memory."""
+    # 5 is the kernel's code for resetting that peak.
     Path(f"/proc/{pid}/clear_refs").write_text("5")
 
 

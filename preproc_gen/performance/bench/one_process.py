@@ -36,10 +36,13 @@ def _start(spec: Spec, path: Path, barrier: Any) -> None:
 def _round(files: Sequence[bytes], seconds: float, _: int) -> Round:
     """In a worker, preprocess, run and decode one file after another for so many seconds."""
     spec = _worker["spec"]
-    network, prepare = spec.model, baselines_in_process.by_library(spec)
+    network = spec.model
+    prepare = baselines_in_process.by_library(spec)
+    # The inputs besides the pixels, such as the geometry, are computed before the timing starts.
     other_inputs = [reference_inputs(spec, preprocess(spec, decode(file).rgb)) for file in files]
     postprocessor = postprocessor_of(network) if spec.decoder else None
-    roles = (postprocessor and decoder_of(network).roles(network.outputs)) or {}
+    # A role is the decoder's name for one of the network's outputs, such as "boxes".
+    roles = (decoder_of(network).roles(network.outputs) or {}) if postprocessor else {}
 
     def step(number: int) -> int:
         index = number % len(files)
@@ -60,8 +63,10 @@ def _round(files: Sequence[bytes], seconds: float, _: int) -> Round:
 @contextmanager
 def processes_on_each_core(spec: Spec, path: Path) -> Iterator[RoundRunner]:
     """Start one process for each core, and yield a runner that adds up their throughput."""
-    context, count = multiprocessing.get_context("spawn"), machine_cores()
-    with ProcessPoolExecutor(count, context, _start, (spec, path, context.Barrier(count))) as pool:
+    context = multiprocessing.get_context("spawn")
+    count = machine_cores()
+    start_arguments = (spec, path, context.Barrier(count))
+    with ProcessPoolExecutor(count, context, initializer=_start, initargs=start_arguments) as pool:
 
         def run_round(files: Sequence[bytes], seconds: float, callers: int) -> Round:
             rounds = list(pool.map(partial(_round, files, seconds), range(count)))

@@ -74,11 +74,15 @@ def _title(where: str, parallelism: int) -> str:
 
 
 def _titled_table(title: str, columns: Columns, rows: Sequence[Row]) -> str:
-    cells = [
-        ["-" if row[key] is None else form.format(row[key]) for key, (_, form) in columns.items()]
-        for row in rows
-    ]
-    return f"{title}\n{table([heading for heading, _ in columns.values()], cells)}"
+    headings = [heading for heading, _ in columns.values()]
+    return f"{title}\n{table(headings, [_cells(columns, row) for row in rows])}"
+
+
+def _cells(columns: Columns, row: Row) -> list[str]:
+    cells = []
+    for key, (_, cell_format) in columns.items():
+        cells.append("-" if row[key] is None else cell_format.format(row[key]))
+    return cells
 
 
 @dataclass(frozen=True)
@@ -164,7 +168,9 @@ class Benchmark:
             ("Overload of a slow network, through the SDK", _OVERLOAD_COLUMNS, self.overload),
             ("The default settings, in geometric mean", *self._summary_table()),
         ]
-        parts += [_titled_table(*entry) for entry in other_tables if entry[2]]
+        for title, columns, table_rows in other_tables:
+            if table_rows:
+                parts.append(_titled_table(title, columns, table_rows))
         return "\n\n".join(parts)
 
     def _summary_table(self) -> tuple[Columns, list[Row]]:
@@ -179,10 +185,11 @@ class Benchmark:
 
         shown_sections = []
         for where, preferred in (("in process", 1), ("server", 4)):
-            levels = [level for place, level in self._sections if place == where]
-            if levels:
-                distances = [abs(level - preferred) for level in levels]
-                shown_sections.append((where, levels[distances.index(min(distances))]))
+            measured = [parallelism for place, parallelism in self._sections if place == where]
+            if measured:
+                distances = [abs(parallelism - preferred) for parallelism in measured]
+                nearest = measured[distances.index(min(distances))]
+                shown_sections.append((where, nearest))
         figure = Figure(figsize=(6.4 * len(shown_sections), 4.2), layout="constrained")
         panels = figure.subplots(1, len(shown_sections), squeeze=False)[0]
         for axes, section in zip(panels, shown_sections, strict=True):

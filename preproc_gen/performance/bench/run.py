@@ -35,7 +35,7 @@ _STAND_IN_SERVER = "a local Triton, with stand-in backends"
 
 
 def _machine_and_method(schedule: Schedule) -> Row:
-    """Return the first lines of a report's setting."""
+    """Return the lines at the top of a report, which name the processor and the method."""
     model_name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = model_name[1] if model_name else platform.machine()
     return {
@@ -47,7 +47,8 @@ def _machine_and_method(schedule: Schedule) -> Row:
 def _describe(spec: Spec) -> str:
     pixels = preprocess_outputs(spec)[0]
     text = f"{spec.preset or 'letterbox'} to {pixels.dtype} {list(pixels.dims)}"
-    return f"{text}, engine {spec.engine}{', fused' if spec.model and spec.model.fuse else ''}"
+    fused = ", fused" if spec.model and spec.model.fuse else ""
+    return f"{text}, engine {spec.engine}{fused}"
 
 
 def _check_machine(spec: Spec, schedule: Schedule) -> None:
@@ -79,7 +80,7 @@ def bench_here(
     schedule: Schedule,
     with_server: bool,
     with_summary: bool,
-    say: Callable[[str], None],
+    show_progress: Callable[[str], None],
 ) -> Benchmark:
     """Measure a spec's preprocessing in process, and then through a local Triton."""
     _check_machine(spec, schedule)
@@ -90,8 +91,9 @@ def bench_here(
         f"batches of {schedule.batch_size}",
     }
     if with_server and (reason := _why_no_local_server(spec)):
-        setting["server"], with_server = f"not measured: {reason}", False
-    say("Measuring in process...")
+        setting["server"] = f"not measured: {reason}"
+        with_server = False
+    show_progress("Measuring in process...")
     measurements = measure_in_process(
         spec,
         schedule.workloads,
@@ -104,7 +106,7 @@ def bench_here(
     if not with_server:
         return report
 
-    say("Measuring through a local Triton...")
+    show_progress("Measuring through a local Triton...")
     with tempfile.TemporaryDirectory() as scratch:
         repository = Path(scratch) / "models"
         write_pipeline(spec, repository)
@@ -115,7 +117,7 @@ def bench_here(
     report = replace(
         report, measurements=measurements + results.measurements, bursts=results.bursts
     )
-    return _with_summary(report, spec, schedule, say) if with_summary else report
+    return _with_summary(report, spec, schedule, show_progress) if with_summary else report
 
 
 def _host_work(spec: Spec, schedule: Schedule) -> list[Row]:
@@ -126,21 +128,24 @@ def _host_work(spec: Spec, schedule: Schedule) -> list[Row]:
     return measure_host_work(spec, schedule.rounds, schedule.seconds)
 
 
-def bench_summary(spec: Spec, schedule: Schedule, say: Callable[[str], None]) -> Benchmark:
+def bench_summary(
+    spec: Spec, schedule: Schedule, show_progress: Callable[[str], None]
+) -> Benchmark:
     """Measure only the headline figures of the spec's engine."""
+    # This raises an error at once if there is no local Triton.
     Installation.find()
     setting = _machine_and_method(schedule) | {
         "device": "cpu",
         "pipeline": f"the defaults, engine {spec.engine}",
         "server": _STAND_IN_SERVER,
     }
-    return _with_summary(Benchmark(setting, []), spec, schedule, say)
+    return _with_summary(Benchmark(setting, []), spec, schedule, show_progress)
 
 
 def _with_summary(
-    report: Benchmark, spec: Spec, schedule: Schedule, say: Callable[[str], None]
+    report: Benchmark, spec: Spec, schedule: Schedule, show_progress: Callable[[str], None]
 ) -> Benchmark:
-    summary = measure_summary(spec.engine, schedule, say)
+    summary = measure_summary(spec.engine, schedule, show_progress)
     return replace(
         report,
         summary=summary.speedups,

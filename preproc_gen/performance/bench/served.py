@@ -50,18 +50,19 @@ def contenders(client: Client, connection: Connection, spec: Spec) -> dict[str, 
         send(SINK_MODEL, tensors.PIXELS, pixels)
         return pixels
 
-    namers = (
-        tensors.gate_model,
-        tensors.guard_model,
-        tensors.dali_model,
-        tensors.preprocess_model,
-        tensors.exit_model,
-    )
-    steps = [name_of(spec.stem) for name_of in namers]
+    # These are all the steps that such a pipeline can have. They serve only to find its workers.
+    steps = [
+        tensors.gate_model(spec.stem),
+        tensors.guard_model(spec.stem),
+        tensors.dali_model(spec.stem),
+        tensors.preprocess_model(spec.stem),
+        tensors.exit_model(spec.stem),
+    ]
     available = {GENERATED: Contender(steps, lambda file: client.preprocess([file])[0].pixels)}
     if spec.input == "encoded" and not spec.per_request:
         name = BARE_GRPC if connection.transport.protocol == "gRPC" else BARE_HTTP
         available[name] = Contender(steps, partial(on_server, spec.name))
+    # Asking for a config raises ServerError if the server does not have that baseline.
     with suppress(ServerError):
         connection.config(OPENCV_MODEL)
         available[PYTHON_OPENCV] = Contender([OPENCV_MODEL], partial(on_server, OPENCV_MODEL))
@@ -85,17 +86,21 @@ def _server_pids(supervisor_pid: int | None, models: Sequence[str]) -> list[int]
 
 
 def measure_served(
-    spec: Spec, by_name: Mapping[str, Contender], schedule: Schedule, supervisor_pid: int | None
+    spec: Spec,
+    contenders_by_name: Mapping[str, Contender],
+    schedule: Schedule,
+    supervisor_pid: int | None,
 ) -> list[Measurement]:
     """Measure each contender's speed, error and memory, at each workload and concurrency."""
     cv2.setNumThreads(1)
     results = []
     for workload in schedule.workloads:
-        files, error_of = workload.files, workload.error_meter(spec)
+        files = workload.files
+        measure_error = workload.error_meter(spec)
         mean_file_bytes = sum(map(len, files)) // len(files)
         for callers in schedule.concurrencies:
             group, runs = [], []
-            for name, contender in by_name.items():
+            for name, contender in contenders_by_name.items():
                 runner = measurement.closed_loop(contender.pixels_of)
                 run = partial(runner, files, schedule.seconds, callers)
                 pids = _server_pids(supervisor_pid, contender.models)
@@ -103,10 +108,11 @@ def measure_served(
                     measurement.reset_peak_memory(pid)
                 # This warm-up also finds the peak, while no other contender is using the server.
                 run()
+                # A remote server has no process ids, and so no peak.
                 peak = sum(map(measurement.peak_megabytes, pids)) or None
                 pixels = contender.pixels_of(files[0])
                 sent = pixels.nbytes if name == ON_CLIENT else mean_file_bytes
-                error = error_of(pixels)
+                error = measure_error(pixels)
                 group.append(Measurement("server", callers, workload.name, name, error, sent, peak))
                 runs.append(run)
             measurement.interleave(runs, group, schedule.rounds)

@@ -77,9 +77,11 @@ def _speedup_rows(job: str, measurements: Sequence[Measurement]) -> list[Row]:
     ]
 
 
-def measure_summary(engine: str, schedule: Schedule, say: Callable[[str], None]) -> Summary:
+def measure_summary(
+    engine: str, schedule: Schedule, show_progress: Callable[[str], None]
+) -> Summary:
     """Measure each free network, the imagenet preset, bursts and overload, on this engine."""
-    # A phone photo is left out, because its time is nearly all decoding for every contender.
+    # The fourth size, a phone photo, is left out, because its time is nearly all decoding.
     workloads = schedule.workloads[:3]
     endpoint_schedule = replace(schedule, workloads=workloads, concurrencies=[_IN_FLIGHT], bursts=0)
     summary = Summary()
@@ -90,18 +92,23 @@ def measure_summary(engine: str, schedule: Schedule, say: Callable[[str], None])
             return free_pipeline(kind, Path(scratch), [layer], matrix_side)
 
         for kind in FREE_NETWORKS:
-            say(f"Measuring a nearly free {kind}...")
+            show_progress(f"Measuring a nearly free {kind}...")
             results = whole_model.measure_free_network(pipeline(kind, {}), endpoint_schedule)
             summary.speedups.extend(_speedup_rows(kind, results.measurements))
 
-        say("Measuring the imagenet preset on one core...")
+        show_progress("Measuring the imagenet preset on one core...")
         imagenet = spec_from({"preset": "imagenet", "engine": engine})
         in_process = measure_in_process(
-            imagenet, workloads, [1], 1, schedule.rounds, schedule.seconds
+            imagenet,
+            workloads,
+            core_counts=[1],
+            batch_size=1,
+            rounds=schedule.rounds,
+            seconds=schedule.seconds,
         )
         summary.speedups.extend(_speedup_rows("imagenet, 1 core", in_process))
 
-        say("Measuring bursts and overload...")
+        show_progress("Measuring bursts and overload...")
         one_instance = pipeline("detector", {"name": "bursts", "serving.instances": 1})
         slow = pipeline("classifier", {"name": "overload"}, _SLOW_MATRIX_SIDE)
         with (
@@ -123,15 +130,18 @@ def _measure_bursts(url: str, schedule: Schedule) -> Row:
 
 
 def _measure_overload(url: str, schedule: Schedule) -> Row:
+    """Find the peak throughput, then offer several times as much, and count the useful results."""
     files, timeout = schedule.workloads[0].files, _OVERLOAD_TIMEOUT_SECONDS
     seconds = max(2 * schedule.rounds * schedule.seconds, 1)
     with closing(ServedPipeline(url, "overload")) as served:
         run_round = closed_loop(whole_model.sdk_sender(served))
         callers = 2 * max(schedule.cores)
+        # A round of no length sends one request from each caller, as a warm-up.
         run_round(files, 0, callers)
         peak = run_round(files, seconds / 2, callers).images_per_second
     with closing(ServedPipeline(url, "overload", timeout=timeout)) as served:
-        send, rate = whole_model.sdk_sender(served), load_patterns.OVERLOAD_FACTOR * peak
+        send = whole_model.sdk_sender(served)
+        rate = load_patterns.OVERLOAD_FACTOR * peak
         useful = load_patterns.useful_throughput(lambda: send(files[0]), rate, timeout, seconds)
     return {
         "peak_per_second": round(peak, 1),

@@ -1,4 +1,4 @@
-"""This module measures a whole endpoint, beside the other ways to do its job."""
+"""This module measures a whole pipeline with its network, beside the other ways to do its job."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -90,9 +90,12 @@ def measure_endpoint(
 
 
 def as_generated(resolved: Resolved) -> Resolved:
-    """Return the pipeline as `generate` would write it, which fuses it wherever that pays."""
+    """Return the pipeline as `generate` would write it, fused wherever that is faster."""
     if not resolved.network or resolved.network.session is None:
-        raise InputError("--model needs an ONNX file, since a plan runs only in the container.")
+        raise InputError(
+            "--model needs an ONNX file, because a TensorRT plan runs only in Triton's container. "
+            "To measure a plan, serve it there and give --url."
+        )
     return replace(resolved, spec=choose_fusing(resolved.spec, resolved.network)[0])
 
 
@@ -119,7 +122,7 @@ def measure_free_network(resolved: Resolved, schedule: Schedule) -> EndpointResu
     with temporary_repository(resolved) as repository:
         model_names = baselines.write_ensembles_by_hand(spec, network.path, repository)
         with _serving(repository, spec.name) as served:
-            # All get the same bare call, so that only the endpoints differ.
+            # Every ensemble is called without the SDK, so that only the ensembles differ.
             runners = {
                 label: closed_loop(bare_sender(served, model))
                 for label, model in model_names.items()

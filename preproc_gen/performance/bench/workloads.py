@@ -28,14 +28,17 @@ class Workload:
     files: list[bytes]
 
     def error_meter(self, spec: Spec) -> Callable[[np.ndarray], float | None]:
-        """Return a function for an output's worst error on the first file, in grey levels."""
+        """Return a function that gives the worst error of a tensor made from the first file.
+
+        The error is in grey levels. It is None if the tensor's shape is not the reference's.
+        """
         expected = preprocess(spec, decode(self.files[0], spec.decode.exif_orientation).rgb).pixels
-        levels = to_levels(expected, spec.tensor)
+        expected_levels = to_levels(expected, spec.tensor)
 
         def error(pixels: np.ndarray) -> float | None:
             if pixels.shape != expected.shape:
                 return None
-            return round(np.abs(to_levels(pixels, spec.tensor) - levels).max())
+            return round(np.abs(to_levels(pixels, spec.tensor) - expected_levels).max())
 
         return error
 

@@ -6,13 +6,13 @@ from preproc_gen.models.network_file import is_plan
 from preproc_gen.resolve.cores import settings_for_cores
 from preproc_gen.spec.model import Spec
 
-# Holds values by their dotted keys in the spec.
+# Holds one set of settings to try, by their dotted keys in the spec, such as "serving.instances".
 Choice = Mapping[str, int]
 
 _MAX_INSTANCES = 64
 
 
-def current(spec: Spec) -> dict[str, int]:
+def present_settings(spec: Spec) -> dict[str, int]:
     """Return the present value of each key that affects this pipeline's speed."""
     serving, network = spec.serving, spec.model
     values = {"serving.instances": serving.instances or 1}
@@ -33,7 +33,8 @@ def current(spec: Spec) -> dict[str, int]:
 
 def candidates(spec: Spec, cores: int) -> list[Choice]:
     """Return the settings to try on a server with so many cores. The present ones come first."""
-    present, half = current(spec), max(cores // 2, 1)
+    present = present_settings(spec)
+    half_cores = max(cores // 2, 1)
 
     def for_cores(count: int) -> dict[str, int]:
         """Return what `generate --cores` would choose."""
@@ -41,7 +42,7 @@ def candidates(spec: Spec, cores: int) -> list[Choice]:
         values = {f"serving.{key}": value for key, value in derived.items()}
         return {**present, **values, "serving.cores": count, "model.threads": 1}
 
-    def split(instances: int, threads: int) -> dict[str, int]:
+    def instances_and_threads(instances: int, threads: int) -> dict[str, int]:
         return {
             "serving.instances": min(instances, _MAX_INSTANCES),
             "serving.threads": max(threads, 1),
@@ -54,7 +55,7 @@ def candidates(spec: Spec, cores: int) -> list[Choice]:
     all_cores = for_cores(cores)
     if spec.serving.device == "gpu":
         # A second DALI instance overlaps the host's work on one batch with the GPU's on another.
-        two_engines = split(2, half) if spec.preprocesses_on_gpu else {}
+        two_engines = instances_and_threads(2, half_cores) if spec.preprocesses_on_gpu else {}
         variations = [
             batches(8, 2),
             two_engines | batches(16, 1),
@@ -64,13 +65,15 @@ def candidates(spec: Spec, cores: int) -> list[Choice]:
         ]
     else:
         variations = [
-            split(1, cores),
+            instances_and_threads(1, cores),
             batches(1, 2),
-            split(half, 2),
-            split(cores + half, 1) | batches(1, 1),
+            instances_and_threads(half_cores, 2),
+            instances_and_threads(cores + half_cores, 1) | batches(1, 1),
         ]
     choices: list[Choice] = [present]
-    for values in [all_cores, *(all_cores | changes for changes in variations), for_cores(half)]:
+    varied = [all_cores | changes for changes in variations]
+    for values in [all_cores, *varied, for_cores(half_cores)]:
+        # Only the keys that affect this pipeline are kept, which can make two choices equal.
         choice = {key: values[key] for key in present}
         if choice not in choices:
             choices.append(choice)

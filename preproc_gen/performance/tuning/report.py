@@ -12,8 +12,10 @@ from preproc_gen.performance.tuning.candidates import Choice
 from preproc_gen.protocol.errors import MISMATCH_STATUS
 from preproc_gen.resolve.flags import as_flags
 
-# A smaller gain than this is never taken for real.
+# A gain of less than 3% always counts as noise.
 _MIN_NOISE = 0.03
+# With fewer requests than this, a p99 is little more than the slowest one.
+_MIN_REQUESTS_FOR_P99 = 100
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,17 @@ class Tuning:
 
     @cached_property
     def noise(self) -> float:
-        """Return the larger of the spread between rounds and the present settings' drift."""
+        """Return the relative gain in speed that could be due to chance.
+
+        It is the larger of the spread between rounds and the drift. The drift is the difference
+        between the first and the last measurement of the present settings.
+        """
         rates = [point.images_per_second for point in self._present_points]
-        first, last = sum(rates[: len(rates) // 2]), sum(rates[len(rates) // 2 :])
+        middle = len(rates) // 2
+        first, last = sum(rates[:middle]), sum(rates[middle:])
+        drift = abs(first - last) / min(first, last)
         spread = statistics.median(point.spread for point in self.points)
-        return max(abs(first - last) / min(first, last), spread, _MIN_NOISE)
+        return max(drift, spread, _MIN_NOISE)
 
     def _fastest(self, points: Sequence[Point]) -> Point | None:
         """Return the point with the highest throughput within the limit on latency, if any."""
@@ -103,7 +111,7 @@ class Tuning:
         notes = [
             f"No time was left for {_label(choice)}. Raise --budget." for choice in self.untried
         ]
-        if self.best and self.best.requests < 100:
+        if self.best and self.best.requests < _MIN_REQUESTS_FOR_P99:
             notes.append(f"That p99 rests on {self.best.requests} requests. Raise --budget.")
         return notes
 
@@ -143,9 +151,10 @@ class Tuning:
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(8, 5), layout="constrained")
-        axes, level_count = figure.subplots(), len({point.in_flight for point in self.points})
-        for start in range(0, len(self.points), level_count):
-            line = self.points[start : start + level_count]
+        axes = figure.subplots()
+        points_per_line = len({point.in_flight for point in self.points})
+        for start in range(0, len(self.points), points_per_line):
+            line = self.points[start : start + points_per_line]
             label = _label(line[0].settings)
             if line[0].settings == self.present:
                 label += " (present, again)" if start else " (present)"
@@ -156,9 +165,9 @@ class Tuning:
         if self.best:
             position = self.best.p99_ms, self.best.images_per_second
             axes.plot(*position, "ko", markersize=14, fillstyle="none", label="chosen")
-        levels = ", ".join(str(point.in_flight) for point in self.points[:level_count])
+        concurrencies = ", ".join(str(point.in_flight) for point in self.points[:points_per_line])
         axes.set(xlabel="p99 latency in ms", ylabel="images a second", xlim=0, ylim=0)
-        axes.set_title(f"With {levels} requests in flight")
+        axes.set_title(f"With {concurrencies} requests in flight")
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, fontsize=8, loc="lower right")
         figure.savefig(path, dpi=110)

@@ -59,10 +59,11 @@ def tune(
             f"'{spec.name}' needs a GPU, and tune's own server has none. Serve the pipeline under "
             "model control, and give --url."
         )
-    # Without the user's images, this is the second standard size, 1280x720.
-    files = workloads(find_images(images), None)[0 if images else 1].files
+    image_sets = workloads(find_images(images), None)
+    # The user's images are one workload. Without them, the second standard size is 1280x720.
+    files = image_sets[0].files if images else image_sets[1].files
     choices = candidates(spec, cores)
-    levels = [1, 4, 16, 64] if needs_gpu(spec) else sorted({1, cores, 2 * cores, 4 * cores})
+    concurrencies = [1, 4, 16, 64] if needs_gpu(spec) else sorted({1, cores, 2 * cores, 4 * cores})
     with ExitStack() as stack:
         if url:
             stack.enter_context(turn(repository, spec.name))
@@ -70,7 +71,7 @@ def tune(
         else:
             folder, url = _empty_server(stack)
         trials = Trials(
-            resolve_pipeline_again(spec, repository), folder, url, connection, files, levels
+            resolve_pipeline_again(spec, repository), folder, url, connection, files, concurrencies
         )
         points = trials.run(choices, budget)
     tried = [point.settings for point in points]

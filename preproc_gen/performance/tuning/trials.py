@@ -25,8 +25,9 @@ from preproc_gen.protocol.transport import TransportError
 from preproc_gen.resolve.resolution import Resolved
 
 _ROUNDS, _LOAD_SECONDS = 3, 600
-# No pipeline's name can hold this, so a later run can safely remove what a killed run left.
-_MARK = "@tune"
+# A trial is named NAME@tune0, NAME@tune1 and so on. No pipeline's name can contain an "@", so a
+# later run can safely remove the trials that a killed run left.
+_TRIAL_MARK = "@tune"
 
 
 @dataclass(frozen=True)
@@ -40,23 +41,29 @@ class Trials:
     connection: Mapping[str, Any]
     files: Sequence[bytes]
     # Each choice is measured with each of these numbers of requests in flight.
-    levels: Sequence[int]
+    concurrencies: Sequence[int]
 
     def run(self, choices: Sequence[Choice], budget: float) -> list[Point]:
         """Measure as many choices as fit into `budget` seconds.
 
         The first choice is measured again at the end, which shows how far the machine drifts.
         """
-        waiting, points = [*choices, choices[0]], list[Point]()
-        started, load_seconds = time.monotonic(), 0.0
+        waiting = [*choices, choices[0]]
+        points: list[Point] = []
+        deadline = time.monotonic() + budget
+        load_seconds = 0.0
         with tqdm(total=len(waiting), unit="trial", disable=None) as bar:
             while waiting:
                 trial_start = time.monotonic()
-                seconds_left = started + budget - trial_start
-                if points and seconds_left < 2 * load_seconds * len(waiting):
-                    # Loading may take half of the time that is left. The least promising choices
-                    # are dropped, but never the last, which is the present settings again.
-                    del waiting[max(int(seconds_left / (2 * load_seconds)) - 1, 0) : -1]
+                seconds_left = deadline - trial_start
+                # A trial should measure for at least as long as the last one took to load.
+                min_trial_seconds = 2 * load_seconds
+                if points and seconds_left < min_trial_seconds * len(waiting):
+                    # The least promising choices are dropped. The last one always stays, because
+                    # it is the present settings again.
+                    trials_that_fit = int(seconds_left / min_trial_seconds)
+                    others_to_keep = max(trials_that_fit - 1, 0)
+                    del waiting[others_to_keep:-1]
                 with self._loaded(waiting[0], len(points)) as served:
                     load_seconds = time.monotonic() - trial_start
                     trial_seconds = max(seconds_left / len(waiting) - load_seconds, 0)
@@ -65,22 +72,23 @@ class Trials:
         return points
 
     def _measured(self, served: ServedPipeline, choice: Choice, seconds: float) -> Iterator[Point]:
-        """Yield the throughput and the p99 latency at each level of concurrency."""
+        """Yield the throughput and the p99 latency for each number of requests in flight."""
         run_round = closed_loop(sdk_sender(served))
-        round_seconds = seconds / (len(self.levels) * _ROUNDS + 1)
+        round_seconds = seconds / (len(self.concurrencies) * _ROUNDS + 1)
         # The first round is a warm-up.
-        run_round(self.files, round_seconds, max(self.levels))
-        for level in self.levels:
-            rounds = [run_round(self.files, round_seconds, level) for _ in range(_ROUNDS)]
+        run_round(self.files, round_seconds, max(self.concurrencies))
+        for in_flight in self.concurrencies:
+            rounds = [run_round(self.files, round_seconds, in_flight) for _ in range(_ROUNDS)]
             rates = [result.images_per_second for result in rounds]
             latencies = [1000 * value for result in rounds for value in result.latencies]
             rate, p99 = statistics.median(rates), float(np.percentile(latencies, 99))
-            yield Point(choice, level, rate, p99, (max(rates) - min(rates)) / rate, len(latencies))
+            spread = (max(rates) - min(rates)) / rate
+            yield Point(choice, in_flight, rate, p99, spread, len(latencies))
 
     @contextmanager
     def _loaded(self, choice: Choice, number: int) -> Iterator[ServedPipeline]:
         """Write and load the pipeline with this choice, and remove it again afterwards."""
-        name = f"{self.resolved.spec.name}{_MARK}{number}"
+        name = f"{self.resolved.spec.name}{_TRIAL_MARK}{number}"
         spec = with_choice(self.resolved.spec, choice).changed("serving", base64=False)
         contents = pipeline_files(
             spec.model_copy(update={"name": name, "version": None}), self.resolved.network
@@ -89,8 +97,9 @@ class Trials:
             try:
                 self._remove(connection)
                 stage(self.folder, contents)
-                # In reverse order of names, each ensemble comes after the steps that it runs.
-                for model in sorted({path.partition("/")[0] for path in contents}, reverse=True):
+                models = {path.partition("/")[0] for path in contents}
+                # In reverse order of names, the main ensemble comes after the models that it runs.
+                for model in sorted(models, reverse=True):
                     self._load(connection, model)
                 with closing(ServedPipeline(self.url, name, **self.connection)) as served:
                     yield served
@@ -108,7 +117,7 @@ class Trials:
 
     def _remove(self, connection: Connection) -> None:
         """Unload and delete every trial of this pipeline."""
-        for folder in sorted(self.folder.glob(f"{self.resolved.spec.name}{_MARK}*")):
+        for folder in sorted(self.folder.glob(f"{self.resolved.spec.name}{_TRIAL_MARK}*")):
             with suppress(TransportError):
                 connection.server.unload(folder.name, _LOAD_SECONDS)
             shutil.rmtree(folder)

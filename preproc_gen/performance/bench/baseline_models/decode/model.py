@@ -8,14 +8,17 @@ import numpy as np
 import simplejpeg
 import triton_python_backend_utils as pb_utils
 
+_SCORE_THRESHOLD, _IOU_THRESHOLD = 0.25, 0.45
 
-def detections(table: np.ndarray) -> np.ndarray:
+
+def detections(predictions: np.ndarray) -> np.ndarray:
     """Return the boxes, scores and classes that survive NMS, from YOLOv8's output."""
-    scores = table[4:].max(axis=0)
-    rows = table[:, scores > 0.25].T
+    scores = predictions[4:].max(axis=0)
+    rows = predictions[:, scores > _SCORE_THRESHOLD].T
     scores, classes = rows[:, 4:].max(axis=1), rows[:, 4:].argmax(axis=1)
+    # YOLOv8 gives a box's centre and size, and OpenCV takes its top left corner and size.
     boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]])
-    kept = cv2.dnn.NMSBoxesBatched(boxes, scores, classes, 0.25, 0.45)
+    kept = cv2.dnn.NMSBoxesBatched(boxes, scores, classes, _SCORE_THRESHOLD, _IOU_THRESHOLD)
     return np.column_stack([boxes, scores, classes])[kept].astype(np.float32)
 
 
@@ -37,7 +40,7 @@ def class_map(logits: np.ndarray, file: np.ndarray, interpolates: bool) -> np.nd
         # This is the cheap way, which gives blocky edges.
         classes = content.argmax(axis=0).astype(np.int16)
         return cv2.resize(classes, (width, height), interpolation=cv2.INTER_NEAREST)
-    # Training's libraries resize the logits first. One class at a time is the fastest way to do so.
+    # Training code resizes the logits before the argmax. One class at a time is the fastest way.
     highest = cv2.resize(content[0], (width, height))
     resized, classes = np.empty_like(highest), np.zeros((height, width), np.int16)
     for number in range(1, len(content)):
@@ -51,7 +54,7 @@ class TritonPythonModel:
     """Decodes detections, classes or a class map, by the number of axes that the output has."""
 
     def initialize(self, args: dict[str, str]) -> None:
-        """Read the config, and leave the other cores to the other instances."""
+        """Read the config, and limit OpenCV to one thread, as the instances fill the cores."""
         cv2.setNumThreads(1)
         parameters = json.loads(args["model_config"])["parameters"]
         self._interpolates = parameters["interpolates"]["string_value"] == "True"
