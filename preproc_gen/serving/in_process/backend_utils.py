@@ -77,7 +77,9 @@ class Request:
         requested_output_names: Sequence[str],
         preferred_memory: object = None,
     ) -> None:
-        self.model, self._inputs, self._wanted = model_name, inputs, requested_output_names
+        self.model = model_name
+        self._inputs = inputs
+        self._wanted = requested_output_names
 
     def inputs(self) -> Sequence[Tensor]:
         """Return the input tensors."""
@@ -127,6 +129,12 @@ def for_host(host: Host) -> SimpleNamespace:
         def __init__(self, **description: str) -> None:
             raise _NoMetrics
 
+    def get_input_tensor_by_name(request: Request, name: str) -> Tensor | None:
+        for tensor in request.inputs():
+            if tensor.name() == name:
+                return tensor
+        return None
+
     return SimpleNamespace(
         Tensor=Tensor,
         TritonError=TritonError,
@@ -138,7 +146,5 @@ def for_host(host: Host) -> SimpleNamespace:
         TRITONSERVER_MEMORY_CPU=None,
         # The caller gets every error as an exception, so nothing needs logging.
         Logger=SimpleNamespace(log_warn=lambda text: None),
-        get_input_tensor_by_name=lambda request, name: next(
-            (tensor for tensor in request.inputs() if tensor.name() == name), None
-        ),
+        get_input_tensor_by_name=get_input_tensor_by_name,
     )

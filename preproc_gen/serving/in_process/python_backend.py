@@ -105,12 +105,14 @@ def _create_package(package_name: str, folder: Path, host: Host) -> None:
         if name == "triton_python_backend_utils":
             return triton_utils
         top_level_name = name.partition(".")[0]
-        if level or top_level_name not in local_modules:
+        is_relative = level != 0
+        if is_relative or top_level_name not in local_modules:
             return __import__(name, global_scope, local_scope, from_list, level)
         module = __import__(f"{package_name}.{name}", fromlist=from_list)
         # `import a.b` binds `a`, and `from a.b import c` reads from `a.b`.
         return module if from_list else getattr(module, top_level_name)
 
+    # Python looks in this cache for the finder of each folder, and so uses `_Loader` for these.
     for path in (folder, *filter(Path.is_dir, folder.rglob("*"))):
         sys.path_importer_cache[str(path)] = FileFinder(str(path), (_Loader, [".py"]))
     package = types.ModuleType(package_name)

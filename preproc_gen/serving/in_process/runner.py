@@ -25,8 +25,8 @@ class Runner:
         self.configs = configs
         self._open_model = open_model
         self._unload_models = unload_models
-        self._numbers = itertools.count()
-        # An instance serves one thread at a time, so each model has as many as have been needed.
+        self._instance_numbers = itertools.count()
+        # An instance serves one thread at a time. A thread that finds none free opens another.
         self._free_instances: dict[str, deque[Run]] = defaultdict(deque)
 
     def without_instances(self) -> "Runner":
@@ -57,15 +57,18 @@ class Runner:
         self, steps: Sequence[pb.ModelEnsembling.Step], inputs: Mapping[str, np.ndarray]
     ) -> Tensors:
         """Run the steps in order, and return every tensor by the ensemble's name for it."""
-        wires = dict(inputs)
+        ensemble_tensors = dict(inputs)
         for step in steps:
             # An optional input may be absent.
             step_inputs = {
-                name: wires[wire] for name, wire in step.input_map.items() if wire in wires
+                name: ensemble_tensors[ensemble_name]
+                for name, ensemble_name in step.input_map.items()
+                if ensemble_name in ensemble_tensors
             }
             outputs = self.run(step.model_name, step_inputs, list(step.output_map))
-            wires |= {wire: outputs[name] for name, wire in step.output_map.items()}
-        return wires
+            for name, ensemble_name in step.output_map.items():
+                ensemble_tensors[ensemble_name] = outputs[name]
+        return ensemble_tensors
 
     def _run_model(
         self,
@@ -74,21 +77,22 @@ class Runner:
         inputs: Mapping[str, np.ndarray],
         wanted: Collection[str],
     ) -> Tensors:
-        batch = (-1,) if config.max_batch_size else ()
+        """Run one model on a free instance, and apply its config's reshapes as Triton does."""
+        batch_dims = (-1,) if config.max_batch_size else ()
         model_inputs = dict(inputs)
         for tensor in config.input:
             if tensor.HasField("reshape"):
-                # The only reshape that is generated drops a batch of one.
+                # `generate` reshapes an input only to drop a batch axis of length 1.
                 model_inputs[tensor.name] = model_inputs[tensor.name][0]
         try:
             instance = self._free_instances[model].pop()
         except IndexError:
-            instance = self._open_model(model, Host(next(self._numbers), self.run))
+            instance = self._open_model(model, Host(next(self._instance_numbers), self.run))
         try:
             outputs = instance(model_inputs, wanted)
         finally:
             self._free_instances[model].append(instance)
         for tensor in config.output:
             if tensor.HasField("reshape") and tensor.name in outputs:
-                outputs[tensor.name] = np.reshape(outputs[tensor.name], (*batch, *tensor.dims))
+                outputs[tensor.name] = np.reshape(outputs[tensor.name], (*batch_dims, *tensor.dims))
         return outputs

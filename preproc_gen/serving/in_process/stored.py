@@ -55,6 +55,8 @@ class StoredModels:
             raise
         except Exception as error:  # Code that the user has edited may raise anything.
             missing = error.name if isinstance(error, ModuleNotFoundError) else None
+            # A name with an underscore is one of the model's own modules, as `PythonModel` calls
+            # its packages _triton_model_*. Any other name is a library.
             if missing and not missing.startswith("_"):
                 raise SetupError(
                     f"'{model}' needs {missing}, which is not installed. Install it."

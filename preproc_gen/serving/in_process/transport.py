@@ -24,7 +24,9 @@ from preproc_gen.spec.model import Spec
 
 def core_count() -> int:
     """Return how many cores this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -42,17 +44,21 @@ class LocalTransport:
         return self.origin
 
     def server(self, timeout: float) -> tuple[str, str]:
+        """Return the name and the version of the server, which is this package."""
         return "preproc-gen", __version__
 
     def models(self, timeout: float) -> list[str]:
+        """Return the names of the pipeline's models."""
         return list(self.runner.configs)
 
     def config(self, model: str, timeout: float) -> pb.ModelConfig:
+        """Return a model's config, or raise `Rejected` if there is no such model."""
         if model not in self.runner.configs:
             raise Rejected(f"there is no model '{model}'")
         return self.runner.configs[model]
 
     def versions(self, model: str, timeout: float) -> list[str]:
+        """Return a model's Triton versions. In this process, every model has only one."""
         return ["1"]
 
     def infer(
@@ -63,6 +69,7 @@ class LocalTransport:
         outputs: Sequence[str] = (),
         version: str = "",
     ) -> Tensors:
+        """Run a model, and raise `Rejected` where a server would return an error."""
         try:
             return self.runner.run(model, inputs, outputs)
         except PreprocGenError:
@@ -88,7 +95,7 @@ def of_repository(
 ) -> LocalTransport:
     """Open a pipeline from its files, whichever release wrote them."""
     manifest = find_manifest(repository, name)
-    if version not in (None, manifest.spec.version or 1):
+    if version is not None and version != (manifest.spec.version or 1):
         manifest = find_manifest(repository, versioned(manifest.spec.name, version or 1))
     models = StoredModels(repository, manifest, threads)
     return LocalTransport(
@@ -104,6 +111,7 @@ def open_for_client(
     Returns a function that gives the transport, the name of the ensemble, and the concurrency.
     """
     concurrency = concurrency or core_count()
+    # The requests that run at the same time share the cores.
     threads = max(core_count() // concurrency, 1)
     transport = of_repository(repository, name, threads, version)
     owner_pid = os.getpid()

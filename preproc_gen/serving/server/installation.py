@@ -110,6 +110,7 @@ class Installation:
         could run another version of DALI than the command that started it.
         """
         venv.create(folder, symlinks=True)
+        # The first entry is only the script's folder. Bytes keep any character of a path intact.
         import_paths = [os.fsencode(path) for path in sys.path[1:]]
         # Python runs each line of a .pth file that begins with `import`.
         (folder / "lib" / f"python{_PYTHON}" / "site-packages" / "owner.pth").write_text(

@@ -22,6 +22,7 @@ from preproc_gen.serving.server.preflight import HOST, Ports
 from preproc_gen.spec.targets import installed_dali
 
 _log = logging.getLogger(__name__)
+_MAX_CAUSES_SHOWN, _LAST_LINES_SHOWN = 10, 5
 _CONNECTION_ERRORS = (OSError, http.client.HTTPException)
 # An error in Triton's log looks like: E0102 03:04:05.678 123 file.cc:45] "message"
 _ERROR_LINE = re.compile(r"E\d{4} [^\]]*\] (.*)")
@@ -76,7 +77,7 @@ class LocalServer:
             stdin=subprocess.PIPE,
             stdout=self._log_file,
             stderr=self._log_file,
-            # Ctrl-C must reach only this process, which then stops the server in order.
+            # Ctrl-C must reach only this process, which then shuts the server down cleanly.
             start_new_session=True,
         )
         try:
@@ -119,12 +120,15 @@ class LocalServer:
                 # Triton quotes a message and escapes its line breaks. Keep the first line.
                 errors.append(match[1].partition("\\n")[0].strip('"'))
         load_errors = [error for error in errors if "failed to load" in error]
-        causes = load_errors or errors or lines[-5:]
-        return ServerError("\n  ".join([f"{summary}:", *dict.fromkeys(causes[:10])]))
+        # The most specific lines that the log has are shown, each of them once.
+        causes = load_errors or errors or lines[-_LAST_LINES_SHOWN:]
+        distinct_causes = dict.fromkeys(causes[:_MAX_CAUSES_SHOWN])
+        return ServerError("\n  ".join([f"{summary}:", *distinct_causes]))
 
     def _command(self, scratch: Path) -> list[str]:
         command = [
             str(self._installation.executable),
+            # This is the server's name, from which clients learn its DALI and its metrics port.
             f"--id={LOCAL_SERVER_NAME}, DALI {installed_dali()}, metrics {self.ports.metrics}",
             f"--model-repository={scratch / 'models'}",
             f"--backend-directory={scratch}",
@@ -139,6 +143,7 @@ class LocalServer:
             command.append("--disable-auto-complete-config")
         for name, port in self.ports._asdict().items():
             command += [f"--{name}-address={HOST}", f"--{name}-port={port}"]
+        # With this prefix, the supervisor can find the server's shared memory and delete it.
         for backend in ("python", *STAND_IN_BACKENDS):
             command.append(f"--backend-config={backend},shm-region-prefix-name={scratch.name}_")
         return command
@@ -166,7 +171,10 @@ class LocalServer:
             return False
 
     def _check_live_versions(self) -> None:
-        """Raise `ServerError` if a live version failed to load. Model control tolerates that."""
+        """Raise `ServerError` if a live version failed to load.
+
+        Under model control, Triton reports that it is ready even then.
+        """
         for name in pipeline_names(self._repository):
             try:
                 is_loaded = unready_model(f"{HOST}:{self.ports.http}", name) is None

@@ -80,11 +80,13 @@ def check_servable(repository: Path) -> None:
     _check_onnx_versions(repository)
     use_container = f"Serve it with `docker compose up` in {repository}"
     for name, config in configs.items():
+        # Triton passes the name to a shell without quotes.
         if shlex.quote(name) != name:
             raise InputError(
                 f"The local Triton would hang on the model name '{name}'. Rename its folder, using "
                 "only ASCII letters, digits, '_', '-' and '.'."
             )
+        # A platform begins with its backend's name, as in "tensorrt_plan".
         backend = config.backend or config.platform.partition("_")[0]
         if backend not in _LOCAL_BACKENDS:
             backend = backend.replace("tensorrt", "TensorRT")

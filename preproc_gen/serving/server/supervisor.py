@@ -21,13 +21,14 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[3]))
 from model_repo_templates.triton_watchdog import Watchdog, raise_stack_limit
 
+# These two are options of prctl(2).
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 8
 
 
 def main(scratch: Path, command: list[str]) -> None:
-    """Run the command under the watchdog, then remove its processes, regions and scratch folder."""
+    """Run Triton under the watchdog, then remove its processes, shared memory and scratch."""
     prctl = ctypes.CDLL(None).prctl
     # Workers that outlive Triton become children of this process, so that it can wait for them.
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
@@ -53,8 +54,8 @@ def main(scratch: Path, command: list[str]) -> None:
     with suppress(subprocess.TimeoutExpired):
         server.wait(_GRACE_SECONDS)
     _kill_process_group(server.pid)
-    # `LocalServer` makes Triton name every region after the scratch folder. The files in which
-    # pipelines count their requests in flight are named after Triton's process ID.
+    # `LocalServer` makes Triton name its shared memory regions after the scratch folder. The files
+    # in which pipelines count their requests in flight are named after Triton's process ID.
     for pattern in (f"{scratch.name}*", f"preproc_gen_{server.pid}_*"):
         for path in Path("/dev/shm").glob(pattern):
             path.unlink(missing_ok=True)

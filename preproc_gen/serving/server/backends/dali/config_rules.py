@@ -27,6 +27,7 @@ def complete(config: Config, config_text: str, model: bytes) -> None:
     for tensor in inputs:
         if tensor.name not in configured_inputs:
             config["input"].append({"name": tensor.name, "allow_ragged_batch": True})
+    # Outputs are matched by position, so those that the config leaves out are the last ones.
     for tensor in outputs[len(config["output"]) :]:
         config["output"].append({"name": tensor.name})
 
@@ -51,8 +52,10 @@ def check(config: Config, model: bytes) -> None:
             )
         sample_rank = len(entry["dims"])
         if config["max_batch_size"] == 0:
+            # The config's first dimension is the batch axis.
             sample_rank -= 1
         if name in split_outputs(config):
+            # The pipeline's sample has one more axis, along which the backend splits it.
             sample_rank += 1
         if tensor.ndim is not None and tensor.ndim != sample_rank:
             raise ValueError(

@@ -32,8 +32,10 @@ def _open_model(config: Config) -> tuple[Any, dict[str, list["Port"]]]:
 
     path = Path(pb_utils.get_model_dir()) / (config.get("default_model_filename") or "model.onnx")
     threads = config.get("parameters", {}).get("intra_op_thread_count", {}).get("string_value", 0)
+    # A model with its weights in separate files is a folder that holds model.onnx.
+    file = path / "model.onnx" if path.is_dir() else path
     # Idle threads spin, because NVIDIA's backend has no option to stop them.
-    session = open_session(path / "model.onnx" if path.is_dir() else path, int(threads), spins=True)
+    session = open_session(file, int(threads), spins=True)
     # An initializer becomes an input if the config declares it as optional.
     optional = {entry["name"] for entry in config["input"] if entry.get("optional")}
     initializers = [
@@ -73,7 +75,8 @@ def _check_tensor(entry: Config, port: "Port", is_batched: bool, is_input: bool)
         # Triton flattens and joins the requests of a ragged input.
         dims = [-1]
     # A scalar in the model may be declared with any shape that holds one value.
-    if not port.shape and all(length == 1 for length in (dims[1:] if is_batched else dims)):
+    dims_without_batch = dims[1:] if is_batched else dims
+    if not port.shape and all(length == 1 for length in dims_without_batch):
         return
     if is_batched and port.shape[:1] != (-1,):
         raise ValueError(
