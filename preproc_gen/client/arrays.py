@@ -24,13 +24,18 @@ def is_pillow(value: object) -> bool:
 
 def _is_instance(value: object, module: str, name: str) -> bool:
     """Check a value's class without importing a library that the caller has not imported."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+    loaded_class = getattr(sys.modules.get(module), name, None)
+    return loaded_class is not None and isinstance(value, loaded_class)
 
 
 @dataclass(frozen=True)
 class Form:
-    """Holds the axes, channels and type of one input. Its methods raise Refused."""
+    """Describes the arrays that a pipeline accepts: their axes, channels and type.
 
+    Its methods raise Refused for a value that does not fit.
+    """
+
+    # One letter for each axis before the channels, as in `tensors.InputKind`.
     axes: str = "HW"
     channels: int = 3
     dtype: str = "uint8"
@@ -50,7 +55,10 @@ class Form:
         return f"{colours}{self.dtype} of shape ({', '.join(self.axes)}, {self.channels})"
 
     def checked(self, values: np.ndarray) -> np.ndarray:
-        """Return the array with a channel axis, which a grey image or a signal may leave out."""
+        """Check an array's type and shape, and return it with a channel axis.
+
+        A grey image or a signal of one channel may come without that axis.
+        """
         may_be_grey = self.axes == "HW" and self.channels in (1, 3)
         is_plain_signal = self.axes == "L" and self.channels == 1
         omits_channels = values.ndim == self.rank - 1 and (may_be_grey or is_plain_signal)
@@ -74,7 +82,7 @@ class Form:
         channel_axis = 1 if self.axes == "THW" else 0
         if values.ndim != self.rank or values.shape[channel_axis] != self.channels:
             return values
-        if values.shape[-1] == self.channels > 1:
+        if self.channels > 1 and values.shape[-1] == self.channels:
             raise Refused(
                 f"either of two axes of its shape {values.shape} may be the channels; pass an "
                 f"array, as {self}"

@@ -26,7 +26,7 @@ from preproc_gen.client.base import (
     preprocess_job,
 )
 from preproc_gen.client.connection import closed_error
-from preproc_gen.client.core import ServedPipeline, as_rows, good
+from preproc_gen.client.core import ServedPipeline, result_or_raise, stack_vectors
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
 from preproc_gen.client.uploads import ImageInput
@@ -44,7 +44,7 @@ from preproc_gen.protocol.results import (
 T = TypeVar("T")
 AsyncImages = Images | AsyncIterable[ImageInput]
 
-_END = object()
+_END_OF_IMAGES = object()
 
 
 class AsyncClient(BaseClient):
@@ -116,27 +116,27 @@ class AsyncClient(BaseClient):
 
     async def classify(self, images: AsyncImages) -> list[Classification]:
         """Find the most probable classes of one or more images. See `Client.classify`."""
-        return await _all_good(self._run(ServedPipeline.classifying, images))
+        return await _all_good(self._run(ServedPipeline.classification_job, images))
 
     async def embed(self, images: AsyncImages, *, normalize: bool = False) -> np.ndarray:
         """Compute an embedding for each image. See `Client.embed`."""
-        return as_rows(await _all_good(self._run(embed_job(normalize), images)))
+        return stack_vectors(await _all_good(self._run(embed_job(normalize), images)))
 
     async def segment(self, images: AsyncImages) -> list[ClassMap]:
         """Assign a class to each pixel of one or more images. See `Client.segment`."""
-        return await _all_good(self._run(ServedPipeline.segmenting, images))
+        return await _all_good(self._run(ServedPipeline.segmentation_job, images))
 
     async def depth(self, images: AsyncImages) -> list[DepthMap]:
         """Estimate the depth of each pixel of one or more images. See `Client.depth`."""
-        return await _all_good(self._run(ServedPipeline.measuring_depth, images))
+        return await _all_good(self._run(ServedPipeline.depth_job, images))
 
     async def read(self, images: AsyncImages) -> list[Text]:
         """Read the text in one or more images. See `Client.read`."""
-        return await _all_good(self._run(ServedPipeline.reading, images))
+        return await _all_good(self._run(ServedPipeline.text_job, images))
 
     async def pose(self, images: AsyncImages) -> list[Pose]:
         """Find the keypoints of the single object that each image shows. See `Client.pose`."""
-        return await _all_good(self._run(ServedPipeline.posing, images))
+        return await _all_good(self._run(ServedPipeline.pose_job, images))
 
     def iter_preprocess(
         self, images: AsyncImages, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
@@ -160,7 +160,7 @@ class AsyncClient(BaseClient):
         self, images: AsyncImages
     ) -> AsyncGenerator[Classification | ImageError, None]:
         """Yield the results of `classify` one by one, with an ImageError for each bad image."""
-        return self._run(ServedPipeline.classifying, images)
+        return self._run(ServedPipeline.classification_job, images)
 
     def iter_embed(
         self, images: AsyncImages, *, normalize: bool = False
@@ -170,19 +170,19 @@ class AsyncClient(BaseClient):
 
     def iter_segment(self, images: AsyncImages) -> AsyncGenerator[ClassMap | ImageError, None]:
         """Yield the results of `segment` one by one, with an ImageError for each bad image."""
-        return self._run(ServedPipeline.segmenting, images)
+        return self._run(ServedPipeline.segmentation_job, images)
 
     def iter_depth(self, images: AsyncImages) -> AsyncGenerator[DepthMap | ImageError, None]:
         """Yield the results of `depth` one by one, with an ImageError for each bad image."""
-        return self._run(ServedPipeline.measuring_depth, images)
+        return self._run(ServedPipeline.depth_job, images)
 
     def iter_read(self, images: AsyncImages) -> AsyncGenerator[Text | ImageError, None]:
         """Yield the results of `read` one by one, with an ImageError for each bad image."""
-        return self._run(ServedPipeline.reading, images)
+        return self._run(ServedPipeline.text_job, images)
 
     def iter_pose(self, images: AsyncImages) -> AsyncGenerator[Pose | ImageError, None]:
         """Yield the results of `pose` one by one, with an ImageError for each bad image."""
-        return self._run(ServedPipeline.posing, images)
+        return self._run(ServedPipeline.pose_job, images)
 
     def iter_outputs(
         self, images: AsyncImages
@@ -202,7 +202,8 @@ class AsyncClient(BaseClient):
     async def _run(
         self, make_job: JobFactory[T], images: AsyncImages
     ) -> AsyncGenerator[T | ImageError, None]:
-        job = await asyncio.to_thread((await self._connected()).following, make_job)
+        pipeline = await self._connected()
+        job = await asyncio.to_thread(pipeline.job_that_follows_deploys, make_job)
         feed = await asyncio.to_thread(Feed, job, images, self._concurrency)
         with feed.progress_bar(self._progress) as bar:
             async with aclosing(self._send_in_order(job, feed)) as chunks:
@@ -219,8 +220,9 @@ class AsyncClient(BaseClient):
         try:
             async for chunk in _chunks(feed):
                 pending.append(self._pool.submit(job.send, chunk))
-                if feed.result_timeout != 0:
-                    await asyncio.to_thread(wait, [pending[-1]], feed.result_timeout)
+                if feed.seconds_to_wait_for_result != 0:
+                    await asyncio.to_thread(wait, [pending[-1]], feed.seconds_to_wait_for_result)
+                # Yield the results that are ready. If too many are pending, await the oldest.
                 while len(pending) > self._concurrency or (pending and pending[0].done()):
                     yield await asyncio.wrap_future(pending.popleft())
             while pending:
@@ -231,15 +233,15 @@ class AsyncClient(BaseClient):
 
 
 async def _chunks(feed: Feed) -> AsyncIterator[list[Item]]:
-    """Read the caller's images, and yield them in groups that can share a request."""
-    source = (
-        feed.source if isinstance(feed.source, AsyncIterable) else _read_on_a_thread(feed.source)
-    )
-    feed.start_waiting()
+    """Read the caller's images, and yield them in chunks, each of which can share a request."""
+    source: Any = feed.source
+    if not isinstance(source, AsyncIterable):
+        source = _read_on_a_thread(source)
+    feed.start_read_timer()
     async for image in source:
         for chunk in await asyncio.to_thread(feed.add, image):
             yield chunk
-        feed.start_waiting()
+        feed.start_read_timer()
     for chunk in feed.end():
         yield chunk
 
@@ -247,10 +249,11 @@ async def _chunks(feed: Feed) -> AsyncIterator[list[Item]]:
 async def _read_on_a_thread(images: Iterable[Any]) -> AsyncIterator[Any]:
     """Yield from an ordinary iterable, which may block, without blocking the event loop."""
     remaining = iter(images)
-    while (image := await asyncio.to_thread(next, remaining, _END)) is not _END:
+    while (image := await asyncio.to_thread(next, remaining, _END_OF_IMAGES)) is not _END_OF_IMAGES:
         yield image
 
 
 async def _all_good(results: AsyncGenerator[T | ImageError, None]) -> list[T]:
+    """Return every image's result, or raise the first image's error."""
     async with aclosing(results):
-        return [good(result) async for result in results]
+        return [result_or_raise(result) async for result in results]

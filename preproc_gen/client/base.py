@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from preproc_gen.client.connection import Connect
-from preproc_gen.client.core import ServedPipeline, check_pace, open_local
+from preproc_gen.client.core import ServedPipeline, check_concurrency_and_timeout, open_local
 from preproc_gen.client.job import Job
 from preproc_gen.protocol.results import Detections, Preprocessed
 
@@ -39,7 +39,7 @@ class BaseClient(ABC):
         bgr: bool = False,
         version: int | None = None,
     ) -> None:
-        check_pace(concurrency, timeout)
+        check_concurrency_and_timeout(concurrency, timeout)
         self.name = name
         self._concurrency = concurrency
         self._progress = progress
@@ -133,12 +133,12 @@ def detect_job(
         "fill": fill,
         "size": size,
     }
-    return lambda pipeline: pipeline.detecting(options)
+    return lambda pipeline: pipeline.detection_job(options)
 
 
 def embed_job(normalize: bool) -> JobFactory[np.ndarray]:
     """Return the job of `embed`."""
-    return lambda pipeline: pipeline.embedding(normalize)
+    return lambda pipeline: pipeline.embedding_job(normalize)
 
 
 def outputs_job(pipeline: ServedPipeline) -> Job[dict[str, np.ndarray]]:

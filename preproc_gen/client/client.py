@@ -16,7 +16,7 @@ from preproc_gen.client.base import (
     outputs_job,
     preprocess_job,
 )
-from preproc_gen.client.core import ServedPipeline, all_good, as_rows
+from preproc_gen.client.core import ServedPipeline, all_good, stack_vectors
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
 from preproc_gen.protocol.errors import ImageError
@@ -159,7 +159,7 @@ class Client(BaseClient):
             (top,) = client.classify("photo.jpg")
             print(top.labels[0], top.scores[0])
         """
-        return all_good(self._run(ServedPipeline.classifying, images))
+        return all_good(self._run(ServedPipeline.classification_job, images))
 
     def embed(self, images: Images, *, normalize: bool = False) -> np.ndarray:
         """Compute an embedding for each image.
@@ -180,7 +180,7 @@ class Client(BaseClient):
             vectors = client.embed("photos/", normalize=True)
             similarities = vectors @ vectors.T
         """
-        return as_rows(all_good(self._run(embed_job(normalize), images)))
+        return stack_vectors(all_good(self._run(embed_job(normalize), images)))
 
     def segment(self, images: Images) -> list[ClassMap]:
         """Assign a class to each pixel of one or more images.
@@ -200,7 +200,7 @@ class Client(BaseClient):
             (class_map,) = client.segment("street.jpg")
             print(class_map.labels[class_map.classes[0, 0]])
         """
-        return all_good(self._run(ServedPipeline.segmenting, images))
+        return all_good(self._run(ServedPipeline.segmentation_job, images))
 
     def depth(self, images: Images) -> list[DepthMap]:
         """Estimate the depth of each pixel of one or more images.
@@ -220,7 +220,7 @@ class Client(BaseClient):
             (depth_map,) = client.depth("room.jpg")
             print(depth_map.values.max())
         """
-        return all_good(self._run(ServedPipeline.measuring_depth, images))
+        return all_good(self._run(ServedPipeline.depth_job, images))
 
     def read(self, images: Images) -> list[Text]:
         """Read the text in one or more images.
@@ -240,7 +240,7 @@ class Client(BaseClient):
             (page,) = client.read("page.png")
             print(*page.texts)
         """
-        return all_good(self._run(ServedPipeline.reading, images))
+        return all_good(self._run(ServedPipeline.text_job, images))
 
     def pose(self, images: Images) -> list[Pose]:
         """Find the keypoints of the single object that each image shows.
@@ -260,7 +260,7 @@ class Client(BaseClient):
             (person,) = client.pose("person.jpg")
             print(person.keypoints[:, :2])
         """
-        return all_good(self._run(ServedPipeline.posing, images))
+        return all_good(self._run(ServedPipeline.pose_job, images))
 
     def iter_preprocess(
         self, images: Images, *, fill: ArrayLike | None = None, size: ArrayLike | None = None
@@ -282,7 +282,7 @@ class Client(BaseClient):
 
     def iter_classify(self, images: Images) -> Iterator[Classification | ImageError]:
         """Yield the results of `classify` one by one, with an ImageError for each bad image."""
-        yield from self._run(ServedPipeline.classifying, images)
+        yield from self._run(ServedPipeline.classification_job, images)
 
     def iter_embed(
         self, images: Images, *, normalize: bool = False
@@ -292,26 +292,26 @@ class Client(BaseClient):
 
     def iter_segment(self, images: Images) -> Iterator[ClassMap | ImageError]:
         """Yield the results of `segment` one by one, with an ImageError for each bad image."""
-        yield from self._run(ServedPipeline.segmenting, images)
+        yield from self._run(ServedPipeline.segmentation_job, images)
 
     def iter_depth(self, images: Images) -> Iterator[DepthMap | ImageError]:
         """Yield the results of `depth` one by one, with an ImageError for each bad image."""
-        yield from self._run(ServedPipeline.measuring_depth, images)
+        yield from self._run(ServedPipeline.depth_job, images)
 
     def iter_read(self, images: Images) -> Iterator[Text | ImageError]:
         """Yield the results of `read` one by one, with an ImageError for each bad image."""
-        yield from self._run(ServedPipeline.reading, images)
+        yield from self._run(ServedPipeline.text_job, images)
 
     def iter_pose(self, images: Images) -> Iterator[Pose | ImageError]:
         """Yield the results of `pose` one by one, with an ImageError for each bad image."""
-        yield from self._run(ServedPipeline.posing, images)
+        yield from self._run(ServedPipeline.pose_job, images)
 
     def iter_outputs(self, images: Images) -> Iterator[dict[str, np.ndarray] | ImageError]:
         """Yield each image's raw output tensors by name, or an ImageError for a bad image."""
         yield from self._run(outputs_job, images)
 
     def _run(self, make_job: JobFactory[T], images: Images) -> Iterator[T | ImageError]:
-        job = self._pipeline.following(make_job)
+        job = self._pipeline.job_that_follows_deploys(make_job)
         return run_job(job, images, self._concurrency, self._progress)
 
 
@@ -350,11 +350,11 @@ def run_job(
 
 
 def _chunks(feed: Feed) -> Iterator[list[Item]]:
-    """Read the caller's images, and yield them in groups that can share a request."""
-    feed.start_waiting()
+    """Read the caller's images, and yield them in chunks, each of which can share a request."""
+    feed.start_read_timer()
     for image in feed.source:
         yield from feed.add(image)
-        feed.start_waiting()
+        feed.start_read_timer()
     yield from feed.end()
 
 
@@ -369,7 +369,8 @@ def _send_in_order(job: Job[T], feed: Feed, concurrency: int) -> Iterator[list[T
     try:
         for chunk in _chunks(feed):
             pending.append(pool.submit(job.send, chunk))
-            wait([pending[-1]], feed.result_timeout)
+            wait([pending[-1]], feed.seconds_to_wait_for_result)
+            # Yield the results that are ready. If too many are pending, block on the oldest.
             while len(pending) > concurrency or (pending and pending[0].done()):
                 yield pending.popleft().result()
         while pending:

@@ -16,7 +16,7 @@ import tenacity
 from preproc_gen.client.discovery import pipeline_names
 from preproc_gen.client.grpc_transport import GrpcTransport
 from preproc_gen.client.http_transport import HttpTransport
-from preproc_gen.client.pacing import Shed, Window
+from preproc_gen.client.pacing import CongestionWindow, Shed
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import REFUSED, InputError, ServerError, suggest
 from preproc_gen.protocol.transport import (
@@ -33,11 +33,15 @@ T = TypeVar("T")
 # Creates a transport. It is called once in each process.
 Connect = Callable[[], Transport]
 
+# How long to keep retrying the first call to a server, before reporting that it is absent.
 _FIRST_CONTACT_SECONDS = 2.0
-# A shed request waits about this long before each of its retries. The last value repeats.
+_MAX_SERVER_METADATA_SECONDS = 10
+# A request is "shed" when an overloaded server turns it away without running it. It then waits
+# about this long before each of its retries. The last value repeats.
 _SHED_WAIT_SECONDS = (0.25, 1.0, 4.0, 8.0)
 # These are the errors of a pipeline's own shedding, of Triton's queue policies, and of a gateway.
 _SHED_ERROR = re.compile("overloaded: |maximum queue size|timeout expired|^429 ")
+# These are the errors of Triton's Python backend when one of its processes has died.
 _DEAD_WORKER_ERROR = re.compile("Stub process .*is not healthy|obtain the health mutex")
 _log = logging.getLogger(__name__)
 
@@ -51,7 +55,7 @@ class RequestFailed(ServerError):
         self.refusal = match[1] if match else None
 
 
-class Changed(ServerError):
+class PipelineChanged(ServerError):
     """The pipeline on the server is no longer the one whose contract the client read."""
 
 
@@ -110,21 +114,27 @@ def _connector(
 
 
 class Connection:
-    """Talks to one server, or to its replicas. Threads and forked processes may share one."""
+    """Talks to one server, or to its replicas. Threads and forked processes may share one.
 
-    def __init__(self, url: str | Connect, timeout: float = 60, **security: Any) -> None:
+    Args:
+        url: The server's address, or a function that creates the transport.
+        timeout: The seconds that one request may take, including its retries.
+        access_options: The headers and the TLS options, under the same names as in `Client`.
+    """
+
+    def __init__(self, url: str | Connect, timeout: float = 60, **access_options: Any) -> None:
         self.timeout = timeout
-        self._connect = _connector(url, **security) if isinstance(url, str) else url
+        self._connect = _connector(url, **access_options) if isinstance(url, str) else url
         transport = self._connect()
         self.url = url if isinstance(url, str) else str(transport)
-        # These are kept by process id. A fork that shared its parent's sockets would get its
-        # parent's responses, and its window would count its parent's requests.
+        # Each process has its own transport and its own window, which limits the requests in
+        # flight. A fork that shared them would get its parent's responses, and count its requests.
         self._transports = {os.getpid(): transport}
-        self._windows: dict[int, Window] = {}
+        self._windows: dict[int, CongestionWindow] = {}
         self._is_closed = False
         try:
             self.server_name, self.server_version = _with_retries(
-                lambda: self.transport.server(min(timeout, 10)),
+                lambda: self.transport.server(min(timeout, _MAX_SERVER_METADATA_SECONDS)),
                 min(timeout, _FIRST_CONTACT_SECONDS),
             )
         except TransportError as error:
@@ -145,9 +155,9 @@ class Connection:
         return self._transports.get(pid) or self._transports.setdefault(pid, self._connect())
 
     @property
-    def _window(self) -> Window:
+    def _window(self) -> CongestionWindow:
         pid = os.getpid()
-        return self._windows.get(pid) or self._windows.setdefault(pid, Window())
+        return self._windows.get(pid) or self._windows.setdefault(pid, CongestionWindow())
 
     @property
     def is_local(self) -> bool:
@@ -162,7 +172,10 @@ class Connection:
         return transport
 
     def backend(self) -> tuple[str, str | None]:
-        """Return what runs the server's DALI models, and its DALI version if `serve` reports it."""
+        """Return a description of the server's DALI backend, and its version of DALI.
+
+        The version is None unless `serve` started the server, which then has it in its name.
+        """
         name, _, details = self.server_name.partition(", DALI ")
         if name == tensors.LOCAL_SERVER_NAME:
             return f"the Python-based dali backend of `{name}`", details.partition(",")[0]
@@ -186,47 +199,51 @@ class Connection:
 
     def config(self, model: str) -> Any:
         """Return a model's config, as Triton's protobuf message."""
-        return self._ask_about(model, self.transport.config)
+        return self._query_model(model, self.transport.config)
 
     def statistics(self, model: str) -> Any:
         """Return the statistics of a model's newest version, as Triton's protobuf message."""
-        return self._ask_about(model, self.server.statistics)
+        return self._query_model(model, self.server.statistics)
 
     def versions(self, model: str) -> list[str]:
         """Return the version numbers under which Triton serves a model."""
-        return self._ask_about(model, self.transport.versions)
+        return self._query_model(model, self.transport.versions)
+
+    # The next three methods are for callers that handle a failure themselves. The methods above
+    # turn a failure into a ServerError with advice for the user.
 
     def model_names(self) -> list[str]:
-        """Return the ready models as `ready_models` does, but raise TransportError."""
+        """Return the ready models. Unlike `ready_models`, this raises TransportError."""
         return self._on_any_replica(lambda: self.transport.models(self.timeout))
 
     def model_config(self, model: str) -> Any:
-        """Return a model's config as `config` does, but raise TransportError."""
+        """Return a model's config. Unlike `config`, this raises TransportError."""
         return self._on_any_replica(lambda: self.transport.config(model, self.timeout))
 
     def model_versions(self, model: str) -> list[str]:
-        """Return a model's versions as `versions` does, but raise TransportError."""
+        """Return a model's versions. Unlike `versions`, this raises TransportError."""
         return self._on_any_replica(lambda: self.transport.versions(model, self.timeout))
 
     def _on_any_replica(self, call: Callable[[], T]) -> T:
         """Return the result of `call`. With several replicas, a retry passes over a dead one."""
-        seconds = min(self.timeout, _FIRST_CONTACT_SECONDS) if "," in self.url else 0
-        return _with_retries(call, seconds)
+        has_replicas = "," in self.url
+        retry_seconds = min(self.timeout, _FIRST_CONTACT_SECONDS) if has_replicas else 0
+        return _with_retries(call, retry_seconds)
 
-    def _ask_about(self, model: str, ask: Callable[[str, float], T]) -> T:
-        """Return what `ask` learns about a model, or raise ServerError if it is not ready."""
+    def _query_model(self, model: str, query: Callable[[str, float], T]) -> T:
+        """Call a transport's method for one model. Raise ServerError if the model is not ready."""
         try:
-            return self._on_any_replica(lambda: ask(model, self.timeout))
+            return self._on_any_replica(lambda: query(model, self.timeout))
         except TransportError as error:
             try:
-                advice = self._advice_on_missing(model)
+                advice = self._advice_on_missing_model(model)
             except TransportError:
                 advice = f"It says: {error}"
             raise ServerError(
                 f"The server at {self.url} has no model '{model}' ready. {advice}"
             ) from error
 
-    def _advice_on_missing(self, model: str) -> str:
+    def _advice_on_missing_model(self, model: str) -> str:
         """Suggest a name among the pipelines and the user's own models, but never a step's."""
         pipelines = pipeline_names(self)
         step_prefixes = tuple(f"{name}_" for name in pipelines)
@@ -244,13 +261,13 @@ class Connection:
         inputs: Mapping[str, np.ndarray],
         outputs: Sequence[str] = (),
         version: str = "",
-        before: Callable[[bool], None] = lambda may_have_restarted: None,
+        before_attempt: Callable[[bool], None] = lambda may_have_restarted: None,
     ) -> Tensors:
         """Return a model's outputs: those that `outputs` names, or else all of them.
 
-        The request is retried until the timeout while the server is down or overloaded. `before`
-        runs ahead of each attempt, and may raise. Its argument says whether the server may have
-        restarted since the previous attempt.
+        The request is retried until the timeout while the server is down or overloaded.
+        `before_attempt` runs ahead of each attempt, and may raise. Its argument says whether the
+        server may have restarted since the previous attempt.
         """
         start, may_have_restarted = time.monotonic(), False
 
@@ -258,7 +275,7 @@ class Connection:
             nonlocal may_have_restarted
             try:
                 with self._window.slot(start, self.timeout):
-                    before(may_have_restarted)
+                    before_attempt(may_have_restarted)
                     return self._infer_once(model, inputs, outputs, version)
             except Unavailable as error:
                 may_have_restarted = not isinstance(error, Shed)
@@ -283,7 +300,7 @@ class Connection:
     def _infer_once(
         self, model: str, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], version: str
     ) -> Tensors:
-        """Send one request, and sort its error by whether and when a retry can help."""
+        """Send one request. Raise Shed for an overload, and Unavailable for a server restart."""
         try:
             return self.transport.infer(model, inputs, self.timeout, outputs, version)
         except Unavailable as error:

@@ -1,7 +1,9 @@
 """This module holds the logic that `Client` and `AsyncClient` share.
 
-`ServedPipeline` reads a pipeline's contract from the server, and builds the `Job` behind each of
-the SDK's methods. The two clients differ only in how they wait for these jobs.
+`ServedPipeline` reads a pipeline's contract from the server. The contract is the JSON document
+that says how to call the pipeline. From it, `ServedPipeline` builds a `Job` for each of the SDK's
+methods, which turns images into requests and replies into results. The two clients differ only in
+how they wait for these jobs.
 """
 
 import json
@@ -18,7 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from preproc_gen.client.connection import Changed, Connect, Connection, RequestFailed
+from preproc_gen.client.connection import Connect, Connection, PipelineChanged, RequestFailed
 from preproc_gen.client.discovery import default_pipeline
 from preproc_gen.client.job import Job
 from preproc_gen.client.options import Options
@@ -38,14 +40,15 @@ from preproc_gen.protocol.results import (
 from preproc_gen.protocol.transport import Tensors, TransportError
 
 T = TypeVar("T")
-# The caller's value for each input beside the image, such as a threshold. None is the default.
+# The caller's value for each input other than the image, such as a threshold. None means that
+# the pipeline's default applies.
 OptionValues = Mapping[str, ArrayLike | None]
 
 # A client asks this often whether another version has become live.
 _REFRESH_SECONDS = 1
 
 
-def check_pace(concurrency: int, timeout: float) -> None:
+def check_concurrency_and_timeout(concurrency: int, timeout: float) -> None:
     """Refuse a concurrency or a timeout with which no request could succeed."""
     if concurrency < 1:
         raise InputError(f"concurrency must be at least 1, but it is {concurrency}.")
@@ -58,10 +61,12 @@ def open_local(
 ) -> tuple[Connect, str, int]:
     """Open a repository in this process.
 
-    Returns a function that gives the transport, the name of the ensemble, and the concurrency.
+    Returns:
+        Three values: a function that creates the transport, the ensemble's name, and the
+        concurrency to use.
     """
     if concurrency is not None:
-        check_pace(concurrency, timeout=1)
+        check_concurrency_and_timeout(concurrency, timeout=1)
     # The SDK also installs alone, so the full package registers its runner as an entry point.
     for entry_point in entry_points(group="preproc_gen.transports", name="local"):
         try:
@@ -78,7 +83,7 @@ def open_local(
     )
 
 
-def good(result: T | ImageError) -> T:
+def result_or_raise(result: T | ImageError) -> T:
     """Return one image's result, or raise the error that stands in its place."""
     if isinstance(result, ImageError):
         raise result
@@ -87,10 +92,10 @@ def good(result: T | ImageError) -> T:
 
 def all_good(image_results: Iterable[T | ImageError]) -> list[T]:
     """Return every image's result, or raise the first image's error."""
-    return [good(result) for result in image_results]
+    return [result_or_raise(result) for result in image_results]
 
 
-def as_rows(vectors: list[np.ndarray]) -> np.ndarray:
+def stack_vectors(vectors: list[np.ndarray]) -> np.ndarray:
     """Stack vectors as the rows of a matrix, which is empty if there are none."""
     return np.stack(vectors) if vectors else np.zeros((0, 0), np.float32)
 
@@ -116,8 +121,9 @@ class ServedPipeline:
     """Represents one version of a pipeline on a server, and builds jobs that call it.
 
     A deploy can replace the pipeline while a client is connected. A job never reads the new
-    version's reply with the old version's contract, but raises `Changed` instead. This object then
-    links to a successor for the new version, and a job from `following` continues with that.
+    version's reply with the old version's contract, but raises `PipelineChanged` instead. This
+    object then links to a successor, which is the `ServedPipeline` of the new version. A job from
+    `job_that_follows_deploys` continues with that successor.
     """
 
     def __init__(
@@ -127,14 +133,14 @@ class ServedPipeline:
         *,
         version: int | None = None,
         bgr: bool = False,
-        **connection: Any,
+        **connection_options: Any,
     ) -> None:
-        self.connection = Connection(url, **connection)
+        self.connection = Connection(url, **connection_options)
         self._pinned_version, self._bgr = version, bgr
         self._successor: ServedPipeline | None = None
         try:
             self.requested_name = name or default_pipeline(self.connection)
-            self._adopt(self._current_ensemble(self.connection.config))
+            self._read_ensemble(self._current_ensemble(self.connection.config))
             self._route = self._find_route(self.connection.versions)
         except BaseException:
             self.close()
@@ -144,18 +150,20 @@ class ServedPipeline:
         """Return the config of the ensemble that serves the requested name and version."""
         ensemble = read_config(self.requested_name)
         contract = read_contract(ensemble)
-        if self._pinned_version is None or self._pinned_version == (contract.release or 1):
+        live_version = contract.release or 1
+        if self._pinned_version is None or self._pinned_version == live_version:
             return ensemble
         return read_config(tensors.versioned(contract.name, self._pinned_version))
 
-    def _adopt(self, ensemble: Any) -> None:
-        """Take the contract and the models' names from an ensemble's config."""
+    def _read_ensemble(self, ensemble: Any) -> None:
+        """Store an ensemble's config and its contract, and work out which models to call."""
         self.ensemble, self.contract = ensemble, read_contract(ensemble)
         self._refreshed_at = time.monotonic()
         pipeline_name, version = self.contract.name, self.contract.release
         if version:
             self.name = tensors.versioned(pipeline_name, version)
         elif self.requested_name == tensors.base64_ensemble(pipeline_name):
+            # The SDK sends bytes, so it calls the plain ensemble in place of the base64 one.
             self.name = pipeline_name
         else:
             # This differs from the contract's name if the user has renamed the ensemble's folder.
@@ -166,6 +174,7 @@ class ServedPipeline:
     def _find_route(self, read_versions: Callable[[str], list[str]]) -> _Route:
         """Return a route that reaches this contract's version, and never a later one."""
         if self.contract.release:
+            # The name is NAME_vN, which no other version shares.
             return _Route(self.name)
         # Before its first deploy, a pipeline is Triton's version 1 of NAME. Naming that version
         # makes a request fail after the switch, where it would otherwise reach the new pipeline.
@@ -198,7 +207,7 @@ class ServedPipeline:
         if not ask_now and time.monotonic() - self._refreshed_at <= _REFRESH_SECONDS:
             return False
         current = copy(self)
-        current._adopt(self._current_ensemble(self.connection.model_config))
+        current._read_ensemble(self._current_ensemble(self.connection.model_config))
         self._refreshed_at = time.monotonic()
         if ask_now or current.contract != self.contract:
             current._route = current._find_route(self.connection.model_versions)
@@ -206,19 +215,19 @@ class ServedPipeline:
             self._successor = current
         return self._successor is not None
 
-    def following(self, build_job: Callable[["ServedPipeline"], Job[T]]) -> Job[T]:
+    def job_that_follows_deploys(self, build_job: Callable[["ServedPipeline"], Job[T]]) -> Job[T]:
         """Return a job that moves to the pipeline's next version when one becomes live."""
         with suppress(TransportError):
             self.latest._has_changed(ask_now=False)
         cached_job = lru_cache(maxsize=1)(build_job)
 
-        def renewed() -> Job[T]:
+        def for_latest_version() -> Job[T]:
             try:
                 return cached_job(self.latest)
             except InputError as error:
                 raise ServerError(f"{self._changed_error()} {error}") from error
 
-        return replace(cached_job(self.latest), renewed=renewed)
+        return replace(cached_job(self.latest), for_latest_version=for_latest_version)
 
     def close(self) -> None:
         """Close the connection, which every successor shares."""
@@ -230,7 +239,7 @@ class ServedPipeline:
         return spec_in(self.ensemble)
 
     def preprocessing(self, options: OptionValues) -> Job[Preprocessed]:
-        """Return the job that gives the tensor which the network receives."""
+        """Return the job that returns each image as the network would receive it."""
         if self.contract.result == "pixels":
             return self._job(self.name, self.contract, options, replies.preprocessed)
         # An ensemble with a network does not return the pixels, so call its preprocessing alone.
@@ -238,53 +247,56 @@ class ServedPipeline:
         model = tensors.preprocess_model(self._step_prefix)
         return self._job(model, contract, options, replies.preprocessed)
 
-    def detecting(self, options: OptionValues) -> Job[Detections]:
+    def detection_job(self, options: OptionValues) -> Job[Detections]:
         """Return the job that detects objects."""
         return self._result_job("boxes", "detector", replies.detections, options)
 
-    def classifying(self) -> Job[Classification]:
+    def classification_job(self) -> Job[Classification]:
         """Return the job that classifies images."""
         return self._result_job("classes", "classifier", replies.classification, {})
 
-    def embedding(self, normalize: bool) -> Job[np.ndarray]:
+    def embedding_job(self, normalize: bool) -> Job[np.ndarray]:
         """Return the job that computes a vector for each image."""
         build_result = partial(replies.vector, normalize=normalize)
         return self._result_job("vectors", "embedding model", build_result, {})
 
-    def segmenting(self) -> Job[ClassMap]:
-        """Return the job that gives a class for each pixel."""
+    def segmentation_job(self) -> Job[ClassMap]:
+        """Return the job that assigns a class to each pixel."""
         return self._result_job("segments", "semantic segmentation model", replies.class_map, {})
 
-    def measuring_depth(self) -> Job[DepthMap]:
-        """Return the job that gives a depth for each pixel."""
+    def depth_job(self) -> Job[DepthMap]:
+        """Return the job that estimates the depth of each pixel."""
         return self._result_job("depth", "depth model", replies.depth_map, {})
 
-    def reading(self) -> Job[Text]:
+    def text_job(self) -> Job[Text]:
         """Return the job that reads text."""
         return self._result_job("text", "text recogniser", replies.text, {})
 
-    def posing(self) -> Job[Pose]:
+    def pose_job(self) -> Job[Pose]:
         """Return the job that finds the keypoints of one object."""
         return self._result_job("points", "top-down pose model", replies.pose, {})
 
     def outputs(self, options: OptionValues) -> Job[Tensors]:
-        """Return the job that gives every output tensor of the ensemble."""
+        """Return the job that returns every output tensor of the ensemble."""
         return self._job(self.name, self.contract, options, _unchanged_outputs)
 
     def result_tensors(self) -> Job[Tensors]:
-        """Return the job that gives only the output tensors which make up the result."""
+        """Return the job that returns only the output tensors which make up the result."""
         return self._job(self.name, self.contract, {}, _unchanged_outputs, self.contract.answer)
 
     def job_for(self, result: str, options: Mapping[str, float | None]) -> Job[Any]:
-        """Return the job for a kind of result, by the name that the contract gives it."""
+        """Return the job for a kind of result, which is a value of `Contract.result`.
+
+        For a kind that has no job of its own, the job returns the raw output tensors.
+        """
         jobs: dict[str, Callable[[], Job[Any]]] = {
-            "boxes": lambda: self.detecting(options),
-            "classes": self.classifying,
-            "vectors": lambda: self.embedding(bool(options.get("normalize"))),
-            "segments": self.segmenting,
-            "depth": self.measuring_depth,
-            "text": self.reading,
-            "points": self.posing,
+            "boxes": lambda: self.detection_job(options),
+            "classes": self.classification_job,
+            "vectors": lambda: self.embedding_job(bool(options.get("normalize"))),
+            "segments": self.segmentation_job,
+            "depth": self.depth_job,
+            "text": self.text_job,
+            "points": self.pose_job,
             "pixels": lambda: self.preprocessing({}),
         }
         if result in jobs:
@@ -320,19 +332,24 @@ class ServedPipeline:
         route = self._route if is_ensemble else _Route(model)
         expected_outputs = output_names or [output.name for output in self.ensemble.output]
 
-        def refuse_if_changed(ask_now: bool) -> None:
+        def raise_if_changed(ask_now: bool) -> None:
             if self._has_changed(ask_now):
                 raise self._changed_error()
 
         def infer(inputs: Tensors) -> Tensors:
             try:
+                # If the server may have restarted, `raise_if_changed` is told to ask it at once.
                 reply = self.connection.infer(
-                    route.model, inputs, output_names or (), route.triton_version, refuse_if_changed
+                    route.model,
+                    inputs,
+                    output_names or (),
+                    route.triton_version,
+                    before_attempt=raise_if_changed,
                 )
             except RequestFailed as failure:
                 # Any failure but a bad image may mean that the pipeline has been replaced.
                 with suppress(TransportError):
-                    refuse_if_changed(ask_now=not failure.refusal)
+                    raise_if_changed(ask_now=not failure.refusal)
                 raise
             if is_ensemble and not all(name in reply for name in expected_outputs):
                 raise self._changed_error()
@@ -347,8 +364,8 @@ class ServedPipeline:
         uploader = Uploader.of(contract, self._bgr)
         return Job(contract, uploader, Options(contract, options), infer, result)
 
-    def _changed_error(self) -> Changed:
-        return Changed(
+    def _changed_error(self) -> PipelineChanged:
+        return PipelineChanged(
             f"'{self.requested_name}' at {self.connection.url} has changed since this client "
             "connected. Run the command again, or make a new client."
         )

@@ -1,5 +1,6 @@
-"""This module decodes an image in the client, for a server that takes pixels or cannot read it.
+"""This module decodes an image in the client.
 
+That is needed if the pipeline takes raw pixels, or if the server cannot read the file's format.
 It follows the pipeline's `decode` settings, so the result is what the server's decoder would give.
 Pillow is imported where it is used, so that a program that sends only JPEGs never loads it.
 """
@@ -25,8 +26,13 @@ if TYPE_CHECKING:
 
 # Only photo formats are allowed, because some of Pillow's other readers run outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "AVIF", "JPEG2000", "PPM")
+# A HEIC file begins with a box of the type "ftyp", which names one of these brands.
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
+# The position of the byte that holds a PNG's bit depth.
 _PNG_BITS_OFFSET = 24
+_JPEG_AND_BMP_SIGNATURES = (b"\xff\xd8", b"BM")
+# The value of a TIFF's PlanarConfiguration tag when each band is stored separately.
+_TIFF_SEPARATE_PLANES = 2
 
 
 def decode_file(limits: UploadLimits, data: bytes, unknown_format: str) -> np.ndarray:
@@ -37,14 +43,14 @@ def decode_file(limits: UploadLimits, data: bytes, unknown_format: str) -> np.nd
     """
     from PIL import Image
 
-    with _blaming_the_file(unknown_format):
+    with _errors_as_refusals(unknown_format):
         if data.startswith(tiff.SIGNATURES):
             header = limits.screen(data)
             return flatten.to_rgb(pillow.read_tiff(data), limits.alpha, limits.bits_for(header))
         if data[4:8] == b"ftyp" and data[8:12] in _HEIC_BRANDS:
             return _decode_heic(limits, data)
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            _check(limits, image, Form())
+            _check_pillow_image(limits, image, Form())
             samples = pillow.read_samples(image)
             if image.format == "PNG" and data[_PNG_BITS_OFFSET] == 16:
                 samples = _with_all_16_bits(limits, data, samples)
@@ -53,8 +59,8 @@ def decode_file(limits: UploadLimits, data: bytes, unknown_format: str) -> np.nd
 
 def decode_pillow(limits: UploadLimits, image: Image.Image, form: Form) -> np.ndarray:
     """Return a Pillow image's upright pixels, converted to RGB if `form` is an 8-bit photo."""
-    with _blaming_the_file():
-        _check(limits, image, form)
+    with _errors_as_refusals():
+        _check_pillow_image(limits, image, form)
         if (form.channels, form.dtype) != (3, "uint8"):
             return _turn_upright(limits, image, np.asarray(image))
         rgb = flatten.to_rgb(pillow.read_samples(image), limits.alpha, limits.bits)
@@ -65,8 +71,8 @@ def copy_pillow(limits: UploadLimits, image: Image.Image, form: Form) -> Image.I
     """Return a copy of a Pillow image that does not depend on its file staying open."""
     from PIL import Image
 
-    with _blaming_the_file():
-        _check(limits, image, form)
+    with _errors_as_refusals():
+        _check_pillow_image(limits, image, form)
         if form.is_photo and image.format == "TIFF" and image.mode.startswith("I"):
             # A copy loses the TIFF tags that give the range of the samples, so apply them now.
             return Image.fromarray(pillow.read_samples(image)[..., 0])
@@ -84,9 +90,10 @@ def compress_as_png(pixels: np.ndarray) -> bytes:
 
 
 def count_frames(data: bytes) -> int:
-    """Return a file's pages or frames. A JPEG's previews and depth maps do not count."""
+    """Count a file's pages or frames. A JPEG's previews and depth maps do not count."""
+    # An animated PNG has an acTL chunk before its first pixel data, which is the IDAT chunk.
     is_still_png = data.startswith(b"\x89PNG") and b"acTL" not in data[:4096].partition(b"IDAT")[0]
-    if is_still_png or data.startswith((b"\xff\xd8", b"BM")):
+    if is_still_png or data.startswith(_JPEG_AND_BMP_SIGNATURES):
         return 1
     from PIL import Image
 
@@ -96,19 +103,20 @@ def count_frames(data: bytes) -> int:
     return 1
 
 
-def _check(limits: UploadLimits, image: Image.Image, form: Form) -> None:
+def _check_pillow_image(limits: UploadLimits, image: Image.Image, form: Form) -> None:
     """Refuse a Pillow image that is too large, or whose samples cannot be trusted."""
     limits.check_area(*image.size)
     if image.mode == "P" and form.channels != 3:
         raise Refused(f"it has a palette; convert it to {form}")
-    # Mode I has 32 bits, and only PNG and PPM files say how many of them are in use.
+    # Pillow's mode F is float. Its mode I has 32 bits, and only PNG and PPM files say how many of
+    # them are in use.
     has_unknown_range = image.mode == "F" or (
         image.mode == "I" and image.format not in ("PNG", "PPM")
     )
     if has_unknown_range and form.dtype == "uint8":
         raise Refused(tiff.UNKNOWN_RANGE)
     tags = getattr(image, "tag_v2", {})
-    if tags.get(tiff.PLANAR) == 2 and tags.get(tiff.BANDS, 1) > 1:
+    if tags.get(tiff.PLANAR) == _TIFF_SEPARATE_PLANES and tags.get(tiff.BANDS, 1) > 1:
         is_grey = tags.get(tiff.PHOTOMETRIC) in (tiff.WHITE_IS_ZERO, tiff.BLACK_IS_ZERO)
         if is_grey or np.max(tags.get(tiff.BITS, 8)) > 8:
             raise Refused(
@@ -121,6 +129,7 @@ def _with_all_16_bits(limits: UploadLimits, data: bytes, samples: np.ndarray) ->
     """Decode a 16-bit PNG again if Pillow kept only its high bytes, and the low ones matter."""
     if samples.dtype == np.uint16 or limits.bits == 16:
         return samples
+    # If the high bytes alone prove that the file uses the full 16-bit range, they are enough.
     if limits.bits is None and flatten.needs_16_bits(samples[..., :3].astype(np.uint16) << 8):
         return samples
     return Png(memoryview(data)).read_samples()
@@ -134,18 +143,18 @@ def _decode_heic(limits: UploadLimits, data: bytes) -> np.ndarray:
     # libheif turns the photo upright, by the container's own record.
     photo = pillow_heif.open_heif(io.BytesIO(data))
     limits.check_area(*photo.size)
-    return flatten.to_rgb(pillow.read_samples(photo.to_pillow()), limits.alpha, 16)
+    return flatten.to_rgb(pillow.read_samples(photo.to_pillow()), limits.alpha, bits=16)
 
 
 def _turn_upright(limits: UploadLimits, image: Image.Image, pixels: np.ndarray) -> np.ndarray:
-    """Apply the EXIF orientation of `image`, which is loaded by now, to its pixels."""
+    """Apply the EXIF orientation of `image` to its pixels. The image must already be loaded."""
     if not limits.upright:
         return pixels
     return np.ascontiguousarray(upright(pixels, pillow.read_orientation(image)))
 
 
 @contextmanager
-def _blaming_the_file(unknown_format: str = "it is corrupt") -> Iterator[None]:
+def _errors_as_refusals(unknown_format: str = "it is corrupt") -> Iterator[None]:
     """Turn any error from Pillow into a refusal of the image."""
     from PIL import Image, UnidentifiedImageError
 

@@ -17,9 +17,11 @@ class Server(Protocol):
 
     url: str
 
-    def model_names(self) -> list[str]: ...
+    def model_names(self) -> list[str]:
+        """Return the names of the models that are ready."""
 
-    def model_config(self, model: str) -> Any: ...
+    def model_config(self, model: str) -> Any:
+        """Return a model's config, as Triton's protobuf message."""
 
 
 def pipeline_names(server: Server) -> list[str]:
@@ -37,6 +39,7 @@ def pipeline_names(server: Server) -> list[str]:
 
 
 def _is_pipeline(config: Any) -> bool:
+    """Return whether this is a pipeline's main ensemble, and not NAME_vN or a base64 endpoint."""
     if tensors.CONTRACT_PARAMETER not in config.parameters:
         # Version 0.1 stored only the spec.
         return tensors.SPEC_PARAMETER in config.parameters

@@ -25,16 +25,17 @@ _SLOW_SOURCE_SECONDS = 0.003
 
 
 def _is_single_image(images: Any, form: Form) -> bool:
-    """Tell one image from a collection of images."""
+    """Return whether the caller passed one image, and not a collection of images."""
     if isinstance(images, np.ndarray) or is_tensor(images):
-        return images.ndim != form.rank + 1
+        has_batch_axis = images.ndim == form.rank + 1
+        return not has_batch_axis
     if isinstance(images, str | bytes | bytearray | memoryview) or uploads.is_file_object(images):
         return True
     return not isinstance(images, Iterable | AsyncIterable)
 
 
 class Feed:
-    """Turns the images of one call into chunks.
+    """Turns the images of one call into chunks. A chunk is a list of up to one batch of images.
 
     The blocking and the asyncio client each iterate over `source` in their own way. They pass each
     image to `add`, and call `end` after the last. Both methods return the chunks that are ready.
@@ -43,8 +44,8 @@ class Feed:
     def __init__(self, job: Job, images: Any, concurrency: int) -> None:
         self._job = job
         self.source = [images] if _is_single_image(images, job.uploader.form) else images
-        # A generator may reuse one buffer or one file for all its images, so `add` copies those.
-        # The images of a list need no copy.
+        # A generator may reuse one buffer or one file for all its images, so `add` copies each
+        # image that it yields. The images of a list, a tuple or an array need no copy.
         self._is_in_memory = isinstance(self.source, list | tuple | np.ndarray)
         if self._is_in_memory:
             self.source = [image for entry in self.source for image in self._expand(entry)]
@@ -57,7 +58,7 @@ class Feed:
         self._is_live = isinstance(self.source, Latest)
         # How long the source took to produce its last image.
         self._source_seconds = 0.0
-        self._waiting_since = time.monotonic()
+        self._read_started_at = time.monotonic()
         self._count = 0
         self._chunk: list[Item] = []
 
@@ -67,7 +68,7 @@ class Feed:
         return self._is_in_memory and len(self.source) <= self._chunk_size
 
     @property
-    def result_timeout(self) -> float | None:
+    def seconds_to_wait_for_result(self) -> float | None:
         """Return how long to wait for a result before reading the next image.
 
         The wait is as long as the source takes for an image. So a slow source does not hold back
@@ -76,9 +77,9 @@ class Feed:
         """
         return None if self._is_live else self._source_seconds
 
-    def start_waiting(self) -> None:
-        """Note the time. Call this before each read from the source."""
-        self._waiting_since = time.monotonic()
+    def start_read_timer(self) -> None:
+        """Start to time the source. Call this before each read from it."""
+        self._read_started_at = time.monotonic()
 
     def _expand(self, entry: Any) -> list[Any]:
         """Return the images in a folder, or else the entry itself."""
@@ -89,17 +90,19 @@ class Feed:
     def add(self, entry: Any) -> list[list[Item]]:
         """Add one entry of the source, and return the chunks that are now ready to send."""
         if not self._is_in_memory:
-            self._source_seconds = time.monotonic() - self._waiting_since
+            self._source_seconds = time.monotonic() - self._read_started_at
         is_slow = self._is_live or self._source_seconds > _SLOW_SOURCE_SECONDS
         chunks = []
-        for image in [entry] if self._is_in_memory else self._expand(entry):
+        # The folders of a source that is in memory were expanded by the constructor.
+        images = [entry] if self._is_in_memory else self._expand(entry)
+        for image in images:
             name = uploads.describe(image, self._count)
             try:
                 content = image if self._is_in_memory else self._job.uploader.snapshot(image)
             except Refused as reason:
-                # The job reports it in this image's place, so that results stay in order.
+                # The job reports the refusal in this image's place, so results stay in order.
                 content = reason
-            options = self._job.options.of_image(self._count)
+            options = self._job.options.for_image(self._count)
             self._chunk.append(Item(self._count, name, content, options))
             self._count += 1
             if is_slow or len(self._chunk) == self._chunk_size:

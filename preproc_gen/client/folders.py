@@ -35,7 +35,8 @@ def find_images(paths: Iterable[str | os.PathLike], arrays: bool = False) -> lis
     """
     images = []
     for path in map(Path, paths):
-        # Unlike Path.is_dir, this raises nothing on a name that is too long or a loop of links.
+        # This module uses os.path, because pathlib can raise on a name that is too long or on a
+        # loop of links.
         if os.path.isdir(path):  # noqa: PTH112
             images += _images_in(path, arrays)
         else:
@@ -87,7 +88,8 @@ def _images_in(folder: Path, arrays: bool) -> list[Path]:
     expected = ".npy files" if arrays else "photos"
     if videos := _with_suffix(files, VIDEO_SUFFIXES):
         warn(f"Videos in a folder are left out: {listing(videos)}. Give `infer` each by name.")
-    if unsupported := _with_suffix(files, _PHOTO_SUFFIXES if arrays else _UNSUPPORTED_SUFFIXES):
+    unsupported_suffixes = _PHOTO_SUFFIXES if arrays else _UNSUPPORTED_SUFFIXES
+    if unsupported := _with_suffix(files, unsupported_suffixes):
         warn(
             f"Files in an unsupported format are left out: {listing(unsupported)}. Convert them "
             f"to {'.npy arrays' if arrays else 'JPEG or PNG'}."

@@ -22,6 +22,7 @@ from preproc_gen.protocol.transport import (
     queue_microseconds,
 )
 
+# Any other status becomes Rejected. A model that is NOT_FOUND may still be loading.
 _ERRORS = {
     "StatusCode.UNAVAILABLE": Unavailable,
     "StatusCode.CANCELLED": Unavailable,
@@ -64,22 +65,22 @@ class GrpcTransport:
     def __init__(self, addresses: list[str], headers: Mapping[str, str], tls: Tls | None) -> None:
         self._headers = headers
         # One channel checks every certificate against one name, so TLS needs one for each address.
-        groups = [[address] for address in addresses] if tls else [addresses]
+        channel_addresses = [[address] for address in addresses] if tls else [addresses]
         options = {
             "ssl": bool(tls),
             "channel_args": _CHANNEL_OPTIONS,
             **(asdict(tls) if tls else {}),
         }
         self._clients = [
-            triton.InferenceServerClient(_target(group), **options) for group in groups
+            triton.InferenceServerClient(_target(group), **options) for group in channel_addresses
         ]
-        # A retry asks for the config and then sends the image. With one rotation for both calls
-        # and two replicas, the image would go to the same dead replica every time.
+        # Metadata calls and inference calls take turns over the replicas separately. A retry asks
+        # for the config and then sends the image. So with two replicas and one shared cycle, the
+        # image would go to the same dead replica every time.
         self._metadata_clients = itertools.cycle(self._clients)
         self._inference_clients = itertools.cycle(self._clients)
 
-    @property
-    def _client(self) -> Any:
+    def _next_metadata_client(self) -> Any:
         return next(self._metadata_clients)
 
     def _call(self, method: Callable[..., Any], timeout: float, *arguments: Any) -> Any:
@@ -87,31 +88,34 @@ class GrpcTransport:
         try:
             return method(*arguments, headers=self._headers, client_timeout=timeout)
         except InferenceServerException as error:
-            raise _ERRORS.get(error.status(), Rejected)(error.message()) from error
+            error_class = _ERRORS.get(error.status(), Rejected)
+            raise error_class(error.message()) from error
 
     def server(self, timeout: float) -> tuple[str, str]:
         """Return the server's name and version."""
-        metadata = self._call(self._client.get_server_metadata, timeout)
+        metadata = self._call(self._next_metadata_client().get_server_metadata, timeout)
         return metadata.name, metadata.version
 
     def models(self, timeout: float) -> list[str]:
         """Return the names of the models that are ready."""
-        index = self._call(self._client.get_model_repository_index, timeout)
+        index = self._call(self._next_metadata_client().get_model_repository_index, timeout)
         return [entry.name for entry in index.models if entry.state == "READY"]
 
     def unready_models(self, timeout: float) -> dict[str, str]:
         """Return the reason why each model with no ready version is not ready."""
-        entries = self._call(self._client.get_model_repository_index, timeout).models
+        index = self._call(self._next_metadata_client().get_model_repository_index, timeout)
+        entries = index.models
         ready = {entry.name for entry in entries if entry.state == "READY"}
         return {entry.name: entry.reason for entry in entries if entry.name not in ready}
 
     def config(self, model: str, timeout: float) -> Any:
         """Return a model's config, as Triton's protobuf message."""
-        return self._call(self._client.get_model_config, timeout, model).config
+        return self._call(self._next_metadata_client().get_model_config, timeout, model).config
 
     def versions(self, model: str, timeout: float) -> list[str]:
         """Return the version numbers under which a model is served."""
-        return list(self._call(self._client.get_model_metadata, timeout, model).versions)
+        metadata = self._call(self._next_metadata_client().get_model_metadata, timeout, model)
+        return list(metadata.versions)
 
     def infer(
         self,
@@ -126,23 +130,25 @@ class GrpcTransport:
         for name, values in inputs.items():
             tensor = triton.InferInput(name, values.shape, np_to_triton_dtype(values.dtype))
             request_inputs.append(tensor.set_data_from_numpy(values))
-        wanted = [triton.InferRequestedOutput(name) for name in outputs]
+        requested_outputs = [triton.InferRequestedOutput(name) for name in outputs]
+        # tritonclient's `timeout` limits the wait in the server's queue, and not the whole call.
         infer = partial(next(self._inference_clients).infer, timeout=queue_microseconds(timeout))
-        result = self._call(infer, timeout, model, request_inputs, version, wanted)
+        result = self._call(infer, timeout, model, request_inputs, version, requested_outputs)
         names = [output.name for output in result.get_response().outputs]
         return {name: result.as_numpy(name) for name in names}
 
     def statistics(self, model: str, timeout: float) -> Any:
         """Return the statistics of a model's newest version, as Triton's protobuf message."""
-        return self._call(self._client.get_inference_statistics, timeout, model).model_stats[-1]
+        response = self._call(self._next_metadata_client().get_inference_statistics, timeout, model)
+        return response.model_stats[-1]
 
     def load(self, model: str, config: str | None, timeout: float) -> None:
         """Load or reload a model. If `config` is given as JSON, it replaces the stored one."""
-        self._call(partial(self._client.load_model, config=config), timeout, model)
+        self._call(partial(self._next_metadata_client().load_model, config=config), timeout, model)
 
     def unload(self, model: str, timeout: float) -> None:
         """Unload a model."""
-        self._call(self._client.unload_model, timeout, model)
+        self._call(self._next_metadata_client().unload_model, timeout, model)
 
     def close(self) -> None:
         """Close every connection."""

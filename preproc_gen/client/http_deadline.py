@@ -1,6 +1,7 @@
 """This module makes an HTTP timeout apply to a whole response.
 
-urllib3's timeout starts again with every byte, so a server that trickles would never time out.
+urllib3's timeout starts again with every byte. So a server that sends its response very slowly
+would never time out.
 """
 
 import http.client
@@ -68,4 +69,5 @@ class _SecurePool(HTTPSConnectionPool):
     ConnectionCls = _SecureConnection
 
 
+# These replace a urllib3.PoolManager's `pool_classes_by_scheme`.
 POOLS = {"http": _PlainPool, "https": _SecurePool}

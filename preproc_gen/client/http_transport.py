@@ -35,7 +35,8 @@ from preproc_gen.protocol.transport import (
     queue_microseconds,
 )
 
-_JSON_LENGTH = "Inference-Header-Content-Length"
+# A body is JSON followed by the tensors' bytes. This header gives the length of the JSON.
+_JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 # After these statuses, the same request may succeed later.
 _TEMPORARY_STATUSES = (404, 429, 502, 503, 504)
 _KEPT_CONNECTIONS = 256
@@ -82,24 +83,34 @@ class HttpTransport:
     protocol = "HTTP"
 
     def __init__(self, addresses: list[str], headers: Mapping[str, str], tls: Tls | None) -> None:
-        bases = list(map(_base_url, addresses))
-        if tls and not all(base.startswith("https:") for base in bases):
-            raise InputError(f"TLS options were given, but the url is {bases[0]}. Use https://.")
-        # These are two rotations for the reason that GrpcTransport gives.
-        self._metadata_urls, self._inference_urls = cycle(bases), cycle(bases)
+        base_urls = list(map(_base_url, addresses))
+        if tls and not all(base.startswith("https:") for base in base_urls):
+            raise InputError(
+                f"TLS options were given, but the url is {base_urls[0]}. Use https://."
+            )
+        # Metadata calls and inference calls take turns over the replicas separately, so that a
+        # retry does not always reach the same dead replica. GrpcTransport explains this.
+        self._metadata_urls, self._inference_urls = cycle(base_urls), cycle(base_urls)
         self._headers = dict(headers)
         tls_options: dict[str, Any] = {"ssl_context": _tls_context(tls)} if tls else {}
         self._pool = urllib3.PoolManager(
-            len(bases), maxsize=_KEPT_CONNECTIONS, retries=False, **tls_options
+            len(base_urls), maxsize=_KEPT_CONNECTIONS, retries=False, **tls_options
         )
         self._pool.pool_classes_by_scheme = POOLS
 
     def _request(
         self, path: str, timeout: float, body: bytes | None = None, json_length: int | None = None
     ) -> urllib3.BaseHTTPResponse:
-        """Send a GET, or a POST if there is a body, and raise TransportError unless it succeeds."""
-        headers = self._headers | ({_JSON_LENGTH: str(json_length)} if json_length else {})
-        base = next(self._inference_urls if json_length else self._metadata_urls)
+        """Send a GET, or a POST if there is a body, and raise TransportError unless it succeeds.
+
+        Only an inference request has a `json_length`.
+        """
+        headers = dict(self._headers)
+        if json_length:
+            headers[_JSON_LENGTH_HEADER] = str(json_length)
+            base = next(self._inference_urls)
+        else:
+            base = next(self._metadata_urls)
         try:
             response = self._pool.request(
                 "GET" if body is None else "POST",
@@ -121,7 +132,9 @@ class HttpTransport:
             # The error page comes from a gateway, and not from Triton.
             page = response.data[:200].decode(errors="replace")
             message = f"{response.status} {response.reason}: {page}"
-        raise (Unavailable if response.status in _TEMPORARY_STATUSES else Rejected)(message)
+        if response.status in _TEMPORARY_STATUSES:
+            raise Unavailable(message)
+        raise Rejected(message)
 
     def server(self, timeout: float) -> tuple[str, str]:
         """Return the server's name and version."""
@@ -171,8 +184,12 @@ class HttpTransport:
             is_text = values.dtype == object
             blocks.append(serialize_byte_tensor(values).item() if is_text else values.tobytes())
             descriptions.append(
-                {"name": name, "shape": values.shape, "datatype": np_to_triton_dtype(values.dtype)}
-                | {"parameters": {"binary_data_size": len(blocks[-1])}}
+                {
+                    "name": name,
+                    "shape": values.shape,
+                    "datatype": np_to_triton_dtype(values.dtype),
+                    "parameters": {"binary_data_size": len(blocks[-1])},
+                }
             )
         parameters = {"binary_data_output": True, "timeout": queue_microseconds(timeout)}
         request: dict[str, Any] = {"inputs": descriptions, "parameters": parameters}
@@ -180,23 +197,20 @@ class HttpTransport:
             request["outputs"] = [
                 {"name": name, "parameters": {"binary_data": True}} for name in outputs
             ]
-        head = json.dumps(request).encode()
+        json_part = json.dumps(request).encode()
         path = _model_path(model) + (f"/versions/{version}" if version else "")
-        response = self._request(f"{path}/infer", timeout, b"".join([head, *blocks]), len(head))
+        body = b"".join([json_part, *blocks])
+        response = self._request(f"{path}/infer", timeout, body, len(json_part))
         with _parsing_response():
-            return dict(
-                _parse_outputs(
-                    response.data, int(response.headers.get(_JSON_LENGTH, len(response.data)))
-                )
-            )
+            json_length = int(response.headers.get(_JSON_LENGTH_HEADER, len(response.data)))
+            return dict(_parse_outputs(response.data, json_length))
 
     def statistics(self, model: str, timeout: float) -> Any:
         """Return the statistics of a model's newest version, as Triton's protobuf message."""
         with _parsing_response():
-            content = self._request(f"{_model_path(model)}/stats", timeout).json()["model_stats"][
-                -1
-            ]
-            return json_format.ParseDict(content, ModelStatistics(), ignore_unknown_fields=True)
+            content = self._request(f"{_model_path(model)}/stats", timeout).json()
+            newest = content["model_stats"][-1]
+            return json_format.ParseDict(newest, ModelStatistics(), ignore_unknown_fields=True)
 
     def load(self, model: str, config: str | None, timeout: float) -> None:
         """Load or reload a model. If `config` is given as JSON, it replaces the stored one."""
@@ -221,7 +235,8 @@ def _parse_outputs(body: bytes, json_length: int) -> Iterator[tuple[str, np.ndar
     start = json_length
     for output in json.loads(body[:json_length])["outputs"]:
         shape, datatype = output["shape"], output["datatype"]
-        end = start + (output["parameters"]["binary_data_size"] if math.prod(shape) else 0)
+        is_empty = math.prod(shape) == 0
+        end = start if is_empty else start + output["parameters"]["binary_data_size"]
         if datatype == "BYTES":
             values = deserialize_bytes_tensor(body[start:end])
         else:

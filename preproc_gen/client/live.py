@@ -33,12 +33,13 @@ class Latest(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         changed, stopping = threading.Condition(), threading.Event()
-        # Each of these lists holds at most one entry.
+        # This holds at most one frame: the newest that has not been yielded.
         waiting_frames: list[T] = []
-        endings: list[BaseException | None] = []
+        source_ended = threading.Event()
+        failure: BaseException | None = None
 
         def read_frames() -> None:
-            failure = None
+            nonlocal failure
             try:
                 for frame in self._frames:
                     # A camera may reuse its buffer while this frame waits.
@@ -52,7 +53,7 @@ class Latest(Generic[T]):
             except BaseException as error:
                 failure = error
             with changed:
-                endings.append(failure)
+                source_ended.set()
                 changed.notify()
 
         thread = threading.Thread(target=read_frames, daemon=True)
@@ -60,13 +61,13 @@ class Latest(Generic[T]):
         try:
             while True:
                 with changed:
-                    changed.wait_for(lambda: waiting_frames or endings)
+                    changed.wait_for(lambda: waiting_frames or source_ended.is_set())
                     if not waiting_frames:
                         break
                     self.current = frame = waiting_frames.pop()
                 yield frame
-            if endings[0]:
-                raise endings[0]
+            if failure:
+                raise failure
         finally:
             stopping.set()
-            thread.join(1)
+            thread.join(timeout=1)

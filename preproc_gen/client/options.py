@@ -1,4 +1,4 @@
-"""This module checks a request's inputs beside the image, such as a threshold or a fill colour."""
+"""This module checks a request's options: its inputs other than the image, such as a threshold."""
 
 from collections.abc import Mapping
 
@@ -11,9 +11,10 @@ from preproc_gen.protocol.errors import InputError
 
 
 class Options:
-    """Holds a caller's values, each of which is one for all images or a row for each image.
+    """Holds the options of one call.
 
-    A value that the caller left out gets the contract's default if a request must carry it.
+    Each option has either one value for all images, or a row for each image. If the caller leaves
+    out an option that every request must carry, it gets the contract's default.
     """
 
     def __init__(self, contract: Contract, values: Mapping[str, ArrayLike | None]) -> None:
@@ -40,7 +41,7 @@ class Options:
                     "one value for all."
                 )
 
-    def of_image(self, index: int) -> dict[str, np.ndarray]:
+    def for_image(self, index: int) -> dict[str, np.ndarray]:
         """Return the values for one image."""
         self.check_count(index + 1, more_may_follow=True)
         return {
@@ -50,6 +51,7 @@ class Options:
 
 
 def _not_accepted(pipeline: str, name: str) -> InputError:
+    """Return the error for an option that the pipeline does not have."""
     if name == tensors.IOU_THRESHOLD:
         return InputError(
             f"iou_threshold has no effect on '{pipeline}': its model selects its own boxes, and no "

@@ -1,8 +1,9 @@
 """This module slows a client down while its server sheds requests.
 
-Each request that is sent and shed costs the server work that could have gone into a result. So
-after a request is shed, the client's other requests wait here, where waiting costs nothing. The
-number that may be in flight then grows slowly again, as in TCP's congestion control.
+To shed a request is to turn it away at once, because the server is overloaded. Even that costs the
+server work that could have gone into a result. So after a request is shed, the client allows fewer
+requests in flight, and the others wait in the client. The limit then grows slowly again, as the
+window does in TCP's congestion control.
 """
 
 import math
@@ -15,7 +16,10 @@ from operator import attrgetter
 
 from preproc_gen.protocol.transport import Unavailable
 
+# After a request is shed, the limit falls to this share of the requests in flight.
 _SHRINK_FACTOR = 0.75
+# A request counts as late once it has used this share of its timeout.
+_LATE_SHARE_OF_TIMEOUT = 0.25
 _by_late_time = attrgetter("late_time")
 
 
@@ -27,12 +31,12 @@ class Shed(Unavailable):
 class _Waiter:
     """Holds one request that waits for its turn."""
 
-    # After this time, the request has used a quarter of its timeout.
+    # The `time.monotonic` at which the request counts as late.
     late_time: float
     turn: threading.Event = field(default_factory=threading.Event)
 
 
-class Window:
+class CongestionWindow:
     """Limits one connection's requests in flight. It has no limit until a request is shed."""
 
     def __init__(self) -> None:
@@ -43,7 +47,7 @@ class Window:
 
     @contextmanager
     def slot(self, start: float, timeout: float) -> Iterator[None]:
-        """Wait until a request may be sent, and learn from how it ends.
+        """Wait until a request may be sent, and afterwards adjust the limit by its outcome.
 
         `start` is the `time.monotonic` of the request's first attempt. This raises Shed if no
         turn comes within `timeout` seconds of that.
@@ -57,7 +61,7 @@ class Window:
             raise
         else:
             with self._lock:
-                # This adds one for each full window of results.
+                # The limit grows by one after as many successes as the limit itself.
                 self._limit += 1 / self._limit
         finally:
             with self._lock:
@@ -65,11 +69,12 @@ class Window:
                 self._hand_out_turns()
 
     def _acquire(self, start: float, timeout: float) -> None:
+        """Count this request as in flight, after waiting for a turn if the window is full."""
         with self._lock:
             if not self._waiters and self._in_flight + 1 <= self._limit:
                 self._in_flight += 1
                 return
-            waiter = _Waiter(start + timeout / 4)
+            waiter = _Waiter(start + timeout * _LATE_SHARE_OF_TIMEOUT)
             self._waiters.append(waiter)
         try:
             if not waiter.turn.wait(start + timeout - time.monotonic()):
@@ -77,6 +82,7 @@ class Window:
         except BaseException:
             with self._lock:
                 if waiter.turn.is_set():
+                    # The turn came just as the wait ended, so pass it on.
                     self._in_flight -= 1
                     self._hand_out_turns()
                 else:
@@ -88,7 +94,8 @@ class Window:
         while self._waiters and self._in_flight + 1 <= self._limit:
             waiter = min(self._waiters, key=_by_late_time)
             if waiter.late_time < time.monotonic():
-                # Under a lasting overload, serving the oldest first would make every result late.
+                # The oldest request is already late, so the overload is a lasting one. Serve the
+                # newest first, because serving in order would make every result late.
                 waiter = max(self._waiters, key=_by_late_time)
             self._waiters.remove(waiter)
             self._in_flight += 1

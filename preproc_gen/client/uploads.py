@@ -19,7 +19,10 @@ from preproc_gen.runtime.refusals import Refused, Unsupported
 
 
 class _Pixels(Protocol):
-    """Stands for a Pillow image or a PyTorch tensor in type hints. Both have this method."""
+    """Stands for a Pillow image or a PyTorch tensor in type hints, without importing either.
+
+    `split` is never called. It is only a method that both classes happen to have.
+    """
 
     def split(self, *arguments: Any) -> Any: ...
 
@@ -76,7 +79,7 @@ class Uploader:
                 "channels. Leave it out."
             )
         form = Form(INPUT_KINDS[contract.input].axes, contract.channels, contract.input_dtype)
-        return cls(contract.limits, contract.input != "encoded", form, bgr)
+        return cls(contract.limits, raw=contract.input != "encoded", form=form, bgr=bgr)
 
     @property
     def takes_arrays(self) -> bool:
@@ -93,7 +96,10 @@ class Uploader:
 
     def pixels(self, image: Any) -> np.ndarray | None:
         """Return the image as an array with the channels last, or None for an image file."""
-        if isinstance(image, np.ndarray) and (image.ndim != 1 or not self.form.is_photo):
+        if isinstance(image, np.ndarray):
+            holds_file_bytes = image.ndim == 1 and self.form.is_photo
+            if holds_file_bytes:
+                return None
             values = self.form.checked(image)
             return values[..., ::-1] if self.bgr else values
         if is_tensor(image):
@@ -109,10 +115,10 @@ class Uploader:
         """Return what to send for an image. A file that the server reads well is unchanged."""
         pixels = self.pixels(image)
         if pixels is not None:
-            return self._upload_of(pixels)
+            return self._upload_from_pixels(pixels)
         data = self.read(image)
         if data.startswith(NPY_MAGIC):
-            return self._upload_of(self.form.checked(self.form.from_npy(data)))
+            return self._upload_from_pixels(self.form.checked(self.form.from_npy(data)))
         frames = decoding.count_frames(data)
         if frames > 1:
             warn(
@@ -122,21 +128,28 @@ class Uploader:
         try:
             header = self.limits.screen(data)
         except Unsupported as problem:
+            # The client decodes only to 8 bits, which is too few for a 16-bit pipeline.
             if self.limits.deep:
                 raise
-            return self._upload_of(self.decode(data, str(problem)))
+            return self._upload_from_pixels(self.decode(data, str(problem)))
         if self.raw or self._is_better_decoded_here(header):
-            return self._upload_of(self.decode(data))
+            return self._upload_from_pixels(self.decode(data))
         return Upload(np.frombuffer(data, np.uint8), header.width, header.height)
 
     def converted(self, upload: Upload) -> Upload:
-        """Return an upload that the server refused, decoded here and encoded as a plain PNG."""
+        """Decode a file that the server refused, and return it as a plain PNG.
+
+        Raw pixels and the files of a 16-bit pipeline are returned unchanged.
+        """
         if self.raw or self.limits.deep:
             return upload
-        return self._upload_of(self.decode(upload.sample.tobytes()))
+        return self._upload_from_pixels(self.decode(upload.sample.tobytes()))
 
     def read(self, image: Any, any_length: bool = False) -> bytes:
-        """Return the bytes of a path, an open file or a buffer."""
+        """Return the bytes of a path, an open file or a buffer.
+
+        A path to a file that is over the pipeline's size limit is refused, unless `any_length`.
+        """
         if isinstance(image, bytes | bytearray | memoryview | np.ndarray):
             return bytes(image)
         try:
@@ -156,30 +169,36 @@ class Uploader:
             f"tensor or an array, as {self.form}"
         )
 
-    def decode(self, data: bytes, unknown: str = "it is corrupt") -> np.ndarray:
-        """Return a file's upright 8-bit RGB pixels. `unknown` is the reason if no reader fits."""
-        # A 16-bit pipeline loses no bits, so a dark picture of its input is no reason to refuse.
+    def decode(self, data: bytes, unknown_format: str = "it is corrupt") -> np.ndarray:
+        """Return a file's upright 8-bit RGB pixels.
+
+        If no reader knows the file's format, it is refused with `unknown_format` as the reason.
+        """
+        # An 8-bit pipeline refuses a 16-bit file that would turn out nearly black. A 16-bit
+        # pipeline never receives these 8-bit pixels, so it has no reason to.
         limits = replace(self.limits, bits=16) if self.limits.deep else self.limits
-        return decoding.decode_file(limits, data, unknown)
+        return decoding.decode_file(limits, data, unknown_format)
 
     def _is_better_decoded_here(self, header: Header) -> bool:
         """Return whether the server might refuse this valid file, misread it or be slow on it."""
         if self.limits.deep:
             return False
         is_transparent_webp = header.kind == "WebP" and header.has_alpha
-        # A repository from an earlier release misreads more TIFFs than its header check knows of.
+        # Every TIFF is decoded here, because a repository from an earlier release misreads some
+        # TIFFs that pass its header check.
         return (
             header.kind == "TIFF" or is_transparent_webp or self.limits.is_misread_by_dali(header)
         )
 
-    def _upload_of(self, values: np.ndarray) -> Upload:
+    def _upload_from_pixels(self, values: np.ndarray) -> Upload:
         """Return pixels as the pipeline takes them: as an array, or as a PNG."""
-        *_, depth, height, width, _ = (1, 1, *values.shape)
+        # The leading ones stand in for the axes that an image or a signal does not have.
+        depth, height, width = (1, 1, *values.shape[:-1])[-3:]
         self.limits.check_area(width, height, depth)
         if self.raw:
             all_channels = np.broadcast_to(values, (*values.shape[:-1], self.form.channels))
             return Upload(np.ascontiguousarray(all_channels), width, height)
-        # Compressing takes longer than sending, so it is done only to stay within the limit.
+        # Compressing takes longer than sending, so it is done only for an image that is large.
         if values.nbytes <= self.limits.max_bytes // 4:
             data = png.encode(values)
         elif self.limits.deep:

@@ -18,7 +18,7 @@ from tritonclient.utils import InferenceServerException
 from preproc_gen.build.graph.contents import pipeline_configs
 from preproc_gen.client import Client, ServerError
 from preproc_gen.client.connection import Connection
-from preproc_gen.client.pacing import Shed, Window
+from preproc_gen.client.pacing import CongestionWindow, Shed
 from preproc_gen.protocol.transport import Unavailable
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.serving.server.local import LocalServer
@@ -177,7 +177,7 @@ def test_a_client_that_is_shed_holds_its_other_requests_back():
     connection, restarts = Connection(lambda: transport), []
 
     def send(number):
-        return connection.infer("a", {"n": number}, before=restarts.append)["n"]
+        return connection.infer("a", {"n": number}, before_attempt=restarts.append)["n"]
 
     with ThreadPoolExecutor(64) as pool:
         assert list(pool.map(send, range(200))) == list(range(200))
@@ -186,7 +186,7 @@ def test_a_client_that_is_shed_holds_its_other_requests_back():
 
 
 def test_a_request_that_gets_no_turn_gives_up_and_leaves_the_window_usable():
-    window = Window()
+    window = CongestionWindow()
     with pytest.raises(Shed), window.slot(time.monotonic(), 1):
         raise Shed
     first, second = window.slot(time.monotonic(), 1), window.slot(time.monotonic(), 0.01)
