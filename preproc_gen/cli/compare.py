@@ -1,7 +1,6 @@
 """This module defines `preproc-gen compare`, and the options that `deploy` shares with it."""
 
 import json
-import math
 import sys
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -13,13 +12,6 @@ from preproc_gen.protocol.errors import InputError, warn
 
 if TYPE_CHECKING:
     from preproc_gen.checks.compare.run import Criteria
-
-
-def _refuse_nan(_context: object, _parameter: object, value: float) -> float:
-    # NaN passes click's range check, and no result would ever exceed such a limit.
-    if math.isnan(value):
-        raise click.BadParameter("expected a number, but found nan")
-    return value
 
 
 # These options say which photos to compare on, and what passes.
@@ -39,7 +31,7 @@ criteria_options = options.combine_options(
         type=click.FloatRange(0, 100),
         default=1.0,
         show_default=True,
-        callback=_refuse_nan,
+        callback=options.refuse_nan,
         help="The largest loss of accuracy that passes. From 0.40 to 0.38 mAP is 2 points.",
     ),
     click.option(
@@ -48,7 +40,7 @@ criteria_options = options.combine_options(
         type=click.FloatRange(0, 1),
         default=0.5,
         show_default=True,
-        callback=_refuse_nan,
+        callback=options.refuse_nan,
         help="The fraction of the results that must agree.",
     ),
     click.option(

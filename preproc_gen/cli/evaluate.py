@@ -35,6 +35,7 @@ _MODEL_FLAGS = ("model", "labels", "decoder", "size", "height", "width")
     "--min",
     "min_score",
     type=click.FloatRange(0, 1),
+    callback=options.refuse_nan,
     help="Exit with status 1 if mAP, top-1 or text accuracy is lower. Classes must have names.",
 )
 @click.option("--search", is_flag=True, help="Find the preprocessing of --model, with no server.")

@@ -2,6 +2,7 @@
 
 import glob
 import logging
+import math
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -42,6 +43,13 @@ start_timeout_option = click.option(
     show_default=True,
     help="Seconds that a local Triton may take to load its models.",
 )
+
+
+def refuse_nan(_context: object, _parameter: object, value: float | None) -> float | None:
+    """Refuse NaN as a limit. It passes click's range check, and no result would ever break it."""
+    if value is not None and math.isnan(value):
+        raise click.BadParameter("expected a number, but found nan")
+    return value
 
 
 def _check_chart_path(_context: object, _parameter: object, path: Path | None) -> Path | None:

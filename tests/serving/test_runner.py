@@ -152,6 +152,16 @@ def test_eval_with_no_server(repository, here):
     assert report["images"] == 3
 
 
+def test_eval_refuses_a_minimum_of_nan_which_every_score_would_pass(here):
+    (here / "photos/red").mkdir(parents=True)
+    (here / "photos/red/a.png").write_bytes(encoded(np.full((9, 9, 3), (0, 255, 0), np.uint8)))
+    model = ["--model", networks.colour_classifier("c.onnx"), "--stretch", "--engine=python"]
+    generate("models", "a", *model, "--set=model.labels=[red, green, blue]")
+    command = ["eval", "--images=photos", "--repository=models"]
+    cli(*command, "--min=0.5", status=1)
+    assert "found nan" in refusal(*command, "--min=nan")
+
+
 def test_generate_writes_the_commands_bytes(here):
     model = networks.colour_detector(here / "m.onnx")
     (here / "spec.yaml").write_text("name: a\npreset: ultralytics\nmodel: {path: m.onnx}")
