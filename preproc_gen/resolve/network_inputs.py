@@ -14,6 +14,8 @@ from preproc_gen.spec.network import Port
 _PIXEL_TYPES = ("float32", "float16", "uint8")
 # An axis that is shorter than this is not taken for the height or the width of an image.
 _SHORTEST_IMAGE_SIDE = 8
+# Two static axes of at least this length are taken for an image's sides. MNIST's sides are 28.
+_SHORTEST_USUAL_SIDE = 28
 # Any of these keys can make the output's size depend on the image.
 _DYNAMIC_SIZE_KEYS = (
     "resize.max_width",
@@ -48,6 +50,13 @@ def _read_shape(port: Port, is_signal: bool) -> _InputShape | None:
     shape = port.shape[-axes - 1 :]
     if set(shape) == {-1}:
         return _InputShape(None, -1, shape[1:]) if has_batch_axis else None
+
+    if axes == 2 and has_batch_axis:
+        # Some exports have a fixed size but a dynamic number of channels, as [N, C, 224, 224] has.
+        if shape[0] == -1 and min(shape[1:]) >= _SHORTEST_USUAL_SIDE:
+            return _InputShape("chw", -1, shape[1:])
+        if shape[-1] == -1 and min(shape[:-1]) >= _SHORTEST_USUAL_SIDE:
+            return _InputShape("hwc", -1, shape[:-1])
 
     layouts = ("chw", "tchw", "hwc") if axes == 3 else ("chw", "hwc")
     channels_by_layout = {name: shape[tensors.channel_axis(name, axes)] for name in layouts}

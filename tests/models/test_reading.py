@@ -47,6 +47,22 @@ def test_the_model_overrides_a_preset_and_refuses_a_flag(here):
     assert (spec["tensor"]["layout"], spec["tensor"]["dtype"]) == ("hwc", "float16")
 
 
+@pytest.mark.parametrize(
+    ("shape", "layout", "channels"),
+    [
+        ("N,C,48,80", "chw", None),
+        ("N,48,80,C", "hwc", None),
+        ("N,13,48,W", "chw", 13),
+        ("N,200,H,W", "chw", 200),
+    ],
+)
+def test_a_side_is_not_taken_for_the_channels_when_those_are_dynamic(shape, layout, channels, here):
+    networks.with_outputs("m.onnx", f"float[{shape}] x", out=(1, 7))
+    spec = generated_spec(here, "--model=m.onnx", "--stretch", "--decoder=none", "--engine=python")
+    assert (spec["tensor"]["layout"], spec.get("channels")) == (layout, channels)
+    assert spec["input"] == ("raw" if channels else "encoded")
+
+
 def test_two_fitting_decoders_ask_for_a_choice(here):
     networks.with_outputs("m.onnx", out=(1, 300, 6))
     message = refused(here, "--model=m.onnx")
