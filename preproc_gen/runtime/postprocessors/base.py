@@ -7,7 +7,8 @@ import numpy as np
 from ..operation import ModelFault, Tensors
 from .geometry import Geometry
 
-# A network's outputs, by their role, such as "boxes" or "logits".
+# A network's outputs, by their role. A role is the decoder's own name for an output, such as
+# "boxes" or "logits", whatever the network's file calls that output.
 Outputs = Mapping[str, np.ndarray]
 
 
@@ -60,8 +61,8 @@ def are_whole(values: np.ndarray) -> bool:
     return not np.any(values % 1)
 
 
-def refuse_unless(is_finite: object) -> None:
-    """Fail the request, unless the caller has found the network's values to be finite."""
+def require_finite(is_finite: object) -> None:
+    """Raise ModelFault if `is_finite` is false, which means that the network gave NaN or inf."""
     if not is_finite:
         raise ModelFault(
             "image refused: the model returned NaN or infinity; check its weights, its "

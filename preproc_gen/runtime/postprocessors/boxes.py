@@ -7,10 +7,10 @@ import numpy as np
 
 from ..operation import ModelFault, Tensors
 from ..refusals import BadRequest
-from .base import Outputs, Postprocessor, are_probabilities, are_whole, labels_of, refuse_unless
+from .base import Outputs, Postprocessor, are_probabilities, are_whole, labels_of, require_finite
 from .geometry import Geometry, Units
 from .layout import Candidates, Layout
-from .masks import packed_masks
+from .masks import pack_masks
 from .suppression import nms, rotated_nms
 
 
@@ -26,7 +26,7 @@ class BoxPostprocessor(Postprocessor):
     class_agnostic: bool
     max_detections: int
     labels: Sequence[str] | None
-    # The coordinate system of a layout that says only that its boxes are in "pixels".
+    # Whether boxes that the layout gives in "pixels" are in those of the canvas or of the source.
     boxes_in: Units
     # Whether the network receives a mask of the padding.
     masked: bool
@@ -58,7 +58,7 @@ class BoxPostprocessor(Postprocessor):
         # NaN passes no threshold, so without this check it would look like an empty scene.
         maxima = {role: values.max(initial=0) for role, values in outputs.items()}
         has_nan = np.isnan(list(maxima.values())).any()
-        refuse_unless(not has_nan and maxima.get("logits") != np.inf)
+        require_finite(not has_nan and maxima.get("logits") != np.inf)
 
         candidates = self.layout.candidates(outputs, geometry.canvas, self.score_threshold)
         # When every row of the network's table passes, the network had no room for more objects.
@@ -68,8 +68,8 @@ class BoxPostprocessor(Postprocessor):
 
         selected, extras = self._map_to_source(selected, geometry)
         if selected.extras is not None and self.layout.extra == "masks":
-            refuse_unless(np.isfinite(maxima["prototypes"]))
-            nonempty_rows, extras = packed_masks(
+            require_finite(np.isfinite(maxima["prototypes"]))
+            nonempty_rows, extras = pack_masks(
                 selected.extras, outputs["prototypes"], selected.boxes_xyxy, geometry
             )
             selected = selected.take(nonempty_rows)
@@ -88,6 +88,7 @@ class BoxPostprocessor(Postprocessor):
         candidates = candidates.take(np.argsort(-candidates.scores, kind="stable"))
         # One box beyond the limit is enough to show that the limit had an effect.
         limit = self.max_detections + 1
+        # A box suppresses only boxes of its own group.
         groups = np.zeros(len(candidates.classes)) if self.class_agnostic else candidates.classes
         if not self.layout.nms:
             rows = np.arange(len(candidates.scores))
@@ -103,19 +104,21 @@ class BoxPostprocessor(Postprocessor):
     def _check(self, selected: Candidates) -> None:
         """Raise ModelFault if the selected rows cannot be detections."""
         arrays = [column for column in selected if isinstance(column, np.ndarray)]
-        refuse_unless(all(np.isfinite(array).all() for array in arrays))
+        require_finite(all(np.isfinite(array).all() for array in arrays))
         if not are_probabilities(selected.scores) or not are_whole(selected.classes):
             raise ModelFault(
                 f"the decoder {self.decoder} does not fit this model: it finds a score "
-                "above 1, or a class that is no whole number; generate it with another --decoder"
+                "above 1, or a class that is not a whole number; generate the pipeline with "
+                "another --decoder"
             )
 
     def _map_to_source(
         self, selected: Candidates, geometry: Geometry
     ) -> tuple[Candidates, Tensors]:
         """Return the boxes in source pixels, and their `corners` or `keypoints` tensor."""
-        units = self._units(selected)
+        units = self._actual_units(selected)
         extras = {}
+        # `box_ends` is [N, 2, 2]: the top left and the bottom right point of each upright box.
         if self.layout.extra == "corners":
             corners = geometry.to_source(_rotated_corners(selected), units).astype(np.float32)
             extras["corners"] = corners
@@ -131,7 +134,7 @@ class BoxPostprocessor(Postprocessor):
         boxes_xyxy = geometry.clipped(box_ends).reshape(-1, 4).astype(np.float32)
         return selected._replace(boxes_xyxy=boxes_xyxy), extras
 
-    def _units(self, candidates: Candidates) -> Units:
+    def _actual_units(self, candidates: Candidates) -> Units:
         """Return the coordinate system that the candidates' boxes are really in."""
         if candidates.units == "pixels":
             return self.boxes_in

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from .base import Outputs
-from .layout import Candidates, Layout, corners
+from .layout import Candidates, Layout, to_xyxy
 
 # These three values are PaddleOCR's. A pixel is text when its probability is over this.
 _PIXEL_THRESHOLD = 0.3
@@ -44,12 +44,12 @@ class DbLayout(Layout):
                 continue
             score = _mean_inside(probabilities, cv2.boxPoints(rectangle))
             if score > threshold:
-                # Each of the four sides moves outward by the ratio times area over perimeter.
+                # Each side moves outward by ratio * area / perimeter. A length grows by twice that.
                 growth = _UNCLIP_RATIO * width * height / (width + height)
                 rows.append((x, y, width + growth, height + growth, np.radians(degrees), score))
         table = np.array(rows).reshape(-1, 6)
         angles, scores = table[:, 4], table[:, 5]
-        return Candidates(corners(table), scores, np.zeros(len(table)), "canvas", angles)
+        return Candidates(to_xyxy(table), scores, np.zeros(len(table)), "canvas", angles)
 
 
 def _mean_inside(values: np.ndarray, polygon_xy: np.ndarray) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 # that the network has scaled its coordinates to the source image, but has not removed the padding.
 Units = Literal["canvas", "source", "fraction of canvas", "fraction of content"]
 
+# A row of `geometry` has eight values, or this many under pad.to_square. See pixels/square.py.
 _LENGTH_WITH_FRACTIONS = 14
 
 
@@ -32,8 +33,9 @@ class Geometry(NamedTuple):
         geometry = cls(*row[:8].tolist())
         if len(row) != _LENGTH_WITH_FRACTIONS:
             return geometry
-        # Under pad.to_square, six more values give the placement as exact fractions.
-        height, width, top, left = (row[8:12] / np.tile(row[12:14], 2)).tolist()
+        # The six extra values give the exact placement, as fractions.
+        numerators, denominators = row[8:12], row[12:14]
+        height, width, top, left = (numerators / np.tile(denominators, 2)).tolist()
         return geometry._replace(
             resized_height=height, resized_width=width, top=top, left=left, is_padded_first=True
         )
@@ -58,7 +60,8 @@ class Geometry(NamedTuple):
             # Under a crop, the network saw only part of the resized image.
             points_xy = points_xy * np.minimum(resized, canvas) + np.maximum(offset, 0)
         elif units != "canvas":
-            # Padding that is added before the resize is part of the content, to the network.
+            # These are fractions of the canvas. So are fractions of an image that was padded
+            # before its resize, because the network takes that padding for content.
             points_xy = points_xy * canvas
         return (points_xy - offset) * scale
 
@@ -66,11 +69,12 @@ class Geometry(NamedTuple):
         """Move points that lie outside the source image to its edge."""
         return np.clip(points_xy, 0, [self.source_width, self.source_height])
 
-    def on_grid(self, pixels: np.ndarray, axis: int, cells: int) -> np.ndarray:
+    def positions_on_grid(self, pixels: np.ndarray, axis: int, cells: int) -> np.ndarray:
         """Return where the centres of source pixels lie on a map that covers the canvas.
 
-        Axis 0 is the height, and the map has `cells` cells along `axis`. A whole number is the
-        centre of a cell. The positions are clipped so that cells of pure padding are never read.
+        `axis` is 0 for rows and 1 for columns, and the map has `cells` cells along it. In the
+        result, a whole number is the centre of a cell. The positions are clipped, so that cells of
+        pure padding are never read.
         """
         source = (self.source_height, self.source_width)[axis]
         resized = (self.resized_height, self.resized_width)[axis]

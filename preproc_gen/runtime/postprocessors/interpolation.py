@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def neighbours(positions: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _neighbours(positions: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the indices before and after each position, and the weight of the one after."""
     before = positions.astype(np.intp)
     after = np.minimum(before + 1, length - 1)
@@ -12,7 +12,7 @@ def neighbours(positions: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarr
 
 def sampled(values: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
     """Return the values at these fractional positions along `axis`, which is -1 or -2."""
-    before, after, weights = neighbours(positions, values.shape[axis])
+    before, after, weights = _neighbours(positions, values.shape[axis])
     result, difference = values.take(before, axis), values.take(after, axis)
     # These steps work in place, because the result may be as large as the source image.
     difference -= result

@@ -1,4 +1,4 @@
-"""This module defines how a detector's outputs become candidate boxes."""
+"""This module defines the base class of layouts. A layout says where a detector puts its boxes."""
 
 from typing import Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from .geometry import Units
 class Candidates(NamedTuple):
     """Holds the boxes of one image that scored above the threshold, before NMS."""
 
-    # A rotated box is given as it is before its rotation about its centre.
+    # For a rotated box, this is the upright box before its rotation about its centre.
     boxes_xyxy: np.ndarray
     scores: np.ndarray
     classes: np.ndarray
@@ -55,7 +55,7 @@ class Layout:
         raise NotImplementedError
 
 
-def corners(boxes_cxcywh: np.ndarray) -> np.ndarray:
-    """Convert boxes from centres and sizes to corners."""
+def to_xyxy(boxes_cxcywh: np.ndarray) -> np.ndarray:
+    """Convert boxes from centres and sizes to x1, y1, x2, y2. Further columns are ignored."""
     centres, half_sizes = boxes_cxcywh[:, :2], boxes_cxcywh[:, 2:4] / 2
     return np.hstack([centres - half_sizes, centres + half_sizes])

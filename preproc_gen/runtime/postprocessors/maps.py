@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
-from .base import Outputs, Postprocessor, refuse_unless
+from .base import Outputs, Postprocessor, require_finite
 from .class_maps import best_classes
 from .geometry import Geometry
 from .interpolation import sampled
@@ -22,8 +22,8 @@ def planes(values: np.ndarray, channels_last: bool) -> np.ndarray:
 def _source_grid(geometry: Geometry, cells: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """Return where each row and each column of the source image lies on a map of this shape."""
     return (
-        geometry.on_grid(np.arange(geometry.source_height), 0, cells[-2]),
-        geometry.on_grid(np.arange(geometry.source_width), 1, cells[-1]),
+        geometry.positions_on_grid(np.arange(geometry.source_height), 0, cells[-2]),
+        geometry.positions_on_grid(np.arange(geometry.source_width), 1, cells[-1]),
     )
 
 
@@ -41,7 +41,7 @@ class SegmentPostprocessor(Postprocessor):
     def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         """Return the class of each pixel of the source image."""
         values = planes(outputs["map"], self.channels_last)
-        refuse_unless(np.isfinite(values).all())
+        require_finite(np.isfinite(values).all())
         rows, columns = _source_grid(geometry, values.shape)
         if self.class_numbers and len(values) == 1:
             # Class numbers cannot be blended, so each pixel takes the nearest one.
@@ -49,7 +49,8 @@ class SegmentPostprocessor(Postprocessor):
             return {"class_map": values[0].astype(np.int16)[nearest]}
         if len(values) > 1 and not self.multi_label:
             return {"class_map": best_classes(values, rows, columns)}
-        # A class must also beat a probability of 0.5, so that value competes as an extra channel.
+        # With one channel, or under multi_label, a class must also beat a probability of 0.5. So
+        # that value, which is 0 as a logit, competes as an extra first channel.
         threshold = np.full_like(values[:1], 0 if self.softmax else 0.5)
         classes = best_classes(np.concatenate([threshold, values]), rows, columns)
         if len(values) == 1:
@@ -68,6 +69,6 @@ class DepthPostprocessor(Postprocessor):
     def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         """Return the depth of each pixel of the source image."""
         (values,) = planes(outputs["map"], self.channels_last)
-        refuse_unless(np.isfinite(values).all())
+        require_finite(np.isfinite(values).all())
         rows, columns = _source_grid(geometry, values.shape)
         return {"depth_map": sampled(sampled(values, columns, -1), rows, -2)}

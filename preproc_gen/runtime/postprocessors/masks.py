@@ -1,7 +1,8 @@
 """This module computes instance masks, and packs them into small tensors for the response.
 
+The network outputs a few small prototype masks, and each box's mask is a weighted sum of them.
 Masks at the size of a photo would take hundreds of megabytes. So for each box, the server sends
-the logits of the prototype cells under that box. The client enlarges them and thresholds at 0.
+only the logits of the prototype cells under it. The client enlarges them and thresholds at 0.
 """
 
 import math
@@ -26,15 +27,16 @@ def _has_any_pixel(logits: np.ndarray, row_range: np.ndarray, column_range: np.n
     return bool(sampled(sampled(logits, columns, -1), rows, -2).max() > 0)
 
 
-def packed_masks(
+def pack_masks(
     coefficients: np.ndarray, prototypes: np.ndarray, boxes_xyxy: np.ndarray, geometry: Geometry
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Return the indices of the boxes whose masks are not empty, and the tensors for those."""
     grid_height, grid_width = prototypes.shape[1:]
-    # A pixel is in its box when x1 <= x < x2. This is [box, first or last pixel, x or y].
+    # A pixel is in its box when x1 <= x < x2, so the last pixel is ceil(x2) - 1. The axes of this
+    # array are [box, first or last pixel, x or y].
     pixel_ranges = np.ceil(boxes_xyxy).reshape(-1, 2, 2) - [[0], [1]]
-    row_ranges = geometry.on_grid(pixel_ranges[..., 1], 0, grid_height)
-    column_ranges = geometry.on_grid(pixel_ranges[..., 0], 1, grid_width)
+    row_ranges = geometry.positions_on_grid(pixel_ranges[..., 1], 0, grid_height)
+    column_ranges = geometry.positions_on_grid(pixel_ranges[..., 0], 1, grid_width)
     has_pixels = (pixel_ranges[:, 1] >= pixel_ranges[:, 0]).all(axis=1)
 
     kept, windows, blocks = [], [], [np.zeros(0, np.int16)]

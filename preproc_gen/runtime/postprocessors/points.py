@@ -5,22 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import Tensors
-from .base import Outputs, Postprocessor, refuse_unless
+from .base import Outputs, Postprocessor, require_finite
 from .geometry import Geometry
 
 
 def _keypoints(fractions_xy: np.ndarray, scores: np.ndarray, geometry: Geometry) -> Tensors:
     """Return the result tensor for points that are given as fractions of the canvas."""
-    refuse_unless(np.isfinite(scores).all())
+    require_finite(np.isfinite(scores).all())
     points_xy = geometry.to_source(fractions_xy, "fraction of canvas")
     return {"keypoints": np.column_stack([points_xy, scores]).astype(np.float32)}
 
 
 @dataclass(frozen=True)
 class HeatmapPostprocessor(Postprocessor):
-    """Takes the peak of each map, moved a quarter of a cell toward its higher neighbour."""
+    """Reads the keypoints of a network that outputs one heatmap for each point."""
 
     def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+        """Return the peak of each map, moved a quarter of a cell toward its higher neighbour."""
         heatmaps = outputs["maps"]
         point_count, height, width = heatmaps.shape
         rows, columns = np.divmod(heatmaps.reshape(point_count, -1).argmax(axis=1), width)
@@ -36,9 +37,10 @@ class HeatmapPostprocessor(Postprocessor):
 
 @dataclass(frozen=True)
 class SimccPostprocessor(Postprocessor):
-    """Takes the peak of a vector along each axis. The lower of the two peaks is the score."""
+    """Reads the keypoints of a SimCC network, which scores each point's x and y separately."""
 
     def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
+        """Return each point's best x and best y. The lower of their two scores is the point's."""
         along_x, along_y = outputs["x"], outputs["y"]
         fractions_x = along_x.argmax(axis=1) / along_x.shape[1]
         fractions_y = along_y.argmax(axis=1) / along_y.shape[1]

@@ -16,9 +16,10 @@ def nms(boxes_xyxy: np.ndarray, groups: np.ndarray, threshold: float, limit: int
     kept = np.empty(0, np.intp)
     for start in range(0, len(groups), _BLOCK_SIZE):
         block = np.arange(start, min(start + _BLOCK_SIZE, len(groups)))
-        # First the boxes that were kept so far suppress the block, and then the block itself does.
-        by_earlier = _exceeds_iou(table.take(kept, 1), table.take(block, 1), threshold)
-        block = block[~by_earlier.any(axis=0)]
+        # First compare the block with the boxes that earlier blocks have kept.
+        suppressed_by_earlier = _exceeds_iou(table.take(kept, 1), table.take(block, 1), threshold)
+        block = block[~suppressed_by_earlier.any(axis=0)]
+        # Then compare the rest with one another. Only a better box can suppress a worse one.
         candidates = table.take(block, 1)
         suppresses = np.triu(_exceeds_iou(candidates, candidates, threshold), 1)
         is_kept = np.ones(len(block), bool)
@@ -56,6 +57,7 @@ def rotated_nms(
     kept = np.empty(0, np.intp)
     for start in range(0, len(groups), _BLOCK_SIZE):
         block = np.arange(start, min(start + _BLOCK_SIZE, len(groups)))
+        # Only an earlier box whose group occurs in the block can suppress any of the block.
         earlier = np.flatnonzero(np.isin(groups[: block[-1]], groups[block]))
         may_suppress = (earlier[:, None] < block) & (groups[earlier, None] == groups[block])
         overlaps = probabilistic_iou(boxes_xywha[earlier, None], boxes_xywha[block])
@@ -87,6 +89,7 @@ def probabilistic_iou(first_xywha: np.ndarray, second_xywha: np.ndarray) -> np.n
 def _as_gaussian(boxes_xywha: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the mean x and y, and the covariances xx, yy and xy, of the points in each box."""
     x, y, width, height, angle = np.moveaxis(boxes_xywha.astype(np.float64), -1, 0)
+    # Points that are spread evenly over a length L have the variance L**2 / 12.
     along, across = width**2 / 12, height**2 / 12
     cos, sin = np.cos(angle), np.sin(angle)
     xx, yy = along * cos**2 + across * sin**2, along * sin**2 + across * cos**2

@@ -1,4 +1,8 @@
-"""This module reads boxes from any outputs that can be described with a word for each column."""
+"""This module reads boxes from a detector whose outputs are tables, with one row for each box.
+
+Each output is described by a list of *words* that name its columns, such as `cx, cy, w, h,
+classes`. Most words stand for one column, and some for several.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ import numpy as np
 
 from .base import Outputs, sigmoid, softmax
 from .geometry import Units
-from .layout import Candidates, Layout, corners
+from .layout import Candidates, Layout, to_xyxy
 
 CORNERS, CENTRED = ("x1", "y1", "x2", "y2"), ("cx", "cy", "w", "h")
 # Each of these words stands for a whole output, not for a column.
@@ -64,10 +68,12 @@ class Table(Layout):
 
     @property
     def extra(self) -> str | None:
+        """Return what comes with each box: "masks", "keypoints", "corners" or None."""
         return next((_EXTRAS[word] for word in self.words if word in _EXTRAS), None)
 
     @property
     def point_count(self) -> int:
+        """Return the number of keypoints of each box."""
         return self.keypoints[0]
 
     @property
@@ -101,7 +107,7 @@ class Table(Layout):
         return widths
 
     def fields(self, outputs: Outputs) -> Fields:
-        """Split one image's outputs by word, without copying where that is possible.
+        """Return the columns of each word in one image's outputs, with the activation applied.
 
         Raises:
             ValueError: The outputs do not have the shapes that the table describes.
@@ -124,7 +130,8 @@ class Table(Layout):
                 if self.activation == "sigmoid" and word in ("score", "classes"):
                     block = sigmoid(block)
                 blocks_by_word.setdefault(word, []).append(block)
-        if len({block.shape[1] for blocks in blocks_by_word.values() for block in blocks}) > 1:
+        row_counts = {block.shape[1] for blocks in blocks_by_word.values() for block in blocks}
+        if len(row_counts) > 1:
             raise ValueError("the outputs have different numbers of rows")
         return {
             word: blocks[0] if len(blocks) == 1 else np.vstack(blocks)
@@ -132,6 +139,7 @@ class Table(Layout):
         }
 
     def share(self, outputs: Outputs, index: int) -> Outputs:
+        """Return the part of a batch's outputs that belongs to one image."""
         if self.batch_axis:
             image_outputs = dict(super().share(outputs, index))
         else:
@@ -155,13 +163,14 @@ class Table(Layout):
                 return slice(counts[0])
             # Without a batch axis, the rows of one image follow those of the image before.
             return slice(counts[:index].sum(), counts[: index + 1].sum())
-        if index and not self.batch_axis:
+        if index > 0 and not self.batch_axis:
             raise ValueError(
                 "the outputs do not say which image a box belongs to; send one image at a time"
             )
         return slice(None)
 
     def candidates(self, outputs: Outputs, canvas: tuple[int, int], threshold: float) -> Candidates:
+        """Return the boxes in one image's outputs that score above the threshold."""
         fields = self.fields(outputs)
         rows, scores, classes = self.passing(fields, threshold)
         extras = None
@@ -179,7 +188,8 @@ class Table(Layout):
     def passing(self, fields: Fields, threshold: float) -> tuple[np.ndarray, ...]:
         """Return the indices, the scores and the classes of the rows above the threshold."""
         if "score" in fields:
-            # Several scores are multiplied. A class's probability can only lower the product.
+            # The `score` columns are multiplied. A class's probability can only lower the product,
+            # so a row that is already under the threshold can be dropped at once.
             scores = fields["score"].prod(axis=0)
         else:
             scores = fields["classes"].max(axis=0)
@@ -201,7 +211,7 @@ class Table(Layout):
     def boxes(self, fields: Fields, rows: np.ndarray) -> np.ndarray:
         """Return the boxes of these rows as [N, 4] corners."""
         coordinates = self.box_columns(fields, rows)
-        return coordinates if "x1" in fields else corners(coordinates)
+        return coordinates if "x1" in fields else to_xyxy(coordinates)
 
     def box_columns(self, fields: Fields, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Return the boxes of these rows in the model's form: corners, or centres and sizes."""

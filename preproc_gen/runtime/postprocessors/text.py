@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..operation import ModelFault, Tensors
-from .base import Outputs, Postprocessor, refuse_unless, softmax
+from .base import Outputs, Postprocessor, require_finite, softmax
 from .bidirectional import in_logical_order
 from .geometry import Geometry
 
-# A line of print holds about this many characters in a length that equals its height.
+# Printed characters are about half as wide as their line is high.
 _CHARACTERS_PER_HEIGHT = 2
 
 
@@ -20,6 +20,7 @@ class TextPostprocessor(Postprocessor):
 
     # The character of each class. The blank is "". One class beyond the last is a space.
     characters: Sequence[str]
+    # False if the network's output already holds probabilities.
     softmax: bool
     score_threshold: float
 
@@ -34,10 +35,12 @@ class TextPostprocessor(Postprocessor):
         probabilities = softmax(outputs["steps"]) if self.softmax else outputs["steps"]
         classes = probabilities.argmax(axis=1)
         step_scores = probabilities[np.arange(step_count), classes]
-        refuse_unless(np.isfinite(step_scores).all())
+        require_finite(np.isfinite(step_scores).all())
 
         # A character lasts until the next blank or the next different character.
-        is_start = (classes != self.characters.index("")) & (np.diff(classes, prepend=-1) != 0)
+        blank_class = self.characters.index("")
+        differs_from_previous = np.diff(classes, prepend=-1) != 0
+        is_start = (classes != blank_class) & differs_from_previous
         characters = [
             self.characters[number] if number < len(self.characters) else " "
             for number in classes[is_start]

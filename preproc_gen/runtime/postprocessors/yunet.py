@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .base import Outputs
-from .layout import Candidates, Layout, corners
+from .layout import Candidates, Layout, to_xyxy
 
 STRIDES = (8, 16, 32)
 
@@ -21,13 +21,16 @@ class YunetLayout(Layout):
 
     @property
     def extra(self) -> str:
+        """Return "keypoints", because each face comes with its landmarks."""
         return "keypoints"
 
     @property
     def point_count(self) -> int:
+        """Return the number of landmarks: two eyes, the nose and two corners of the mouth."""
         return 5
 
     def candidates(self, outputs: Outputs, canvas: tuple[int, int], threshold: float) -> Candidates:
+        """Return the faces in one image's outputs that score above the threshold."""
         boxes, scores, landmarks = [], [], []
         for stride in STRIDES:
             class_scores = outputs[f"cls_{stride}"][:, 0].clip(0, 1)
@@ -48,5 +51,5 @@ class YunetLayout(Layout):
         keypoints = np.pad(np.vstack(landmarks), [(0, 0), (0, 0), (0, 1)], constant_values=1)
         classes = np.zeros(len(keypoints))
         return Candidates(
-            corners(np.vstack(boxes)), np.concatenate(scores), classes, "canvas", keypoints
+            to_xyxy(np.vstack(boxes)), np.concatenate(scores), classes, "canvas", keypoints
         )
