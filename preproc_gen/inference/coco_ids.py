@@ -15,7 +15,12 @@ from preproc_gen.spec.files import coco_categories
 
 
 def coco_ids(photos: Sequence[Path], classes: ModelClasses, annotations: Path | None) -> CocoIds:
-    """Return the ids from the annotations, or else from file names and COCO's own categories."""
+    """Choose an image id for each photo, and a category id for each of the model's classes.
+
+    COCO annotations give both kinds of id, and YOLO annotations give only category ids. Otherwise
+    an image id is the file's name without its extension, and a category id is the model's class
+    number. With no annotations, a model with COCO's 80 classes gets COCO's own category ids.
+    """
     image_ids: dict[Path, Any] = {
         photo: int(photo.stem) if photo.stem.isdecimal() else photo.stem for photo in photos
     }
@@ -24,20 +29,21 @@ def coco_ids(photos: Sequence[Path], classes: ModelClasses, annotations: Path | 
         if list(classes.labels or ()) == list(coco_categories()):
             category_ids = dict(enumerate(coco_categories().values()))
     elif annotations.suffix.lower() == ".json":
-        truth = read_ground_truth(annotations)
-        ids_by_name = {image.file_name: image.id for image in truth.images}
-        listed = ListedPaths(ids_by_name)
+        ground_truth = read_ground_truth(annotations)
+        ids_by_name = {image.file_name: image.id for image in ground_truth.images}
+        listed_paths = ListedPaths(ids_by_name)
         image_ids = {
-            photo: ids_by_name[_listed_name(photo, listed, annotations)] for photo in photos
+            photo: ids_by_name[_listed_name(photo, listed_paths, annotations)] for photo in photos
         }
-        names = {category.id: category.name for category in truth.categories}
+        names = {category.id: category.name for category in ground_truth.categories}
         category_ids = _category_ids(names, classes, annotations)
     elif (yolo_names := describe_set(annotations).names) and classes.labels:
         category_ids = _category_ids(dict(enumerate(yolo_names)), classes, annotations)
     else:
+        side_without_names = annotations if classes.labels else "The model"
         warn(
-            f"{annotations if classes.labels else 'The model'} has no class names, so each "
-            "category id is the model's class number. To match classes by name, give both names."
+            f"{side_without_names} has no class names, so each category id is the model's class "
+            "number. To match classes by name, both the model and the annotations need names."
         )
     image_id, count = Counter(image_ids.values()).most_common(1)[0]
     if count > 1:
@@ -48,9 +54,9 @@ def coco_ids(photos: Sequence[Path], classes: ModelClasses, annotations: Path | 
     return CocoIds(image_ids, category_ids)
 
 
-def _listed_name(photo: Path, listed: ListedPaths, annotations: Path) -> str:
+def _listed_name(photo: Path, listed_paths: ListedPaths, annotations: Path) -> str:
     """Return the one name under which the annotations list a photo."""
-    names = listed.names_for(photo)
+    names = listed_paths.names_for(photo)
     if not names:
         raise InputError(
             f"{annotations} does not list '{photo.name}'. Add it, or rename the photo."
@@ -66,7 +72,10 @@ def _listed_name(photo: Path, listed: ListedPaths, annotations: Path) -> str:
 def _category_ids(
     names: Mapping[Any, str], classes: ModelClasses, annotations: Path
 ) -> dict[int, Any]:
-    """Return the set's id for each of the model's class numbers, given the set's names by id."""
+    """Return the annotations' category id for each of the model's class numbers.
+
+    `names` holds the annotations' class names, by category id.
+    """
     classes.warn_of_unused(names.values())
     shared = {category_id: name for category_id, name in names.items() if classes.knows(name)}
     # If no class is shared, by_name raises the error that names one and says what to do.

@@ -296,9 +296,9 @@ class TensorsFormat(ResultFormat[Tensors]):
         outputs = {}
         for name, values in result.items():
             holds_text = values.dtype == object
-            outputs[name] = (
-                np.char.decode(values.astype(bytes)) if holds_text else values
-            ).tolist()
+            if holds_text:
+                values = np.char.decode(values.astype(bytes))
+            outputs[name] = values.tolist()
         return {"outputs": outputs}
 
     def summary(self, result: Tensors) -> list[str]:
@@ -345,16 +345,17 @@ def above_threshold(detections: Detections, threshold: float) -> Detections:
     count = int(np.sum(detections.scores > np.float32(threshold)))
     if count == len(detections):
         return detections
-    kept = {}
+    kept_fields = {}
     for name in ("boxes", "scores", "classes", "labels", "keypoints", "corners", "packed_masks"):
         if (values := getattr(detections, name)) is not None:
-            kept[name] = values[:count]
+            kept_fields[name] = values[:count]
     stages = {name: results[:count] for name, results in detections.stages.items()}
-    # The boxes that a limit cut off were weaker than those dropped here, so they do not matter.
-    # A later stage's limit still does, if it left one of the kept boxes without a result.
+    # Any boxes that max_detections cut off scored lower than the ones dropped here, so they would
+    # have been dropped too. The result stays truncated only if a later stage's limit left one of
+    # the kept boxes without a result.
     lacks_results = any(result is None for results in stages.values() for result in results)
     truncated = detections.truncated and lacks_results
-    return replace(detections, **kept, stages=stages, truncated=truncated)
+    return replace(detections, **kept_fields, stages=stages, truncated=truncated)
 
 
 def _stage_as_json(result: object) -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ from preproc_gen.spec.files import real_path
 
 @dataclass(frozen=True)
 class InferOptions:
-    """Holds the command's flags, under the same names."""
+    """Holds the flags of `infer`. Each field has its flag's name, and `as_json` is `--json`."""
 
     score_threshold: float | None = None
     iou_threshold: float | None = None
@@ -33,6 +33,7 @@ class InferOptions:
         """Refuse flags that do not apply to this pipeline, or that contradict one another."""
         result_format = format_named(contract.result)
         is_detector = isinstance(result_format, DetectionsFormat)
+        is_embedding = result_format.npy_layout == "rows"
         # For each flag: whether it was given, whether it applies, and what it is for.
         flags = {
             "--draw": (self.draw, result_format.draws, "boxes, text, keypoints or maps"),
@@ -40,7 +41,7 @@ class InferOptions:
             "--score-threshold": (self.score_threshold is not None, is_detector, "a detector"),
             "--iou-threshold": (self.iou_threshold is not None, is_detector, "a detector"),
             "--npy": (self.npy, result_format.npy_layout, "embeddings or maps"),
-            "--normalize": (self.normalize, result_format.npy_layout == "rows", "embeddings"),
+            "--normalize": (self.normalize, is_embedding, "embeddings"),
         }
         for flag, (is_given, applies, purpose) in flags.items():
             if is_given and not applies:
@@ -49,7 +50,7 @@ class InferOptions:
                     f"{contract.result}. It is for {purpose}. Leave it out, or generate the "
                     "pipeline with another --model or --decoder."
                 )
-        if self.resume and (self.coco or (self.npy and result_format.npy_layout == "rows")):
+        if self.resume and (self.coco or (self.npy and is_embedding)):
             raise InputError(
                 f"--resume cannot continue {self.coco or self.npy}, which is written in one run. "
                 f"Leave out --resume or {'--coco' if self.coco else '--npy'}."
@@ -62,11 +63,13 @@ class InferOptions:
 
     def request_options(self) -> dict[str, Any]:
         """Return the options that the SDK sends with each request, or applies to its result."""
+        if self.normalize:
+            # This flag is for embeddings, which have no thresholds.
+            return {"normalize": True}
         thresholds = {"score_threshold": self.score_threshold, "iou_threshold": self.iou_threshold}
-        options = {name: value for name, value in thresholds.items() if value is not None}
-        return {"normalize": True} if self.normalize else options
+        return {name: value for name, value in thresholds.items() if value is not None}
 
-    def present(self, result_format: ResultFormat, result: object) -> dict[str, Any]:
+    def record_attributes(self, result_format: ResultFormat, result: object) -> dict[str, Any]:
         """Return the attributes of a `Record` that show this result in the requested form."""
         truncated = is_truncated(result)
         if self.as_json or self.output:

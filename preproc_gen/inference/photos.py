@@ -58,17 +58,18 @@ def infer_photos(
     options: InferOptions,
     folders: Sequence["OutputFolder"] = (),
 ) -> Generator[Record, None, None]:
-    """Yield a record for each photo, in order, after everything else has been saved for it."""
+    """Yield each photo's record in order, after saving its picture, array or COCO entries."""
     contract = pipeline_of(client).contract
     result_format = format_named(contract.result)
     request_options, display_threshold = options.request_options(), None
     if options.coco and options.score_threshold is None:
-        # The COCO file needs weak detections, but records and pictures keep the usual threshold.
+        # mAP counts low-scoring detections, so request them for the COCO file. Records and
+        # pictures still show only those above the pipeline's usual threshold.
         (display_threshold,) = contract.options["score_threshold"].default
         request_options["score_threshold"] = min(display_threshold, SCORE_THRESHOLD)
     truncated_in_coco = []
     with ExitStack() as stack:
-        whole_file = _open_whole_file(stack, contract, photos, options)
+        combined_file = _open_combined_file(stack, contract, photos, options)
         results = results_of(
             client, lambda served: served.job_for(result_format.name, request_options), photos
         )
@@ -82,15 +83,15 @@ def infer_photos(
                     f"{options.coco or options.npy} must not mix two versions. Run the command "
                     "again, with --version to pin one."
                 )
-            if whole_file:
-                whole_file.add(photo, result)
+            if combined_file:
+                combined_file.add(photo, result)
             shown = result
             if display_threshold is not None:
                 shown = above_threshold(result, display_threshold)
                 if result.truncated and not shown.truncated:
                     truncated_in_coco.append(photo)
             error = _save_in_folders(folders, photo, shown)
-            yield Record(str(photo), error=error, **options.present(result_format, shown))
+            yield Record(str(photo), error=error, **options.record_attributes(result_format, shown))
     if truncated_in_coco:
         warn(
             f"{options.coco} lacks the weakest detections of {listing(truncated_in_coco)}, all "
@@ -98,7 +99,7 @@ def infer_photos(
         )
 
 
-def _open_whole_file(
+def _open_combined_file(
     stack: ExitStack, contract: Contract, photos: Sequence[Path], options: InferOptions
 ) -> CocoResults | EmbeddingsFile | None:
     """Open the writer for `--coco` or `--npy FILE`, which put all photos in one file."""

@@ -21,10 +21,11 @@ class Record:
     # Both are None for a photo, and for the failure of a whole video.
     frame: int | None = None
     timestamp: float | None = None
-    # The result as JSON values. It is empty when only text was asked for.
+    # The result as JSON values. It is empty without --json or --output.
     fields: Mapping[str, Any] = field(default_factory=dict)
     # The result as short phrases for the terminal.
     summary: Sequence[str] = ()
+    # Whether a limit, such as model.max_detections, cut the result short.
     truncated: bool = False
     error: str | None = None
 

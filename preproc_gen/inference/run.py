@@ -52,24 +52,26 @@ class Summary:
             self.truncated[source] = None
 
 
-class _Output:
+class _RecordWriter:
     """Writes records to the `--output` file, each with the checksum of its photo or video."""
 
     def __init__(self, client: Client, options: InferOptions, repository: Path | None) -> None:
         self._client, self._started_ns = client, time.time_ns()
         edits = stamps.edited_files(repository, pipeline_of(client)) if repository else {}
-        self._stamp_of = lru_cache(1)(lambda served: stamps.pipeline_stamp(served, options, edits))
+        self._stamp_of = lru_cache(maxsize=1)(
+            lambda served: stamps.pipeline_stamp(served, options, edits)
+        )
         # The frames of a video come one after another, so its checksum is computed only once.
-        self._checksum_of = lru_cache(1)(self._checksum)
+        self._checksum_of = lru_cache(maxsize=1)(self._checksum)
 
     @property
     def stamp(self) -> str:
-        """Return the stamp of the pipeline's current version."""
+        """Return the stamp, which identifies the pipeline's current version and the options."""
         return self._stamp_of(pipeline_of(self._client))
 
     def _checksum(self, source: str) -> str:
         checksum = stamps.file_checksum(Path(source))
-        # The file is read here for a second time, and may no longer be what the pipeline saw.
+        # The checksum reads the file a second time, and it may have changed since it was sent.
         if stamps.changed_since(Path(source), self._started_ns):
             return stamps.CHANGED_DURING_RUN
         return checksum
@@ -100,7 +102,10 @@ def run_all(
         videos: Video files, cameras and streams.
         options: The command's flags.
         timeout: How many seconds to wait for a stream.
-        repository: The repository that the client runs in this process, if it does.
+        repository: The repository of a local client, or None if the client uses a server.
+
+    Returns:
+        The number of records, and which of them failed or were truncated.
     """
     contract = pipeline_of(client).contract
     options.check(contract)
@@ -113,16 +118,20 @@ def run_all(
         results = None
         if options.output:
             videos = list(dict.fromkeys(videos))
-            output = _Output(client, options, repository)
+            writer = _RecordWriter(client, options, repository)
             encoding: JsonLines | CsvTable = JsonLines()
             if is_csv(options.output, options.resume):
-                encoding = CsvTable(format_named(contract.result), bool(photos), bool(videos))
-            results = ResultsFile(options.output, encoding, output.stamp, options.resume)
-            progress = find_progress(stack.enter_context(results), [*photos, *map(Path, videos)])
+                encoding = CsvTable(
+                    format_named(contract.result), has_photos=bool(photos), has_videos=bool(videos)
+                )
+            results = ResultsFile(options.output, encoding, writer.stamp, options.resume)
+            stack.enter_context(results)
+            progress = find_progress(results, [*photos, *map(Path, videos)])
             check_same_results(
                 results, progress, lambda paths: infer_photos(client, paths, options)
             )
 
+        # Each of these generators does its work only when the last loop below reads from it.
         runs = [_photo_records(client, photo_paths, photos, options, progress)] if photos else []
         for video in videos:
             finished_frames = {entry.frame for entry in progress.finished.get(Path(video), ())}
@@ -132,7 +141,7 @@ def run_all(
             summary = _summary_of_earlier_run(results, progress)
         for record in chain.from_iterable(stack.enter_context(closing(run)) for run in runs):
             if results:
-                output.write(results, record)
+                writer.write(results, record)
             else:
                 # tqdm.write keeps the lines and the progress bar from overwriting each other.
                 tqdm.write(record.as_json() if options.as_json else record.as_text())
@@ -169,10 +178,12 @@ def _photo_records(
     progress: Progress,
 ) -> Generator[Record, None, None]:
     """Yield the records of the unfinished photos, and save any missing pictures or arrays."""
-    # The root depends on the whole job, so that a photo's picture has one path in every run.
+    # Output paths are relative to this root. It also covers the photos of earlier runs, so that a
+    # photo's picture keeps its path when the job is resumed.
     root = common_root([*map(Path, photo_paths), *progress.other_sources])
     folders = output_folders(pipeline_of(client).contract, photos, root, options)
     finished = progress.finished
+    # A finished photo is run again if its picture or array is missing, but gets no second record.
     succeeded = [photo for photo in photos if photo in finished and not finished[photo][0].error]
     unsaved = {photo for folder in folders for photo in folder.mirror.unsaved(succeeded)}
     pending = [photo for photo in photos if photo not in finished or photo in unsaved]

@@ -71,7 +71,10 @@ def _check_takes_frames(contract: Contract) -> None:
 
 
 def _until_broken(frames: Iterable[Frame], errors: list[BrokenVideo]) -> Iterator[Frame]:
-    """Yield frames, and put an error in `errors`, so that frames in flight still get results."""
+    """Yield frames until the video breaks, and then append the error to `errors`.
+
+    Raising the error here would lose the results of the frames that are still in flight.
+    """
     try:
         yield from frames
     except BrokenVideo as error:
@@ -84,7 +87,10 @@ def _groups(frames: Iterator[Frame], size: int) -> Iterator[FrameGroup]:
 
 
 class _LatestGroups(Latest):
-    """Drops stale groups as `Latest` does, and converts only the remaining ones to pixels."""
+    """Drops stale groups as `Latest` does, and converts only the remaining ones to pixels.
+
+    It is a subclass, because the client checks for `Latest` to recognise a live source.
+    """
 
     def __init__(
         self, groups: Iterable[FrameGroup], to_pixels: Callable[[FrameGroup], np.ndarray]
@@ -118,7 +124,8 @@ def infer_video(
         yield Record(name, is_video=True, error=str(error))
         return
 
-    # Results come back in order, so each belongs to the oldest frame in this queue.
+    # This holds the first frame of each group that was sent, with its pixels for drawing. Results
+    # come back in order, so each belongs to the oldest entry.
     in_flight: deque[tuple[Frame, np.ndarray]] = deque()
 
     def to_pixels(group: FrameGroup) -> np.ndarray:
@@ -152,9 +159,12 @@ def infer_video(
             if isinstance(result, ImageError):
                 outcome: dict[str, Any] = {"error": result.reason}
             else:
-                outcome = options.present(result_format, result)
+                outcome = options.record_attributes(result_format, result)
                 if writer:
                     writer.add(np.asarray(result_format.draw(rgb, result, font)), frame.seconds)
             if frame.number not in finished_frames:
-                yield Record(name, True, frame.number, round(frame.seconds, 6), **outcome)
+                timestamp = round(frame.seconds, 6)
+                yield Record(
+                    name, is_video=True, frame=frame.number, timestamp=timestamp, **outcome
+                )
     yield from (Record(name, is_video=True, error=str(problem)) for problem in errors)

@@ -38,7 +38,7 @@ def test_weak_detections_that_only_the_coco_file_lacks_do_not_mark_the_line(infe
 
 def test_truncated_text_says_so():
     text = Text(["a"], np.ones(1), np.zeros((1, 4, 2)), truncated=True)
-    shown = InferOptions(as_json=True).present(format_named("text"), text)
+    shown = InferOptions(as_json=True).record_attributes(format_named("text"), text)
     assert shown["truncated"] and shown["fields"]["truncated"]
 
 

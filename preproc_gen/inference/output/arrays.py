@@ -24,7 +24,7 @@ class EmbeddingsFile:
             raise InputError(f"--npy {path}: embeddings go in one file. End its name with .npy.")
         self._path = path
         self._names: list[str] = []
-        self._width = 0
+        self._vector_length = 0
 
     def __enter__(self) -> "EmbeddingsFile":
         self._output = PartialFile(self._path)
@@ -34,17 +34,18 @@ class EmbeddingsFile:
 
     def add(self, photo: Path, vector: np.ndarray) -> None:
         """Append one photo's embedding."""
-        if self._names and len(vector) != self._width:
+        if self._names and len(vector) != self._vector_length:
             raise InputError(
                 f"The embedding of {photo} has {len(vector)} values, but the earlier ones have "
-                f"{self._width}, so they do not fit in one array. Use --output instead of --npy."
+                f"{self._vector_length}, so they do not fit in one array. Use --output instead of "
+                "--npy."
             )
         self._rows.write(vector.astype(_DTYPE).tobytes())
-        self._width = len(vector)
+        self._vector_length = len(vector)
         self._names.append(str(photo))
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        shape = (len(self._names), self._width)
+        shape = (len(self._names), self._vector_length)
         header = {"descr": _DTYPE, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(self._output.file, header)
         with self._rows:
@@ -52,6 +53,7 @@ class EmbeddingsFile:
             self._rows.truncate(shape[0] * shape[1] * np.dtype(_DTYPE).itemsize)
             self._rows.seek(0)
             shutil.copyfileobj(self._rows, self._output.file)
+        # A run that failed before its first photo leaves no files.
         if self._names or error_type is None:
             names_path = self._output.destination(error_type).with_suffix(".files.json")
             with replacing(names_path) as temporary:

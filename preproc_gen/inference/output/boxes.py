@@ -15,6 +15,8 @@ from preproc_gen.protocol.results import Detections, Pose, Text
 # This font covers Latin, Greek, Cyrillic and Arabic, but not Chinese, Japanese or Korean.
 DEFAULT_FONT = Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf"
 _GOLDEN_RATIO = 0.618034
+_MIN_FONT_SIZE = 11
+_LABEL_MARGIN = 2
 _MIN_KEYPOINT_SCORE = 0.5
 _COCO_KEYPOINT_COUNT = 17
 # The keypoints to join by lines: the face, the arms and shoulders, the legs, and the two sides.
@@ -32,7 +34,8 @@ def class_colour(class_number: int) -> Colour:
 
 def font_for(picture: Image.Image, font_file: Path) -> ImageFont.FreeTypeFont:
     """Load the font at a size that suits the picture."""
-    return ImageFont.truetype(font_file, max(max(picture.size) // 50, 11))
+    size = max(picture.size) // 50
+    return ImageFont.truetype(font_file, max(size, _MIN_FONT_SIZE))
 
 
 def _line_width(picture: Image.Image) -> int:
@@ -47,8 +50,9 @@ def draw_detections(rgb: np.ndarray, detections: Detections, font_file: Path) ->
     tinted = rgb.copy()
     if detections.packed_masks:
         for index in weakest_first:
-            box, mask = detections.packed_masks[index].in_box()
-            tinted[box][mask] = rgb[box][mask] // 2 + np.array(colours[index], np.uint8) // 2
+            box_slices, mask = detections.packed_masks[index].in_box()
+            colour_values = np.array(colours[index], np.uint8)
+            tinted[box_slices][mask] = rgb[box_slices][mask] // 2 + colour_values // 2
     picture = Image.fromarray(tinted)
     font = font_for(picture, font_file)
     for index in weakest_first:
@@ -77,7 +81,7 @@ def _draw_outline(
         return top_left
     corners = [(x, y) for x, y in detections.corners[index].tolist()]
     # Repeating two corners closes the outline, and rounds its last joint too.
-    draw.line([*corners, *corners[:2]], colour, _line_width(picture), "curve")
+    draw.line([*corners, *corners[:2]], colour, _line_width(picture), joint="curve")
     return min(corners, key=lambda corner: corner[1])
 
 
@@ -94,7 +98,7 @@ def _draw_keypoints(picture: Image.Image, keypoints: np.ndarray, colour: Colour)
                 if start in visible and end in visible:
                     draw.line([visible[start], visible[end]], colour, line_width)
     for point in visible.values():
-        draw.circle(point, line_width + 2, colour, "black")
+        draw.circle(point, radius=line_width + 2, fill=colour, outline="black")
 
 
 def draw_pose(rgb: np.ndarray, pose: Pose) -> Image.Image:
@@ -124,8 +128,9 @@ def draw_label(
 ) -> None:
     """Draw black text on a coloured rectangle, moved as needed to stay inside the picture."""
     draw = ImageDraw.Draw(picture)
-    _, _, width, height = draw.textbbox((2, 2), text, font)
-    left = max(min(bottom_left[0], picture.width - width - 2), 0)
+    _, _, text_right, height = draw.textbbox((_LABEL_MARGIN, _LABEL_MARGIN), text, font)
+    width = text_right + _LABEL_MARGIN
+    left = max(min(bottom_left[0], picture.width - width), 0)
     top = max(bottom_left[1] - height, 0)
-    draw.rectangle((left, top, left + width + 2, top + height), fill=colour)
-    draw.text((left + 2, top), text, "black", font)
+    draw.rectangle((left, top, left + width, top + height), fill=colour)
+    draw.text((left + _LABEL_MARGIN, top), text, "black", font)

@@ -18,7 +18,7 @@ class CocoIds:
     """Holds the ids that a COCO results file uses for photos and classes."""
 
     images: Mapping[Path, Any]
-    # The category id for each of the model's class numbers. None means that they are equal.
+    # The category id for each of the model's class numbers. If None, the class number is the id.
     categories: Mapping[int, Any] | None
 
 

@@ -57,6 +57,7 @@ class Mirror:
     def unsaved(self, photos: Sequence[Path]) -> set[Path]:
         """Return the photos, among finished ones, whose output must be saved again."""
         missing_names = {photo.name for photo in photos if not self.path(photo).is_file()}
-        # An earlier run with another root may have saved a missing output under the path of a
-        # photo with the same name, so the outputs of those photos cannot be trusted either.
+        # Other photos with the same file name are saved again too, because their outputs may be
+        # wrong. For example, a run on photos/z saves photos/z/1.png as out/1.png. In a later run
+        # on photos, that output would seem to belong to photos/1.png.
         return {photo for photo in photos if photo.name in missing_names}

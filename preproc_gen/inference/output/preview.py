@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from preproc_gen.checks.audit.comparison_picture import as_picture
+from preproc_gen.protocol.geometry import BASE_ROW_LENGTH
 from preproc_gen.reference.geometry import Placement
 from preproc_gen.reference.stacks import Depth
 from preproc_gen.spec.model import Spec
@@ -19,11 +20,11 @@ _MAX_PANELS = 12
 _MAX_SIGNAL_CHANNELS = 8
 
 
-def draw_canvas(axes: Axes, levels: np.ndarray, placement: Placement) -> None:
-    """Draw the canvas, outline the image on it, and label each side's padding or crop."""
+def draw_canvas(axes: Axes, canvas: np.ndarray, placement: Placement) -> None:
+    """Draw the network's input, outline the image on it, and label each side's padding or crop."""
     height, width = placement.canvas
     rows, columns = placement.content
-    axes.imshow(as_picture(levels), extent=(0, width, height, 0))
+    axes.imshow(as_picture(canvas), extent=(0, width, height, 0))
     outline = Rectangle(
         (columns.start, rows.start),
         columns.stop - columns.start,
@@ -76,19 +77,22 @@ def caption(placement: Placement) -> str:
     )
 
 
-def _displayable(spec: Spec, levels: np.ndarray, content: np.ndarray) -> np.ndarray:
-    """Return three channels from 0 to 255. Deeper values are scaled to the content's range."""
-    rgb = levels[..., :3] if levels.shape[-1] >= 3 else levels[..., :1].repeat(3, -1)
+def _displayable(spec: Spec, canvas: np.ndarray, content: np.ndarray) -> np.ndarray:
+    """Return the canvas as three channels from 0 to 255.
+
+    Values that are not uint8 are scaled by the range of `content`, the part that is not padding.
+    """
+    rgb = canvas[..., :3] if canvas.shape[-1] >= 3 else canvas[..., :1].repeat(3, -1)
     if spec.input_dtype == "uint8":
         return rgb
     return (rgb - content.min()) * 255 / max(float(np.ptp(content)), 1e-30)
 
 
-def _draw_signal(figure: Figure, levels: np.ndarray, placement: Placement) -> str:
+def _draw_signal(figure: Figure, canvas: np.ndarray, placement: Placement) -> str:
     """Plot a signal with its padding shaded, and return the caption."""
     figure.set_size_inches(9, 4)
     axes = figure.subplots()
-    axes.plot(levels[:, :_MAX_SIGNAL_CHANNELS], linewidth=1)
+    axes.plot(canvas[:, :_MAX_SIGNAL_CHANNELS], linewidth=1)
     _, columns = placement.content
     for start, end in ((0, columns.start), (columns.stop, placement.canvas_width)):
         axes.axvspan(start - 0.5, end - 0.5, color=_MARK_COLOUR, alpha=0.2, linewidth=0)
@@ -119,24 +123,27 @@ def _draw_stack(
     )
 
 
-def save_preview(spec: Spec, levels: np.ndarray, geometry: Sequence[int], path: Path) -> str:
+def save_preview(spec: Spec, canvas: np.ndarray, geometry: Sequence[int], path: Path) -> str:
     """Save a picture of the network's input, and return its caption.
 
-    `levels` is that input before normalisation, with its channels last. `geometry` is the
+    `canvas` is that input before normalisation, with its channels last. `geometry` is the
     pipeline's output of the same name.
     """
-    figure, placement = Figure(figsize=(7, 7), layout="constrained"), Placement(*geometry[:8])
+    figure = Figure(figsize=(7, 7), layout="constrained")
+    placement = Placement(*geometry[:BASE_ROW_LENGTH])
+    # A signal has one axis beside its channels, an image has two, and a clip or a volume three.
     if spec.axes == 1:
-        text = _draw_signal(figure, levels, placement)
+        text = _draw_signal(figure, canvas, placement)
         figure.suptitle(text, fontsize=11)
     elif spec.axes == 3:
-        depth, unit = Depth(*geometry[8:]), "frame" if spec.input == "clip" else "slice"
-        stack = _displayable(spec, levels, levels[(depth.content, *placement.content)])
+        depth = Depth(*geometry[BASE_ROW_LENGTH:])
+        unit = "frame" if spec.input == "clip" else "slice"
+        stack = _displayable(spec, canvas, canvas[(depth.content, *placement.content)])
         text = _draw_stack(figure, stack, placement, depth, unit)
         figure.suptitle(text, fontsize=11)
     else:
         axes = figure.subplots()
-        draw_canvas(axes, _displayable(spec, levels, levels[placement.content]), placement)
+        draw_canvas(axes, _displayable(spec, canvas, canvas[placement.content]), placement)
         text = caption(placement)
         if spec.tensor_channels not in (1, 3):
             text += f";\nthe first of {spec.channels} channels"

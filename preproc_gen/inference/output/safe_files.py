@@ -47,7 +47,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 class PartialFile:
-    """Holds a file that is written as NAME.partial.EXT, and gets its real name at the end."""
+    """Holds a file that is written as NAME.partial.EXT, and is renamed to NAME.EXT at the end."""
 
     def __init__(self, path: Path) -> None:
         if path.is_dir():
@@ -61,7 +61,8 @@ class PartialFile:
     def destination(self, error_type: type[BaseException] | None) -> Path:
         """Return the name that the file will keep, given the error that ended the run, if any.
 
-        An interrupted run's file gets the real name, unless it would replace an earlier file.
+        After an interruption, the file is still renamed unless it would replace an earlier file.
+        After any other error, it keeps its partial name.
         """
         was_interrupted = error_type in (KeyboardInterrupt, GeneratorExit)
         if error_type is None or (was_interrupted and not self._path.exists()):

@@ -28,7 +28,8 @@ _LAST_COLUMNS = ("count", "error", "checksum", "pipeline")
 _REPEATED_FIELDS = ("width", "height", "truncated")
 # A cell with a network's raw output is far longer than the csv module accepts by default.
 _MAX_CELL_LENGTH = 2**31 - 1
-_WHOLE_STAMP = re.compile(rb"@[0-9a-f]{12}\.[0-9a-f]{6}\r?$")
+# The last cell of every row is the pipeline's stamp, in the form that stamps.py gives it.
+_ENDS_WITH_STAMP = re.compile(rb"@[0-9a-f]{12}\.[0-9a-f]{6}\r?$")
 
 
 def _cell(value: object) -> str:
@@ -51,6 +52,15 @@ def _decode_rows(data: bytes) -> list[list[str]]:
     return list(csv.reader(io.StringIO(data.decode("utf-8-sig"), newline="")))
 
 
+def _is_blank(cells: Iterable[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def _have_same_origin(first_row: dict[str, str], second_row: dict[str, str]) -> bool:
+    """Return whether two rows belong to the same photo or video frame."""
+    return all(first_row.get(key) == second_row.get(key) for key in ("image", "video", "frame"))
+
+
 def _raw_rows(file: BinaryIO) -> Iterator[tuple[int, bytes, bool]]:
     """Yield each row's line number, its bytes, and whether it is complete."""
     lines: list[bytes] = []
@@ -64,7 +74,8 @@ def _raw_rows(file: BinaryIO) -> Iterator[tuple[int, bytes, bool]]:
             first_line, lines = first_line + len(lines), []
     if lines:
         # An editor may drop the last line break. The row is still whole if its last cell is.
-        yield first_line, b"".join(lines), quotes % 2 == 0 and bool(_WHOLE_STAMP.search(lines[-1]))
+        is_complete = quotes % 2 == 0 and bool(_ENDS_WITH_STAMP.search(lines[-1]))
+        yield first_line, b"".join(lines), is_complete
 
 
 class CsvTable:
@@ -99,11 +110,18 @@ class CsvTable:
             items = self._format.table_rows(record.fields)
             shared |= {key: record.fields[key] for key in _REPEATED_FIELDS if key in record.fields}
             shared["count"] = len(items)
-        rows = [shared | item for item in items] or [shared]
-        known = set(self.columns)
-        new_columns = {column: None for row in rows for column in row if column not in known}
-        self.columns[-len(_LAST_COLUMNS) : -len(_LAST_COLUMNS)] = new_columns
+        rows = [shared | item for item in items] if items else [shared]
+        self._add_missing_columns(rows)
         return _encode_rows([_cell(row.get(column)) for column in self.columns] for row in rows)
+
+    def _add_missing_columns(self, rows: Iterable[dict[str, Any]]) -> None:
+        """Insert the columns that these rows have and the table lacks, before _LAST_COLUMNS."""
+        known_columns = set(self.columns)
+        for row in rows:
+            for column in row:
+                if column not in known_columns:
+                    known_columns.add(column)
+                    self.columns.insert(len(self.columns) - len(_LAST_COLUMNS), column)
 
     def decode(self, data: bytes) -> dict[str, Any]:
         """Return the values in a record's rows, as a list for each column."""
@@ -123,13 +141,14 @@ class CsvTable:
         old_columns = list(map(spreadsheet.unescape, next(rows)))
         target.write(self.header)
         for row in rows:
-            if not any(map(str.strip, row)):
+            if _is_blank(row):
                 continue
             cells = dict(zip(old_columns, row, strict=True))
             target.write(_encode_rows([[cells.get(column, "") for column in self.columns]]))
 
     def scan(self, file: BinaryIO, path: Path) -> Iterator[Entry]:
         """Adopt the file's columns, and yield its records, except a last one that is cut off."""
+        # These are the byte range and the rows of the record that is being read.
         start = end = 0
         rows: list[dict[str, str]] = []
         for line_number, data, is_complete in _raw_rows(file):
@@ -143,18 +162,16 @@ class CsvTable:
                     start = end
                     continue
                 (cells,) = _decode_rows(data)
-                if not any(map(str.strip, cells)):
+                if _is_blank(cells):
                     continue
                 rows.append(dict(zip(self.columns, map(spreadsheet.unescape, cells), strict=True)))
-                if any(
-                    rows[-1].get(key) != rows[0].get(key) for key in ("image", "video", "frame")
-                ):
+                if not _have_same_origin(rows[0], rows[-1]):
                     raise ValueError("The previous record lacks some of its rows.")
                 if len(rows) >= int(rows[0]["count"] or 0):
-                    yield _entry(rows[0], start, end)
+                    yield _entry_from_row(rows[0], start, end)
                     start, rows = end, []
             except (ValueError, LookupError, csv.Error):
-                raise _damaged(path, line_number) from None
+                raise _damaged_table_error(path, line_number) from None
 
     def _adopt_header(self, data: bytes) -> None:
         (cells,) = _decode_rows(data)
@@ -166,16 +183,19 @@ class CsvTable:
     def _check_cut_row(self, data: bytes, is_header: bool) -> None:
         """Raise ValueError unless these last bytes can be a row that an interruption cut off."""
         if is_header:
-            start = (
-                codecs.BOM_UTF8 + ",".join(self._initial_columns[: -len(_LAST_COLUMNS)]).encode()
-            )
-            if not start.startswith(data[: len(start)]) or b"\r" in data[:-1]:
+            leading_columns = self._initial_columns[: -len(_LAST_COLUMNS)]
+            expected_start = codecs.BOM_UTF8 + ",".join(leading_columns).encode()
+            starts_as_expected = expected_start.startswith(data[: len(expected_start)])
+            # A whole table whose lines end in a bare carriage return also looks like one row.
+            has_several_lines = b"\r" in data[:-1]
+            if not starts_as_expected or has_several_lines:
                 raise ValueError("This is not the start of the header.")
         elif data.count(b",sha256:") > 1:
+            # One row has only one checksum.
             raise ValueError("A stray quote has joined several rows.")
 
 
-def _damaged(path: Path, line_number: int) -> InputError:
+def _damaged_table_error(path: Path, line_number: int) -> InputError:
     if line_number > 1:
         return not_a_record(path, line_number)
     return InputError(
@@ -185,7 +205,7 @@ def _damaged(path: Path, line_number: int) -> InputError:
     )
 
 
-def _entry(row: dict[str, str], start: int, end: int) -> Entry:
+def _entry_from_row(row: dict[str, str], start: int, end: int) -> Entry:
     return Entry(
         source=row.get("video") or row["image"],
         is_video=bool(row.get("video")),

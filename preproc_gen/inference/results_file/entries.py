@@ -15,7 +15,7 @@ class Entry:
     frame: int | None
     error: str | None
     truncated: bool
-    # The stamp of the pipeline that produced it.
+    # This identifies the pipeline and the options that produced the record. See stamps.py.
     stamp: str
     # The checksum of the photo or video. Earlier releases stored none.
     checksum: str | None

@@ -97,7 +97,10 @@ class ResultsFile:
         return encoding.decode(encoding.encode(record, self.stamp, ""))
 
     def start_writing(self, outdated: Collection[Entry]) -> None:
-        """Remove the outdated records, and a last record that an interruption cut off."""
+        """Prepare the file for `add`.
+
+        This removes the outdated records, and a last record that an interruption cut off.
+        """
         kept = [entry for entry in self.entries if entry not in outdated]
 
         def copy_kept(source: BinaryIO, target: BinaryIO) -> None:
@@ -113,6 +116,7 @@ class ResultsFile:
             self._file.truncate(kept[-1].end if kept else 0)
         self._is_empty = not kept
         if kept:
+            # An editor may have dropped the last line break.
             self._file.seek(-1, os.SEEK_END)
             if self._file.read(1) != b"\n":
                 self._file.write(b"\n")

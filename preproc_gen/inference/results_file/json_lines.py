@@ -48,7 +48,9 @@ class JsonLines:
                     end=end,
                 )
             except (ValueError, LookupError, TypeError):
-                if not line.endswith(b"\n") and LINE_START.startswith(line[: len(LINE_START)]):
+                starts_like_a_record = LINE_START.startswith(line[: len(LINE_START)])
+                is_cut_off = not line.endswith(b"\n")
+                if starts_like_a_record and is_cut_off:
                     return
                 raise not_a_record(path, line_number) from None
             yield entry

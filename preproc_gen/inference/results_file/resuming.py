@@ -15,11 +15,14 @@ from preproc_gen.inference.results_file.stamps import changed_since, file_checks
 from preproc_gen.protocol.errors import InputError, listing, warn
 from preproc_gen.spec.files import real_path
 
+# How many finished photos are run again, to check that the pipeline still gives their results.
 _SAMPLE_SIZE = 5
 # Two runs of one network differ a little on a GPU, and most in the weak detections that come
 # last. So only the first values under each key are compared, and only to 1% of their range.
 _COMPARED_VALUES = 8
 _TOLERANCE = 0.01
+# The number of values under a key may differ by this share, since weak detections come and go.
+_LENGTH_TOLERANCE = 0.1
 # These keys are not part of the result, or change with a single pixel, as a mask's `counts` do.
 _UNCOMPARED_KEYS = {"pipeline", "checksum", "image", "truncated", "count", "counts"}
 
@@ -46,10 +49,11 @@ def find_progress(results: ResultsFile, sources: Sequence[Path]) -> Progress:
             changed_sources.append(source)
             progress.outdated.update(entries)
             continue
-        # A video that broke off is read again, and reports its error again if it still has it.
-        breaks = {entry for entry in entries if entry.is_video and entry.frame is None}
-        progress.outdated |= breaks
-        progress.finished[source] = [entry for entry in entries if entry not in breaks]
+        # A video's record without a frame holds the error of a video that broke off. Drop it,
+        # because the video is read again, and reports the error again if it is still broken.
+        video_errors = {entry for entry in entries if entry.is_video and entry.frame is None}
+        progress.outdated |= video_errors
+        progress.finished[source] = [entry for entry in entries if entry not in video_errors]
     if changed_sources:
         warn(
             f"These files have changed since their results were written to {results.path}, so they "
@@ -104,6 +108,7 @@ def _has_changed(source: Path, entries: Sequence[Entry], last_written_ns: int) -
         # The file was removed after it was processed. Its result is all that is left of it.
         return False
     checksums = {entry.checksum for entry in entries}
+    # A record from an earlier release has no checksum, so the file's time has to decide.
     if None in checksums and changed_since(source, last_written_ns):
         return True
     checksums.discard(None)
@@ -115,7 +120,7 @@ def check_same_results(
     progress: Progress,
     run_photos: Callable[[Sequence[Path]], Iterable[Record]],
 ) -> None:
-    """Run a few finished photos again, and refuse to resume if most of their results differ.
+    """Run a few finished photos again, and refuse to resume if at least half of them differ.
 
     A stamp cannot show that someone replaced a network or edited a config on the server.
     """
@@ -128,7 +133,7 @@ def check_same_results(
     def record_length(photo: Path) -> int:
         return finished_photos[photo].end - finished_photos[photo].start
 
-    # The longest records say the most. Any two detectors agree on an empty photo.
+    # The longest records are the best test, because any two detectors agree on an empty photo.
     sample = heapq.nlargest(_SAMPLE_SIZE, finished_photos, key=record_length)
     if not sample:
         return
@@ -156,17 +161,19 @@ def _scalars(value: Any) -> Iterator[Any]:
         yield value
 
 
+def _with_vector_joined(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Join a table's columns vector_0, vector_1 and so on into one vector."""
+    return {"vector": [value for key, value in values.items() if key.startswith("vector_")]}
+
+
 def _are_close(stored: Mapping[str, Any], fresh: Mapping[str, Any]) -> bool:
     """Return whether two results are the same, apart from the noise of floating point."""
     if "vector_0" in stored:
         # A table has a column for each value, but the tolerance is relative to the whole vector.
-        stored, fresh = (
-            {"vector": [value for key, value in values.items() if key.startswith("vector_")]}
-            for values in (stored, fresh)
-        )
+        stored, fresh = _with_vector_joined(stored), _with_vector_joined(fresh)
     for key in (stored.keys() | fresh.keys()) - _UNCOMPARED_KEYS:
         old_values, new_values = list(_scalars(stored.get(key))), list(_scalars(fresh.get(key)))
-        if not math.isclose(len(old_values), len(new_values), rel_tol=0.1):
+        if not math.isclose(len(old_values), len(new_values), rel_tol=_LENGTH_TOLERANCE):
             return False
         largest = max((abs(value) for value in old_values if isinstance(value, float)), default=0)
         for old, new in zip(old_values[:_COMPARED_VALUES], new_values, strict=False):

@@ -23,8 +23,10 @@ def _would_be_converted(text: str) -> bool:
         return True
     if plain in ("true", "false"):
         return True
+    # A word is a run of letters, in any script.
     words = re.findall(r"[^\W\d_]+", plain)
-    return bool(re.search(r"\d", plain)) and all(map(_WORD_IN_A_VALUE.fullmatch, words))
+    has_digit = bool(re.search(r"\d", plain))
+    return has_digit and all(map(_WORD_IN_A_VALUE.fullmatch, words))
 
 
 def escape(text: str) -> str:

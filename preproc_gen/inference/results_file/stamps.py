@@ -28,10 +28,11 @@ def edited_files(repository: Path, served: ServedPipeline) -> dict[str, str | No
 def pipeline_stamp(
     served: ServedPipeline, options: InferOptions, edits: Mapping[str, str | None]
 ) -> str:
-    """Return a short text that changes whenever the pipeline or an option changes the results.
+    """Return the stamp: a short text that identifies everything that affects the results.
 
-    Its form is NAME@FIRST.SECOND. Earlier releases wrote only NAME@FIRST, so the way that FIRST is
-    computed must never change, or their files could not be resumed.
+    Its form is NAME@FIRST.SECOND, where FIRST and SECOND are hashes. Earlier releases wrote only
+    NAME@FIRST, so the way that FIRST is computed must never change, or their files could not be
+    resumed. `edits` is the result of `edited_files`.
     """
     contract = served.contract
     request = [options.score_threshold, options.iou_threshold, options.normalize]
@@ -43,7 +44,8 @@ def pipeline_stamp(
 
 def is_same_pipeline(stored_stamp: str, stamp: str) -> bool:
     """Return whether a stamp from a file, which any release may have written, matches `stamp`."""
-    return stored_stamp in (stamp, stamp.rpartition(".")[0])
+    short_stamp_of_earlier_releases = stamp.rpartition(".")[0]
+    return stored_stamp in (stamp, short_stamp_of_earlier_releases)
 
 
 def file_checksum(path: Path) -> str:

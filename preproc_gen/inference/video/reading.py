@@ -61,7 +61,8 @@ class Frame:
         # A player shows the point (x, y) at (a x + c y, b x + d y).
         a, b, _, c, d = self.display_matrix[:5].tolist()
         horizontal, vertical = a, d
-        if abs(a) < abs(b):
+        is_quarter_turn = abs(a) < abs(b)
+        if is_quarter_turn:
             pixels = pixels.transpose(1, 0, 2)
             horizontal, vertical = c, b
         if horizontal < 0:
@@ -98,6 +99,7 @@ class Video:
             self._stream.guessed_rate or self._stream.average_rate or _DEFAULT_FRAME_RATE
         )
         self._pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
+        # A stream's address may hold a password, so warnings leave it out.
         name = "The stream" if is_stream else source
         if self._pixel_aspect != 1:
             warn(
@@ -107,7 +109,7 @@ class Video:
         if Path(source).suffix.lower() in BARE_VIDEO_SUFFIXES:
             warn(
                 f"{name} has no timestamps, so they are computed for {self.rate:g} frames a "
-                "second. If its rate is another, use the frame numbers."
+                "second. If that is not its real rate, use the frame numbers instead."
             )
 
     def frames(self, stride: int) -> Iterator[Frame]:
@@ -130,6 +132,7 @@ class Video:
                     )
 
     def _decode_all(self) -> Iterator[Any]:
+        """Yield every frame, and then raise BrokenVideo if the video was not whole."""
         import av
 
         problem, end_seconds, count = None, 0.0, 0
@@ -153,7 +156,8 @@ class Video:
         except (av.FFmpegError, BrokenVideo) as error:
             problem = str(getattr(error, "strerror", error))
         duration = (self._container.duration or 0) / av.time_base
-        tolerance = _DURATION_TOLERANCE_SECONDS + 2 / self.rate
+        two_frames_seconds = 2 / self.rate
+        tolerance = _DURATION_TOLERANCE_SECONDS + two_frames_seconds
         if not problem and 0 < end_seconds < duration - tolerance:
             problem = f"it ends at {end_seconds:.1f} s of {duration:.1f}"
         if problem or not count:

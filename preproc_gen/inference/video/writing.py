@@ -18,7 +18,9 @@ class VideoWriter:
     """Writes a video inside a `with` block. The file is playable even if the block fails."""
 
     def __init__(self, path: Path, rate: float) -> None:
-        self._path, self._rate = path, Fraction(rate).limit_denominator(1001)
+        self._path = path
+        # This denominator keeps the NTSC rates, such as 30000/1001, exact.
+        self._rate = Fraction(rate).limit_denominator(1001)
         self._container: Any = None
         self._last_pts = -1
 
@@ -47,7 +49,9 @@ class VideoWriter:
         if self._container is None:
             self._open(*padded.shape[:2])
         frame = av.VideoFrame.from_ndarray(padded, format="rgb24")
-        frame.pts = self._last_pts = max(round(seconds / _TIME_BASE), self._last_pts + 1)
+        # The encoder needs each timestamp to be later than the one before.
+        self._last_pts = max(round(seconds / _TIME_BASE), self._last_pts + 1)
+        frame.pts = self._last_pts
         frame.time_base = _TIME_BASE
         self._container.mux(self._stream.encode(frame))
 
