@@ -4,12 +4,13 @@ from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import cli, generate
 
-# As in a GPU repository, and with a long wait so that batches really form.
+# These turn on dynamic batching, as in a GPU repository. The long delay lets batches really form.
 MERGING = ["--set=serving={dynamic_batching: true, queue_delay_microseconds: 20000}", "--size=96"]
 
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
+    """Serve one pipeline for each feature that the SDK's tests need."""
     repository = tmp_path_factory.mktemp("sdk") / "models"
     generate(repository, "letterbox")
     generate(repository, "raw", "--input=raw", "--size=96")
@@ -36,6 +37,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def driverless(tmp_path_factory):
+    """Serve the default pipeline as on a machine that has no NVIDIA driver."""
     repository = tmp_path_factory.mktemp("driverless") / "models"
     cli("generate", "-o", repository, "--size=96")
     with LocalServer(repository, no_driver=True) as running:

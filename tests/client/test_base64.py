@@ -1,4 +1,4 @@
-"""NAME_base64, as any language calls it: plain JSON over HTTP."""
+"""These tests call NAME_base64 as a program in any language would, with plain JSON over HTTP."""
 
 import base64
 import json
@@ -53,7 +53,7 @@ def post(server, image, **keys):
     ],
     ids=["plain", "data URL", "lines", "URL-safe"],
 )
-def test_each_way_of_writing_it_gives_boxes_and_names(server, text):
+def test_every_form_of_base64_gives_boxes_and_names(server, text):
     result = post(server, text)
     assert (result["boxes"], result["labels"], result["count"]) == ([32, 0, 64, 32], "緑", 1)
 
@@ -74,19 +74,19 @@ def test_files_of_different_lengths_share_a_request(server):
     ],
     ids=range(6),
 )
-def test_bad_text_gets_its_cause_and_the_server_goes_on(server, text, words):
+def test_bad_text_is_refused_with_the_reason_and_the_next_request_works(server, text, words):
     assert words in post(server, text)
     assert post(server, BLUE)["labels"] == "blue"
 
 
-def test_the_sdk_and_verify_know_it(server, here):
+def test_the_sdk_and_verify_work_with_a_base64_endpoint(server, here):
     with Client(server.url, "detector_base64") as client:
         assert client.detect(FILE)[0].labels == ["緑"]
     assert cli_json("verify", "--url", server.url, "--name=detector")["problems"] == []
     assert "base64 carries a file" in refusal("generate", "--base64", "--input=raw")
 
 
-def test_an_image_with_no_objects_gives_empty_lists_only_here(server):
+def test_only_the_base64_endpoint_gives_empty_lists_for_an_image_with_no_objects(server):
     result = post(server, text_of(BLACK))
     assert [result[key] for key in ("boxes", "scores", "classes", "labels")] == [[]] * 4
     assert result["count"] == 0
@@ -127,7 +127,7 @@ def test_a_threshold_that_cannot_be_used_is_refused(server, model, parameters, w
     assert response.status == 400 and words in response.json()["error"]
 
 
-def test_the_manuals_curl_example(server, here):
+def test_the_curl_example_in_the_docs_works(server, here):
     (here / "photo.jpg").write_bytes(FILE)
     (script,) = [block for block in blocks(PAGE, "sh") if "curl" in block]
     script = script.replace("localhost:8000", f"127.0.0.1:{server.ports.http}")
@@ -140,7 +140,7 @@ def test_the_manuals_curl_example(server, here):
 @pytest.mark.parametrize(
     ("colour", "labels"), [((0, 0, 0), []), ((0, 255, 0), ["緑"]), ((255, 0, 200), ["red", "blue"])]
 )
-def test_the_manuals_javascript_example(server, here, colour, labels):
+def test_the_javascript_example_in_the_docs_works(server, here, colour, labels):
     (here / "photo.jpg").write_bytes(encoded(np.full((32, 32, 3), colour, np.uint8)))
     script = blocks(PAGE, "js")[0].replace("localhost:8000", f"127.0.0.1:{server.ports.http}")
     (here / "detect.mjs").write_text(script)

@@ -17,14 +17,14 @@ from tests.support.servers import stock_infer
 pytestmark = pytest.mark.slow
 
 
-def test_importing_it_loads_nothing_heavy():
+def test_importing_the_sdk_loads_no_heavy_library():
     program = "import sys, preproc_gen.client; print(*{name.split('.')[0] for name in sys.modules})"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "tritonclient" in loaded
     assert not {"nvidia", "cv2", "PIL", "pydantic", "onnx"} & set(loaded)
 
 
-def test_the_public_names_stay():
+def test_the_sdk_exports_its_public_names():
     assert set(preproc_gen.client.__all__) >= {
         *("Client", "Geometry", "Preprocessed", "Detections", "Classification", "collate"),
         *("PreprocGenError", "InputError", "ImageError", "ServerError"),
@@ -32,7 +32,7 @@ def test_the_public_names_stay():
 
 
 @pytest.mark.parametrize("protocol", [tritonclient.grpc, tritonclient.http], ids=["gRPC", "HTTP"])
-def test_a_stock_client_gets_the_same_and_may_ask_for_a_subset(server, protocol):
+def test_tritonclient_gets_the_same_outputs_as_the_sdk_and_may_ask_for_a_subset(server, protocol):
     port = server.ports.grpc if protocol is tritonclient.grpc else server.ports.http
     stock, file = protocol.InferenceServerClient(f"127.0.0.1:{port}"), photo(427, 640)
     reply = stock_infer(stock, "letterbox", (), protocol, image=file)
@@ -63,11 +63,11 @@ def test_paths_bytes_and_arrays_come_back_in_order(server, name, tmp_path):
 def test_every_ordinary_kind_of_file_works_in_shared_batches(server):
     files = {name: file for name, (file, _, _) in corpus.ordinary_files().items()}
     with Client(server.url, "merging") as client:
-        results = zip(files.items(), client.preprocess(files.values()), strict=True)
-        assert [name for (name, file), each in results if not is_right(client, file, each)] == []
+        results = dict(zip(files, client.preprocess(files.values()), strict=True))
+        assert [name for name in files if not is_right(client, files[name], results[name])] == []
 
 
-def test_a_wrong_array_is_named_by_its_place(server):
+def test_the_error_for_a_wrong_array_gives_its_index(server):
     with Client(server.url) as client, pytest.raises(ImageError, match=r"image 1: .*float64"):
         client.preprocess([noise(4, 4), np.zeros((4, 4, 3))])
 
@@ -80,15 +80,15 @@ def test_samples_of_one_batch_get_their_own_fill(server):
         assert is_right(client, files[0], client.preprocess(files[0])[0], fill=(114, 114, 114))
 
 
-def test_requested_sizes_and_their_defaults(server):
+def test_a_request_may_choose_its_size_and_a_wrong_option_is_refused(server):
     file, sizes = photo(), [(32, 64), (200, 100), (1, 1)]
     with Client(server.url, "requested") as client:
         for size, result in zip(sizes, client.preprocess([file] * 3, size=sizes), strict=True):
             assert is_right(client, file, result, size=size)
         assert client.preprocess(file)[0].pixels.shape == (3, 96, 96)
-        for wrong in ({"size": 0}, {"size": 5000}, {"fill": 300}, {"size": sizes}):
-            with pytest.raises(InputError, match=next(iter(wrong))):
-                client.preprocess(file, **wrong)
+        for wrong_option in ({"size": 0}, {"size": 5000}, {"fill": 300}, {"size": sizes}):
+            with pytest.raises(InputError, match=next(iter(wrong_option))):
+                client.preprocess(file, **wrong_option)
     with Client(server.url) as client, pytest.raises(InputError, match="per_request=fill"):
         client.preprocess(file, fill=0)
 

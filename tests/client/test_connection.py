@@ -1,4 +1,4 @@
-"""Restarts, replicas and a gateway."""
+"""These tests cover a client's connection through restarts, replicas and a gateway."""
 
 import socket
 import ssl
@@ -39,10 +39,11 @@ def http_url(server):
     return f"http://127.0.0.1:{server.ports.http}"
 
 
-def test_it_survives_a_restart_and_gives_up_on_a_server_that_stays_away(repository):
+def test_a_client_survives_a_restart_and_gives_up_on_a_server_that_stays_down(repository):
     with LocalServer(repository) as first:
         urls = (first.url, http_url(first))
-        patient, hasty = ([Client(url, timeout=time) for url in urls] for time in (60, 0.5))
+        patient = [Client(url, timeout=60) for url in urls]
+        hasty = [Client(url, timeout=0.5) for url in urls]
     for client in hasty:
         with pytest.raises(ServerError, match=r"did not answer within 0\.5 s"):
             client.preprocess(photo())
@@ -132,7 +133,7 @@ def test_tls_and_headers_get_through_a_gateway(driverless, here):
         assert "pixels [3, 96, 96]" in cli(*command, *tls, token).stdout
         assert "no token" in refusal(*command, *tls, status=3)
         assert "TLS" in refusal(*command, token, status=3)
-        # Each address is held to its own name, and one that is down is passed over.
+        # Each address's certificate is checked against its own name. A dead address is skipped.
         with socket.socket() as unused:
             unused.bind(("127.0.0.1", 0))
             down = f"localhost:{unused.getsockname()[1]}"

@@ -18,6 +18,7 @@ def ensemble(here):
 
 
 def rewritten(ensemble, change):
+    """Return a config that holds only the contract, with `change` applied to each JSON object."""
     content = json.loads(ensemble.parameters[CONTRACT_PARAMETER].string_value, object_hook=change)
     config = pb.ModelConfig(name=ensemble.name)
     config.parameters[CONTRACT_PARAMETER].string_value = json.dumps(content)
@@ -26,8 +27,10 @@ def rewritten(ensemble, change):
 
 def test_unknown_keys_are_ignored_at_every_level_and_the_spec_is_not_needed(ensemble):
     assert len(ensemble.parameters[CONTRACT_PARAMETER].string_value) < 1000
-    for novelty in (1, {"a": 1}, None):
-        later = rewritten(ensemble, lambda content, value=novelty: content | {"novelty": value})
+    for unknown_value in (1, {"a": 1}, None):
+        later = rewritten(
+            ensemble, lambda content, value=unknown_value: content | {"novelty": value}
+        )
         assert read_contract(later) == read_contract(ensemble)
 
 

@@ -34,7 +34,7 @@ def test_the_async_client_has_the_same_methods():
         ]
 
 
-def test_a_long_run_over_one_connection(url):
+def test_a_long_run_keeps_its_order_and_fails_only_the_bad_image(url):
     files = [photo(60 + seed % 7, 90 + seed % 5, seed) for seed in range(48)]
     files[17] = files[17][:300]
     with Client(url, "rectangle") as client:
@@ -43,7 +43,7 @@ def test_a_long_run_over_one_connection(url):
         assert all(is_right(client, *pair) for pair in zip(files, results, strict=True))
 
 
-def test_every_kind_of_result(url):
+def test_detections_raw_outputs_and_classes_arrive_over_either_protocol(url):
     with Client(url, "detector") as client:
         detections, nothing = client.detect([GREEN, GREEN * 0])
         assert (detections.labels, detections.boxes.tolist(), len(nothing)) == (
@@ -74,10 +74,11 @@ def test_async_tasks_share_a_client_and_get_their_own_results(url):
                 *map(client.preprocess, files), client.preprocess(camera())
             )
             assert all(
-                is_right(client, file, one) for file, (one,) in zip(files, singles, strict=True)
+                is_right(client, file, result)
+                for file, (result,) in zip(files, singles, strict=True)
             )
-            wanted = await client.preprocess([noise(40, 50, seed) for seed in range(50)])
-            assert np.array_equal(*([item.pixels for item in run] for run in (frames, wanted)))
+            expected = await client.preprocess([noise(40, 50, seed) for seed in range(50)])
+            assert np.array_equal(*([item.pixels for item in run] for run in (frames, expected)))
             kinds = [type(item) async for item in client.iter_preprocess([b"", files[0]])]
             assert kinds[0] is ImageError and kinds[1] is not ImageError
             with pytest.raises(ImageError, match="image 1: it is empty"):
@@ -129,7 +130,7 @@ def test_a_faulty_http_url_is_explained(server):
         Client(f"http://127.0.0.1:{server.ports.http}", ssl=True)
 
 
-def test_detections_convert_to_supervisions(server):
+def test_detections_convert_to_the_format_of_supervision(server):
     import supervision as sv
 
     with Client(server.url, "detector") as client:

@@ -43,6 +43,8 @@ def into_one_file(folder):
 
 
 class VideoReader:
+    """Has a length, as a list does, but reuses one buffer for all its frames."""
+
     def __init__(self, folder):
         self.frames = into_one_array(folder)
 
@@ -77,7 +79,7 @@ def test_open_files_are_images(server, tmp_path):
     (tmp_path / "a.jpg").write_bytes(photo())
     with Client(server.url, "merging") as client, (tmp_path / "a.jpg").open("rb") as file:
         results = client.preprocess(io.BytesIO(photo())) + client.preprocess([written, file])
-        assert [is_right(client, photo(), each) for each in results] == [True] * 3
+        assert [is_right(client, photo(), result) for result in results] == [True] * 3
         with pytest.raises(ImageError, match="it is a StringIO"):
             client.preprocess(io.StringIO("text"))
 
@@ -106,13 +108,13 @@ def test_infer_goes_on_past_faulty_tags_and_links(server, here):
     assert sorted(path.name for path in (here / "out").iterdir()) == ["b.tif.jpg", "c.jpg"]
 
 
-def test_pillow_images_and_opencvs_arrays_give_what_their_pixels_give(server):
+def test_pillow_images_and_bgr_arrays_give_the_same_pixels_as_an_rgb_array(server):
     rgb = corpus.UPRIGHT
     turned = Image.open(io.BytesIO(corpus.rotated(6, "PNG")))
     with Client(server.url, "raw") as client, Client(server.url, "raw", bgr=True) as opencv:
-        wanted, *others = client.preprocess([rgb, Image.fromarray(rgb).convert("RGBA"), turned])
+        expected, *others = client.preprocess([rgb, Image.fromarray(rgb).convert("RGBA"), turned])
         others += opencv.preprocess([rgb[..., ::-1], encoded(rgb), Image.fromarray(rgb)])
-    assert all(np.array_equal(each.pixels, wanted.pixels) for each in others)
+    assert all(np.array_equal(result.pixels, expected.pixels) for result in others)
 
 
 def test_a_heic_photo_comes_upright(server, here):
@@ -121,26 +123,27 @@ def test_a_heic_photo_comes_upright(server, here):
     stored = pillow_heif.from_pillow(Image.fromarray(np.rot90(corpus.UPRIGHT)))
     stored.save("IMG_1.HEIC", quality=-1, chroma=444, exif=exif.tobytes())
     with Client(server.url) as client:
-        found, wanted = client.preprocess([here, corpus.UPRIGHT])
-    assert found.geometry == wanted.geometry
-    assert np.abs(found.pixels - wanted.pixels).max() * 255 < 4
+        decoded, expected = client.preprocess([here, corpus.UPRIGHT])
+    assert decoded.geometry == expected.geometry
+    assert np.abs(decoded.pixels - expected.pixels).max() * 255 < 4
 
 
-def test_a_slow_source_has_each_result_before_its_next_frames(server):
-    given = []
+def test_a_slow_source_gets_a_result_before_it_is_asked_for_the_next_frame(server):
+    yielded_frames = []
 
     def camera():
         for frame in FRAMES[:8]:
             time.sleep(0.2)
-            given.append(frame)
+            yielded_frames.append(frame)
             yield frame
 
     with Client(server.url, "raw") as client:
-        lags = [len(given) - count for count, _ in enumerate(client.iter_preprocess(camera()), 1)]
+        results = client.iter_preprocess(camera())
+        lags = [len(yielded_frames) - count for count, _ in enumerate(results, 1)]
     assert len(lags) == 8 and min(lags[:4]) == 0
 
 
-def test_latest_drops_what_a_newer_frame_has_overtaken(server):
+def test_latest_drops_a_frame_once_a_newer_one_has_arrived(server):
     answered, read = threading.Event(), threading.Event()
 
     def camera():

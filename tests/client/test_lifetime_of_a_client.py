@@ -1,4 +1,4 @@
-"""Forks, replies that trickle in, and use after closing."""
+"""These tests cover forked processes, very slow replies, and using a client after closing it."""
 
 import asyncio
 import socket
@@ -23,15 +23,18 @@ from preproc_gen.client import Client
 
 client = Client(sys.argv[1], "raw", timeout=20)
 
-def wrong_answers(first):
-    levels = range(first, first + 40)
-    answers = (client.preprocess(np.full((8, 8, 3), each, "u1"))[0].pixels for each in levels)
-    return sum(round(255 * float(each.mean())) != level for each, level in zip(answers, levels))
+def count_wrong_results(first):
+    count = 0
+    for level in range(first, first + 40):
+        (result,) = client.preprocess(np.full((8, 8, 3), level, "u1"))
+        if round(255 * float(result.pixels.mean())) != level:
+            count += 1
+    return count
 
-assert wrong_answers(0) == 0
+assert count_wrong_results(0) == 0
 with multiprocessing.get_context("fork").Pool(3) as pool:
-    children = pool.map_async(wrong_answers, [50, 100, 150], 1)
-    print(wrong_answers(200), children.get(100))
+    children = pool.map_async(count_wrong_results, [50, 100, 150], 1)
+    print(count_wrong_results(200), children.get(100))
 """
 
 
@@ -41,7 +44,7 @@ def url_of(server, protocol):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["gRPC", "HTTP"])
-def test_a_fork_gets_its_own_answers(server, protocol):
+def test_a_forked_process_gets_its_own_results(server, protocol):
     command = [sys.executable, "-c", FORKING, url_of(server, protocol)]
     assert subprocess.check_output(command, text=True, timeout=150) == "0 [0, 0, 0]\n"
 
@@ -55,9 +58,9 @@ def test_a_closed_client_says_so(server, protocol):
         client.preprocess(photo())
 
     async def use_late():
-        async with AsyncClient(url_of(server, protocol)) as other:
+        async with AsyncClient(url_of(server, protocol)) as async_client:
             pass
-        await other.preprocess(photo())
+        await async_client.preprocess(photo())
 
     with pytest.raises(InputError, match="is closed"):
         asyncio.run(use_late())

@@ -1,4 +1,4 @@
-"""Many clients at once, some of them sending bad files."""
+"""These tests run many clients at once, some of which send bad files."""
 
 import random
 import resource
@@ -24,7 +24,7 @@ BAD = list(bad_uploads().values())
 
 
 def uploads(seed, count=20, bad=BAD):
-    """Files of mixed sizes, each with the cause of its refusal. One in ten has one."""
+    """Return pairs of a file and the reason to refuse it. Nine in ten are good, and have None."""
     generator = random.Random(seed)
     sizes = [(generator.randint(20, 200), generator.randint(20, 200)) for _ in range(count)]
     files = [(photo(*size, seed), None) for size in sizes]
@@ -33,12 +33,13 @@ def uploads(seed, count=20, bad=BAD):
     return files
 
 
-def at_once(work):
+def run_on_8_threads(work):
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(work, range(8)))
 
 
 def merged_batches(server, name):
+    """Count the batches of more than one image that the pipeline's DALI model has run."""
     stock = tritonclient.grpc.InferenceServerClient(server.url)
     (statistics,) = stock.get_inference_statistics(f"{name}_dali").model_stats
     return sum(
@@ -59,12 +60,12 @@ def check_through_sdk(url, name, files):
 
 @pytest.mark.parametrize("name", ["merging", "rectangle", "unpadded"])
 def test_with_one_upload_in_ten_bad_every_good_image_is_right(server, name):
-    at_once(lambda seed: check_through_sdk(server.url, name, uploads(seed)))
+    run_on_8_threads(lambda seed: check_through_sdk(server.url, name, uploads(seed)))
     assert merged_batches(server, name) > 0
 
 
-def test_a_cpu_repository_holds_up_on_a_host_with_no_driver(driverless):
-    at_once(lambda seed: check_through_sdk(driverless.url, "letterbox", uploads(seed)))
+def test_a_cpu_repository_serves_concurrent_clients_on_a_host_with_no_driver(driverless):
+    run_on_8_threads(lambda seed: check_through_sdk(driverless.url, "letterbox", uploads(seed)))
 
 
 def test_concurrent_requested_sizes_never_mix(server):
@@ -74,7 +75,7 @@ def test_concurrent_requested_sizes_never_mix(server):
             results = client.preprocess([file] * 10, size=size)
             return all(is_right(client, file, result, size=size) for result in results)
 
-    assert all(at_once(work))
+    assert all(run_on_8_threads(work))
     assert merged_batches(server, "requested") > 0
 
 
@@ -97,11 +98,11 @@ def test_a_stock_clients_bad_upload_fails_alone(server):
             else:
                 assert stock_infer(stock, "merging", image=file).as_numpy("pixels").any()
 
-    at_once(work)
+    run_on_8_threads(work)
 
 
 def corrupt_png():
-    """Its header, length and checksums are in order, so only the decoder finds the fault."""
+    """Return a PNG with a valid header and checksums, whose fault only a decoder can find."""
     data = encoded(noise(60, 80))
     chunk = b"IDAT" + bytes(4000)
     return (
@@ -113,9 +114,9 @@ def corrupt_png():
     )
 
 
-def test_the_sdk_outlasts_failures_that_no_guard_can_stop(server):
+def test_good_images_succeed_beside_corrupt_files_that_pass_the_guard(server):
     bad = [(corrupt_png(), "corrupt")]
-    at_once(lambda seed: check_through_sdk(server.url, "merging", uploads(seed, bad=bad)))
+    run_on_8_threads(lambda seed: check_through_sdk(server.url, "merging", uploads(seed, bad=bad)))
 
 
 def test_a_huge_image_is_refused_and_48_megapixels_work_under_a_memory_cap(tmp_path):

@@ -1,4 +1,4 @@
-"""Shedding on a real server, for each shape of pipeline, and how the SDK backs off."""
+"""These tests cover load shedding on a real server, and how the SDK backs off."""
 
 import base64
 import re
@@ -33,7 +33,7 @@ LIMITS = ["--size=32", "--set=serving={max_queue: 4, queue_seconds: 0}"]
 
 
 def slow_network(path):
-    """A classifier that takes tens of milliseconds, in a step that is not Python's."""
+    """Save a classifier that takes tens of milliseconds, in a step that does not run Python."""
     graph = """(float[N,3,32,32] x) => (float[N,3] logits) {
         means = ReduceMean <keepdims = 0> (x, axes)
         first = ReduceMean <keepdims = 0> (means)
@@ -45,7 +45,7 @@ def slow_network(path):
     return networks.save(path, graph, {"names": dict(enumerate("rgb"))}, weights)
 
 
-def plant(folder, module, before, code):
+def insert_code(folder, module, before, code):
     """Insert a line of code into a step's copy of the runtime."""
     (path,) = folder.rglob(module)
     assert before in path.read_text()
@@ -63,16 +63,16 @@ def server(tmp_path_factory):
     generate(folder, "first", *LIMITS, "--engine=python", "--base64")
     detector = ["--model", networks.colour_detector(folder.with_name("d.onnx")), "--tile=32"]
     generate(folder, "tiled", *LIMITS, *detector, "--engine=python")
-    plant(folder / "tiled_stages", "admission.py", RUN_LINE, "__import__('time').sleep(0.02)")
+    insert_code(folder / "tiled_stages", "admission.py", RUN_LINE, "__import__('time').sleep(0.02)")
     code = "__import__('time').sleep(0.05); int('x' if inputs['image'].size == 1 else 0)"
-    plant(folder / "first_preprocess", "admission.py", RUN_LINE, code)
+    insert_code(folder / "first_preprocess", "admission.py", RUN_LINE, code)
     with LocalServer(folder) as running:
-        ledgers = ledgers_of(running)
+        memory_files = shared_memory_files(running)
         yield running
-    assert ledgers and not any(path.exists() for path in ledgers)
+    assert memory_files and not any(path.exists() for path in memory_files)
 
 
-def ledgers_of(server):
+def shared_memory_files(server):
     (triton,) = psutil.Process(server.process.pid).children()
     return list(Path("/dev/shm").glob(f"preproc_gen_{triton.pid}_*"))
 
@@ -85,7 +85,8 @@ def status_of(server, name, image=IMAGE, outputs=()):
     return "OK"
 
 
-def counted(server, name, outcome):
+def request_count(server, name, outcome):
+    """Return how many of a pipeline's requests had this outcome, by the server's metrics."""
     text = urllib3.request("GET", f"http://127.0.0.1:{server.ports.metrics}/metrics").data.decode()
     series = rf'preproc_gen_requests_total{{model="{name}_\w+",outcome="{outcome}".*}} (\d+)'
     return sum(map(int, re.findall(series, text)))
@@ -97,11 +98,11 @@ def test_a_flood_is_shed_and_counted_and_then_the_pipeline_serves_again(server, 
     def send(_):
         return [status_of(server, name) for _ in range(3)]
 
-    before = counted(server, name, "shed")
+    before = request_count(server, name, "shed")
     with ThreadPoolExecutor(24) as pool:
         statuses = Counter(status for row in pool.map(send, range(24)) for status in row)
     assert statuses.keys() == {"OK", "UNAVAILABLE"}
-    assert counted(server, name, "shed") - before == statuses["UNAVAILABLE"]
+    assert request_count(server, name, "shed") - before == statuses["UNAVAILABLE"]
     assert [status_of(server, name) for _ in range(8)] == ["OK"] * 8
 
 
@@ -119,11 +120,17 @@ def test_requests_that_skip_the_last_step_or_fail_do_not_fill_the_queue(server):
 
 @pytest.mark.slow
 def test_a_bug_in_a_step_counts_as_failed_and_only_a_bad_request_as_refused(server):
-    # The planted code raises a ValueError for a file of one byte.
+    # The inserted code raises a ValueError for a file of one byte.
     assert status_of(server, "first", b"1") == "INTERNAL"
-    assert (counted(server, "first", "failed"), counted(server, "first", "refused")) == (1, 0)
+    assert (
+        request_count(server, "first", "failed"),
+        request_count(server, "first", "refused"),
+    ) == (1, 0)
     assert status_of(server, "first", b"text") == "INVALID_ARGUMENT"
-    assert (counted(server, "first", "failed"), counted(server, "first", "refused")) == (1, 1)
+    assert (
+        request_count(server, "first", "failed"),
+        request_count(server, "first", "refused"),
+    ) == (1, 1)
 
 
 @pytest.mark.slow
@@ -153,7 +160,7 @@ def test_no_model_has_a_queue_policy(engine, device):
 
 
 class SmallServer:
-    """A transport that holds four requests, and sheds the rest."""
+    """Acts as the transport to a server that runs four requests at once, and sheds the rest."""
 
     protocol = "test"
 

@@ -1,4 +1,4 @@
-"""Tiny pipelines, one for each kind of result, which the tests run with no server."""
+"""These fixtures make a tiny pipeline for each kind of result, which runs with no server."""
 
 import numpy as np
 import pytest

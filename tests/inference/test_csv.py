@@ -1,4 +1,4 @@
-"""`infer --output FILE.csv`."""
+"""These tests cover `infer --output FILE.csv`."""
 
 import codecs
 import json

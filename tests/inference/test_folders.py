@@ -1,4 +1,4 @@
-"""Which files a folder stands for."""
+"""These tests cover which files `infer` reads when it is given a folder."""
 
 import json
 import os
@@ -69,7 +69,7 @@ def test_videos_and_unsupported_pictures_get_a_warning_and_other_files_none(name
     assert len(warnings) == 1
 
 
-def test_each_link_into_a_store_gets_its_own_line_and_picture(infer, here):
+def test_each_link_to_a_shared_file_gets_its_own_line_and_picture(infer, here):
     save_photo("store/aa11")
     save_photo("store/bb22", "blue")
     Path("photos").mkdir()

@@ -1,4 +1,4 @@
-"""The picture that `preview` saves."""
+"""These tests cover the picture that `preview` saves."""
 
 import numpy as np
 from PIL import Image

@@ -1,4 +1,4 @@
-"""What a record says about truncated results and later stages."""
+"""These tests cover what a record says about truncated results and later stages."""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Reading frames from video files."""
+"""These tests cover reading frames from video files."""
 
 from fractions import Fraction
 
@@ -18,11 +18,8 @@ def write(path, container, codec="libx264", pixel_aspect=1):
         stream.width = stream.height = 64
         stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         for level in (60, 120, 180):
-            file.mux(
-                stream.encode(
-                    av.VideoFrame.from_ndarray(np.full((64, 64, 3), level, "u1"), "rgb24")
-                )
-            )
+            frame = av.VideoFrame.from_ndarray(np.full((64, 64, 3), level, "u1"), "rgb24")
+            file.mux(stream.encode(frame))
         file.mux(stream.encode(None))
     return str(path)
 

@@ -1,4 +1,4 @@
-"""Videos and streams through `infer`."""
+"""These tests run videos and streams through `infer`."""
 
 import json
 import os
@@ -40,7 +40,8 @@ def lines(*arguments, status=0):
 
 
 def belongs_to_its_frame(line):
-    """The scores of neighbouring frames differ by 0.049, and YUV adds some rounding."""
+    """Return whether a line's score is the one for the frame that the line names."""
+    # The scores of neighbouring frames differ by 0.049, and YUV adds some rounding.
     expected = 0.9 * videos.frame(line["frame"])[..., 0].mean() / 255
     return abs(line["scores"][0] - expected) < 0.02
 
@@ -88,7 +89,7 @@ def test_a_file_that_is_not_a_video_gets_a_clear_error(models, here):
 
 @contextmanager
 def camera(numbers):
-    """An MPEG-TS stream over HTTP, on loopback."""
+    """Serve these frames as an MPEG-TS stream over HTTP on loopback, and yield its address."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

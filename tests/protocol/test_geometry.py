@@ -12,17 +12,17 @@ SIDE = st.integers(1, 4096)
 
 @given(st.sampled_from(["ultralytics", "yolox", "clip", "detr", "vit"]), SIDE, SIDE)
 def test_the_images_corners_map_to_its_place_and_back(preset, height, width):
-    where = Geometry(*place(spec_from({"preset": preset}), height, width), (1, 1))
-    right, bottom = where.left + where.resized_width, where.top + where.resized_height
-    placed, whole = [where.left, where.top, right, bottom], [0, 0, width, height]
-    assert where.to_canvas(whole) == pytest.approx(placed)
-    assert where.to_source(placed) == pytest.approx(whole)
-    assert where.to_source(np.reshape(placed, (2, 2))).ravel() == pytest.approx(whole)
+    geometry = Geometry(*place(spec_from({"preset": preset}), height, width), (1, 1))
+    right, bottom = geometry.left + geometry.resized_width, geometry.top + geometry.resized_height
+    placed, whole = [geometry.left, geometry.top, right, bottom], [0, 0, width, height]
+    assert geometry.to_canvas(whole) == pytest.approx(placed)
+    assert geometry.to_source(placed) == pytest.approx(whole)
+    assert geometry.to_source(np.reshape(placed, (2, 2))).ravel() == pytest.approx(whole)
 
 
-def test_clipping_empty_lists_and_wrong_shapes():
-    where = Geometry(427, 640, 427, 640, 106, 0, 640, 640, (1, 1))
-    assert where.to_source([]).shape == (0, 4)
-    assert where.to_source([[0, 0, 700, 640]], clip=True).tolist() == [[0, 0, 640, 427]]
+def test_to_source_clips_accepts_an_empty_list_and_refuses_a_wrong_shape():
+    geometry = Geometry(427, 640, 427, 640, 106, 0, 640, 640, (1, 1))
+    assert geometry.to_source([]).shape == (0, 4)
+    assert geometry.to_source([[0, 0, 700, 640]], clip=True).tolist() == [[0, 0, 640, 427]]
     with pytest.raises(InputError, match=r"got \(1, 3\)"):
-        where.to_source([[1, 2, 3]])
+        geometry.to_source([[1, 2, 3]])
