@@ -24,14 +24,17 @@ from .windows import Window, from_top_left
 
 # `verify` can ask for the preprocessed pixels of this many of a later stage's regions.
 _REGIONS_WITH_PIXELS = 16
-# A line is read again if it is over this many times as long as it is high, and scores under this.
+# A line is read again, upside down, if its aspect ratio is over the first of these values and its
+# score is under the second.
 _DOUBTFUL_ASPECT = 8
 _DOUBTFUL_SCORE = 0.9
+# A line runs against the page if their directions differ by more than this.
+_BACKWARD_RADIANS = 0.75 * np.pi
 
 
 @dataclass(frozen=True)
 class Cascade:
-    """Holds the settings of the model NAME_stages."""
+    """Runs all stages of a pipeline, as the operation of the model NAME_stages."""
 
     # The limits and the decoding of the request's image.
     upload: Settings
@@ -72,7 +75,7 @@ class _CascadeRunner:
     def __init__(self, cascade: Cascade, host: Host) -> None:
         self._cascade = cascade
         self._first, *self._later = (StageRunner(stage, host) for stage in cascade.stages)
-        self._screener = Preprocessor(cascade.upload)
+        self._upload_checker = Preprocessor(cascade.upload)
         self._decoder = Decoder(cascade.upload, only_rgb=True)
 
     def run(self, inputs: Mapping[str, np.ndarray], wanted: Collection[str]) -> Tensors:
@@ -86,14 +89,17 @@ class _CascadeRunner:
                 outputs = {}
                 if runs_networks:
                     outputs = self._run_stages(photo, thresholds_for_image(inputs, index), wanted)
+                # Any other wanted output comes from preprocessing the whole photo.
                 if missing := [name for name in wanted if name not in outputs]:
-                    outputs |= self._first.preprocess(photo, _whole(photo), missing)
+                    outputs |= self._first.preprocess(photo, _whole_photo_window(photo), missing)
                 results.append({name: outputs[name] for name in wanted})
-        return stack_with_padding(results) if runs_networks else stack_results(results)
+        if runs_networks:
+            return stack_with_padding(results)
+        return stack_results(results)
 
     def _decode(self, image: np.ndarray, checks_tiles: bool) -> np.ndarray:
         """Return the RGB pixels of a file, or the raw image itself. Raises Refused."""
-        header = self._screener.check({"image": image})
+        header = self._upload_checker.check({"image": image})
         if not header:
             return image
         if checks_tiles and self._cascade.tiling:
@@ -102,38 +108,40 @@ class _CascadeRunner:
         return photo
 
     def _run_stages(
-        self, photo: np.ndarray, options: Mapping[str, float], wanted: Collection[str]
+        self, photo: np.ndarray, thresholds: Mapping[str, float], wanted: Collection[str]
     ) -> Tensors:
         """Return the outputs of all stages for one photo."""
-        detections = self._detect(photo, options)
+        detections = self._detect(photo, thresholds)
         outputs = dict(detections)
         truncated = bool(detections["truncated"][0])
+        # The results of each stage, by its name. The first stage has no name, and no real parent.
         results: dict[str | None, StageResults] = {None: {(0, 0): detections}}
         for runner in self._later:
             stage = runner.stage
             assert stage.regions
-            windows_by_parent, left_regions_out = stage.regions.windows(results, photo)
+            windows_by_parent, exceeds_max_regions = stage.regions.windows(results, photo)
             windows = list(windows_by_parent.values())
             stage_results = runner.results(photo, windows, stage.postprocessor)
             results[stage.name] = dict(zip(windows_by_parent, stage_results, strict=True))
-            truncated |= left_regions_out
+            truncated |= exceeds_max_regions
             truncated |= any(np.any(result.get("truncated", False)) for result in stage_results)
             outputs |= _stage_outputs(stage, results[stage.name])
             if f"{stage.name}.pixels" in wanted:
-                outputs[f"{stage.name}.pixels"] = _first_pixels(runner, photo, windows)
+                outputs[f"{stage.name}.pixels"] = _pixels_of_first_regions(runner, photo, windows)
         outputs["truncated"] = np.array([truncated])
         if self._cascade.reads_text:
+            # The recogniser is the last stage, so `windows_by_parent` still holds its windows.
             recogniser = self._later[-1]
             lines = results[recogniser.stage.name]
-            lines = _with_doubtful_lines_turned(recogniser, photo, windows_by_parent, lines)
+            lines = _reread_doubtful_lines(recogniser, photo, windows_by_parent, lines)
             outputs |= _text_outputs(detections, lines)
             outputs["lines.truncated"] = outputs["truncated"]
         return outputs
 
-    def _detect(self, photo: np.ndarray, options: Mapping[str, float]) -> Tensors:
+    def _detect(self, photo: np.ndarray, thresholds: Mapping[str, float]) -> Tensors:
         """Run the first network on the photo or its tiles, and return the merged detections."""
-        tiling, whole = self._cascade.tiling, _whole(photo)
-        postprocessor = self._first.stage.postprocessor.for_request(options)
+        tiling, whole = self._cascade.tiling, _whole_photo_window(photo)
+        postprocessor = self._first.stage.postprocessor.for_request(thresholds)
         assert isinstance(postprocessor, BoxPostprocessor)
         windows = tiling.windows(whole.width, whole.height) if tiling else [whole]
         results = self._first.results(photo, windows, postprocessor)
@@ -145,7 +153,7 @@ class _CascadeRunner:
         return detections
 
 
-def _whole(photo: np.ndarray) -> Window:
+def _whole_photo_window(photo: np.ndarray) -> Window:
     return Window.of_rectangle(0, 0, photo.shape[1], photo.shape[0])
 
 
@@ -153,9 +161,10 @@ def _stage_outputs(stage: Stage, results: StageResults) -> Tensors:
     """Return each output of a later stage, with a row for each of its regions."""
     if results:
         rows = stack_with_padding(
-            [{name: row[name] for name in stage.outputs} for row in results.values()]
+            [{name: result[name] for name in stage.outputs} for result in results.values()]
         )
     else:
+        # With no regions, each output has no rows. An axis of variable length, -1, is empty too.
         rows = {
             name: np.zeros((0, *np.clip(output.dims, 0, None)), output.dtype)
             for name, output in stage.outputs.items()
@@ -164,7 +173,9 @@ def _stage_outputs(stage: Stage, results: StageResults) -> Tensors:
     return {f"{stage.name}.{name}": values for name, values in rows.items()}
 
 
-def _first_pixels(runner: StageRunner, photo: np.ndarray, windows: Sequence[Window]) -> np.ndarray:
+def _pixels_of_first_regions(
+    runner: StageRunner, photo: np.ndarray, windows: Sequence[Window]
+) -> np.ndarray:
     """Return the preprocessed pixels of the first few windows, flattened one after another."""
     blocks = [np.zeros(0, runner.stage.pixels.dtype)]
     for window in windows[:_REGIONS_WITH_PIXELS]:
@@ -172,16 +183,17 @@ def _first_pixels(runner: StageRunner, photo: np.ndarray, windows: Sequence[Wind
     return np.concatenate(blocks)
 
 
-def _with_doubtful_lines_turned(
+def _reread_doubtful_lines(
     recogniser: StageRunner,
     photo: np.ndarray,
     windows: Mapping[Parent, Window],
     lines: StageResults,
 ) -> StageResults:
-    """Read some lines again, the other way up, and keep the reading with the better score.
+    """Read each doubtful line again, upside down, and keep the reading with the better score.
 
-    A direction model can be confidently wrong, above all about a long line, which it sees
-    squeezed. So a line is doubtful if it runs against the page, or is long and scores low.
+    The stage that tells upright text from upside-down text can be confidently wrong, above all
+    about a long line, which it sees squeezed. So a line is doubtful if it runs against the rest of
+    the page, or is long and scores low.
     """
     stage = recogniser.stage
     if not windows or not stage.regions or stage.regions.upside_down is None:
@@ -192,7 +204,7 @@ def _with_doubtful_lines_turned(
     turned = {}
     for parent, window in windows.items():
         width, height = window.crop_size
-        runs_backward = abs(np.angle(baselines[parent] / page_direction)) > 0.75 * np.pi
+        runs_backward = abs(np.angle(baselines[parent] / page_direction)) > _BACKWARD_RADIANS
         is_long = width > _DOUBTFUL_ASPECT * height
         if runs_backward or (is_long and scores[parent] < _DOUBTFUL_SCORE):
             turned[parent] = window.upside_down()

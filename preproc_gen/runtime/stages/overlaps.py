@@ -11,8 +11,9 @@ _CLUSTER_SIZE = 128
 def overlapping_pairs(boxes_xyxy: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the two row numbers of every pair of boxes that touch and are in the same group.
 
-    Each pair appears once. The boxes are first divided into clusters of neighbours, and only
-    clusters that touch are compared. So the time grows with the number of boxes and pairs.
+    Each pair appears once, with its lower row number first. The boxes are divided into clusters of
+    neighbours, and only clusters that touch are compared. So the time grows with the number of
+    boxes and pairs, and not with the square of the number of boxes.
     """
     clusters = list(_clusters(boxes_xyxy, np.arange(len(boxes_xyxy))))
     bounds = np.array([bounding_box(boxes_xyxy[rows]) for rows in clusters])
@@ -31,6 +32,7 @@ def overlapping_pairs(boxes_xyxy: np.ndarray, groups: np.ndarray) -> tuple[np.nd
 
 def connected_groups(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
     """Return each set of rows that the pairs link together, directly or through other rows."""
+    # All rows of one group share one list.
     group_of: dict[int, list[int]] = {}
     for row, other_row in zip(first.tolist(), second.tolist(), strict=True):
         group = group_of.setdefault(row, [row])
@@ -39,6 +41,7 @@ def connected_groups(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
             smaller, larger = sorted((group, other_group), key=len)
             larger += smaller
             group_of.update(dict.fromkeys(smaller, larger))
+    # Each group is taken once, under its first row.
     return [np.sort(group) for row, group in group_of.items() if row == group[0]]
 
 

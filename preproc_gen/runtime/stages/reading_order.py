@@ -6,8 +6,10 @@ x + iy, so that a division rotates them.
 
 import numpy as np
 
-# A box's long side may differ from its text's direction by this fraction of the box's height.
+# From one end of a line to the other, its box may stray from the text's true direction by this
+# fraction of the box's height.
 _BOX_SKEW = 0.3
+# This many tilts are tried within the range that this skew allows.
 _TILT_STEPS = 41
 # Lines count as aligned when their centres are within about this fraction of a line's height.
 _ALIGNMENT_TOLERANCE = 0.15
@@ -38,21 +40,26 @@ def reading_order(corners: np.ndarray, right_to_left: bool = False) -> list[int]
     is_across = np.abs((baselines / direction).imag) > np.abs((baselines / direction).real)
     heights = np.where(is_across, np.abs(baselines), heights)
     positions = -centres.real if right_to_left else centres.real
-    rows = _rows(centres.imag, heights)
+    rows = _group_into_rows(centres.imag, heights)
     return [line for row in rows for line in sorted(row, key=lambda line: positions[line])]
 
 
 def text_direction(baselines: np.ndarray) -> complex:
-    """Return the unit vector along which most of these lines run. Long lines count most."""
+    """Return the unit vector along which most lines run. Long lines count most.
+
+    Each of `baselines` is the vector from the start of one line to its end.
+    """
     angles, lengths = np.angle(baselines), np.abs(baselines)
-    # Four times the angle is the same for all four ways in which a box can be read.
+    # A box can be read in four directions, a quarter turn apart. Four times the angle is the same
+    # for all of them, so its mean gives the page's tilt.
     tilt = np.angle(np.sum(lengths**2 * np.exp(4j * angles))) / 4
     quarter_turns = np.rint((angles - tilt) / (np.pi / 2)).astype(int)
     commonest_turn = np.bincount(quarter_turns % 4, lengths).argmax()
-    # A weighted median, so that a slanted stamp or watermark does not tilt the page.
+    # Refine the tilt by a weighted median, which a slanted stamp or watermark cannot move.
     deviations = angles - tilt - quarter_turns * np.pi / 2
     order = np.argsort(deviations)
-    median = deviations[order[np.searchsorted(lengths[order].cumsum(), lengths.sum() / 2)]]
+    middle = np.searchsorted(lengths[order].cumsum(), lengths.sum() / 2)
+    median = deviations[order[middle]]
     return complex(np.exp(1j * (tilt + median + commonest_turn * np.pi / 2)))
 
 
@@ -63,12 +70,13 @@ def _remaining_tilt(centres: np.ndarray, lengths: np.ndarray, heights: np.ndarra
     to match a name at the left of a page with its price at the right.
     """
     height = float(np.median(heights))
-    uncertainty = np.arctan(
-        _BOX_SKEW * height / max(np.average(lengths, weights=lengths + 1), height)
-    )
+    typical_length = max(np.average(lengths, weights=lengths + 1), height)
+    uncertainty = np.arctan(_BOX_SKEW * height / typical_length)
     steps = np.linspace(-1, 1, _TILT_STEPS)
-    # The histogram has three bins for each tolerance, and a Gaussian kernel smooths it.
-    bin_size, kernel = _ALIGNMENT_TOLERANCE * height / 3, np.exp(-(np.arange(-9, 10) ** 2) / 18)
+    # At the right tilt, a histogram of the centres' vertical positions has the sharpest peaks. It
+    # has three bins for each tolerance, and a Gaussian with a sigma of three bins smooths it.
+    bin_size = _ALIGNMENT_TOLERANCE * height / 3
+    kernel = np.exp(-(np.arange(-9, 10) ** 2) / (2 * 3**2))
     alignments = []
     for step in steps:
         offsets = (centres / np.exp(1j * step * uncertainty)).imag
@@ -78,8 +86,8 @@ def _remaining_tilt(centres: np.ndarray, lengths: np.ndarray, heights: np.ndarra
     return float(steps[np.argmax(alignments)] * uncertainty)
 
 
-def _rows(centres: np.ndarray, heights: np.ndarray) -> list[list[int]]:
-    """Group the lines of an upright page into rows, from the top."""
+def _group_into_rows(centres: np.ndarray, heights: np.ndarray) -> list[list[int]]:
+    """Group the lines of an upright page into rows, from the top. `centres` holds each one's y."""
     tops, bottoms = centres - heights / 2, centres + heights / 2
     rows: list[list[int]] = []
     # A line is compared with the row's smallest type, so that a tall heading joins no two rows.

@@ -9,12 +9,13 @@ import numpy as np
 from ..operation import Tensors
 from .windows import Window, box_corners, from_top_left
 
-# A region's parent is the number of one of the detector's results, and a box of that result. The
-# first network has one result. A detector that is a later stage has one for each of its regions.
+# A region's parent identifies the box that it was cut for, by two indices: which of the detector's
+# results, and which box of that result. The first stage has only one result. A detector that is a
+# later stage has one for each of its own regions.
 Parent = tuple[int, int]
 StageResults = Mapping[Parent, Tensors]
 
-# The class with which a classifier of directions reports that a crop is upside down.
+# The class with which a classifier of text orientation reports that a crop is upside down.
 _UPSIDE_DOWN_CLASS = 1
 
 
@@ -27,14 +28,15 @@ class Regions:
     # An earlier stage that has classified those boxes. `classes` then refers to its classes.
     classifier: str | None
     classes: Sequence[int] | None
-    # A region is turned by 180 degrees when that classifier's score for it is over this.
+    # A region is turned by 180 degrees if that classifier calls it upside down, scoring over this.
     upside_down: float | None
     cut: str
     margin: float
     max_regions: int
-    # The size of a centred or aligned crop, and where an aligned crop has the five points.
+    # The size of a centred or aligned crop.
     width: int
     height: int
+    # The x and y at which an aligned crop has each of a face's five landmarks.
     template: Sequence[float] | None
 
     def windows(
@@ -42,7 +44,8 @@ class Regions:
     ) -> tuple[dict[Parent, Window], bool]:
         """Return the window of each region, and whether `max_regions` left any region out.
 
-        `earlier` holds the results of the stages so far, by name. The best detections come first.
+        `earlier` holds the results of the stages so far, by name. The windows are sorted by their
+        detections' scores, best first.
         """
         detections = list(earlier[self.detector].values())
         classified = earlier[self.classifier] if self.classifier else {}
@@ -57,30 +60,40 @@ class Regions:
         parents = [
             parent for parent in classes if self.classes is None or classes[parent] in self.classes
         ]
-        parents.sort(key=lambda parent: -detections[parent[0]]["scores"][parent[1]])
+
+        def detection_score(parent: Parent) -> float:
+            row, box = parent
+            return detections[row]["scores"][box]
+
+        parents.sort(key=detection_score, reverse=True)
 
         windows = {}
         for parent in parents[: self.max_regions]:
             row, box = parent
-            if window := self._window(detections[row], box, photo):
-                is_turned = self.upside_down is not None and (
-                    classes[parent] == _UPSIDE_DOWN_CLASS
-                    and classified[parent]["scores"][0] > self.upside_down
-                )
-                windows[parent] = window.upside_down() if is_turned else window
+            window = self._window(detections[row], box, photo)
+            if window is None:
+                continue
+            if (
+                self.upside_down is not None
+                and classes[parent] == _UPSIDE_DOWN_CLASS
+                and classified[parent]["scores"][0] > self.upside_down
+            ):
+                window = window.upside_down()
+            windows[parent] = window
         return windows, len(parents) > self.max_regions
 
     def _window(self, detections: Tensors, index: int, photo: np.ndarray) -> Window | None:
         """Return the window for one box, or None for a face whose five points all coincide."""
         if self.cut == "aligned":
-            return self._aligned(detections["keypoints"][index, :, :2].astype(float))
+            return self._aligned_window(detections["keypoints"][index, :, :2].astype(float))
         box = detections["boxes"][index].astype(float)
         if self.cut == "quad":
             corners = box_corners(box)
             if "corners" in detections:
                 corners = detections["corners"][index].astype(float)
-            corners = from_top_left(corners + 2 * self.margin * (corners - corners.mean(axis=0)))
-            # Other corners have no perspective warp, so they get their upright box.
+            from_centre = corners - corners.mean(axis=0)
+            corners = from_top_left(corners + 2 * self.margin * from_centre)
+            # Only a convex outline has a perspective warp. Any other is cut as its upright box.
             if _is_convex(corners):
                 return Window.of_corners(corners)
 
@@ -88,23 +101,27 @@ class Regions:
         margins = self.margin * (end - start)
         start, end = start - margins, end + margins
         if self.cut == "centered":
-            return self._centered((start + end) / 2, np.maximum(end - start, 1))
-        photo_size = np.array(photo.shape[1::-1])
+            return self._centered_window((start + end) / 2, np.maximum(end - start, 1))
+        photo_height, photo_width = photo.shape[:2]
+        photo_size = np.array([photo_width, photo_height])
         start = np.floor(start).clip(0, photo_size - 1)
         end = np.ceil(end).clip(start + 1, photo_size)
-        return Window.of_rectangle(*map(int, (*start, *end)))
+        left, top = map(int, start)
+        right, bottom = map(int, end)
+        return Window.of_rectangle(left, top, right, bottom)
 
-    def _centered(self, centre: np.ndarray, size: np.ndarray) -> Window:
+    def _centered_window(self, centre: np.ndarray, size: np.ndarray) -> Window:
         """Return the smallest window of the network's aspect ratio that holds the box."""
         scale = max(size[0] / self.width, size[1] / self.height)
         left, top = centre - scale * np.array([self.width, self.height]) / 2
         matrix = np.array([[scale, 0, left], [0, scale, top], [0, 0, 1]])
         return Window(matrix, self.width, self.height, "affine")
 
-    def _aligned(self, points_xy: np.ndarray) -> Window | None:
-        """Return the least-squares similarity that puts a face's five points on the template.
+    def _aligned_window(self, points_xy: np.ndarray) -> Window | None:
+        """Return the window in which a face's five points lie closest to the template's.
 
-        With points as complex numbers, a similarity is one multiplication and one addition.
+        This is the least-squares fit of a rotation, a scale and a shift. With points as complex
+        numbers, those are one multiplication and one addition.
         """
         points = points_xy @ [1, 1j]
         template = np.reshape(self.template or (), (5, 2)) @ [1, 1j]

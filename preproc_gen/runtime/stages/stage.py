@@ -16,8 +16,11 @@ from ..postprocessors.base import Postprocessor
 from .regions import Regions
 from .windows import Window
 
-# Inputs wait for a full batch of their own shape, until they take this much memory together.
+# Preprocessed crops wait until there is a full batch of their shape. If they take more memory than
+# this together, they are sent in smaller batches.
 _MAX_WAITING_BYTES = 64_000_000
+# Where the `geometry` tensor holds the canvas's height and width.
+_CANVAS_SIZE = slice(6, 8)
 
 # A batch that has been run: the indices of its windows, the `geometry` of each, and the network's
 # outputs by role.
@@ -43,13 +46,14 @@ class Stage:
     """Holds the settings of one stage, and the names of the models that it calls."""
 
     name: str
-    # The preprocessing of a crop. If `engine_model` does that work, only the limits apply here.
+    # The settings for preprocessing a crop. With an `engine_model`, only their limits apply here.
     pixels: Settings
+    # The DALI model that preprocesses the crops, or None if this process does it.
     engine_model: str | None
     # How many requests are sent to a model at once, so that Triton can merge them into a batch.
     concurrent_requests: int
     network_model: str
-    # The preprocessing's tensor for each input of the network.
+    # For each input of the network, the output of the preprocessing that feeds it.
     feeds: Mapping[str, str]
     # The network's output for each role that the postprocessor reads.
     roles: Mapping[str, str]
@@ -73,7 +77,7 @@ class StageRunner:
 
     def preprocess(self, photo: np.ndarray, window: Window, wanted: Collection[str]) -> Tensors:
         """Return these outputs of the preprocessing for one window. Raises Refused."""
-        crop = self._screened_crop(photo, window)
+        crop = self._checked_crop(photo, window)
         if not self.stage.engine_model:
             return self._preprocessor.process({"image": crop}, None, wanted)
         # DALI's backend fails a request that does not ask for every output.
@@ -98,7 +102,7 @@ class StageRunner:
                 results[index] = windows[index].result_in_photo(result, photo)
         return [results[index] for index in range(len(windows))]
 
-    def _screened_crop(self, photo: np.ndarray, window: Window) -> np.ndarray:
+    def _checked_crop(self, photo: np.ndarray, window: Window) -> np.ndarray:
         self.stage.pixels.limits.check_area(window.width, window.height)
         crop = window.cut(photo)
         self._preprocessor.check({"image": crop})
@@ -118,7 +122,7 @@ class StageRunner:
         ]
 
         def run(indices: list[int]) -> _Batch:
-            crops = [self._screened_crop(photo, windows[index]) for index in indices]
+            crops = [self._checked_crop(photo, windows[index]) for index in indices]
             if self.stage.exact_batch:
                 crops = filled(crops, ensemble.batch_size)
             wanted = ["geometry", *ensemble.roles.values()]
@@ -126,7 +130,7 @@ class StageRunner:
             by_role = {role: outputs[name] for role, name in ensemble.roles.items()}
             return indices, list(outputs["geometry"]), by_role
 
-        # Requests that hold several crops need less company to fill the device's batches.
+        # The more crops a request holds, the fewer concurrent requests fill the device's batches.
         crops_per_request = max(len(windows) // max(len(requests), 1), 1)
         concurrency = max(self.stage.concurrent_requests // crops_per_request, 2)
         return _map_concurrently(run, requests, concurrency)
@@ -142,9 +146,10 @@ class StageRunner:
             windows,
             stage.concurrent_requests,
         )
+        # The unfinished batch of each canvas size.
         waiting: dict[tuple[int, ...], dict[int, Tensors]] = defaultdict(dict)
         for index, sample in enumerate(samples):
-            canvas = tuple(sample["geometry"][6:8])
+            canvas = tuple(sample["geometry"][_CANVAS_SIZE])
             waiting[canvas][index] = sample
             if len(waiting[canvas]) == stage.batch_size:
                 yield self._run_network(waiting.pop(canvas), threshold)
@@ -154,7 +159,9 @@ class StageRunner:
         yield from (self._run_network(batch, threshold) for batch in waiting.values())
 
     def _run_network(self, samples: Mapping[int, Tensors], threshold: float) -> _Batch:
-        stage, batch = self.stage, list(samples.values())
+        """Run the network on one batch of preprocessed crops, whose keys are window indices."""
+        stage = self.stage
+        batch = list(samples.values())
         if stage.exact_batch:
             batch = filled(batch, stage.batch_size)
         prepared = stack_results(batch)

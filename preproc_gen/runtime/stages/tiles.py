@@ -11,9 +11,9 @@ from typing import NamedTuple
 from ..refusals import Refused
 from .windows import Window
 
-# The tiles of a page are this many times as long as the page's short side,
+# Under `tiles.pages`, a tile's side is this many times as long as the page's short side.
 _PAGE_ASPECT = 1.5
-# but they stop growing at this many pixels, or at twice `size` if that is more.
+# Such a tile's side is at most this many pixels, or twice `size` if that is more.
 _LARGEST_PAGE_TILE = 4000
 # A page that is at most this many times as long as one tile is not divided.
 _UNDIVIDED_PAGE = 1.25
@@ -23,7 +23,10 @@ _STRIP_ASPECT = 4
 
 
 class _Grid(NamedTuple):
-    """Holds the tiles of one size. A last row and column, which end at the edges, are implied."""
+    """Holds where the tiles of one size start.
+
+    The last row and the last column are not listed. They always end exactly at the photo's edges.
+    """
 
     side: int
     lefts: range
@@ -65,6 +68,7 @@ class Tiling:
         return windows
 
     def _grids(self, width: int, height: int) -> Iterator[_Grid]:
+        """Yield the grid of each size of tile, the smallest first."""
         side = self._smallest_side(width, height)
         while True:
             stride = max(side - round(side * self.overlap), 1)
@@ -82,7 +86,7 @@ class Tiling:
         return long_side if long_side <= _UNDIVIDED_PAGE * side else side
 
     def _window(self, left: int, top: int, width: int, height: int) -> Window:
-        """Return one tile. For a text detector, a strip reaches beyond the photo on both sides."""
+        """Return one tile. For a text detector, a thin tile is widened beyond the photo's edges."""
         margin_x = margin_y = 0
         if self.finds_lines:
             margin_x = max(height // _STRIP_ASPECT - width, 0) // 2

@@ -26,7 +26,7 @@ class Window:
     width: int
     height: int
     method: Literal["slice", "affine", "perspective"] = "slice"
-    # The crop is turned anticlockwise so many times after it is cut.
+    # How many times the crop is turned anticlockwise by 90 degrees, after it is cut.
     quarter_turns: int = 0
 
     @classmethod
@@ -74,7 +74,7 @@ class Window:
         return np.rot90(crop, self.quarter_turns).copy() if self.quarter_turns else crop
 
     def _slice(self, photo: np.ndarray) -> np.ndarray:
-        """Cut a rectangle. Any part beyond the photo gets the colour of the background."""
+        """Cut a rectangle. Any part beyond the photo gets the median colour of the rest's edge."""
         left, top, right, bottom = self.frame
         inside = photo[max(top, 0) : bottom, max(left, 0) : right]
         height, width = inside.shape[:2]
@@ -82,13 +82,15 @@ class Window:
             return inside
         border = np.concatenate([inside[0], inside[-1], inside[:, 0], inside[:, -1]])
         crop = np.full((self.height, self.width, 3), np.median(border, axis=0), photo.dtype)
-        crop[max(-top, 0) :, max(-left, 0) :][:height, :width] = inside
+        first_row, first_column = max(-top, 0), max(-left, 0)
+        crop[first_row : first_row + height, first_column : first_column + width] = inside
         return crop
 
     def _warp(self, photo: np.ndarray) -> np.ndarray:
+        """Cut a window that is scaled or rotated, by resampling the photo."""
         size, matrix = (self.width, self.height), self.to_photo
         if max(photo.shape) > _LONGEST_WARP_SIDE:
-            photo, matrix = self._surroundings(photo)
+            photo, matrix = self._part_to_warp(photo)
         if max(*photo.shape, *size) > _LONGEST_WARP_SIDE:
             raise Refused(
                 f"it has a region over {_LONGEST_WARP_SIDE} pixels long, which cannot be warped; "
@@ -102,16 +104,14 @@ class Window:
             photo, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE
         )
 
-    def _surroundings(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _part_to_warp(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the part of the photo that the warp reads, and the matrix into that part."""
         corners = self.in_photo(box_corners(np.array([0, 0, *self.crop_size])))
-        photo_size = np.array(photo.shape[1::-1])
-        left, top = start = (
-            (corners.min(axis=0) - _FILTER_REACH).clip(0, photo_size - 1).astype(int)
-        )
-        right, bottom = (
-            (corners.max(axis=0) + _FILTER_REACH).clip(start + 1, photo_size).astype(int)
-        )
+        photo_height, photo_width = photo.shape[:2]
+        photo_size = np.array([photo_width, photo_height])
+        start = (corners.min(axis=0) - _FILTER_REACH).clip(0, photo_size - 1).astype(int)
+        end = (corners.max(axis=0) + _FILTER_REACH).clip(start + 1, photo_size).astype(int)
+        (left, top), (right, bottom) = start, end
         shift = np.array([[1, 0, -left], [0, 1, -top], [0, 0, 1]])
         return photo[top:bottom, left:right], shift @ self.to_photo
 
@@ -139,7 +139,8 @@ class Window:
             mapped["keypoints"][..., :2] = self.in_photo(result["keypoints"])
         if "mask_grid" in result:
             # A mask stays on its own window's grid, and this row tells the client where that lies.
-            view = [*result["geometry"][:8], *result["mask_grid"], *self.frame[:2]]
+            left, top, _, _ = self.frame
+            view = [*result["geometry"][:8], *result["mask_grid"], left, top]
             mapped["mask_views"] = np.tile(np.array(view, np.int32), (len(result["boxes"]), 1))
         return mapped
 
@@ -151,12 +152,15 @@ def box_corners(boxes_xyxy: np.ndarray) -> np.ndarray:
 
 def boxes_around(corners: np.ndarray, photo: np.ndarray) -> np.ndarray:
     """Return the upright box around each set of corners, clipped to the photo."""
-    corners = corners.clip(0, photo.shape[1::-1])
+    photo_height, photo_width = photo.shape[:2]
+    corners = corners.clip(0, (photo_width, photo_height))
     return np.hstack([corners.min(axis=1), corners.max(axis=1)]).astype(np.float32)
 
 
 def from_top_left(corners: np.ndarray) -> np.ndarray:
     """Round four corners to whole pixels, and sort them clockwise from the top left."""
     by_x = np.rint(corners)[np.argsort(corners[:, 0], kind="stable")]
-    left, right = (pair[np.argsort(pair[:, 1], kind="stable")] for pair in (by_x[:2], by_x[2:]))
-    return np.array([left[0], right[0], right[1], left[1]])
+    left_pair, right_pair = by_x[:2], by_x[2:]
+    top_left, bottom_left = left_pair[np.argsort(left_pair[:, 1], kind="stable")]
+    top_right, bottom_right = right_pair[np.argsort(right_pair[:, 1], kind="stable")]
+    return np.array([top_left, top_right, bottom_right, bottom_left])
