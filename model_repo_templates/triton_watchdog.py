@@ -7,8 +7,9 @@
     triton_watchdog.py --all-ready http://localhost:8000 REPOSITORY
         Do the same for every generated pipeline in a repository folder.
 
-A worker is a process of Triton's Python backend, which Triton calls a stub. This file uses only
-the standard library, because it runs in NVIDIA's image.
+A worker is a process of Triton's Python backend, which Triton calls a stub. A region is the file
+of shared memory through which Triton talks to one worker. This file uses only the standard
+library, because it runs in NVIDIA's image.
 """
 
 import argparse
@@ -38,12 +39,14 @@ _LARGEST_STACK_BYTES = 4 << 30
 _LONGEST_PAUSE_SECONDS = 30
 _REPORT_SECONDS = 10
 _SHARED_MEMORY = Path("/dev/shm")
-# The positions of two arguments on a worker's command line.
+# The positions of the region's name and the instance's name on a worker's command line.
 _REGION_ARGUMENT = 2
 _INSTANCE_ARGUMENT = 8
 # Process states, as /proc/PID/stat spells them.
 _PAUSED_STATES = ("T", "t")
 _ENDED_STATES = ("Z", "X")
+# These bits of a wait status hold the signal that killed the process.
+_SIGNAL_BITS = 0x7F
 _CONNECTION_ERRORS = (OSError, http.client.HTTPException)
 
 # One line of Triton's metrics: its name, labels and value.
@@ -129,7 +132,8 @@ def probe_repository(server_url: str, repository: Path) -> int:
     if not names:
         log(f"{repository} holds no generated pipeline. Run `preproc-gen generate` first.")
         return 1
-    # NAME stands for the live version. The other versions do not have to be loaded.
+    # A pipeline with versions is probed as NAME, which stands for the live version. Its versions
+    # NAME_v1, NAME_v2 and so on are left out, because they need not all be loaded.
     versioned = {path.parent.name for path in records if path.name == "versions.json"}
     for name in sorted(names - versioned):
         if re.sub(r"_v\d+$", "", name) in versioned:
@@ -152,17 +156,17 @@ def unanswered(samples: Iterable[Sample]) -> dict[str, int]:
     because its client gave up or a queue policy rejected it. It counts as shed.
     """
     counts = {"refused": 0.0, "shed": 0.0, "failed": 0.0}
-    total = 0.0
+    ensemble_failures = 0.0
     for name, labels, value in samples:
         if name == OUTCOME_METRIC:
             counts[labels["outcome"]] += value
         elif name == "nv_inference_request_failure":
             if labels.get("reason") == "OTHER":
                 # Triton counts each failure of an ensemble twice.
-                total += value / 2
+                ensemble_failures += value / 2
             elif labels.get("reason") == "BACKEND" and re.fullmatch(NATIVE_STEPS, labels["model"]):
                 counts["failed"] += value
-    counts["shed"] += max(total - sum(counts.values()), 0)
+    counts["shed"] += max(ensemble_failures - sum(counts.values()), 0)
     return {outcome: int(count) for outcome, count in counts.items()}
 
 
@@ -202,7 +206,7 @@ class RegionList:
 
     def __init__(self) -> None:
         self._path = _SHARED_MEMORY / f"preproc-gen-{os.urandom(8).hex()}.regions"
-        # The file gets its name only once it is locked, so no watchdog can take it for abandoned.
+        # The file gets its final name after it is locked, so it never looks abandoned.
         draft = self._path.with_suffix(".new")
         self.descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         fcntl.flock(self.descriptor, fcntl.LOCK_EX)
@@ -238,6 +242,8 @@ class RegionList:
 
 
 class _ProcessStatus(NamedTuple):
+    """Holds what /proc/PID/stat says about a process."""
+
     state: str
     parent: int
     # The signal that killed the process, or 0. It is known only while the process is a zombie.
@@ -252,7 +258,8 @@ def _process_status(pid: int) -> _ProcessStatus:
         return _ProcessStatus("X", 0, 0)
     # The program's name comes first, in parentheses, and may contain spaces.
     state, parent, *_, wait_status = text.rpartition(")")[2].split()
-    return _ProcessStatus(state, int(parent), int(wait_status) & 0x7F if state == "Z" else 0)
+    fatal_signal = int(wait_status) & _SIGNAL_BITS if state == "Z" else 0
+    return _ProcessStatus(state, int(parent), fatal_signal)
 
 
 def _group_name(instance: str) -> str:
@@ -261,7 +268,7 @@ def _group_name(instance: str) -> str:
 
 
 def _likely_model(instance: str) -> str:
-    """Return the model of an instance, if Triton named its group: MODEL or MODEL_INDEX."""
+    """Guess the model of an instance. By default, Triton names a group MODEL or MODEL_INDEX."""
     return re.sub(r"_\d+$", "", _group_name(instance))
 
 
@@ -287,7 +294,8 @@ class Watchdog:
         # model, because Triton copies a model from a bucket into a temporary folder.
         self._workers: dict[int, str] = {}
         self._other_processes: set[int] = set()
-        # The fatal signal of each instance that has ended, until Triton says whether it is needed.
+        # The fatal signal, or 0, of each worker that has ended, by instance name. An entry stays
+        # until Triton has been asked whether that worker's model is still loaded.
         self._ended: dict[str, int] = {}
 
     def watch(self, is_stopping: Callable[[], bool]) -> bool:
@@ -304,7 +312,9 @@ class Watchdog:
                 if status.state in _ENDED_STATES:
                     del self._workers[pid]
                     self._ended[instance] = status.fatal_signal
-                elif status.state in _PAUSED_STATES and not self._wait_for(pid, is_stopping):
+                elif status.state in _PAUSED_STATES and not self._wait_for_paused_worker(
+                    pid, is_stopping
+                ):
                     return False
             if self._ended and self._needed_worker_has_died():
                 return False
@@ -330,10 +340,11 @@ class Watchdog:
         if self._regions:
             self._regions.add(arguments[_REGION_ARGUMENT])
 
-    def _wait_for(self, pid: int, is_stopping: Callable[[], bool]) -> bool:
+    def _wait_for_paused_worker(self, pid: int, is_stopping: Callable[[], bool]) -> bool:
         """Pause Triton until a paused worker continues. Return False if that takes too long.
 
-        After one second Triton would give up on the worker, and then mix up its late responses.
+        If Triton kept running, it would give up on the worker after one second. It would then
+        match the worker's late responses to the wrong requests.
         """
         model = _likely_model(self._workers[pid])
         self._server.send_signal(signal.SIGSTOP)
@@ -377,14 +388,15 @@ class Watchdog:
 
     def _groups_of_ended_workers(self) -> dict[str, tuple[str, int]]:
         """Return the model and the number of workers of loaded instance groups, by group name."""
-        groups = self._groups_of(set(map(_likely_model, self._ended)))
+        groups = self._instance_groups(set(map(_likely_model, self._ended)))
         if any(_group_name(instance) not in groups for instance in self._ended):
             # A hand-written config may give a group any name, so search every loaded model.
             index = _request(self._http_address, "/v2/repository/index", '{"ready": true}')
-            groups |= self._groups_of({entry["name"] for entry in json.loads(index or "[]")})
+            groups |= self._instance_groups({entry["name"] for entry in json.loads(index or "[]")})
         return groups
 
-    def _groups_of(self, models: Iterable[str]) -> dict[str, tuple[str, int]]:
+    def _instance_groups(self, models: Iterable[str]) -> dict[str, tuple[str, int]]:
+        """Return the model and the number of workers of these models' groups, by group name."""
         groups = {}
         for model in models:
             for group in _model_config(self._http_address, model).get("instance_group", []):
@@ -414,6 +426,7 @@ class Watchdog:
 
 
 def _log_death(model: str, fatal_signal: int) -> None:
+    """Log that a worker has died, and what is known about the cause."""
     message = f"A worker of '{model}' died"
     if fatal_signal:
         message += f" of signal {fatal_signal} ({signal.strsignal(fatal_signal)})"
@@ -432,7 +445,8 @@ def run(command: list[str]) -> int:
     regions = RegionList()
     # Triton inherits the lock, so its regions stay safe if only the watchdog is killed.
     server = subprocess.Popen(command, pass_fds=[regions.descriptor])
-    if Watchdog(server, command, regions).watch(stopping.is_set):
+    workers_are_healthy = Watchdog(server, command, regions).watch(stopping.is_set)
+    if workers_are_healthy:
         server.terminate()
     else:
         server.kill()
