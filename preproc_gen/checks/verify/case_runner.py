@@ -129,7 +129,10 @@ class CaseRunner:
                 self._compared.append(case.name)
 
     def _finds_something(self, case: Case) -> bool:
-        """Return False for an empty result, because two empty results agree and prove nothing."""
+        """Return whether the pipeline's result for this case is not empty.
+
+        Text and staged results count as a match even if both sides are empty, which proves nothing.
+        """
         if not self._spec.is_staged and self._served.contract.result != "text":
             return True
         (outputs,) = run_to_end(self._served.outputs({}), [case.file])
@@ -140,7 +143,10 @@ class CaseRunner:
         report = self.report
         if self._checker is None:
             return
-        compared = set(self._compared) & set(photo_names) if photo_names else self._compared
+        compared = set(self._compared)
+        if photo_names:
+            # The user gave photos, so results for the built-in images are not enough.
+            compared &= set(photo_names)
         if not compared and photo_names:
             report.not_compared = (
                 "the model found nothing in your photos. If they show what it should find, its "
@@ -227,7 +233,7 @@ class CaseRunner:
             return
         if not report.findings:
             report.notes.append(
-                "No general fault was found, so only the cases marked above differ."
+                "No setting explains the mismatch. Only the cases marked in the table differ."
             )
 
 

@@ -19,7 +19,11 @@ from preproc_gen.spec.model import Spec
 _JPEG_SIZE, _SMALL_SIZE = (600, 803), (96, 131)
 _CAMERA_SIZE = (3024, 4032)
 _MAX_ARRAY_VALUES = 10_000_000
+# How many images of an ordinary size, and how many large ones, `long_run` returns.
 _ORDINARY_IN_A_RUN, _LARGE_IN_A_RUN = 32, 6
+_EXIF_ORIENTATION_TAG = 0x0112
+# The EXIF orientations of an upright photo, and of one that a viewer must turn clockwise.
+_UPRIGHT, _TURNED = 1, 6
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,11 @@ class Case:
         return sized.changed("pad", fill=self.fill or base.pad.fill)
 
 
+def _odd(length: int) -> int:
+    """Round an even length up to the next odd one, so that its padding cannot be split evenly."""
+    return length if length % 2 else length + 1
+
+
 def _noise(spec: Spec, height: int, width: int, depth: int = 1) -> bytes | np.ndarray:
     """Return a PNG or an array of noise, which shows the smallest shift or change of filter."""
     pixels = np.random.default_rng([height, width]).integers(0, 256, (height, width, 3), np.uint8)
@@ -52,8 +61,9 @@ def _noise(spec: Spec, height: int, width: int, depth: int = 1) -> bytes | np.nd
 
 
 def _jpeg(orientation: int, size: tuple[int, int] = _JPEG_SIZE) -> bytes:
+    """Return a JPEG of the synthetic scene, with this EXIF orientation."""
     exif, jpeg = Image.Exif(), io.BytesIO()
-    exif[0x0112] = orientation
+    exif[_EXIF_ORIENTATION_TAG] = orientation
     Image.fromarray(scene(*size)).save(jpeg, "JPEG", quality=90, exif=exif)
     return jpeg.getvalue()
 
@@ -109,9 +119,11 @@ def long_run(spec: Spec) -> list[bytes | np.ndarray]:
     """
     if not spec.takes_photos:
         return _long_run_of_arrays(spec)
-    generator, files = np.random.default_rng(0), list[bytes | np.ndarray]()
+    generator = np.random.default_rng(0)
+    files: list[bytes | np.ndarray] = []
     large = (1080, 1920) if spec.resize.mode == "none" else _CAMERA_SIZE
     for (height, width), count in (((400, 600), _ORDINARY_IN_A_RUN), (large, _LARGE_IN_A_RUN)):
+        # Halve the size until the largest image of the run is within the pipeline's limits.
         while height > 16 and not _is_allowed(spec, (height * 9 // 8, width * 9 // 8)):
             height, width = height // 2, width // 2
         for index in range(count):
@@ -127,7 +139,9 @@ def long_run(spec: Spec) -> list[bytes | np.ndarray]:
 
 
 def _long_run_of_arrays(spec: Spec) -> list[bytes | np.ndarray]:
-    generator, arrays = np.random.default_rng(0), list[bytes | np.ndarray]()
+    """Return the long run for a pipeline that takes arrays, such as volumes or signals."""
+    generator = np.random.default_rng(0)
+    arrays: list[bytes | np.ndarray] = []
     width = min(60, spec.resize.width * 3 // 4 + 1) if spec.axes == 1 else 60
     for index in range(_ORDINARY_IN_A_RUN if spec.axes < 3 else 10):
         size = (40 + index % 8, width + index % 3)
@@ -138,13 +152,13 @@ def _long_run_of_arrays(spec: Spec) -> list[bytes | np.ndarray]:
 
 
 def _stack_cases(spec: Spec) -> Iterator[Case]:
-    """Yield the cases for a clip, a volume or a signal. `| 1` makes a length odd."""
+    """Yield the cases for a clip, a volume or a signal."""
     height, width = min(spec.resize.height, 256), min(spec.resize.width, 256)
     depth = usual_depth(spec)
     shapes = {
         "one value": (1, 1, 1),
-        "odd padding": (depth * 2 // 3 | 1, 2 * height // 3 | 1, width),
-        "odd padding, narrow": (depth, height, 2 * width // 3 | 1),
+        "odd padding": (_odd(2 * depth // 3), _odd(2 * height // 3), width),
+        "odd padding, narrow": (depth, height, _odd(2 * width // 3)),
         "padding wider than the input": (2, 5, 3),
         "one short of the depth": (max(depth - 1, 1), 37, 50),
         "one past the depth": (depth + 1, 50, 37),
@@ -152,9 +166,14 @@ def _stack_cases(spec: Spec) -> Iterator[Case]:
         "fractional size": (3, height * 4 // 3 + 1, width * 7 // 5 + 2),
     }
     if spec.axes == 1:
-        whole = spec.resize.width
-        lengths = {"one value": 1, "two values": 2, "odd padding": max(whole - 3, 1)}
-        lengths |= {"the whole length": whole, "longer": whole * 7 // 5 + 2}
+        target_length = spec.resize.width
+        lengths = {
+            "one value": 1,
+            "two values": 2,
+            "odd padding": max(target_length - 3, 1),
+            "the whole length": target_length,
+            "longer": target_length * 7 // 5 + 2,
+        }
         shapes = {name: (1, 1, length) for name, length in lengths.items()}
     for name, (count, rows, columns) in shapes.items():
         if _is_allowed(spec, (rows, columns), count):
@@ -166,7 +185,7 @@ def _staged_cases(spec: Spec) -> Iterator[Case]:
     if spec.tiles:
         size = (spec.tiles.size * 5 // 4 + 1, spec.tiles.size * 2 + 3)
         if _is_allowed(spec, size):
-            yield Case("JPEG, in tiles", _jpeg(6, size[::-1]), is_scene=True)
+            yield Case("JPEG, in tiles", _jpeg(_TURNED, size[::-1]), is_scene=True)
     if spec.decoder in ("db", "ctc") and _is_allowed(spec, _JPEG_SIZE):
         page = np.full((*_JPEG_SIZE, 3), 245, np.uint8)
         for row, words in enumerate(["Right, or refused", "0123456789"]):
@@ -181,14 +200,15 @@ def _staged_cases(spec: Spec) -> Iterator[Case]:
 
 
 def _image_cases(spec: Spec) -> Iterator[Case]:
-    """Yield the cases for an image. In a tie, a resized side ends in exactly .5."""
+    """Yield the cases for a pipeline that takes two-dimensional images."""
     height, width = min(spec.resize.height, 2048), min(spec.resize.width, 2048)
     # Covering the target with a very thin image, or squaring one, makes the reference huge.
     covers_target = spec.resize.mode == "not_smaller" and not spec.resize.max_size
     thin = (12, 400) if covers_target or spec.pad.to_square else (2, 3000)
     sizes = {
-        "odd padding": (2 * height // 3 | 1, width),
-        "odd padding, tall": (height, 2 * width // 3 | 1),
+        "odd padding": (_odd(2 * height // 3), width),
+        "odd padding, tall": (height, _odd(2 * width // 3)),
+        # These images are halved, so the odd side ends in exactly .5 and tests the rounding.
         "tie, down to even": (height * 9 // 32 * 4 + 1, 2 * width),
         "tie, up to even": (2 * height, width * 9 // 32 * 4 + 3),
         "fractional size": (768, 1366),
@@ -205,20 +225,23 @@ def _image_cases(spec: Spec) -> Iterator[Case]:
     if not spec.takes_photos:
         return
     if _is_allowed(spec, _JPEG_SIZE):
-        yield Case("JPEG", _jpeg(1), is_scene=True)
-        yield Case("JPEG, EXIF rotated", _jpeg(6), is_scene=True)
+        yield Case("JPEG", _jpeg(_UPRIGHT), is_scene=True)
+        yield Case("JPEG, EXIF rotated", _jpeg(_TURNED), is_scene=True)
     yield from _staged_cases(spec)
     if _is_allowed(spec, _SMALL_SIZE):
         yield from _decode_setting_cases(spec)
     if (spec.serving.device, spec.input) == ("gpu", "encoded") and _is_allowed(spec, _SMALL_SIZE):
         yield from _kinds_of_file()
     if spec.decode.reduced and _is_allowed(spec, _CAMERA_SIZE):
-        yield Case("JPEG, reduced", _jpeg(6, _CAMERA_SIZE), is_scene=True)
+        yield Case("JPEG, reduced", _jpeg(_TURNED, _CAMERA_SIZE), is_scene=True)
 
 
 def built_in_cases(spec: Spec) -> Iterator[Case]:
     """Yield every built-in case that applies to the spec and fits within its limits."""
-    yield from _image_cases(spec) if spec.axes == 2 else _stack_cases(spec)
+    if spec.axes == 2:
+        yield from _image_cases(spec)
+    else:
+        yield from _stack_cases(spec)
     height, width = min(spec.resize.height, 2048), min(spec.resize.width, 2048)
     small = (37, min(50, width) if spec.axes == 1 else 50)
     depth = 3 if spec.axes == 3 else 1

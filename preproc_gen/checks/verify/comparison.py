@@ -30,11 +30,11 @@ TOLERANCES = {
 }
 # nvJPEG's inverse DCT is not libjpeg's. nvImageCodec's own tests allow this many grey levels.
 GPU_JPEG_TOLERANCE = 6
-# The rest are in grey levels too. This is the error of computing in float32.
+# The error of computing in float32, in grey levels.
 _ARITHMETIC_NOISE = 1e-3
-# A spec spells a transform's mean and std only this finely.
+# A mean and std that were recovered from a user's transform are exact to this many grey levels.
 _SCALE_PRECISION = 0.02
-# Rounding can shift the mean of a channel by up to half a level.
+# Rounding can shift the mean of a channel by half a grey level. A larger shift is a fault.
 _MAX_ROUNDING_BIAS = 0.6
 
 
@@ -48,7 +48,7 @@ class Output:
 
     @classmethod
     def of(cls, outputs: Mapping[str, np.ndarray]) -> "Output":
-        """Build it from one image's output tensors."""
+        """Return the pixels, the geometry and the mask among one image's output tensors."""
         geometry = tuple(np.ravel(outputs.get(tensors.GEOMETRY, ())).tolist())
         return cls(outputs[tensors.PIXELS], geometry, outputs.get(tensors.MASK))
 
@@ -109,7 +109,11 @@ def compare(
     on_gpu: bool = False,
     transformed: np.ndarray | None = None,
 ) -> Comparison:
-    """Compare an output with the reference, or with `transformed`, the user's own tensor."""
+    """Compare an output with the reference's output for the same image.
+
+    If `transformed` is given, it replaces the reference's pixels. It is the tensor that the user's
+    training transform made of the image.
+    """
     expected = preprocess(spec, image.rgb, image.size)
     decoding_tolerance = image.tolerance
     if on_gpu and image.is_jpeg and spec.input == "encoded":
@@ -145,6 +149,7 @@ def compare(
         # Floats have no grey levels, so count in 65,535 steps up to the largest value.
         step = max(float(np.abs(wanted).max()), 1e-30) / 65535
         errors, precision = errors / step, (precision - _ARITHMETIC_NOISE) / step + 0.02
+    # Errors are reported in whole grey levels, or in half levels against a transform.
     unit = 1 if transformed is None else 0.5
     has_right_mask = output.mask is not None and np.array_equal(output.mask, expected.mask())
     return replace(
@@ -196,7 +201,7 @@ def _bias(errors: np.ndarray) -> float:
 
 
 def _precision(spec: Spec, pixels: np.ndarray) -> float:
-    """Return how finely the tensor's type holds a grey level."""
+    """Return the rounding error of the tensor's data type, in grey levels."""
     if spec.tensor.dtype == "uint8":
         return 0
     spacing = float(np.spacing(np.abs(pixels).max()))

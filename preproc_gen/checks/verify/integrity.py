@@ -60,7 +60,7 @@ def _edits(repository: Path, manifest: Manifest, on_triton: bool) -> Iterator[Pr
     spec, expected = manifest.spec, pipeline_configs(manifest.spec)
     restore = "Set what you need through `generate`, or undo it with `regenerate --force`."
     for path in manifest.edited(repository):
-        model, _, inside = path.partition("/")
+        model, _, path_in_model = path.partition("/")
         if not (repository / path).is_file():
             if not path.endswith(".keep"):
                 yield Problem("missing", f"{path} is missing. Generate the pipeline again.")
@@ -70,12 +70,15 @@ def _edits(repository: Path, manifest: Manifest, on_triton: bool) -> Iterator[Pr
                 f"{path} is not the model that the pipeline was generated with. Run `generate "
                 "--model` on the right file.",
             )
-        elif inside == configs.CONFIG and model in expected:
+        elif path_in_model == configs.CONFIG and model in expected:
             config = configs.read_config(repository / model)
             if changes := _changed_settings(config, expected[model], spec):
                 yield Problem("settings", f"{path} was edited: {changes}. {restore}")
             elif not on_triton and _wiring(config) != _wiring(expected[model]):
-                message = f"{path} was edited, and only Triton can judge it. Check it with --serve."
+                message = (
+                    f"{path} was edited in a way that takes effect only on Triton. "
+                    "Check it with `verify --serve`."
+                )
                 yield Problem("edited", message)
 
 
@@ -95,6 +98,7 @@ def _by_key(settings: str) -> dict[str, Any]:
             values_by_key[key].append(value)
 
     json.loads(settings, object_hook=collect)
+    # A key that occurs once maps to its value, and a repeated key to the list of its values.
     return {key: values if len(values) > 1 else values[0] for key, values in values_by_key.items()}
 
 
@@ -112,7 +116,7 @@ def _changed_settings(config: pb.ModelConfig, expected: pb.ModelConfig, spec: Sp
 
 
 def _differences(actual: dict[str, Any], wanted: dict[str, Any], source: str) -> str:
-    """Describe the first three keys whose values differ."""
+    """Describe the first three keys whose values differ. `source` names where `wanted` is from."""
     changed = [key for key in wanted if actual.get(key) != wanted[key]]
     return "; ".join(
         f"{key} is {show(actual.get(key))[:60]}, where {source} has {show(wanted[key])[:60]}"
@@ -144,6 +148,7 @@ def on_server(served: ServedPipeline, spec: Spec) -> Iterator[Problem]:
     """Yield the problems in the versions and the settings of the served models."""
     connection = served.connection
     requested, versioned = served.ensemble, connection.config(served.name)
+    # Once a pipeline has versions, its plain name is an alias that runs the live version's steps.
     is_alias = spec.version and requested.name == spec.name
     if is_alias and requested.ensemble_scheduling != versioned.ensemble_scheduling:
         message = (

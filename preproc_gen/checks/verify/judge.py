@@ -65,20 +65,21 @@ class Judge:
                 "expresses. Set decode.alpha=refuse, and flatten such images before sending them."
             )
         spec = recovered.spec
-        if spec.decode.alpha is None and not self._drops_alpha_itself(self.against):
+        if spec.decode.alpha is None and not self._sees_transparency(self.against):
             # The transform never sees transparency, so it says nothing about decode.alpha.
             spec = spec.changed("decode", alpha=self.spec.decode.alpha)
         if changed := differences(self.spec, spec):
             report.notes.append(show_differences(changed, "the pipeline", "your transform"))
             report.fix = as_flags({key: new for key, (_, new) in changed.items()})
 
-    def _drops_alpha_itself(self, transform: Transform) -> bool:
-        """Return whether the transform accepts RGBA, while the pipeline adds a background."""
+    def _sees_transparency(self, transform: Transform) -> bool:
+        """Return whether the pipeline adds a background, and the transform accepts RGBA."""
         rgba = np.zeros((64, 64, 4), np.uint8)
         has_background = self.spec.decode.alpha not in (None, "drop", "refuse")
         return has_background and transform.with_transparency(rgba, "chw") is not None
 
     def _run_transform(self, transform: Transform, case: Case, image: Decoded) -> np.ndarray:
+        """Return the transform's tensor, from RGBA if the file and the transform both have it."""
         layout, rgba = self.spec.tensor.layout, self._transparent_pixels(case)
         output = None if rgba is None else transform.with_transparency(rgba, layout)
         return transform.tensor(image.rgb, layout) if output is None else output

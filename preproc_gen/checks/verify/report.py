@@ -23,9 +23,11 @@ class Result:
 
     @property
     def ok(self) -> bool:
+        """Return whether the pixels match, and no result of the model differs."""
         return self.comparison.ok and not (self.detections and self.detections.unmatched)
 
     def as_json(self) -> dict[str, Any]:
+        """Return this case as it appears in the output of `verify --json`."""
         comparison = self.comparison
         return {
             "name": self.name,
@@ -62,9 +64,9 @@ class Result:
                 content = f"OFF BY {content} allowed"
             elif comparison.bias:
                 content = f"SHIFTED BY {comparison.bias:g} on average"
-        size = size_text(comparison.expected.source) + "".join(
-            f"x{length}" for length in comparison.depth[:1]
-        )
+        size = size_text(comparison.expected.source)
+        if comparison.depth:
+            size += f"x{comparison.depth[0]}"
         row = [self.name, size, geometry, padding, content]
         if self.detections:
             matched, unmatched = self.detections.matched, self.detections.unmatched
@@ -74,7 +76,7 @@ class Result:
 
 @dataclass
 class Verification:
-    """Holds everything that one run of `verify` comparison."""
+    """Holds the results, the problems and the notes of one run of `verify`."""
 
     pipeline: str
     executed: Executed
@@ -84,7 +86,7 @@ class Verification:
     problems: list[Problem] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # What the verdict's own line must add to "PASS".
+    # Limits of this check that are important enough to appear in the verdict's line.
     caveats: list[str] = field(default_factory=list)
     # Why the results of a model were not compared at all, if they were not.
     not_compared: str | None = None
@@ -102,10 +104,12 @@ class Verification:
 
     @property
     def mismatches(self) -> list[Result]:
+        """Return the cases that failed."""
         return [result for result in self.results if not result.ok]
 
     @property
     def exit_status(self) -> int:
+        """Return 1 for a mismatch or a problem, 2 if an image could not be checked, or else 0."""
         if self.mismatches or self.problems:
             return MISMATCH_STATUS
         return InputError.exit_status if self.failures else 0
@@ -119,15 +123,15 @@ class Verification:
             faults.append(f"{len(self.mismatches)} of {count} cases differ from {self.reference}.")
         if faults:
             return f"FAIL: {faults[0]}"
-        matching = (
-            f"{'INCOMPLETE' if self.failures else 'PASS'}: {count} cases match {self.reference}"
-        )
+        status = "INCOMPLETE" if self.failures else "PASS"
+        matching = f"{status}: {count} cases match {self.reference}"
         caveats = list(self.caveats)
         if self.not_compared:
             caveats.append(f"the model's results were not compared: {self.not_compared}")
         return f"{matching}, but {'; and '.join(caveats)}." if caveats else f"{matching}."
 
     def as_json(self) -> dict[str, Any]:
+        """Return the output of `verify --json`."""
         return {
             "ok": self.exit_status == 0,
             "verdict": self.verdict,
@@ -149,11 +153,7 @@ class Verification:
         if any(result.detections for result in self.results):
             header.append("detections")
         parts = [self._what_ran(), table(header, [result.as_row() for result in self.results])]
-        parts += [
-            f"{result.name}: geometry is {list(comparison.actual)}, not {list(comparison.wanted)}."
-            for result in self.results
-            if (comparison := result.comparison).actual != comparison.wanted
-        ][:3]
+        parts += self._geometry_errors()[:3]
         parts += [finding.as_text() for finding in self.findings]
         parts += self.notes
         if self.failures:
@@ -165,19 +165,25 @@ class Verification:
         advice = f"\nFix: generate it again, adding: {self.fix}" if self.fix else ""
         return "\n\n".join([*parts, self.verdict + advice])
 
+    def _geometry_errors(self) -> list[str]:
+        """Describe each case whose `geometry` output is wrong."""
+        errors = []
+        for result in self.results:
+            actual, wanted = list(result.comparison.actual), list(result.comparison.wanted)
+            if actual != wanted:
+                errors.append(f"{result.name}: geometry is {actual}, not {wanted}.")
+        return errors
+
     def _what_ran(self) -> str:
         """Describe the backend, the versions and the device that ran the cases."""
         executed = self.executed
-        lines = [
-            f"Pipeline  {self.pipeline}",
-            f"Backend   {executed.backend}"
-            + (f", Triton {executed.server_version}" if executed.server_version else ""),
-            f"DALI      {executed.dali_version or 'not reported'} "
-            f"(written for {executed.target_dali_version})"
-            if executed.target_dali_version
-            else "",
-            f"Device    {executed.device.upper()}",
-        ]
+        lines = [f"Pipeline  {self.pipeline}", f"Backend   {executed.backend}"]
+        if executed.server_version:
+            lines[-1] += f", Triton {executed.server_version}"
+        if executed.target_dali_version:
+            version = executed.dali_version or "not reported"
+            lines.append(f"DALI      {version} (written for {executed.target_dali_version})")
+        lines.append(f"Device    {executed.device.upper()}")
         if executed.cpu_twin:
             lines[-1] += ", as a copy of a GPU repository: its GPU operators did not run"
-        return "\n".join(filter(None, lines))
+        return "\n".join(lines)

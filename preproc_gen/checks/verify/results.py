@@ -4,7 +4,8 @@
 2. The pipeline's result must be what the spec's decoder makes of the network's outputs.
 3. That result must agree with the one for the reference's pixels.
 
-The first two steps allow almost no difference. The third allows for a grey level in the pixels.
+The first two steps allow almost no difference. The third allows for the effect of pixels that
+differ from the reference's by a grey level.
 """
 
 from pathlib import Path
@@ -89,19 +90,24 @@ class ResultChecker:
         else:
             outputs = self._run_served_network(inputs, source)
         if not self._spec.decoder:
-            return self._compare_raw(outputs, self._ask(image, {}), PIXEL_TOLERANCE, any_order=True)
+            return self._compare_raw(
+                outputs, self._run_pipeline(image, {}), PIXEL_TOLERANCE, any_order=True
+            )
         options = {}
         if self._kind.locates:
             # A lower threshold keeps the boxes whose scores fall by the tolerance.
             threshold = self._network.score_threshold
             options[tensors.SCORE_THRESHOLD] = max(threshold - PIXEL_TOLERANCE, threshold / 2)
-        expected, actual = self._decode(outputs, inputs, options), self._ask(image, options)
+        expected, actual = (
+            self._decode(outputs, inputs, options),
+            self._run_pipeline(image, options),
+        )
         threshold = options.get(tensors.SCORE_THRESHOLD, 0)
         return compare_results(self._kind.name, expected, actual, threshold, PIXEL_TOLERANCE)
 
     def _check_steps(self, image: ImageInput, prepared: Tensors, local: Tensors | None) -> int:
         """Check the network and then the decoder. Return how many results differ."""
-        remote = self._infer(network_batch(self._network, [prepared]))
+        remote = self._call_network(network_batch(self._network, [prepared]))
         if local is not None and (difference := self._describe_difference(local, remote, prepared)):
             self._report(
                 "served_model",
@@ -126,7 +132,9 @@ class ResultChecker:
         A fused network has other inputs and outputs, so its steps cannot be checked one by one.
         """
         if not self._spec.decoder:
-            differing = self._compare_raw(local, self._ask(image, {}), self._tolerance).unmatched
+            differing = self._compare_raw(
+                local, self._run_pipeline(image, {}), self._tolerance
+            ).unmatched
         else:
             differing = self._count_differing(image, local, prepared, {})
             for threshold in _OTHER_THRESHOLDS if self._kind.locates else ():
@@ -145,7 +153,10 @@ class ResultChecker:
         self, image: ImageInput, outputs: Tensors, prepared: Tensors, options: dict[str, float]
     ) -> int:
         """Compare the pipeline's result with what the decoder makes of these outputs."""
-        expected, actual = self._decode(outputs, prepared, options), self._ask(image, options)
+        expected, actual = (
+            self._decode(outputs, prepared, options),
+            self._run_pipeline(image, options),
+        )
         threshold = options.get(tensors.SCORE_THRESHOLD, self._network.score_threshold)
         agreement = compare_results(self._kind.name, expected, actual, threshold, self._tolerance)
         return agreement.unmatched
@@ -164,10 +175,11 @@ class ResultChecker:
             if any_order and expected.size != actual.size:
                 # A list of detections may gain or lose one that scores near the threshold.
                 continue
-            pair = [np.nan_to_num(array.astype(float)).ravel() for array in (expected, actual)]
+            expected = np.nan_to_num(expected.astype(float)).ravel()
+            actual = np.nan_to_num(actual.astype(float)).ravel()
             if any_order:
-                pair = [np.sort(array) for array in pair]
-            agreement = Agreement.of(pair[0], pair[1], tolerance)
+                expected, actual = np.sort(expected), np.sort(actual)
+            agreement = Agreement.of(expected, actual, tolerance)
             matched, unmatched = matched + agreement.matched, unmatched + agreement.unmatched
         return Agreement(matched, unmatched)
 
@@ -182,7 +194,8 @@ class ResultChecker:
             # Triton returns a scalar as an array of one value.
             is_scalar = local[name].ndim == 0 and remote_values.size == 1
             if remote_values.shape != local[name].shape and not is_scalar:
-                return f"'{name}' has another shape"
+                shapes = f"{list(remote_values.shape)}, not {list(local[name].shape)}"
+                return f"'{name}' has the shape {shapes}"
             actual = np.nan_to_num(remote_values.astype(np.float64))
             expected = np.nan_to_num(local[name].astype(np.float64)).reshape(actual.shape)
             errors = np.abs(expected - actual)
@@ -196,7 +209,10 @@ class ResultChecker:
         return None
 
     def _is_only_reordered(self, local: Tensors, remote: Tensors, prepared: Tensors) -> bool:
-        """Return whether a network that picks its best rows has only broken ties differently."""
+        """Return whether two runs differ only in the order of rows that have equal scores.
+
+        This happens in a network that selects its best rows itself, with a TopK operator.
+        """
         if not self._spec.decoder or not decoder_of(self._network).model_selects:
             return False
         keep_all = {tensors.SCORE_THRESHOLD: 0.0}
@@ -211,11 +227,12 @@ class ResultChecker:
         agreement = compare_results(self._kind.name, expected, actual, median, self._tolerance)
         return not agreement.unmatched
 
-    def _ask(self, image: ImageInput, options: dict[str, float]) -> Tensors:
+    def _run_pipeline(self, image: ImageInput, options: dict[str, float]) -> Tensors:
         """Return the whole pipeline's outputs for an image."""
         return run_to_end(self._served.outputs(options), [image])[0]
 
-    def _infer(self, inputs: Tensors) -> Tensors:
+    def _call_network(self, inputs: Tensors) -> Tensors:
+        """Return the outputs of the served NAME_model."""
         return self._served.connection.infer(tensors.network_model(self._spec.stem), inputs)
 
     def _run_served_network(self, inputs: Tensors, source: Decoded) -> Tensors:
@@ -227,12 +244,13 @@ class ResultChecker:
             inputs[tensors.PIXELS] = preprocess(
                 spec.as_uint8_canvas(), source.rgb, source.size
             ).pixels
-        outputs = self._infer(network_batch(served_network(spec, self._network), [inputs]))
+        outputs = self._call_network(network_batch(served_network(spec, self._network), [inputs]))
         if fusion.back:
             outputs[decoded_outputs(self._network)[TABLE].name] = outputs[TABLE]
         return outputs
 
     def _run_file(self, inputs: Tensors) -> Tensors:
+        """Return the outputs of the user's ONNX file, which runs in this process."""
         try:
             return run_network(self._session, self._network, [inputs])
         except RuntimeError as error:

@@ -29,6 +29,7 @@ from preproc_gen.models.stage_sources import class_numbers, sources_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.replies import stage_answers
 from preproc_gen.reference.decode import Decoded
+from preproc_gen.reference.geometry import Placement
 from preproc_gen.reference.pixels import preprocess, reference_inputs
 from preproc_gen.reference.regions import Cut, cut_region, tiles_of
 from preproc_gen.runtime.operation import Tensors
@@ -38,7 +39,7 @@ from preproc_gen.runtime.stages.regions import Parent, StageResults
 from preproc_gen.runtime.stages.windows import Window
 from preproc_gen.spec.model import Spec
 
-# Where an image shows nothing at the usual threshold, it is lowered to keep about this many boxes.
+# If nothing is detected in an image, the score threshold is lowered to keep about this many boxes.
 _FAINT_BOXES = 4
 # OpenCV's warps round positions to 1/32 of a pixel. Two equal matrices that round differently can
 # make a sharp edge differ by this many grey levels.
@@ -51,6 +52,7 @@ class StagedResultChecker:
 
     def __init__(self, spec: Spec, repository: Path, served: ServedPipeline) -> None:
         self._spec, self._served, self._cascade = spec, served, cascade_of(spec)
+        # None stands for the first network, which has no stage name.
         names = [None, *(stage.name for stage in spec.then)]
         self._sessions = {
             name: open_session(stored_network(repository, stage))
@@ -83,6 +85,7 @@ class StagedResultChecker:
         if agreements[0].unmatched:
             self._report("first_stage", "The first network's boxes are not what its file gives")
 
+        # The first network has one result, for the whole photo.
         results: dict[str | None, StageResults] = {None: {(0, 0): _without_padding(response)}}
         for stage in self._spec.then:
             rows = stage_answers(stage.name, response)
@@ -162,6 +165,7 @@ class StagedResultChecker:
                     if classified is None:
                         continue
                     best_class = classified["classes"][0]
+                    # A direction classifier's class 1 means upside down.
                     if region.upside_down is not None and best_class == 1:
                         is_upside_down = classified["scores"][0] > region.upside_down
                 if accepted_classes is None or best_class in accepted_classes:
@@ -171,7 +175,9 @@ class StagedResultChecker:
         candidates.sort(key=lambda candidate: -candidate[0])
         for _, parent, detection, is_upside_down in candidates[: region.max_regions]:
             if cut := cut_region(stage, rgb, detection):
-                yield parent, cut.turned().turned() if is_upside_down else cut
+                if is_upside_down:
+                    cut = cut.turned().turned()
+                yield parent, cut
 
     def _check_stage(
         self,
@@ -192,7 +198,8 @@ class StagedResultChecker:
             self.unchecked.discard(stage.name)
             cut, tolerance = cuts[parent], PIXEL_TOLERANCE
             inputs = reference_inputs(stage, preprocess(stage, cut.rgb))
-            # Only the first regions come with their pixels. One value alone is padding.
+            # The response has the pixels of the first regions only, one after another. With no
+            # region, it has a single value of padding.
             if served_pixels.size > 1:
                 pixels, served_pixels = np.split(served_pixels, [inputs[tensors.PIXELS].size])
                 if not _pixels_match(stage, cut, pixels, actual, source.tolerance):
@@ -240,7 +247,7 @@ def _pixels_match(
     """Return whether the flattened pixels that a network received are those of the cut."""
     assert stage.region
     geometry = result[tensors.GEOMETRY].tolist()
-    shape = geometry[6:8]
+    shape = list(Placement(*geometry[:8]).canvas)
     shape.insert(tensors.channel_axis(stage.tensor.layout, 2), stage.tensor_channels)
     if pixels.size != math.prod(shape):
         return False
