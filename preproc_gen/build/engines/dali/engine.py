@@ -106,15 +106,13 @@ class DaliEngine:
         return []
 
     def step(self, spec: Spec) -> Step:
-        config, files = self._config(spec), cache(partial(self._files, spec))
-        input_tensors, output_tensors = (
-            by_name(graph_inputs(spec)),
-            by_name(signatures.engine_outputs(spec)),
-        )
+        config = self._config(spec)
+        # Building the graph imports DALI, so it happens only when the files are first needed.
+        files = cache(partial(self._files, spec))
         return Step(
             config,
-            input_tensors,
-            output_tensors,
+            by_name(graph_inputs(spec)),
+            by_name(signatures.engine_outputs(spec)),
             files,
             lambda host: open_graph(config, files().__getitem__),
             config.max_batch_size,
@@ -125,9 +123,12 @@ class DaliEngine:
         # The backend corrupts a request whose images give outputs of different shapes. Batches
         # that Triton merges from requests of one image are safe.
         takes_one_image = -1 in spec.canvas and not serving.dynamic_batching
+        # With a guard, the name NAME_preprocess belongs to the ensemble of guard and graph.
+        name = (
+            tensors.dali_model(spec.stem) if serving.guard else tensors.preprocess_model(spec.stem)
+        )
         config = configs.declare(
-            # With a guard, the name NAME_preprocess belongs to the ensemble of guard and graph.
-            (tensors.dali_model if serving.guard else tensors.preprocess_model)(spec.stem),
+            name,
             1 if takes_one_image else serving.max_batch_size,
             graph_inputs(spec),
             signatures.engine_outputs(spec),

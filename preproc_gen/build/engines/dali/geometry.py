@@ -17,7 +17,8 @@ from preproc_gen.spec.preprocess import Resize
 
 # A float64 near this value has no fraction, so adding a number to it rounds that half to even.
 _NO_FRACTION = 1.5 * 2.0**52
-# For a whole or half number x, these roundings of -x give minus the crop's rounding of x.
+# A crop's offset is negative, but its rounding is defined for the positive margin. For a whole or
+# half number, this table gives the rounding that has the same effect on the negative value.
 _ROUNDING_OF_NEGATIVE = {"half_even": "half_even", "half_up": "floor", "floor": "ceil"}
 
 
@@ -52,6 +53,7 @@ def sizes_of(spec: Spec, source: Node, target: Node) -> Sizes:
 
 
 def _select(condition: Node, if_true: Node, if_false: Node) -> Node:
+    """Choose between two values by arithmetic. The condition is 1 or 0."""
     return condition * if_true + (1 - condition) * if_false
 
 
@@ -61,6 +63,7 @@ def _short_and_long_side(size: Node) -> tuple[Node, Node]:
 
 
 def _scaled_to_height(source: Node, target: Node) -> Node:
+    """Return the size that has the target's height and the source's aspect ratio, not rounded."""
     return target[:1] * (source / source[:1])
 
 
@@ -132,7 +135,10 @@ def _size_that_fits(resize: Resize, source: Node, target: Node) -> Node:
 
 
 def _size_with_capped_long_side(resize: Resize, source: Node, cap: int) -> Node:
-    """Scale the short side to its target, or less if the long side would pass the cap, as DETR."""
+    """Return DETR's size, which has its short side at the target unless the long side passes `cap`.
+
+    In that case the image is scaled less, so that its long side equals `cap`.
+    """
     short, long = _short_and_long_side(source)
     uncapped_long = long / short * resize.height
     exact_short = _select(uncapped_long > cap, short * cap / long, resize.height)

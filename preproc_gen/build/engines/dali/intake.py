@@ -88,7 +88,10 @@ def take_encoded(spec: Spec, data: Node) -> tuple[Node, Node]:
 
 
 def within_output_limit(spec: Spec, source: Node, target: Node) -> Node:
-    """Return the source's size, and fail for a thin image that would grow past the limit."""
+    """Return the source's size. Fail the run if resizing would enlarge it past the pixel limit.
+
+    That happens to a very thin image, when the resize makes its short side cover the target.
+    """
     limits = upload_limits(spec)
     if spec.serving.guard or not (limits.covered_side or limits.spread_side):
         return source

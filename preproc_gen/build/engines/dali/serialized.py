@@ -37,14 +37,20 @@ _SCHEMA: dict[str, dict[str, tuple[int, Any]]] = {
 # DALI 2.0 put an underscore before the names of these operators.
 _RENAMED = ("ArithmeticGenericOp", "TensorSubscript", "SubscriptDimCheck")
 # DALI's numbers for element types.
-TYPE_NAMES = dict(
-    enumerate(
-        [
-            *("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
-            *("float16", "float32", "float64", "bool"),
-        ]
-    )
-)
+TYPE_NAMES = {
+    0: "uint8",
+    1: "uint16",
+    2: "uint32",
+    3: "uint64",
+    4: "int8",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    8: "float16",
+    9: "float32",
+    10: "float64",
+    11: "bool",
+}
 
 
 @dataclass(frozen=True)
@@ -99,9 +105,14 @@ def declared_tensors(serialized: bytes) -> tuple[list[Declared], list[Declared]]
     for operator in pipeline.operators:
         if operator.name == "ExternalSource":
             dtype, ndim, layout = (argument(operator, name) for name in ("dtype", "ndim", "layout"))
-            axes = len(layout.strings[0]) if layout else 0
-            rank = ndim.ints[0] if ndim else axes or None
-            inputs.append(Declared(operator.instance, dtype and TYPE_NAMES[dtype.ints[0]], rank))
+            type_name = TYPE_NAMES[dtype.ints[0]] if dtype else None
+            rank = None
+            if ndim:
+                rank = ndim.ints[0]
+            elif layout and layout.strings[0]:
+                # A layout, such as HWC, has one letter for each axis.
+                rank = len(layout.strings[0])
+            inputs.append(Declared(operator.instance, type_name, rank))
     outputs = [
         Declared(edge.name, TYPE_NAMES.get(edge.dtype), edge.ndim if edge.ndim >= 0 else None)
         for edge in pipeline.outputs

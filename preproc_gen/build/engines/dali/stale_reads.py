@@ -2,8 +2,8 @@
 
 Triton runs DALI's older executor. There, an operator whose output shares its input's memory reads
 the memory of an earlier run if it follows a conditional's split or merge, and the sample is a
-little larger than the one before. Today's graphs have no conditionals, but the first
-release's did, so this check warns about stored repositories.
+little larger than the one before. Generated graphs have no conditionals. Graphs from version 0.1
+do, and this check lets `serve` and `verify` reject them.
 """
 
 from preproc_gen.build.engines.dali import serialized

@@ -41,7 +41,10 @@ def add_warmup(config: pb.ModelConfig, spec: Spec) -> None:
     for tensor, declared in zip(graph_inputs(spec), config.input, strict=True):
         sample = warmup.inputs[tensor.name]
         sample.data_type = declared.data_type
-        sample.dims.extend(image_dims if tensor.name == tensors.IMAGE else map(abs, tensor.dims))
+        if tensor.name == tensors.IMAGE:
+            sample.dims.extend(image_dims)
+        else:
+            sample.dims.extend(1 if length == -1 else length for length in tensor.dims)
         if tensor.name in files:
             sample.input_data_file = tensor.name
         else:
