@@ -7,13 +7,13 @@ from preproc_gen.protocol.replies import detections_in
 from preproc_gen.protocol.results import Detections
 from preproc_gen.runtime.operation import Tensors
 
-# Two detections are the same from this similarity on.
-_SAME = 0.9
+# Two detections count as the same if their similarity, from 0 to 1, is at least this.
+_SAME_BOX_SIMILARITY = 0.9
 # A detector proposes several overlapping boxes for an object. When the scores move a little, NMS
 # may keep a neighbouring one instead, which has at least this similarity.
-_NEIGHBOUR = 0.5
-# The shapes of at most this many equally good boxes are compared, because masks are slow.
-_MOST_CANDIDATES = 8
+_NEIGHBOUR_SIMILARITY = 0.5
+# Masks are slow to compare, so only this many boxes with equally good overlaps are tried.
+_MAX_CANDIDATES = 8
 
 
 def detection_agreement(
@@ -24,17 +24,33 @@ def detection_agreement(
     `score_threshold` was applied to both results, and their scores may differ by `tolerance`.
     """
     # A box whose score is near the threshold may be in one result only, so it is not counted.
-    confident_score = min(score_threshold + 2 * tolerance, max(0.9, score_threshold + tolerance))
+    # The margin is two tolerances. Above a score of 0.9 it shrinks to one, so that boxes remain.
+    highest_cutoff = max(0.9, score_threshold + tolerance)
+    confident_score = min(score_threshold + 2 * tolerance, highest_cutoff)
     expected_objects, actual_objects = detections_in(expected), detections_in(actual)
-    forward = _best_similarities(expected_objects, actual_objects, confident_score, tolerance)
-    backward = _best_similarities(actual_objects, expected_objects, confident_score, tolerance)
+    expected_similarities = _best_similarities(
+        expected_objects, actual_objects, confident_score, tolerance
+    )
+    actual_similarities = _best_similarities(
+        actual_objects, expected_objects, confident_score, tolerance
+    )
 
+    needed_similarity = _needed_similarity(expected_similarities, tolerance)
+    matched = np.sum(expected_similarities >= needed_similarity)
+    missing = np.sum(expected_similarities < needed_similarity)
+    unexpected = np.sum(actual_similarities < _NEIGHBOUR_SIMILARITY)
+    return Agreement(int(matched), int(missing + unexpected))
+
+
+def _needed_similarity(similarities: np.ndarray, tolerance: float) -> float:
+    """Return the similarity that a match needs. Neighbouring boxes pass only if they are few."""
     # NMS rarely keeps a neighbour, and almost never when both networks saw the same pixels.
     saw_same_pixels = tolerance <= 0.01
-    neighbours_allowed = len(forward) // 20 if saw_same_pixels else 1 + len(forward) // 4
-    needed_similarity = _NEIGHBOUR if np.sum(forward < _SAME) <= neighbours_allowed else _SAME
-    unmatched = np.sum(forward < needed_similarity) + np.sum(backward < _NEIGHBOUR)
-    return Agreement(int(np.sum(forward >= needed_similarity)), int(unmatched))
+    box_count = len(similarities)
+    neighbours_allowed = box_count // 20 if saw_same_pixels else 1 + box_count // 4
+    if np.sum(similarities < _SAME_BOX_SIMILARITY) <= neighbours_allowed:
+        return _NEIGHBOUR_SIMILARITY
+    return _SAME_BOX_SIMILARITY
 
 
 def box_overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -69,28 +85,33 @@ def _best_similarities(
         # Several objects can share a box and differ only in their masks or keypoints.
         is_candidate = (overlaps[index] >= best_overlap - 0.01) & (overlaps[index] > 0)
         shape_similarities = [
-            _shape_similarity(first, index, second, other)
-            for other in np.flatnonzero(is_candidate)[:_MOST_CANDIDATES]
+            _shape_similarity(first, index, second, second_index)
+            for second_index in np.flatnonzero(is_candidate)[:_MAX_CANDIDATES]
         ]
         similarities.append(min(best_overlap, max(shape_similarities, default=0)))
     return np.array(similarities)
 
 
-def _shape_similarity(first: Detections, index: int, second: Detections, other: int) -> float:
+def _shape_similarity(
+    first: Detections, first_index: int, second: Detections, second_index: int
+) -> float:
     """Return how similar two objects' masks, keypoints or corners are, relative to the box."""
-    sides = np.abs(first.boxes[index, 2:] - first.boxes[index, :2]) + 1
+    sides = np.abs(first.boxes[first_index, 2:] - first.boxes[first_index, :2]) + 1
     diagonal = np.hypot(*sides)
     if first.packed_masks is not None and second.packed_masks is not None:
-        differs = first.packed_masks[index].expanded() != second.packed_masks[other].expanded()
-        return 1 - np.count_nonzero(differs) / sides.prod()
+        first_mask = first.packed_masks[first_index].expanded()
+        second_mask = second.packed_masks[second_index].expanded()
+        return 1 - np.count_nonzero(first_mask != second_mask) / sides.prod()
     if first.keypoints is not None and second.keypoints is not None:
-        errors = first.keypoints[index] - second.keypoints[other]
+        errors = first.keypoints[first_index] - second.keypoints[second_index]
         distance = np.hypot(errors[:, 0], errors[:, 1]).mean() / diagonal
         score_error = np.abs(errors[:, 2]).mean()
         return 1 - max(2 * distance, score_error)
     if first.corners is not None and second.corners is not None:
         # The same rectangle may begin at another corner, so each corner takes its nearest.
-        distances = np.linalg.norm(first.corners[index, :, None] - second.corners[other], axis=2)
+        distances = np.linalg.norm(
+            first.corners[first_index, :, None] - second.corners[second_index], axis=2
+        )
         return 1 - 2 * distances.min(axis=1).mean() / diagonal
     # Plain boxes have no shape to differ in. A shape that only one side has is a difference.
     return 0.0 if _has_shapes(first) or _has_shapes(second) else 1.0

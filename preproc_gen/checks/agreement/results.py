@@ -28,12 +28,14 @@ def _compare_classes(expected: Tensors, actual: Tensors, tolerance: float) -> Ag
     if scores.shape != expected_scores.shape:
         return Agreement(0, len(expected_scores))
     score_by_class = dict(zip(expected[tensors.CLASSES], expected_scores, strict=True))
-    # A class may enter the top k only in place of one that scores about the same.
+    # A class that is not in the expected top k is compared with the lowest expected score. So it
+    # may enter the top k only in place of a class that scores about the same.
     same_class_scores = np.array(
         [score_by_class.get(number, expected_scores[-1]) for number in actual[tensors.CLASSES]]
     )
-    errors = np.maximum(np.abs(scores - same_class_scores), np.abs(scores - expected_scores))
-    is_close = errors <= tolerance
+    errors_by_class = np.abs(scores - same_class_scores)
+    errors_by_rank = np.abs(scores - expected_scores)
+    is_close = np.maximum(errors_by_class, errors_by_rank) <= tolerance
     return Agreement(int(is_close.sum()), int((~is_close).sum()))
 
 
@@ -57,7 +59,8 @@ def _compare_text(expected: Tensors, actual: Tensors, tolerance: float) -> Agree
     actual_text = b"".join(actual[tensors.TEXTS]).decode()
     best_score = max(result[tensors.SCORES].max(initial=0) for result in (expected, actual))
     # Text with a low score changes with the smallest change in the pixels.
-    if expected_text == actual_text or best_score < 0.5 + 4 * tolerance:
+    is_uncertain = best_score < 0.5 + 4 * tolerance
+    if expected_text == actual_text or is_uncertain:
         return Agreement.from_verdict(True)
     similarity = SequenceMatcher(None, expected_text, actual_text).ratio()
     return Agreement.from_verdict(similarity >= 1 - 2 * tolerance)
@@ -70,9 +73,12 @@ def _compare_keypoints(expected: Tensors, actual: Tensors, tolerance: float) -> 
     object_size = np.ptp(expected_points[:, :2], axis=0).max()
     distances = np.linalg.norm(expected_points[:, :2] - actual_points[:, :2], axis=1)
     is_near = distances <= tolerance * object_size + 0.01
-    scores_agree = np.allclose(expected_points[:, 2], actual_points[:, 2], tolerance, tolerance)
+    scores_agree = np.allclose(
+        expected_points[:, 2], actual_points[:, 2], rtol=tolerance, atol=tolerance
+    )
     # Where a heat map has two peaks of similar height, a point may jump from one to the other.
-    return Agreement.from_verdict(bool(scores_agree and is_near.mean() >= 0.9 - 4 * tolerance))
+    min_near_fraction = 0.9 - 4 * tolerance
+    return Agreement.from_verdict(bool(scores_agree and is_near.mean() >= min_near_fraction))
 
 
 _COMPARISONS: dict[str, Callable[[Tensors, Tensors, float], Agreement]] = {
