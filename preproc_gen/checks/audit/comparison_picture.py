@@ -15,11 +15,11 @@ def save_comparison(expected: np.ndarray, actual: np.ndarray, title: str, path: 
     from matplotlib.figure import Figure
 
     # If the sizes differ, the top left parts are compared.
-    overlap = tuple(map(slice, np.minimum(expected.shape, actual.shape)))
+    overlap = tuple(slice(0, length) for length in np.minimum(expected.shape, actual.shape))
     difference = np.abs(expected[overlap] - actual[overlap]).max(axis=2)
     figure = Figure(figsize=(13, 4.5))
     figure.suptitle(title)
-    figure.subplots_adjust(0.04, 0.06, 0.97, 0.86, wspace=0.15)
+    figure.subplots_adjust(left=0.04, bottom=0.06, right=0.97, top=0.86, wspace=0.15)
     left, middle, right = figure.subplots(1, 3, width_ratios=(1, 1, 1.1))
     for axes, name, levels in ((left, "expected", expected), (middle, "actual", actual)):
         axes.imshow(as_picture(levels))

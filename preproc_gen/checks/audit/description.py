@@ -16,7 +16,7 @@ from preproc_gen.spec.model import Spec
 
 def describe(observation: Observation, expected: Spec) -> dict[str, str]:
     """Return a phrase for each part of the preprocessing that the probes have shown."""
-    subject, values = observation.subject, observation.values
+    subject, normalization = observation.subject, observation.normalization
     facts = {"input": "raw pixels" if subject.raw else "encoded files"}
     if subject.fixed_size:
         facts["input"] += " of one fixed size, so its rule for other sizes cannot be probed"
@@ -26,22 +26,31 @@ def describe(observation: Observation, expected: Spec) -> dict[str, str]:
         facts |= _describe_geometry(rule)
     if resampling := observation.shrinking or observation.growing:
         facts["filter"] = resampling.kernel
-        facts["filter"] += ", antialiased" if resampling.antialias else ""
-        facts["filter"] += ", sub-pixel scale" if resampling.subpixel else ""
+        if resampling.antialias:
+            facts["filter"] += ", antialiased"
+        if resampling.subpixel:
+            facts["filter"] += ", sub-pixel scale"
     if observation.border:
         facts["border"] = observation.border
     if observation.fill is not None:
         facts["border"] += f" {numbers_text(observation.fill.round(1))}"
-    mean, std = numbers_text(-values.bias / values.gain), numbers_text(1 / values.gain)
+    mean, std = (
+        numbers_text(-normalization.bias / normalization.gain),
+        numbers_text(1 / normalization.gain),
+    )
     facts["tensor"] = (
-        f"{values.order_name}, {str(subject.layout).upper()}, {subject.dtype}; "
+        f"{normalization.order_name}, {str(subject.layout).upper()}, {subject.dtype}; "
         f"(level - {mean}) / {std}"
     )
-    if applied := list(observation.exif.values()):
-        facts["exif"] = "applied" if any(applied) else "ignored"
-        if any(applied) and not all(applied):
-            facts["exif"] = "partly applied"
+    if observation.exif:
+        facts["exif"] = _describe_exif(list(observation.exif.values()))
     return facts
+
+
+def _describe_exif(is_applied: list[bool]) -> str:
+    if all(is_applied):
+        return "applied"
+    return "partly applied" if any(is_applied) else "ignored"
 
 
 def _describe_geometry(rule: Spec) -> dict[str, str]:
@@ -67,8 +76,8 @@ def as_spec_file(observation: Observation, expected: Spec) -> str:
             "decode": {"exif_orientation": all(observation.exif.values())},
             "resize": rule.resize.model_dump() | {"filter": _nearest_filter(observation)},
             "crop": rule.crop and rule.crop.model_dump(),
-            "pad": pad_of(observation, rule),
-            "tensor": tensor_of(observation),
+            "pad": pad_settings(observation, rule),
+            "tensor": tensor_settings(observation),
         }
     )
     lines = ["# What `preproc-gen audit` found a model to do, faults included."]
@@ -80,6 +89,7 @@ def as_spec_file(observation: Observation, expected: Spec) -> str:
 def _nearest_filter(observation: Observation) -> str:
     """Return the spec's name for the observed filter, or for the one that is most like it."""
     resampling = observation.shrinking or observation.growing or SPEC_FILTERS["opencv_linear"]
+    # Several spec filters share the linear and cubic kernels, so antialiasing decides for those.
     if not resampling.kernel.startswith(("linear", "cubic")):
         for name, spec_filter in SPEC_FILTERS.items():
             if spec_filter.kernel == resampling.kernel:
@@ -90,38 +100,38 @@ def _nearest_filter(observation: Observation) -> str:
     return "opencv_cubic" if is_sharp else "opencv_linear"
 
 
-def pad_of(observation: Observation, rule: Spec) -> dict[str, Any]:
+def pad_settings(observation: Observation, rule: Spec) -> dict[str, Any]:
     """Return a spec's `pad` section, with the rule's geometry and the observed border and fill."""
     if not rule.pads:
         return {"sides": "none"}
     pad = rule.pad.model_dump(exclude={"fill", "after_normalize"})
     pad["border"] = observation.border or "constant"
-    fill, values = observation.fill, observation.values
+    fill, normalization = observation.fill, observation.normalization
     if fill is None:
         return pad
     levels = np.clip(fill.round(), 0, 255)
-    normalized_rgb = values.from_levels(fill)[np.argsort(values.order)]
+    normalized_rgb = normalization.from_levels(fill)[np.argsort(normalization.order)]
     is_whole_level = np.abs(fill - levels).max() <= TOLERANCE
-    # Zeros that were written after normalising stand for the mean, which can happen to be near a
-    # whole grey level too.
+    # A model that pads with zeros after normalising seems to pad with its mean colour. That colour
+    # can be near a whole grey level by chance, so this case is tested separately.
     is_zero_after_normalizing = not normalized_rgb.any() and levels.any()
     if is_whole_level and not is_zero_after_normalizing:
         return pad | {"fill": levels.tolist()}
     return pad | {"fill": _shortest_decimals(normalized_rgb), "after_normalize": True}
 
 
-def tensor_of(observation: Observation) -> dict[str, Any]:
+def tensor_settings(observation: Observation) -> dict[str, Any]:
     """Return a spec's `tensor` section, with the observed order, layout, type and values."""
-    values, dtype = observation.values, observation.subject.dtype
-    divide_by = 1 if np.allclose(values.gain, 1, rtol=1e-3) else 255
-    std = 1 / np.abs(values.gain * divide_by)
+    normalization, dtype = observation.normalization, observation.subject.dtype
+    divide_by = 1 if np.allclose(normalization.gain, 1, rtol=1e-3) else 255
+    std = 1 / np.abs(normalization.gain * divide_by)
     is_supported_type = dtype == "float16" or (dtype == "uint8" and divide_by == 1)
     return {
-        "color": "bgr" if values.order_name == "BGR" else "rgb",
+        "color": "bgr" if normalization.order_name == "BGR" else "rgb",
         "layout": observation.subject.layout,
         "dtype": dtype if is_supported_type else "float32",
         "divide_by": divide_by,
-        "mean": _shortest_decimals(-values.bias * std),
+        "mean": _shortest_decimals(-normalization.bias * std),
         "std": _shortest_decimals(std),
     }
 

@@ -35,21 +35,35 @@ _CHECKS = (
 )
 
 
-def diagnose(observation: Observation, expected: Spec, name: str) -> list[Finding]:
-    """Return every difference from a spec, the most severe first. `name` names that spec."""
-    findings = [finding for check in _CHECKS for finding in check(observation, expected, name)]
-    for effect in observation.unexplained:
-        height, width = effect.image.shape[:2]
+def diagnose(observation: Observation, expected: Spec, spec_name: str) -> list[Finding]:
+    """Return every difference between a model and the expected spec, the most severe first.
+
+    `spec_name` is what the findings call that spec.
+    """
+    findings: list[Finding] = []
+    for check in _CHECKS:
+        findings += check(observation, expected, spec_name)
+    for unexplained in observation.unexplained:
+        height, width = unexplained.image.shape[:2]
         findings.append(
-            Finding("unexplained", effect.what, (height, width), "see the picture", effect.image)
+            Finding(
+                "unexplained",
+                unexplained.summary,
+                (height, width),
+                "see the picture",
+                unexplained.image,
+            )
         )
     for finding in findings:
         finding.fix = fix_for(finding.cause, observation, expected)
     return sorted(findings, key=lambda finding: list(CAUSES).index(finding.cause))
 
 
-def expectation(observation: Observation, layers: Sequence[Layer]) -> Spec:
-    """Return the spec of `layers`, at the model's own size and type unless the user set those."""
+def expected_spec(observation: Observation, layers: Sequence[Layer]) -> Spec:
+    """Merge `layers` into the spec that the model should follow.
+
+    The spec takes the model's own size and data type, unless the user set those explicitly.
+    """
     unadapted = settle(over_preset(layers))
     if not unadapted.takes_photos or unadapted.tensor_channels != 3:
         raise InputError(
@@ -59,6 +73,7 @@ def expectation(observation: Observation, layers: Sequence[Layer]) -> Spec:
     observed: dict[str, Any] = {}
     rule = closest_rule(observation, unadapted)
     if rule and rule.resize.mode != "none" and not (rule.pad.margins or unadapted.resize.max_size):
+        # A canvas side of -1 varies with the image, so the resize's target gives the size.
         size = (rule.resize.height, rule.resize.width) if -1 in rule.canvas else rule.canvas
         observed |= {NETWORK_HEIGHT: size[0], NETWORK_WIDTH: size[1]}
     if observation.subject.dtype == "uint8":
@@ -72,21 +87,22 @@ def expectation(observation: Observation, layers: Sequence[Layer]) -> Spec:
     try:
         return settle(over_preset(adapted_layers))
     except InputError:
+        # The model's size or type contradicts the user's settings.
         return unadapted
 
 
-def against_presets(observation: Observation) -> dict[str, tuple[Spec, list[Finding]]]:
+def diagnose_against_presets(observation: Observation) -> dict[str, tuple[Spec, list[Finding]]]:
     """Return each preset's spec and findings by its name, with the closest preset first."""
     results = {}
     # The most widely used preset comes first, so that it wins a tie.
     for name in sorted(preset_names(), key=lambda name: name != "ultralytics"):
         if spec_from({"preset": name}).takes_photos:
-            spec = expectation(observation, [Layer("the preset", {"preset": name})])
+            spec = expected_spec(observation, [Layer("the preset", {"preset": name})])
             results[name] = spec, diagnose(observation, spec, name)
 
     def distance(name: str) -> int:
         _, findings = results[name]
-        return sum(_SEVERITY_WEIGHTS[CAUSES[finding.cause][0]] for finding in findings)
+        return sum(_SEVERITY_WEIGHTS[CAUSES[finding.cause].severity] for finding in findings)
 
     return {name: results[name] for name in sorted(results, key=distance)}
 
@@ -107,10 +123,10 @@ def add_pictures(
     for number, finding in enumerate(to_draw, 1):
         if isinstance(finding.image, bytes):
             image = decode(finding.image, expected.decode.exif_orientation).rgb
-            output = observation.subject.show_file(finding.image)
+            output = observation.subject.run_on_file(finding.image)
         else:
             image = scene(*finding.size) if finding.image is None else finding.image
-            output = observation.subject.show(image)
+            output = observation.subject.run(image)
         expected_levels = to_levels(preprocess(expected, image).pixels, expected.tensor)
         actual_levels = np.nan_to_num(to_levels(output, hwc_tensor))
         path = folder / f"{number}-{finding.cause}.png"

@@ -72,6 +72,6 @@ def _generated_preprocessing(ensemble: Any) -> str:
     """
     contract = read_contract(ensemble)
     # A pipeline's first version keeps the plain names.
-    if contract.release in (None, 1):
+    if contract.release is None or contract.release == 1:
         return tensors.preprocess_model(contract.name)
-    return tensors.preprocess_model(tensors.versioned(contract.name, contract.release or 1))
+    return tensors.preprocess_model(tensors.versioned(contract.name, contract.release))

@@ -3,6 +3,8 @@
 A config alone cannot tell these steps, because a shape such as [-1, -1, -1] may be an image or a
 detector's output. So one probe image is followed from step to step. The preprocessing ends at the
 first step that takes an image and returns none, or that turns out to be a network.
+
+A wire is the ensemble's name for a tensor that passes between steps.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +27,7 @@ from preproc_gen.checks.audit.subject import (
     as_png,
     image_layouts,
 )
-from preproc_gen.checks.audit.values import measure_values
+from preproc_gen.checks.audit.values import measure_normalization
 from preproc_gen.client.connection import Connection
 from preproc_gen.protocol.errors import InputError, suggest
 from preproc_gen.protocol.transport import Tensors
@@ -39,10 +41,7 @@ _PROBE_SIZE = (427, 701)
 
 @dataclass(frozen=True, eq=False)
 class _Step:
-    """Holds a step that is not itself an ensemble.
-
-    A wire is the ensemble's name for a tensor that passes between steps.
-    """
+    """Holds a step that is not itself an ensemble."""
 
     config: Any
     version: str
@@ -52,10 +51,12 @@ class _Step:
 
     @property
     def has_network_backend(self) -> bool:
+        """Return whether this step's backend is one that usually runs a network."""
         return backend_of(self.config) in _NETWORK_BACKENDS
 
     @property
     def may_return_an_image(self) -> bool:
+        """Return whether the config allows an image in any output that the ensemble uses."""
         outputs = [tensor for tensor in self.config.output if tensor.name in self.output_wires]
         return any(map(may_hold_pixels, outputs))
 
@@ -74,7 +75,9 @@ class _Step:
             if (array := wires.get(self.input_wires.get(tensor.name, ""))) is None:
                 continue
             # Triton adds or drops the batch axis if only one of two linked models batches.
-            rank = len(tensor.dims) + (self.config.max_batch_size > 0)
+            rank = len(tensor.dims)
+            if self.config.max_batch_size > 0:
+                rank += 1
             if array.ndim < rank:
                 array = array[None]
             elif array.ndim > rank:
@@ -158,9 +161,9 @@ class EnsembleTracer:
         return subject
 
     def _trace(self) -> None:
+        """Run the probe through the steps, and record those that preprocess it."""
         rgb = scene(*self._probe_size)
         wires = {self._input.name: self._input.tensor(rgb if self._input.raw else as_png(rgb))}
-        client_inputs = {tensor.name for tensor in self._config.input}
         possible_images = [
             wire
             for step in self._steps
@@ -168,25 +171,32 @@ class EnsembleTracer:
             for wire in step.output_wires.values()
         ]
         for step in _in_running_order(self._steps, possible_images):
-            follows_an_image = bool(self._images_into(step))
-            if follows_an_image and not step.may_return_an_image:
+            takes_an_image = bool(self._images_into(step))
+            if takes_an_image and not step.may_return_an_image:
                 continue
-            if missing := step.missing_inputs(wires):
-                missing_wires = {step.input_wires.get(tensor.name) for tensor in missing}
-                gets_our_data = any(wire in wires for wire in step.input_wires.values())
-                is_network = follows_an_image and step.has_network_backend
-                if gets_our_data and missing_wires <= client_inputs and not is_network:
-                    refuse_other_inputs(step.config.name, missing)
+            if step.missing_inputs(wires):
+                self._refuse_if_client_inputs_are_needed(step, wires)
                 continue
             outputs = step.run(self._connection, wires)
             sizes = {wire: size for wire, array in outputs.items() if (size := _image_size(array))}
-            if follows_an_image and (not sizes or self._is_network(step, next(iter(sizes)))):
+            if takes_an_image and (not sizes or self._is_network(step, next(iter(sizes)))):
                 continue
             wires |= outputs
             self._image_sizes |= sizes
             self._preprocessing_steps.append(step)
 
+    def _refuse_if_client_inputs_are_needed(self, step: _Step, wires: Tensors) -> None:
+        """Raise an error if a preprocessing step lacks inputs that only a client could send."""
+        missing = step.missing_inputs(wires)
+        missing_wires = {step.input_wires.get(tensor.name) for tensor in missing}
+        client_inputs = {tensor.name for tensor in self._config.input}
+        depends_on_probe = any(wire in wires for wire in step.input_wires.values())
+        is_network = bool(self._images_into(step)) and step.has_network_backend
+        if depends_on_probe and missing_wires <= client_inputs and not is_network:
+            refuse_other_inputs(step.config.name, missing)
+
     def _images_into(self, step: _Step) -> list[str]:
+        """Return the step's input wires that are known to carry a preprocessed image."""
         return [wire for wire in step.input_wires.values() if wire in self._image_sizes]
 
     def _is_network(self, step: _Step, image_wire: str) -> bool:
@@ -197,7 +207,9 @@ class EnsembleTracer:
         if not step.has_network_backend:
             return False
         try:
-            _, counterexample = measure_values(self._subject_up_to(image_wire), self._probe_size)
+            _, counterexample = measure_normalization(
+                self._subject_up_to(image_wire), self._probe_size
+            )
         except NotAPreprocessor:
             return True
         return counterexample is not None
@@ -223,6 +235,7 @@ class EnsembleTracer:
             into_later_steps.update(wire for wire in self._images_into(step) if wire in final)
             if step.has_network_backend:
                 into_networks.update(self._images_into(step))
+        # The best evidence is that a network takes the image, and then that any later step does.
         candidates = sorted(into_networks or into_later_steps or final)
         if len(candidates) > 1:
             raise InputError(

@@ -1,27 +1,52 @@
 """This module defines a finding: one difference between a model and what was expected of it."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from preproc_gen.checks.audit.subject import Size, size_text
 
-# The severity and the impact of each cause, in the order in which findings are reported.
+
+class Consequence(NamedTuple):
+    """Says how serious a cause is, and what it does to the network's results."""
+
+    severity: str
+    impact: str
+
+
+# These are the causes that a finding can have, in the order in which findings are reported.
 CAUSES = {
-    "channel_order": ("high", "the network sees the wrong colours in every image"),
-    "normalization": ("high", "every value is outside what the network was trained on"),
-    "resize_rule": ("high", "objects change size or shape, and boxes map back to the wrong place"),
-    "padding_sides": ("high", "boxes map back to the wrong place, by up to the padding's width"),
-    "exif": ("high", "many phone photos reach the network on their side"),
-    "antialias": ("medium", "fine texture and small objects differ whenever an image shrinks"),
-    "filter": ("medium", "edges and texture differ in every resized image"),
-    "fill": ("medium", "the network sees an unfamiliar border, which affects objects near it"),
-    "border": ("medium", "the network sees an unfamiliar border, and may find objects in it"),
-    "subpixel_scale": ("low", "content drifts by a fraction of a pixel towards the edges"),
-    "size_rounding": ("low", "some sizes come out one pixel off, which rescales their content"),
-    "odd_padding_side": ("low", "at about half of all sizes, everything moves by one pixel"),
-    "crop_offset": ("low", "at some sizes, everything moves by one pixel"),
-    "unexplained": ("unknown", "it fits no known cause, so look at the picture"),
+    "channel_order": Consequence("high", "the network sees the wrong colours in every image"),
+    "normalization": Consequence("high", "every value is outside what the network was trained on"),
+    "resize_rule": Consequence(
+        "high", "objects change size or shape, and boxes map back to the wrong place"
+    ),
+    "padding_sides": Consequence(
+        "high", "boxes map back to the wrong place, by up to the padding's width"
+    ),
+    "exif": Consequence("high", "many phone photos reach the network on their side"),
+    "antialias": Consequence(
+        "medium", "fine texture and small objects differ whenever an image shrinks"
+    ),
+    "filter": Consequence("medium", "edges and texture differ in every resized image"),
+    "fill": Consequence(
+        "medium", "the network sees an unfamiliar border, which affects objects near it"
+    ),
+    "border": Consequence(
+        "medium", "the network sees an unfamiliar border, and may find objects in it"
+    ),
+    "subpixel_scale": Consequence(
+        "low", "content drifts by a fraction of a pixel towards the edges"
+    ),
+    "size_rounding": Consequence(
+        "low", "some sizes come out one pixel off, which rescales their content"
+    ),
+    "odd_padding_side": Consequence(
+        "low", "at about half of all sizes, everything moves by one pixel"
+    ),
+    "crop_offset": Consequence("low", "at some sizes, everything moves by one pixel"),
+    "unexplained": Consequence("unknown", "it fits no known cause, so look at the picture"),
 }
 
 

@@ -1,7 +1,7 @@
 """This module says how to fix each cause, in the terms of the library that a step uses.
 
 Each function below returns the fix for one cause, by library. A library with no entry gets the
-plain description under "unknown".
+plain description under "unknown". Each is named after its cause, and takes the expected spec.
 """
 
 import json
@@ -18,10 +18,11 @@ from preproc_gen.checks.audit.libraries import library_of, responsible_step
 from preproc_gen.checks.audit.observation import Observation
 from preproc_gen.checks.audit.pixel_findings import expected_fill
 from preproc_gen.checks.audit.resampling import SPEC_FILTERS
-from preproc_gen.checks.audit.values import Values, numbers_text
+from preproc_gen.checks.audit.values import Normalization, numbers_text
 from preproc_gen.protocol.tensors import DALI_BORDERS
 from preproc_gen.spec.model import Spec
 
+# The text of a fix, by the name of the library that it is written for.
 Fixes = dict[str, str]
 
 # Each library's name for a filter, by the filter's kernel and whether it antialiases.
@@ -109,6 +110,7 @@ def fix_for(cause: str, observation: Observation, expected: Spec) -> str:
 
 
 def _spec_settings(keys: str, expected: Spec) -> str:
+    """Return the expected value of each dotted key. Spaces separate the keys in `keys`."""
     content, settings = expected.model_dump(mode="json"), []
     for key in keys.split():
         section, _, name = key.partition(".")
@@ -117,7 +119,7 @@ def _spec_settings(keys: str, expected: Spec) -> str:
     return ", ".join(settings)
 
 
-def _for_python(fix: str) -> Fixes:
+def _for_python_libraries(fix: str) -> Fixes:
     return dict.fromkeys(("opencv", "pillow", "torchvision"), fix)
 
 
@@ -138,15 +140,15 @@ def _channel_order(expected: Spec) -> Fixes:
 
 
 def _normalization(expected: Spec) -> Fixes:
-    values = Values.of(expected.tensor)
-    mean, std = -values.bias / values.gain, 1 / values.gain
+    normalization = Normalization.of(expected.tensor)
+    mean, std = -normalization.bias / normalization.gain, 1 / normalization.gain
     mean_text, std_text = numbers_text(mean), numbers_text(std)
-    numpy = f"compute (np.float32(image) - {mean_text}) / {std_text} on values from 0 to 255"
+    numpy_fix = f"compute (np.float32(image) - {mean_text}) / {std_text} on values from 0 to 255"
     unit_mean, unit_std = (np.round(levels / 255, 6).tolist() for levels in (mean, std))
     return {
         "dali": f"pass mean={mean_text} and std={std_text} to crop_mirror_normalize",
-        "opencv": numpy,
-        "pillow": numpy,
+        "opencv": numpy_fix,
+        "pillow": numpy_fix,
         "torchvision": f"use Normalize(mean={unit_mean}, std={unit_std}) on values from 0 to 1",
         "onnx": f"use a Sub of {mean_text} and then a Div by {std_text}, on values from 0 to 255",
         "unknown": f"subtract {mean_text} from values of 0 to 255, and divide by {std_text}",
@@ -161,9 +163,10 @@ def _resize_rule(expected: Spec) -> Fixes:
     if resize.mode not in ("not_larger", "not_smaller", "stretch") or resize.max_size:
         return fixes
     height, width = resize.height, resize.width
-    scale = f"{'min' if resize.mode == 'not_larger' else 'max'}({height} / height, {width} / width"
-    scale += ")" if resize.upscale else ", 1)"
-    fixes |= _for_python(f"resize both sides by the same scale = {scale}")
+    min_or_max = "min" if resize.mode == "not_larger" else "max"
+    cap = "" if resize.upscale else ", 1"
+    scale = f"{min_or_max}({height} / height, {width} / width{cap})"
+    fixes |= _for_python_libraries(f"resize both sides by the same scale = {scale}")
     fixes["onnx"] = (
         f'give Resize the sizes [{height}, {width}] and keep_aspect_ratio_policy="{resize.mode}"'
     )
@@ -172,8 +175,9 @@ def _resize_rule(expected: Spec) -> Fixes:
         fixes["pillow"] = f"use image.resize(({width}, {height}))"
         fixes["torchvision"] = f"use Resize(({height}, {width}))"
     fixes["dali"] = f'pass mode="{resize.mode}" and size=({height}, {width}) to resize'
-    for library in ("dali", "onnx"):
-        fixes[library] += "" if resize.upscale else ", and cap the size at the image's own"
+    if not resize.upscale:
+        for library in ("dali", "onnx"):
+            fixes[library] += ", and cap the size at the image's own"
     if crop := expected.crop:
         for library in fixes.keys() - {"unknown"}:
             fixes[library] += f", and then crop the middle {crop.width}x{crop.height}"
@@ -226,15 +230,15 @@ def _filter(expected: Spec) -> Fixes:
     wanted = SPEC_FILTERS[expected.resize.filter]
     kernel, antialias = wanted.kernel, wanted.antialias
     if opencv_name := _OPENCV_FILTERS.get((kernel, antialias)):
-        home, call = "opencv", f"cv2.resize(image, size, interpolation=cv2.{opencv_name})"
+        native_library, call = "opencv", f"cv2.resize(image, size, interpolation=cv2.{opencv_name})"
     else:
         pillow_name = _PILLOW_FILTERS[kernel, antialias]
-        home, call = "pillow", f"Pillow's image.resize(size, Image.Resampling.{pillow_name})"
-    fixes = dict.fromkeys(
-        ("opencv", "pillow", "torchvision"),
-        f"this library has no such filter, so resize with {call}",
-    )
-    fixes[home] = f"resize with {call}"
+        native_library, call = (
+            "pillow",
+            f"Pillow's image.resize(size, Image.Resampling.{pillow_name})",
+        )
+    fixes = _for_python_libraries(f"this library has no such filter, so resize with {call}")
+    fixes[native_library] = f"resize with {call}"
     for library in ("dali", "onnx"):
         fixes[library] = f"this backend has no such filter, so resize in a Python step with {call}"
     state = "with" if antialias else "without"
@@ -282,16 +286,17 @@ def _fill(expected: Spec) -> Fixes:
 def _border(expected: Spec) -> Fixes:
     border = expected.pad.border
     numpy_mode = {"replicate": "edge", "circular": "wrap"}.get(border, border)
-    numpy = f'pad with np.pad and mode="{numpy_mode}"'
+    numpy_fix = f'pad with np.pad and mode="{numpy_mode}"'
     fixes = {
         "dali": f'pad with slice and out_of_bounds_policy="{DALI_BORDERS[border]}"',
         "opencv": f"pass cv2.BORDER_{_OPENCV_BORDERS[border]} to cv2.copyMakeBorder",
-        "pillow": numpy,
-        "torchvision": numpy
-        if border == "circular"
-        else f'pass padding_mode="{numpy_mode}" to pad',
+        "pillow": numpy_fix,
+        "torchvision": f'pass padding_mode="{numpy_mode}" to pad',
         "unknown": f'pad as np.pad does with mode="{numpy_mode}"',
     }
+    # torchvision has no circular padding, and ONNX has no symmetric padding.
+    if border == "circular":
+        fixes["torchvision"] = numpy_fix
     if border != "symmetric":
         fixes["onnx"] = f'give the Pad node mode="{numpy_mode}"'
     return fixes
@@ -311,7 +316,7 @@ def _subpixel_scale(expected: Spec) -> Fixes:
 def _size_rounding(expected: Spec) -> Fixes:
     rounding = expected.resize.rounding
     rounded = f"rounded {ROUNDING_WORDS[rounding]}"
-    return _for_python(f"compute each side as {_PYTHON_ROUNDINGS[rounding]}") | {
+    return _for_python_libraries(f"compute each side as {_PYTHON_ROUNDINGS[rounding]}") | {
         "dali": f"compute the size from peek_image_shape in FLOAT64, {rounded}, and pass it "
         "to resize",
         "onnx": f"compute the size from Shape in double, {rounded}, and give it to Resize",

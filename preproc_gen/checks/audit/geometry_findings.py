@@ -1,4 +1,7 @@
-"""This module finds differences in sizes and offsets, and describes geometry in words."""
+"""This module finds differences in sizes and offsets, and describes geometry in words.
+
+A rule is a `Spec` that stands only for a way to resize, crop and pad. See `size_rules.py`.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -23,7 +26,7 @@ _ODD_PIXEL_WORDS = {
 }
 
 
-def _traits(spec: Spec) -> dict[str, Any]:
+def _geometry_traits(spec: Spec) -> dict[str, Any]:
     """Return a spec's geometry as values that can differ independently of one another."""
     resize, pad, crop = spec.resize, spec.pad, spec.crop
     return {
@@ -43,12 +46,14 @@ def closest_rule(observation: Observation, expected: Spec) -> Spec | None:
     """
     if all(place(expected, *actual.source) == actual for actual in observation.placements):
         return expected
-    expected_traits = _traits(expected)
+    expected_traits = _geometry_traits(expected)
 
     def distance(rule: Spec) -> tuple[int, int]:
-        traits = sum(value != expected_traits[key] for key, value in _traits(rule).items())
-        resize_keys = sum(value != getattr(expected.resize, key) for key, value in rule.resize)
-        return traits, resize_keys
+        """Count the traits that differ and then, to break a tie, the resize keys that differ."""
+        traits = _geometry_traits(rule)
+        differing_traits = sum(value != expected_traits[key] for key, value in traits.items())
+        differing_keys = sum(value != getattr(expected.resize, key) for key, value in rule.resize)
+        return differing_traits, differing_keys
 
     return min(observation.rules, key=distance, default=None)
 
@@ -106,9 +111,11 @@ def _evidence(cause: str, actual: Placement, wanted: Placement) -> str:
     return f"{_describe_placement(actual)} instead of {_describe_placement(wanted)}"
 
 
-def geometry_findings(observation: Observation, expected: Spec, name: str) -> Iterator[Finding]:
-    """Yield differences in geometry. `name` is what the findings call the expected spec."""
-    for cause, fixed_rule, summary in _suspected_causes(observation, expected, name):
+def geometry_findings(
+    observation: Observation, expected: Spec, spec_name: str
+) -> Iterator[Finding]:
+    """Yield differences in geometry. `spec_name` is what the findings call the expected spec."""
+    for cause, fixed_rule, summary in _suspected_causes(observation, expected, spec_name):
         # A cause is reported only if fixing it would change the placement of some probe.
         for actual in observation.placements:
             if (wanted := place(fixed_rule, *actual.source)) != actual:
@@ -117,14 +124,14 @@ def geometry_findings(observation: Observation, expected: Spec, name: str) -> It
 
 
 def _suspected_causes(
-    observation: Observation, expected: Spec, name: str
+    observation: Observation, expected: Spec, spec_name: str
 ) -> Iterator[tuple[str, Spec, str]]:
     """Yield each possible cause, the model's rule with only that cause fixed, and a summary."""
     rule = closest_rule(observation, expected)
     if rule is None:
         yield "unexplained", expected, "The sizes and offsets follow no known rule"
         return
-    actual_traits, expected_traits = _traits(rule), _traits(expected)
+    actual_traits, expected_traits = _geometry_traits(rule), _geometry_traits(expected)
     differing = {key for key, value in actual_traits.items() if value != expected_traits[key]}
     same_mode = rule.resize.mode == expected.resize.mode and bool(rule.crop) == bool(expected.crop)
     if differing & {"resize_rule", "crop"}:
@@ -133,33 +140,33 @@ def _suspected_causes(
         yield (
             "resize_rule",
             fixed_rule if same_mode else expected,
-            f"The model {describe_resize(rule)}, but {name} {describe_resize(expected)}",
+            f"The model {describe_resize(rule)}, but {spec_name} {describe_resize(expected)}",
         )
     if expected.resize.mode in ("not_larger", "not_smaller"):
         yield (
             "size_rounding",
             rule.changed("resize", rounding=expected.resize.rounding),
-            f"The model rounds sizes {ROUNDING_WORDS[rule.resize.rounding]}, but {name} rounds "
-            f"them {ROUNDING_WORDS[expected.resize.rounding]}",
+            f"The model rounds sizes {ROUNDING_WORDS[rule.resize.rounding]}, but {spec_name} "
+            f"rounds them {ROUNDING_WORDS[expected.resize.rounding]}",
         )
     if rule.crop and expected.crop:
         yield (
             "crop_offset",
             rule.changed("crop", rounding=expected.crop.rounding),
-            f"The model rounds the crop's offset {ROUNDING_WORDS[rule.crop.rounding]}, but {name} "
-            f"rounds it {ROUNDING_WORDS[expected.crop.rounding]}",
+            f"The model rounds the crop's offset {ROUNDING_WORDS[rule.crop.rounding]}, but "
+            f"{spec_name} rounds it {ROUNDING_WORDS[expected.crop.rounding]}",
         )
     if same_mode and "padding_sides" in differing:
         pad = expected.pad.model_copy(update={"odd_pixel": rule.pad.odd_pixel})
         yield (
             "padding_sides",
             rule.model_copy(update={"pad": pad}),
-            f"The model {describe_padding(rule)}, but {name} {describe_padding(expected)}",
+            f"The model {describe_padding(rule)}, but {spec_name} {describe_padding(expected)}",
         )
     if expected.pads and expected.pad.sides == "two-sided":
         yield (
             "odd_padding_side",
             rule.changed("pad", odd_pixel=expected.pad.odd_pixel),
             f"The model puts an odd pixel of padding {_ODD_PIXEL_WORDS[rule.pad.odd_pixel]}, but "
-            f"{name} puts it {_ODD_PIXEL_WORDS[expected.pad.odd_pixel]}",
+            f"{spec_name} puts it {_ODD_PIXEL_WORDS[expected.pad.odd_pixel]}",
         )

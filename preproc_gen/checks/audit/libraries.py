@@ -20,6 +20,7 @@ def responsible_step(observation: Observation, cause: str) -> ServedStep | None:
     sizing_steps = [step for step in steps if step.changes_size] or steps
     if cause == "exif":
         return steps[0]
+    # Of the steps that change the size, the first resizes, and the last pads or crops.
     if cause in _RESIZE_CAUSES:
         return sizing_steps[0]
     return sizing_steps[-1] if cause in _PLACEMENT_CAUSES else steps[-1]
@@ -43,7 +44,8 @@ def _python_library(observation: Observation) -> str:
         return "unknown"
     distances = [np.abs(probe.content - probe.content.round()) for probe in observation.probes]
     if max(distance.mean() for distance in distances) > _MAX_DISTANCE_FROM_WHOLE_LEVELS:
-        # OpenCV and Pillow are nearly always given uint8, so they return whole levels.
+        # The step resizes in floating point. That suggests torchvision, because OpenCV and Pillow
+        # are nearly always given uint8.
         has_torch_kernel = resampling.kernel.startswith(("linear", "cubic"))
         return "torchvision" if has_torch_kernel else "opencv"
     # Pillow always antialiases, apart from its nearest neighbour, and OpenCV never does.

@@ -28,15 +28,19 @@ def may_hold_pixels(tensor: Any) -> bool:
     """Return whether a config's input or output could be an image with three channels."""
     dims = list(tensor.dims)
     is_numeric = numpy_type(tensor) not in ("object", "bool", "unknown")
-    return is_numeric and len(dims) in (3, 4) and bool({3, -1} & {dims[-3], dims[-1]})
+    if not is_numeric or len(dims) not in (3, 4):
+        return False
+    # The channels come first or last, and -1 stands for any length.
+    return dims[-3] in (3, -1) or dims[-1] in (3, -1)
 
 
 def _may_hold_file(tensor: Any) -> bool:
+    """Return whether a config's input could be a file: a string, or any number of uint8."""
     dims, dtype = list(tensor.dims), numpy_type(tensor)
     return len(dims) <= 2 and (dtype == "object" or (dtype == "uint8" and dims[-1:] == [-1]))
 
 
-def _choose(
+def _choose_tensor(
     model: str, kind: str, tensors: Sequence[Any], candidates: list[Any], name: str | None
 ) -> Any:
     """Return the one candidate, or the one that the user named. `kind` is input or output."""
@@ -62,7 +66,7 @@ def image_output_name(config: Any, name: str | None) -> str:
     if not name and {tensor.name for tensor in candidates} == {PIXELS, UINT8_CANVAS}:
         # A generated step also returns its canvas before normalising, for a fused network.
         return PIXELS
-    return _choose(config.name, "output", config.output, candidates, name).name
+    return _choose_tensor(config.name, "output", config.output, candidates, name).name
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class ImageInput:
         candidates = [
             tensor for tensor in config.input if _may_hold_file(tensor) or may_hold_pixels(tensor)
         ]
-        tensor = _choose(config.name, "input", config.input, candidates, name)
+        tensor = _choose_tensor(config.name, "input", config.input, candidates, name)
         shape = [-1, *tensor.dims] if config.max_batch_size > 0 else list(tensor.dims)
         return cls(tensor.name, numpy_type(tensor), shape, may_hold_pixels(tensor), takes_bgr)
 

@@ -1,8 +1,8 @@
 """This module sends probe images to a model, and collects what they show about it.
 
-The probes come in four rounds, and each builds on the one before. Flat colours give the mapping of
-values. Ramps give the image's place on the canvas. Noise gives the filter and the border. Tagged
-JPEGs show whether EXIF orientation is applied.
+The probes come in four rounds, and each builds on the one before. Flat colours give the
+normalisation. Colour ramps give the placement, which is the image's size and offset on the canvas.
+Noise gives the filter and the border. Tagged JPEGs show whether EXIF orientation is applied.
 """
 
 import io
@@ -21,7 +21,7 @@ from preproc_gen.checks.audit.placement import (
 )
 from preproc_gen.checks.audit.resampling import Probe, Resampling
 from preproc_gen.checks.audit.subject import Size, Subject
-from preproc_gen.checks.audit.values import TOLERANCE, Values, measure_values
+from preproc_gen.checks.audit.values import TOLERANCE, Normalization, measure_normalization
 from preproc_gen.reference.geometry import Placement, exact_size
 from preproc_gen.reference.pixels import add_border
 from preproc_gen.spec.model import Spec
@@ -29,7 +29,11 @@ from preproc_gen.spec.preprocess import Border
 
 # Familiar sizes come first, because a finding quotes the first size that shows it.
 _FIRST_SIZES = ((427, 640), (721, 1280), (1500, 829), (823, 1500))
+# At most this many further sizes are probed, to choose among the rules that fit the first ones.
 _MAX_EXTRA_SIZES = 6
+# The noise probes have sizes whose exact resized length has about this fractional part. Sub-pixel
+# scaling shows best far from a whole number, and all roundings agree if it is not near a half.
+_IDEAL_FRACTION = 0.35
 EXIF_SIZE = (240, 320)
 _EXIF_ORIENTATION_TAG = 0x0112
 # These are a quarter turn, a half turn, three quarters of a turn, and a mirror image.
@@ -42,7 +46,7 @@ _JPEG_TOLERANCE = 2
 class Unexplained:
     """Describes behaviour that fits no known operation, and holds the probe that shows it."""
 
-    what: str
+    summary: str
     image: np.ndarray
 
 
@@ -51,7 +55,7 @@ class Observation:
     """Holds what the probes have shown. A field stays empty or None if they could not show it."""
 
     subject: Subject
-    values: Values
+    normalization: Normalization
     is_nearest_neighbour: bool = False
     # Where the image landed on the canvas, for each size that was probed.
     placements: list[Placement] = field(default_factory=list)
@@ -59,9 +63,10 @@ class Observation:
     rules: list[Spec] = field(default_factory=list)
     # The noise images, with their outputs.
     probes: list[Probe] = field(default_factory=list)
-    # The filter when an image shrinks, and when it grows.
+    # The resize filter that the model uses when an image shrinks, and when it grows.
     shrinking: Resampling | None = None
     growing: Resampling | None = None
+    # The padding's mode, such as "constant" or "reflect".
     border: str | None = None
     # The colour of a constant border, in RGB grey levels.
     fill: np.ndarray | None = None
@@ -72,11 +77,13 @@ class Observation:
 
 def observe(subject: Subject) -> Observation:
     """Probe a model, and stop early if a round shows behaviour that later rounds cannot handle."""
-    values, counterexample = measure_values(subject, subject.fixed_size or _FIRST_SIZES[0])
-    observation = Observation(subject, values)
+    normalization, counterexample = measure_normalization(
+        subject, subject.fixed_size or _FIRST_SIZES[0]
+    )
+    observation = Observation(subject, normalization)
     if counterexample is not None:
-        what = "The output is not a scaled and shifted copy of each colour channel"
-        observation.unexplained.append(Unexplained(what, counterexample))
+        summary = "The output is not a scaled and shifted copy of each colour channel"
+        observation.unexplained.append(Unexplained(summary, counterexample))
     elif _observe_geometry(observation):
         _observe_pixels(observation)
         if not subject.raw:
@@ -84,19 +91,19 @@ def observe(subject: Subject) -> Observation:
     return observation
 
 
-def _measure(observation: Observation, size: Size) -> Placement | None:
-    """Return and record the placement of an image of this size, or None if it has none."""
+def _placement_for(observation: Observation, size: Size) -> Placement | None:
+    """Measure and record where an image of this size lands, or return None if that fails."""
     for placement in observation.placements:
         if placement.source == size:
             return placement
-    subject, values = observation.subject, observation.values
-    measured = measure_placement(subject, values, size)
+    subject, normalization = observation.subject, observation.normalization
+    measured = measure_placement(subject, normalization, size)
     if measured is None:
-        what = "The output is not an upright, resized copy of the image"
-        observation.unexplained.append(Unexplained(what, ramp(size, 1)))
+        summary = "The output is not an upright, resized copy of the image"
+        observation.unexplained.append(Unexplained(summary, ramp(size, axis=1)))
         return None
     if observation.is_nearest_neighbour:
-        measured = refine_for_nearest(subject, values, measured)
+        measured = refine_for_nearest(subject, normalization, measured)
     observation.placements.append(measured)
     return measured
 
@@ -106,30 +113,30 @@ def _observe_geometry(observation: Observation) -> bool:
     subject = observation.subject
     fixed_size = subject.fixed_size
     observation.is_nearest_neighbour = is_nearest_neighbour(
-        subject, observation.values, fixed_size or _FIRST_SIZES[2]
+        subject, observation.normalization, fixed_size or _FIRST_SIZES[2]
     )
-    if not all(
-        _measure(observation, size) for size in ([fixed_size] if fixed_size else _FIRST_SIZES)
-    ):
+    first_sizes = (fixed_size,) if fixed_size else _FIRST_SIZES
+    if not all(_placement_for(observation, size) for size in first_sizes):
         return False
     if not fixed_size:
         # This image is small enough to be enlarged, but not so small that its ramp is coarse.
-        # `| 1` makes both sides odd.
-        side = max(max(observation.placements[-1].resized) * 2 // 5, 33)
-        if not _measure(observation, (side * 2 // 3 | 1, side | 1)):
+        resized_long_side = max(observation.placements[-1].resized)
+        side = max(resized_long_side * 2 // 5, 33)
+        small_size = (size_rules.odd(side * 2 // 3), size_rules.odd(side))
+        if not _placement_for(observation, small_size):
             return False
     observation.rules = size_rules.fitting_rules(observation.placements)
     if fixed_size or not observation.rules:
         return True
-    candidate_sizes = size_rules.telling_sizes(observation.rules[0])
+    candidate_sizes = size_rules.distinguishing_sizes(observation.rules[0])
     for _ in range(_MAX_EXTRA_SIZES):
-        size = size_rules.most_telling(observation.rules, candidate_sizes)
+        size = size_rules.most_distinguishing_size(observation.rules, candidate_sizes)
         if size is None:
             break
-        placement = _measure(observation, size)
+        placement = _placement_for(observation, size)
         if placement is None:
             return False
-        observation.rules = size_rules.agreeing(observation.rules, [placement])
+        observation.rules = size_rules.rules_that_agree(observation.rules, [placement])
     return True
 
 
@@ -138,16 +145,16 @@ def _noise_sizes(observation: Observation) -> list[Size]:
     if observation.subject.fixed_size:
         return [observation.subject.fixed_size]
     target = max(max(placement.resized) for placement in observation.placements)
-    # The odd factors keep the scale away from whole ratios, at which many filters agree.
+    # These uneven factors keep the scale away from whole ratios, at which many filters agree.
     large = round(min(target * 2.134, max(1400, target * 1.3)))
     small = max(round(target * 0.37), 48)
 
-    def distance_from_a_third(size: Size) -> float:
-        # Sub-pixel scaling shows best when the exact new size is far from a whole number, and
-        # rounding is unambiguous when it is not near a half.
+    def distance_from_ideal_fraction(size: Size) -> float:
         if not observation.rules:
             return 0
-        return abs(sum(exact_size(observation.rules[0].resize, *size)) % 1 - 0.35)
+        # One side usually lands on a whole number, so the sum has the fraction of the other side.
+        fraction = sum(exact_size(observation.rules[0].resize, *size)) % 1
+        return abs(fraction - _IDEAL_FRACTION)
 
     sizes = []
     for long_side, is_tall in ((large, False), (large, True), (small, False)):
@@ -155,7 +162,7 @@ def _noise_sizes(observation: Observation) -> list[Size]:
         candidates = [
             (long_side, short) if is_tall else (short, long_side) for short in short_sides
         ]
-        sizes.append(min(candidates, key=distance_from_a_third))
+        sizes.append(min(candidates, key=distance_from_ideal_fraction))
     return sizes
 
 
@@ -163,16 +170,17 @@ def _observe_pixels(observation: Observation) -> None:
     """Send images of noise, and identify the filter and the border from their outputs."""
     random = np.random.default_rng(0)
     for size in _noise_sizes(observation):
-        placement = _measure(observation, size)
+        placement = _placement_for(observation, size)
         if placement is None:
             return
-        rules = observation.rules = size_rules.agreeing(observation.rules, [placement])
+        rules = size_rules.rules_that_agree(observation.rules, [placement])
+        observation.rules = rules
         # The noise avoids black and white, so that no filter's overshoot is clipped.
         image = random.integers(48, 208, (*size, 3), np.uint8)
-        levels = observation.values.to_levels(observation.subject.show(image))
+        levels = observation.normalization.to_levels(observation.subject.run(image))
         if levels.shape[:2] != placement.canvas:
-            what = "The output's size depends on the image's content"
-            observation.unexplained.append(Unexplained(what, image))
+            summary = "The output's size depends on the image's content"
+            observation.unexplained.append(Unexplained(summary, image))
             return
         exact = exact_size(rules[0].resize, *size) if rules else placement.resized
         observation.probes.append(Probe(image, levels, placement, exact))
@@ -181,26 +189,29 @@ def _observe_pixels(observation: Observation) -> None:
     shrunk = [probe for probe in observation.probes if probe.shrinks]
     grown = [probe for probe in observation.probes if probe.is_resized and not probe.shrinks]
     if shrunk:
-        observation.shrinking = _identify(observation, shrunk, None)
+        observation.shrinking = _identify_filter(observation, shrunk, None)
     if grown and not observation.unexplained:
-        observation.growing = _identify(observation, grown, observation.shrinking)
+        observation.growing = _identify_filter(observation, grown, observation.shrinking)
     if unchanged and not observation.unexplained:
         # This only checks that an image that keeps its size also keeps its pixels.
-        _identify(observation, unchanged, resampling.SPEC_FILTERS["opencv_linear"])
+        _identify_filter(observation, unchanged, resampling.SPEC_FILTERS["opencv_linear"])
     _observe_border(observation)
 
 
-def _identify(
+def _identify_filter(
     observation: Observation, probes: list[Probe], likely: Resampling | None
 ) -> Resampling | None:
-    """Return the filter that reproduces these probes, or record that none does."""
+    """Return the filter that reproduces these probes, or record that none does.
+
+    `likely` is a filter to try before all the others.
+    """
     closest = resampling.closest_filter(probes, likely)
-    misfit = resampling.first_misfit(closest, probes)
-    if misfit is None:
+    mismatch = resampling.first_mismatch(closest, probes)
+    if mismatch is None:
         return closest
-    error = resampling.error(closest, misfit)
-    what = f"No known filter gives this content; the closest is {error:.0f} grey levels off"
-    observation.unexplained.append(Unexplained(what, misfit.image))
+    error = resampling.max_error(closest, mismatch)
+    summary = f"No known filter gives this content; the closest is {error:.0f} grey levels off"
+    observation.unexplained.append(Unexplained(summary, mismatch.image))
     return None
 
 
@@ -209,7 +220,8 @@ def _observe_border(observation: Observation) -> None:
     padded = [probe for probe in observation.probes if probe.is_padded]
     if not padded:
         return
-    first_padding_pixel = padded[0].levels[~padded[0].placement.mask()][0]
+    is_padding = ~padded[0].placement.mask()
+    first_padding_pixel = padded[0].levels[is_padding][0]
 
     def fits(border: str, probe: Probe) -> bool:
         content = np.ascontiguousarray(probe.levels[probe.placement.content])
@@ -221,14 +233,14 @@ def _observe_border(observation: Observation) -> None:
             observation.border = border
             observation.fill = first_padding_pixel if border == "constant" else None
             return
-    what = "The padding is neither one colour nor a known border mode"
-    observation.unexplained.append(Unexplained(what, padded[0].image))
+    summary = "The padding is neither one colour nor a known border mode"
+    observation.unexplained.append(Unexplained(summary, padded[0].image))
 
 
 def exif_probe(orientation: int) -> bytes:
     """Return a JPEG with this EXIF orientation, which looks different after any turn or flip."""
-    image = ramp(EXIF_SIZE, 1)
-    image[..., 2] = ramp(EXIF_SIZE, 0)[..., 0]
+    image = ramp(EXIF_SIZE, axis=1)
+    image[..., 2] = ramp(EXIF_SIZE, axis=0)[..., 0]
     exif, jpeg = Image.Exif(), io.BytesIO()
     exif[_EXIF_ORIENTATION_TAG] = orientation
     Image.fromarray(image).save(jpeg, "JPEG", quality=95, subsampling=0, exif=exif)
@@ -242,18 +254,20 @@ def _observe_exif(observation: Observation) -> None:
     def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
         if first.shape != second.shape:
             return False
-        return bool(np.abs((first - second) / observation.values.gain).mean() < _JPEG_TOLERANCE)
+        return bool(
+            np.abs((first - second) / observation.normalization.gain).mean() < _JPEG_TOLERANCE
+        )
 
-    unturned_output = subject.show(np.asarray(Image.open(io.BytesIO(exif_probe(1)))))
+    unturned_output = subject.run(np.asarray(Image.open(io.BytesIO(exif_probe(orientation=1)))))
     for orientation in _EXIF_ORIENTATIONS:
         jpeg = exif_probe(orientation)
-        output = subject.show_file(jpeg)
+        output = subject.run_on_file(jpeg)
         upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(jpeg))))
         if are_alike(output, unturned_output):
             observation.exif[orientation] = False
-        elif are_alike(output, subject.show(upright)):
+        elif are_alike(output, subject.run(upright)):
             observation.exif[orientation] = True
         else:
-            what = f"A JPEG with EXIF orientation {orientation} is neither upright nor as stored"
-            observation.unexplained.append(Unexplained(what, upright))
+            summary = f"A JPEG with EXIF orientation {orientation} is neither upright nor as stored"
+            observation.unexplained.append(Unexplained(summary, upright))
             return

@@ -9,13 +9,14 @@ from itertools import product
 import numpy as np
 
 from preproc_gen.checks.audit.subject import Size, Subject
-from preproc_gen.checks.audit.values import Values
+from preproc_gen.checks.audit.values import Normalization
 from preproc_gen.reference.geometry import Placement
 
 # A ramp starts at this grey level and rises by this span, so that no filter clips it.
 _RAMP_START, _RAMP_SPAN = 13, 220
 # A ramp's slope is measured over this many pixels, because single steps are too noisy.
 _SLOPE_STEP = 6
+# This noise is tiled over a ramp. Its sides are prime, so it rarely lines up with a resize.
 _DITHER = np.random.default_rng(0).uniform(0, 8, (61, 59)).astype(np.float32)
 
 # The offset of the image on the canvas, and its resized length, along one axis.
@@ -25,9 +26,9 @@ Extent = tuple[int, int]
 def ramp(size: Size, axis: int) -> np.ndarray:
     """Return an image in which red rises and green falls along an axis.
 
-    Red minus green gives the position, free of rounding bias. Both carry the same dither, which
-    averages their rounding away. Blue is 0 for one axis and 255 for the other, which tells the
-    image from a constant border of any colour.
+    Red minus green gives the position, and any rounding bias cancels out. Both carry the same
+    dither, so that their rounding errors average out along a line. Blue is 0 for axis 0 and 255
+    for axis 1, which tells the image apart from a constant border of any colour.
     """
     fractions = (np.arange(size[axis], dtype=np.float32) + 0.5) / size[axis]
     fractions = np.expand_dims(fractions, 1 - axis)
@@ -38,42 +39,64 @@ def ramp(size: Size, axis: int) -> np.ndarray:
     return image
 
 
-def measure_placement(subject: Subject, values: Values, size: Size) -> Placement | None:
+def measure_placement(
+    subject: Subject, normalization: Normalization, size: Size
+) -> Placement | None:
     """Return where an image of this size lands, or None if the output is not a copy of it."""
-    outputs = [values.to_levels(subject.show(ramp(size, axis))) for axis in (0, 1)]
+    outputs = [normalization.to_levels(subject.run(ramp(size, axis))) for axis in (0, 1)]
     if outputs[0].shape != outputs[1].shape:
         return None
-    follows_image = outputs[1][..., 2] - outputs[0][..., 2] > 128
-    if not follows_image.any():
+    # Blue differs between the two ramps, so it differs wherever the output shows the image.
+    shows_image = outputs[1][..., 2] - outputs[0][..., 2] > 128
+    if not shows_image.any():
         return None
-    spans = [np.flatnonzero(follows_image.any(axis=1 - axis)) for axis in (0, 1)]
+    spans = [np.flatnonzero(shows_image.any(axis=1 - axis)) for axis in (0, 1)]
     box = tuple(slice(span[0], span[-1] + 1) for span in spans)
     extents = []
     for axis, span in enumerate(spans):
         content = outputs[axis][box]
         red_minus_green = (content[..., 0] - content[..., 1]).mean(axis=1 - axis)
         fractions = red_minus_green / (2 * _RAMP_SPAN) + 0.5
-        has_constant_border = len(span) < follows_image.shape[axis]
+        # A constant border marks the image's ends. Without one, the ramp's slope must give them.
+        has_constant_border = len(span) < shows_image.shape[axis]
         extent = (int(span[0]), len(fractions)) if has_constant_border else _fit_ramp(fractions)
         if extent is None:
             return None
         extents.append(extent)
     (top, height), (left, width) = extents
-    return Placement(*size, height, width, top, left, *follows_image.shape)
+    return Placement(*size, height, width, top, left, *shows_image.shape)
+
+
+def _image_stretch(fractions: np.ndarray) -> tuple[int, int] | None:
+    """Return the start and end of the rising stretch that is the image, or None if none rises.
+
+    A mirrored or wrapped border has rising stretches too. The image itself is the longest one, or
+    among about equally long ones the one nearest to the middle.
+    """
+    rises = fractions[_SLOPE_STEP:] - fractions[:-_SLOPE_STEP]
+    clear_rises = rises[rises > 1e-3]
+    if not len(clear_rises):
+        return None
+    is_rising = rises > 0.4 * np.median(clear_rises)
+    # With a 0 at both ends, the changes come in pairs: the start and the end of each stretch.
+    changes = np.flatnonzero(np.diff(np.concatenate([[0], is_rising, [0]])))
+    stretches = changes.reshape(-1, 2)
+    lengths = stretches[:, 1] - stretches[:, 0]
+    longest = stretches[lengths >= 0.97 * lengths.max()]
+    distances_from_middle = np.abs(longest.mean(axis=1) - len(fractions) / 2)
+    start, end = longest[distances_from_middle.argmin()]
+    return start, end
 
 
 def _fit_ramp(fractions: np.ndarray) -> Extent | None:
-    """Return a ramp's extent from the source position, 0 to 1, that each output pixel shows."""
-    rises = fractions[_SLOPE_STEP:] - fractions[:-_SLOPE_STEP]
-    if not np.any(rises > 1e-3):
+    """Fit a line to a ramp in the output, and return the image's extent along that axis.
+
+    `fractions` holds the position in the source, from 0 to 1, that each output pixel shows.
+    """
+    stretch = _image_stretch(fractions)
+    if stretch is None:
         return None
-    # A mirrored or wrapped border has rising stretches too. The image itself is the longest one,
-    # or among equally long ones the one nearest to the middle.
-    is_rising = np.concatenate([[0], rises > 0.4 * np.median(rises[rises > 1e-3]), [0]])
-    stretches = np.flatnonzero(np.diff(is_rising)).reshape(-1, 2)
-    lengths = stretches[:, 1] - stretches[:, 0]
-    longest = stretches[lengths >= 0.97 * lengths.max()]
-    start, end = longest[np.abs(longest.mean(axis=1) - len(fractions) / 2).argmin()]
+    start, end = stretch
     # Filters bend the ramp near its ends, so the line is fitted without them.
     margin = (end - start) // 10
     positions = np.arange(start + _SLOPE_STEP + margin, end - margin)
@@ -93,28 +116,31 @@ def _fit_ramp(fractions: np.ndarray) -> Extent | None:
     # OpenCV's nearest neighbour shifts the image by up to half a pixel, which is not an offset.
     if length == len(fractions) and abs(offset) < 0.75:
         return 0, length
+    # The small bias makes an offset of about half a pixel round down every time.
     return round(offset - 0.1), length
 
 
 def _stripes(size: Size) -> np.ndarray:
-    """Return an image whose red is randomly dark or light by row, and whose green is by column."""
+    """Return an image with random horizontal stripes in red, and vertical ones in green."""
     random, image = np.random.default_rng(0), np.zeros((*size, 3), np.uint8)
     image[..., 0] = random.choice([40, 200], (size[0], 1))
     image[..., 1] = random.choice([40, 200], size[1])
     return image
 
 
-def is_nearest_neighbour(subject: Subject, values: Values, size: Size) -> bool:
+def is_nearest_neighbour(subject: Subject, normalization: Normalization, size: Size) -> bool:
     """Return whether the model copies pixels, and never blends two of them."""
-    red = values.to_levels(subject.show(_stripes(size)))[..., 0]
+    red = normalization.to_levels(subject.run(_stripes(size)))[..., 0]
     # The three levels are the dark stripes, the light stripes and the padding.
     return len(np.unique(red.round())) <= 3
 
 
-def refine_for_nearest(subject: Subject, values: Values, rough: Placement) -> Placement:
+def refine_for_nearest(
+    subject: Subject, normalization: Normalization, rough: Placement
+) -> Placement:
     """Correct a placement with stripes, because a nearest neighbour makes a ramp inexact."""
     image = _stripes(rough.source)
-    output = values.to_levels(subject.show(image))
+    output = normalization.to_levels(subject.run(image))
     if output.shape[:2] != rough.canvas:
         return rough
     middle_row, middle_column = ((span.start + span.stop) // 2 for span in rough.content)
@@ -128,15 +154,16 @@ def refine_for_nearest(subject: Subject, values: Values, rough: Placement) -> Pl
 
 
 def _match_stripes(source: np.ndarray, output: np.ndarray, rough: Extent) -> Extent:
-    """Return the extent near a rough one under which most of an output line copies the source."""
+    """Return the extent, near the rough one, that best maps the source's stripes to the output."""
 
     def score(extent: Extent) -> tuple[int, bool]:
         offset, length = extent
         positions = np.arange(max(offset, 0), min(offset + length, len(output)))
         matches = 0
         # OpenCV copies the pixel under each corner, and Pillow the one under each centre.
-        for half in (0, 0.5):
-            copied = source[((positions - offset + half) * len(source) // length).astype(int)]
+        for sample_offset in (0, 0.5):
+            source_positions = (positions - offset + sample_offset) * len(source) // length
+            copied = source[source_positions.astype(int)]
             matches = max(matches, int(np.sum(np.abs(copied - output[positions]) < 1)))
         mismatches = len(positions) - matches
         fills_the_canvas = extent == (0, len(output))

@@ -43,7 +43,8 @@ class Resampling:
     kernel: str
     # Whether the kernel is widened by the scale when the image shrinks.
     antialias: bool = False
-    # Whether taps outside the image are dropped, as Pillow does, instead of repeating the edge.
+    # Whether source pixels beyond the edge are dropped and the other weights rescaled, as Pillow
+    # does. Otherwise the edge pixel is repeated.
     reweights: bool = False
     # Set if the image is scaled by the exact ratio and not to the rounded size. It names the point
     # that stays in place: "centre" or "corner".
@@ -55,20 +56,21 @@ class Resampling:
         return self.kernel in _KERNELS
 
 
+# This describes each value that a spec's `resize.filter` can have.
 SPEC_FILTERS = {
     "opencv_linear": Resampling("linear"),
     "opencv_cubic": Resampling("cubic (a = -0.75)"),
-    "pillow_bilinear": Resampling("linear", True, True),
-    "pillow_bicubic": Resampling("cubic (a = -0.5)", True, True),
-    "pillow12_bicubic": Resampling("cubic (a = -0.5)", True, True),
-    "pillow_lanczos": Resampling("Lanczos 3", True, True),
-    "pillow12_lanczos": Resampling("Lanczos 3", True, True),
+    "pillow_bilinear": Resampling("linear", antialias=True, reweights=True),
+    "pillow_bicubic": Resampling("cubic (a = -0.5)", antialias=True, reweights=True),
+    "pillow12_bicubic": Resampling("cubic (a = -0.5)", antialias=True, reweights=True),
+    "pillow_lanczos": Resampling("Lanczos 3", antialias=True, reweights=True),
+    "pillow12_lanczos": Resampling("Lanczos 3", antialias=True, reweights=True),
     "pillow_nearest": Resampling("nearest"),
     "opencv_nearest": Resampling("nearest (OpenCV's)"),
     "opencv_area": Resampling("area"),
     "opencv_area_linear": Resampling("area"),
     "torchvision_bilinear": Resampling("linear"),
-    "torchvision_antialias": Resampling("linear", True, True),
+    "torchvision_antialias": Resampling("linear", antialias=True, reweights=True),
 }
 
 
@@ -113,10 +115,24 @@ class Probe:
         return not self.placement.mask().all()
 
 
+def _kernel_radius(kernel: str, kernel_scale: float, step: float) -> int:
+    """Return how many source pixels to read on each side of the sampled point."""
+    if kernel == "linear":
+        return int(np.ceil(kernel_scale))
+    if kernel == "area":
+        return int(np.ceil(step))
+    # This covers Lanczos 4, which is the widest kernel.
+    return int(np.ceil(4 * kernel_scale))
+
+
 def _taps(
     resampling: Resampling, probe: Probe, axis: int, indices: np.ndarray, nudge: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the source positions and their weights along an axis, a row for each output index."""
+    """Return the source positions that a filter reads along an axis, and their weights.
+
+    Both arrays have a row for each of the output's `indices`. `nudge` shifts the point that a
+    nearest neighbour samples, in source pixels.
+    """
     placement, kernel = probe.placement, resampling.kernel
     source_length, resized_length = placement.source[axis], placement.resized[axis]
     # `step` is the length of an output pixel, and `starts` are their edges, in source pixels.
@@ -128,7 +144,7 @@ def _taps(
         positions = np.floor(starts + _NEAREST_OFFSETS[kernel] * step + nudge).astype(int)
         return np.clip(positions, 0, source_length - 1), np.ones(positions.shape, np.float32)
     kernel_scale = max(step, 1) if resampling.antialias else 1
-    radius = int(np.ceil({"linear": kernel_scale, "area": step}.get(kernel, 4 * kernel_scale)))
+    radius = _kernel_radius(kernel, kernel_scale, step)
     centres = starts + step / 2 - 0.5
     positions = np.floor(centres).astype(int) + np.arange(1 - radius, radius + 1)
     if kernel == "area":
@@ -141,7 +157,7 @@ def _taps(
     return np.clip(positions, 0, source_length - 1), weights.astype(np.float32)
 
 
-def error(resampling: Resampling, probe: Probe, samples: int | None = None) -> float:
+def max_error(resampling: Resampling, probe: Probe, samples: int | None = None) -> float:
     """Return the largest difference between a filter and a probe's output, in grey levels.
 
     With `samples`, only a grid of that many rows and columns is compared. It includes the edges.
@@ -158,6 +174,7 @@ def error(resampling: Resampling, probe: Probe, samples: int | None = None) -> f
     errors = []
     for row_nudge in nudges:
         positions, weights = _taps(resampling, probe, 0, rows, row_nudge)
+        # The axes are r for the output row, t for the tap, w for the width and c for the channel.
         resized_rows = np.einsum("rt,rtwc->rwc", weights, probe.image[positions], dtype=np.float32)
         for column_nudge in nudges:
             positions, weights = _taps(resampling, probe, 1, columns, column_nudge)
@@ -173,14 +190,14 @@ def closest_filter(probes: Sequence[Probe], likely: Resampling | None = None) ->
     """Return the filter that best reproduces the probes. `likely` is taken if it fits."""
 
     def rough_error(resampling: Resampling) -> float:
-        # Rounding makes filters that cannot be told apart tie, so that the plainest one wins.
-        return round(max(error(resampling, probe, samples=12) for probe in probes))
+        # Rounding the error makes equally good filters tie, and the plainest one then wins.
+        return round(max(max_error(resampling, probe, samples=12) for probe in probes))
 
     if likely and rough_error(likely) <= 1:
         return likely
     return min(_candidates(), key=rough_error)
 
 
-def first_misfit(resampling: Resampling, probes: Sequence[Probe]) -> Probe | None:
+def first_mismatch(resampling: Resampling, probes: Sequence[Probe]) -> Probe | None:
     """Return the first probe whose output the filter does not reproduce, or None."""
-    return next((probe for probe in probes if error(resampling, probe) > TOLERANCE), None)
+    return next((probe for probe in probes if max_error(resampling, probe) > TOLERANCE), None)

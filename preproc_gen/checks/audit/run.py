@@ -71,7 +71,8 @@ class Audit:
             ]
         parts += [finding.as_text() for finding in self.findings]
         count = len(self.findings)
-        differences = f"{count or 'No'} difference{'s' if count > 1 else ''}"
+        noun = "differences" if count > 1 else "difference"
+        differences = f"{count or 'No'} {noun}"
         target = self.expected.crop or self.expected.resize
         size = size_text((target.height, target.width))
         return "\n\n".join([*parts, f"{differences} from {self.expected_name}, at {size}."])
@@ -84,13 +85,15 @@ class Audit:
 def audit(subject: Subject, layers: Sequence[Layer], pictures: Path | None = None) -> Audit:
     """Probe a model, and compare it with the spec of `layers` or else with the closest preset."""
     observation = observe(subject)
-    by_preset = diagnosis.against_presets(observation)
+    by_preset = diagnosis.diagnose_against_presets(observation)
     if layers:
-        expected = diagnosis.expectation(observation, layers)
+        expected = diagnosis.expected_spec(observation, layers)
         name = expected.preset or "the spec"
         findings = diagnosis.diagnose(observation, expected, name)
     else:
-        name, (expected, findings) = next(iter(by_preset.items()))
+        # The closest preset comes first.
+        name = next(iter(by_preset))
+        expected, findings = by_preset[name]
     diagnosis.add_pictures(observation, expected, findings, pictures)
     fitting = [preset for preset, (_, differences) in by_preset.items() if not differences]
     return Audit(observation, expected, name, findings, fitting, bool(layers))

@@ -18,18 +18,26 @@ _ROUNDINGS = ("half_even", "half_up", "dali", "floor", "ceil")
 _CROP_ROUNDINGS = ("half_even", "half_up", "floor")
 _STRIDES = (None, 8, 16, 32, 64, 128)
 _MAX_PROBE_SIDE = 4096
+# Probe sizes follow from the resize's target up to this length, so that they stay small.
+_MAX_TARGET_SIDE = 1333
 _BASE_SPEC = Spec()
 
+# These build a section of a spec without validating it.
 _resize: Any = Resize.model_construct
 _crop: Any = Crop.model_construct
 _pad: Any = Pad.model_construct
+
+
+def odd(length: int) -> int:
+    """Return the length if it is odd, and otherwise the next number."""
+    return length | 1
 
 
 def _rule(resize: Resize, crop: Crop | None, pad: Pad) -> Spec:
     return _BASE_SPEC.model_copy(update={"resize": resize, "crop": crop, "pad": pad})
 
 
-def agreeing(rules: Sequence[Spec], measured: Sequence[Placement]) -> list[Spec]:
+def rules_that_agree(rules: Sequence[Spec], measured: Sequence[Placement]) -> list[Spec]:
     """Return the rules that give exactly the measured placements."""
     return [
         rule for rule in rules if all(place(rule, *actual.source) == actual for actual in measured)
@@ -43,7 +51,7 @@ def fitting_rules(measured: Sequence[Placement]) -> list[Spec]:
         if all(resized_size(resize, *actual.source) == actual.resized for actual in measured):
             for crop, pad in _candidate_crops_and_pads(resize, measured[0]):
                 rules.append(_rule(resize, crop, pad))
-    return agreeing(rules, measured)
+    return rules_that_agree(rules, measured)
 
 
 def rules_with_multiples(measured: Sequence[Placement]) -> list[Spec]:
@@ -63,11 +71,12 @@ def rules_with_multiples(measured: Sequence[Placement]) -> list[Spec]:
                     _resize(mode="not_smaller", rounding="floor", max_size=cap, **target)
                     for cap in caps
                 ]
-    return agreeing([_rule(resize, None, _pad(sides="none")) for resize in resizes], measured)
+    rules = [_rule(resize, None, _pad(sides="none")) for resize in resizes]
+    return rules_that_agree(rules, measured)
 
 
 def _candidate_resizes(measured: Sequence[Placement]) -> Iterator[Resize]:
-    """Yield every resize whose target is one of the sizes that came out."""
+    """Yield every resize whose target is a measured size of the resized image or the canvas."""
     sizes = [size for placement in measured for size in (placement.resized, placement.canvas)]
     # Rounding down may leave even the limiting side one pixel short of its target.
     heights = sorted({height + extra for height, _ in sizes for extra in (0, 1)})
@@ -109,14 +118,19 @@ def _candidate_crops_and_pads(
             yield _crop(height=height, width=width, rounding=rounding), no_padding
 
 
-def telling_sizes(rule: Spec) -> list[Size]:
-    """Return ordinary image sizes at which rules with this target may give different placements."""
-    height, width = min(rule.resize.height, 1333), min(rule.resize.width, 1333)
-    # These need no resizing, and leave an odd amount of padding. `| 1` makes a length odd.
-    sizes = [(2 * height // 3 | 1, width), (height, 2 * width // 3 | 1)]
-    # These are halved, so their odd side comes out at exactly .5, where roundings differ.
-    for odd in (1, 3):
-        sizes += [(height * 9 // 32 * 4 + odd, 2 * width), (2 * height, width * 9 // 32 * 4 + odd)]
+def distinguishing_sizes(rule: Spec) -> list[Size]:
+    """Return image sizes that can tell apart the rules that share this rule's target size."""
+    height = min(rule.resize.height, _MAX_TARGET_SIDE)
+    width = min(rule.resize.width, _MAX_TARGET_SIDE)
+    # These need no resizing, and leave an odd amount of padding.
+    sizes = [(odd(2 * height // 3), width), (height, odd(2 * width // 3))]
+    # These are halved, so their odd side comes out at exactly .5, where roundings differ. That
+    # side is about 9/8 of the target. The two remainders give an even and an odd number before
+    # the .5, which tells rounding half to even from the other roundings.
+    for remainder in (1, 3):
+        sizes.append((height * 9 // 32 * 4 + remainder, 2 * width))
+        sizes.append((2 * height, width * 9 // 32 * 4 + remainder))
+    # These are random sizes with the proportions of ordinary photos.
     generator = random.Random(0)
     for _ in range(120):
         long_side = generator.randint(max(100, height // 2, width // 2), 1500)
@@ -124,13 +138,14 @@ def telling_sizes(rule: Spec) -> list[Size]:
         is_wide = generator.random() < 0.5
         sizes.append((short_side, long_side) if is_wide else (long_side, short_side))
     # These also come out at .5, but by a ratio that float32 and float64 round differently.
-    for factor, odd in product((6, 10, 14), range(1, 60, 2)):
-        sizes.append(((height * 3 // 8 * 2 + odd) * factor // 2, factor * width))
+    for factor, odd_offset in product((6, 10, 14), range(1, 60, 2)):
+        twice_resized_height = height * 3 // 8 * 2 + odd_offset
+        sizes.append((twice_resized_height * factor // 2, factor * width))
     return [size for size in sizes if max(size) <= _MAX_PROBE_SIDE]
 
 
-def most_telling(rules: Sequence[Spec], sizes: Sequence[Size]) -> Size | None:
-    """Return the size at which the rules give the most different placements, if they differ."""
+def most_distinguishing_size(rules: Sequence[Spec], sizes: Sequence[Size]) -> Size | None:
+    """Return the size that splits the rules into the most placements, or None if they all agree."""
     # A sample of about a hundred rules is enough to choose a good size.
     sample = rules[:: max(len(rules) // 100, 1)]
     outcome_counts = {size: len({place(rule, *size) for rule in sample}) for size in sizes}

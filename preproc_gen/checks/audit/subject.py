@@ -57,8 +57,9 @@ class Subject:
     """Holds the model under audit. `layout` and `dtype` are filled in from its first output."""
 
     name: str
-    # Takes a file's bytes, or RGB pixels if `raw` is true, and returns the model's image output.
+    # This function passes an image to the model, and returns the model's image output.
     send: Callable[[bytes | np.ndarray], np.ndarray]
+    # Whether `send` takes RGB pixels. Otherwise it takes the bytes of an image file.
     raw: bool
     layout: str | None = None
     # The only size that the input accepts, if it has a fixed size.
@@ -69,17 +70,18 @@ class Subject:
     # The library to write fixes for. If it is None, it is worked out for each step.
     library: str | None = None
 
-    def show(self, rgb: np.ndarray) -> np.ndarray:
+    def run(self, rgb: np.ndarray) -> np.ndarray:
         """Return the model's output for these pixels, as float32 with the channels last."""
         if self.raw:
             return self._as_hwc(self.send(rgb))
-        return self.show_file(as_png(rgb))
+        return self.run_on_file(as_png(rgb))
 
-    def show_file(self, data: bytes) -> np.ndarray:
+    def run_on_file(self, data: bytes) -> np.ndarray:
         """Return the model's output for an image file, as float32 with the channels last."""
         return self._as_hwc(self.send(data))
 
     def _as_hwc(self, output: np.ndarray) -> np.ndarray:
+        """Return the first image of an output as float32 HWC, and record its layout and type."""
         while output.ndim > 3:
             output = output[0]
         layouts = image_layouts(output.shape)
@@ -100,7 +102,8 @@ class Subject:
 def as_png(rgb: np.ndarray) -> bytes:
     """Encode a probe image without loss."""
     # Noise does not compress, and trying to compress it is slow.
-    is_noise = np.abs(np.diff(rgb[0, :, 0].astype(int))).sum() >= 4 * rgb.shape[1]
+    steps_in_first_row = np.abs(np.diff(rgb[0, :, 0].astype(int)))
+    is_noise = steps_in_first_row.sum() >= 4 * rgb.shape[1]
     png = io.BytesIO()
     Image.fromarray(rgb).save(png, "PNG", compress_level=0 if is_noise else 1)
     return png.getvalue()

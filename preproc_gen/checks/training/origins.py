@@ -20,7 +20,7 @@ from preproc_gen.resolve.settings import Layer
 if TYPE_CHECKING:
     from preproc_gen.checks.training.recovery import Recovered
 
-# OWNER/NAME or, as timm writes its own models, ARCHITECTURE.TAG. A revision may follow.
+# A hub id is OWNER/NAME, or ARCHITECTURE.TAG for one of timm's own models. @REVISION may follow.
 _HUB_ID = r"(?:hf(?:[-_]hub)?:)?(?P<name>\w[\w.-]*/\w[\w.-]*|\w+\.\w+)(?P<revision>@\S+)?"
 _FILE_SUFFIXES = (".json", ".onnx", ".engine", ".plan", ".trt", ".yaml", ".yml", ".py")
 
@@ -83,7 +83,7 @@ def _from_callable(target: str, takes: str | None) -> Imported:
     transform = Transform.load(target, takes)
     recovered = recover(transform)
     notes = [
-        f"{target} takes {transform.given}.",
+        f"{target} takes {transform.argument_description}.",
         *_describe(recovered, target),
         "`verify --against` repeats that comparison on your own photos.",
         "Assumed: photos are turned upright by their EXIF data before the transform. If training "
@@ -113,7 +113,7 @@ def _describe(recovered: "Recovered", name: str) -> list[str]:
     if isinstance(spec.decode.alpha, tuple):
         sentences.append(f"It puts a transparent image on the colour {list(spec.decode.alpha)}.")
     sentences.append(
-        f"These settings equal {name} on {recovered.checked_on} other opaque RGB images, to within "
-        f"{recovered.worst_error:.2g} grey levels."
+        f"These settings equal {name} on {recovered.image_count} other opaque RGB images, to "
+        f"within {recovered.worst_error:.2g} grey levels."
     )
     return sentences

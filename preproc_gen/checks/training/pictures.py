@@ -24,6 +24,7 @@ def revealing_pictures() -> Iterator[tuple[str, np.ndarray]]:
 
 def fading_picture() -> np.ndarray:
     """Return RGBA that fades from opaque to transparent, with colours under all of it."""
+    # The first third is opaque, the middle third fades, and the last third is transparent.
     opacity = np.linspace(2 * 255, -255, 320).clip(0, 255).astype(np.uint8)
     return np.dstack([scene(240, 320, 12), np.tile(opacity, (240, 1))])
 

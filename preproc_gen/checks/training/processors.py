@@ -16,12 +16,13 @@ from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.importers.configs import PREPROCESSOR_CONFIG
 from preproc_gen.resolve.importers.huggingface import MODEL_TYPE
 
-# A pipeline can supply these. Any other output about pixels is an image that it would lack.
+# A pipeline can supply these outputs. Any other with "pixel" in its name is a further image.
 _SUPPORTED_PIXEL_OUTPUTS = {"pixel_values", "pixel_mask"}
 _ONE_TENSOR_ONLY = "A pipeline gives its model one image tensor, so it cannot use this processor."
-# Odd numbers, so that a processor that rounds sizes to a multiple changes them.
+# These sizes are odd, so that a processor that rounds sizes to a multiple changes them.
 _ORDINARY_SIZES = ((601, 701), (841, 981))
-_LARGEST_PATCH = 64
+# Rounding to a multiple of the patch size changes a side by at most this many pixels.
+_MAX_PATCH_SIZE = 64
 # An output that is this much longer than wide is a row of patches, not a picture.
 _STRIP_ASPECT_RATIO = 50
 
@@ -45,14 +46,17 @@ def load_processor(config: Mapping[str, Any]) -> Transform:
 
 
 def _reject_unsupported_sizes(transform: Transform) -> None:
-    """Refuse two common kinds of processor at once. Probing them would be slow, and then fail."""
+    """Refuse a processor that returns a row of patches, or that only rounds the image's size.
+
+    Both kinds are common. Probing them would be slow, and would then fail.
+    """
     size_changes = []
     for size in _ORDINARY_SIZES:
         shape = transform(np.zeros((*size, 3), np.uint8)).shape
         if max(shape[1:]) > _STRIP_ASPECT_RATIO * min(shape[1:]):
             raise _tiles_error(transform.name, list(shape))
         size_changes.append(np.abs(np.subtract(shape[1:], size)).max())
-    if all(0 < change <= _LARGEST_PATCH for change in size_changes):
+    if all(0 < change <= _MAX_PATCH_SIZE for change in size_changes):
         raise InputError(
             f"{transform.name} keeps the size of each image and only rounds it to a multiple, "
             "which no spec expresses. Choose a size with --stretch --size N, and give --mean and "

@@ -1,4 +1,4 @@
-"""This module recovers the spec that a transform follows, and proves it on other images."""
+"""This module recovers the spec that a transform follows, and checks it on other images."""
 
 import random
 import sys
@@ -42,20 +42,20 @@ class Recovered:
     """Holds a spec that equals a transform, and the evidence for that."""
 
     spec: Spec
-    # The number of images in the proof, and the worst error on them in grey levels.
-    checked_on: int
+    # The number of images that the spec was checked on, and its worst error in grey levels.
+    image_count: int
     worst_error: float
     # Whether the transform treats transparency in a way that no background expresses. The spec
     # then refuses transparent images.
     minds_transparency: bool
 
 
-def recover(transform: Transform, like: Spec | None = None) -> Recovered:
-    """Probe a transform, fit a spec to it, and prove that spec on images that the fit did not use.
+def recover(transform: Transform, preferred: Spec | None = None) -> Recovered:
+    """Probe a transform, fit a spec to it, and check that spec on images that the fit did not use.
 
     Args:
         transform: The function to recover.
-        like: Of several specs that fit, the one nearest to this is returned.
+        preferred: Of several specs that fit, the one nearest to this is returned.
 
     Raises:
         Inexpressible: The transform is random, or no spec gives its results.
@@ -69,44 +69,53 @@ def recover(transform: Transform, like: Spec | None = None) -> Recovered:
     if is_random:
         # It will be refused, but the refusal can still name the nearest spec.
         transform = _with_fixed_seed(transform)
-    turns_gray = _turns_gray(transform)
-    colour_transform = _without_graying(transform) if turns_gray else transform
+    converts_to_gray = _converts_to_gray(transform)
+    colour_transform = _without_gray_conversion(transform) if converts_to_gray else transform
     observation = _observe(colour_transform)
     layout = str(observation.subject.layout)
-    spec = fitting.fit(colour_transform, observation, like or Spec())
-    if turns_gray:
-        formulas = [spec.changed("decode", gray=library) for library in ("pillow", "opencv")]
-        spec = best_fit(formulas, list(noise_trials(transform, layout, [(97, 131)])))
+    spec = fitting.fit(colour_transform, observation, preferred or Spec())
+    if converts_to_gray:
+        gray_specs = [spec.changed("decode", gray=library) for library in ("pillow", "opencv")]
+        spec = best_fit(gray_specs, list(noise_trials(transform, layout, [(97, 131)])))
 
-    errors, failure = _prove(transform, layout, spec)
+    errors, failure = _check_on_unseen_images(transform, layout, spec)
     if errors and not failure and not is_random:
-        spec, minds_transparency = _with_alpha(transform, layout, spec)
+        spec, minds_transparency = _with_transparency_setting(transform, layout, spec)
         return Recovered(spec, len(errors), max(errors), minds_transparency)
 
-    # The probes assume that padding follows the resize, so they cannot explain a square.
-    reasons = [] if spec.pad.to_square else [finding.what for finding in observation.unexplained]
+    # The probes assume that padding follows the resize, so for a transform that pads to a square
+    # first, what they leave unexplained is no real reason.
+    reasons = [] if spec.pad.to_square else [finding.summary for finding in observation.unexplained]
     if is_random:
-        reasons.insert(0, "It gives another result each time; name the transform for evaluation")
+        advice = "Name the transform that is used for evaluation"
+        reasons.insert(0, f"It gives a different result on each call. {advice}")
     if failure:
         reasons.append(failure)
     verdict = "is random" if is_random else "does what no spec expresses"
     lines = [f"{transform.name} {verdict}.", *(f"  {reason}." for reason in reasons)]
-    suggestion = _suggestion(spec, fitting.fill_of(colour_transform, observation))
+    suggestion = _suggestion(spec, fitting.measure_transform_fill(colour_transform, observation))
     raise Inexpressible("\n".join([*lines, suggestion]))
 
 
 def _observe(transform: Transform) -> Observation:
+    """Probe a transform as `audit` probes a model."""
     try:
-        return observe(Subject(transform.name, lambda image: transform(np.asarray(image)), True))
+        return observe(
+            Subject(transform.name, lambda image: transform(np.asarray(image)), raw=True)
+        )
     except (NotAPreprocessor, TransformFailed) as error:
-        reason = error if isinstance(error, TransformFailed) else "Its output is not its image"
+        reason = (
+            error if isinstance(error, TransformFailed) else "Its output is not a copy of the image"
+        )
         raise Inexpressible(
             f"{transform.name} cannot be probed. {reason}. Name the transform that only prepares "
             "an image."
         ) from error
 
 
-def _prove(transform: Transform, layout: str, spec: Spec) -> tuple[list[float], str | None]:
+def _check_on_unseen_images(
+    transform: Transform, layout: str, spec: Spec
+) -> tuple[list[float], str | None]:
     """Return the worst error on each image, and a description of the first failure, if any."""
     errors = []
     for trial in _unseen_trials(transform, layout, spec):
@@ -118,7 +127,10 @@ def _prove(transform: Transform, layout: str, spec: Spec) -> tuple[list[float], 
         if error == np.inf:
             shape = list(preprocess(spec, trial.image).pixels.shape)
             problem = f"gives the shape {list(trial.output.shape)}, but the nearest spec {shape}"
-        return errors, f"At {size_text(trial.size)}, on {trial.picture}, the transform {problem}"
+        return (
+            errors,
+            f"At {size_text(trial.size)}, on {trial.description}, the transform {problem}",
+        )
     return errors, None
 
 
@@ -126,8 +138,8 @@ def _unseen_trials(transform: Transform, layout: str, spec: Spec) -> Iterator[Tr
     """Yield trials on sizes and pictures that the fitting has not used."""
     height, width = min(spec.resize.height, 1000), min(spec.resize.width, 1000)
     # Halving these sizes ends in .5, which tells the ways of rounding apart.
-    ties = [(height // 8 * 4 + 9, 2 * width), (2 * height, width // 8 * 4 + 11)]
-    sizes = [(height, width), *ties, (1200, 1600), *random_sizes(1, spec, 14)]
+    halved_sizes = [(height // 8 * 4 + 9, 2 * width), (2 * height, width // 8 * 4 + 11)]
+    sizes = [(height, width), *halved_sizes, (1200, 1600), *random_sizes(1, spec, 14)]
     yield from noise_trials(transform, layout, sizes, seed=1)
     for picture, image in revealing_pictures():
         yield Trial(image, transform.tensor(image, layout), picture)
@@ -148,19 +160,25 @@ def _suggestion(spec: Spec, fill: np.ndarray | None) -> str:
     return f"The nearest spec is: {as_flags(changes) or '--preset ultralytics'}"
 
 
-def _with_alpha(transform: Transform, layout: str, spec: Spec) -> tuple[Spec, bool]:
-    """Return the spec with the transform's background, and whether it must refuse instead."""
+def _with_transparency_setting(transform: Transform, layout: str, spec: Spec) -> tuple[Spec, bool]:
+    """Return the spec with `decode.alpha` set, and whether it refuses transparent images.
+
+    If the transform puts such images on a background colour, the spec does the same. If it treats
+    them in any other way than by dropping the alpha channel, the spec refuses them.
+    """
     rgba = fading_picture()
     output = transform.with_transparency(rgba, layout)
     if output is None or np.array_equal(output, transform.tensor(rgba[..., :3], layout)):
         return spec, False
+    # The output for a fully transparent image shows the background colour.
     blank = transform.with_transparency(np.zeros((64, 64, 4), np.uint8), layout)
     if blank is not None:
         levels = to_levels(blank, spec.tensor)
         centre = levels[levels.shape[0] // 2, levels.shape[1] // 2]
         red, green, blue = centre.round().clip(0, 255).astype(int).tolist()
-        if Trial(flatten(rgba, (red, green, blue)), output).errors(spec).max() <= TOLERANCE:
-            return spec.changed("decode", alpha=(red, green, blue)), False
+        background = (red, green, blue)
+        if Trial(flatten(rgba, background), output).errors(spec).max() <= TOLERANCE:
+            return spec.changed("decode", alpha=background), False
     return spec.changed("decode", alpha="refuse"), True
 
 
@@ -185,7 +203,7 @@ def _with_fixed_seed(transform: Transform) -> Transform:
     return Transform(transform.name, run, "rgb")
 
 
-def _turns_gray(transform: Transform) -> bool:
+def _converts_to_gray(transform: Transform) -> bool:
     """Return whether red, green and blue each change all three of the output's channels."""
     black, *primaries = (
         transform.tensor(np.full((64, 64, 3), colour, np.uint8), "chw").astype(float)
@@ -197,13 +215,13 @@ def _turns_gray(transform: Transform) -> bool:
     )
 
 
-def _without_graying(transform: Transform) -> Transform:
+def _without_gray_conversion(transform: Transform) -> Transform:
     """Return what a transform would do in colour, by giving it each channel as a grey image."""
 
     def run(rgb: np.ndarray) -> np.ndarray:
         outputs = [transform(rgb[..., [channel] * 3]) for channel in range(3)]
-        axis = 0 if len(outputs[0]) == 3 else 2
-        planes = [output.take(channel, axis) for channel, output in enumerate(outputs)]
-        return np.stack(planes, axis)
+        channel_axis = 0 if len(outputs[0]) == 3 else 2
+        planes = [output.take(channel, channel_axis) for channel, output in enumerate(outputs)]
+        return np.stack(planes, channel_axis)
 
     return Transform(transform.name, run, "rgb")

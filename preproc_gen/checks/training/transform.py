@@ -26,7 +26,7 @@ _ARGUMENTS = {
     "tensor": "a uint8 CHW tensor",
     "float-tensor": "a float CHW tensor from 0 to 1",
 }
-# These libraries document an array as RGB, so it gives the same result as a Pillow image.
+# These libraries treat an array as RGB, so an array gives the same result as a Pillow image.
 _RGB_LIBRARIES = {"torchvision", "timm", "transformers"}
 
 
@@ -52,7 +52,7 @@ class Transform:
         return transform
 
     @property
-    def given(self) -> str:
+    def argument_description(self) -> str:
         """Return a description of the transform's argument, such as "a Pillow image"."""
         return _ARGUMENTS[self.takes]
 
@@ -66,7 +66,7 @@ class Transform:
                 result = self.function(images=image)
             else:
                 result = self.function(image)
-            return self._image_in(result)
+            return self._extract_image(result)
 
     def tensor(self, rgb: np.ndarray, layout: str) -> np.ndarray:
         """Return the transform's output in the layout "chw" or "hwc"."""
@@ -85,7 +85,7 @@ class Transform:
         return None
 
     def _detect_argument(self) -> str:
-        """Return the value of --takes, if trying every kind of argument leaves no doubt."""
+        """Work out --takes by trying every kind of argument. Raise an error if it is unclear."""
         outputs, libraries = self._try_each_argument(), _libraries_of(self.function)
         if "transformers" in libraries:
             return "pillow"
@@ -102,11 +102,14 @@ class Transform:
             outputs.pop("float-tensor", None)
         kinds = list(outputs)
         # The range of a float tensor cannot be detected, so the user must confirm it.
-        has_candidate = kinds not in ([], ["float-tensor"])
+        has_candidate = bool(kinds) and kinds != ["float-tensor"]
         if has_candidate and all(_are_close(outputs[kinds[0]], outputs[kind]) for kind in kinds):
             return kinds[0]
         choices = [f"--takes {kind} ({_ARGUMENTS[kind]})" for kind in kinds or _ARGUMENTS]
-        raise InputError(f"Say what training gave to {self.name}: {' or '.join(choices)}.")
+        raise InputError(
+            f"Cannot tell what kind of image {self.name} received in training. Add "
+            f"{' or '.join(choices)}."
+        )
 
     def _try_each_argument(self) -> dict[str, np.ndarray]:
         """Return the output for each kind of argument that the transform accepts."""
@@ -135,7 +138,7 @@ class Transform:
         tensor = importlib.import_module("torch").from_numpy(rgb.transpose(2, 0, 1).copy())
         return tensor if self.takes == "tensor" else tensor / 255
 
-    def _image_in(self, result: Any) -> np.ndarray:
+    def _extract_image(self, result: Any) -> np.ndarray:
         """Return the image in a result: a processor returns a dict, and a letterbox a tuple."""
         image = result
         if isinstance(image, Mapping):
@@ -183,6 +186,7 @@ def _running_users_code(description: str) -> Iterator[None]:
 
 
 def _import_callable(target: str) -> Any:
+    """Run the file or import the module in `file.py:NAME` or `module:NAME`, and return NAME."""
     source, _, name = target.rpartition(":")
     if not source or not name:
         raise InputError(f"{target}: write it as package.module:NAME or file.py:NAME.")

@@ -12,7 +12,7 @@ from preproc_gen.checks.training.transform import Transform, TransformFailed
 from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.spec.model import Spec
 
-# PyTorch's kernels are this many grey levels away from the libraries that they imitate.
+# The tolerance is in grey levels. PyTorch's filters differ this much from those they imitate.
 TOLERANCE = 1.02
 
 
@@ -22,7 +22,8 @@ class Trial:
 
     image: np.ndarray
     output: np.ndarray
-    picture: str = "noise"
+    # What the image shows, for messages.
+    description: str = "noise"
 
     @property
     def size(self) -> Size:
@@ -53,7 +54,7 @@ def total_error(spec: Spec, trials: Sequence[Trial]) -> float:
 
 
 def best_fit(specs: Iterable[Spec], trials: Sequence[Trial]) -> Spec:
-    """Return the spec with the least error. Of those that differ only by rounding, the first."""
+    """Return the spec with the least error. If several are about equal, return the first."""
     return min(specs, key=lambda spec: round(total_error(spec, trials), 2))
 
 
@@ -64,9 +65,11 @@ def random_sizes(seed: int, spec: Spec, count: int) -> list[Size]:
     may_grow_huge = spec.resize.mode == "not_smaller" and not spec.resize.max_size
     largest_ratio = 4 if may_grow_huge else 12
     for _ in range(count):
-        long = round(2 ** generator.uniform(5, 11))
-        short = max(round(long / largest_ratio ** generator.random()), 8)
-        sizes.append((short, long) if generator.random() < 0.5 else (long, short))
+        long_side = round(2 ** generator.uniform(5, 11))
+        short_side = max(round(long_side / largest_ratio ** generator.random()), 8)
+        sizes.append(
+            (short_side, long_side) if generator.random() < 0.5 else (long_side, short_side)
+        )
     return sizes
 
 

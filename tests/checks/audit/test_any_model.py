@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from preproc_gen.checks.audit import run
-from preproc_gen.checks.audit.diagnosis import add_pictures, diagnose, expectation
+from preproc_gen.checks.audit.diagnosis import add_pictures, diagnose, expected_spec
 from preproc_gen.checks.audit.finding import CAUSES
 from preproc_gen.checks.audit.fixes import fix_for
 from preproc_gen.checks.audit.observation import Observation, observe
@@ -42,8 +42,11 @@ def subject_of(function, backend="python"):
 
 
 def findings_for(subject, settings=None, pictures=None):
+    """Audit a subject against some settings, which default to the Ultralytics preset."""
     observation = observe(subject)
-    expected = expectation(observation, [Layer("the test", settings or {"preset": "ultralytics"})])
+    expected = expected_spec(
+        observation, [Layer("the test", settings or {"preset": "ultralytics"})]
+    )
     findings = diagnose(observation, expected, "the spec")
     if pictures:
         add_pictures(observation, expected, findings[:1], pictures)
@@ -51,14 +54,14 @@ def findings_for(subject, settings=None, pictures=None):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_another_rule_is_named_with_a_fix_for_opencv(name):
+def test_a_variant_of_the_letterbox_is_reported_with_a_fix_for_opencv(name):
     options, cause, words = VARIANTS[name]
     (finding,) = findings_for(subject_of(lambda rgb: preprocess(rgb, **options)))
     assert finding.cause == cause and words in finding.fix
 
 
 @pytest.mark.parametrize("effect", ["blur", "gamma", "mirror", "watermark", "high"])
-def test_what_fits_no_cause_is_unexplained_with_a_size_and_a_picture(effect, tmp_path):
+def test_an_effect_with_no_known_cause_is_unexplained_with_a_size_and_a_picture(effect, tmp_path):
     subject = subject_of(lambda rgb: preprocess(rgb, effect=effect))
     findings = findings_for(subject, pictures=tmp_path)
     assert {finding.cause for finding in findings} == {"unexplained"} and min(findings[0].size) > 0
@@ -74,7 +77,7 @@ def pillow_stretch(rgb):
 
 
 def float_stretch(rgb):
-    """This is what torch's `interpolate` computes."""
+    """Stretch an image in floating point, as torch's `interpolate` does."""
     return cv2.resize(np.float32(rgb), (96, 96)) / 255
 
 
@@ -124,7 +127,7 @@ def test_only_a_dali_step_is_told_to_pass_dali_arguments(library):
             assert all(fixes) and not re.search(DALI_WORDS, " ".join(fixes))
 
 
-def test_without_a_preset_the_fitting_ones_are_named():
+def test_without_a_preset_the_presets_that_fit_are_named():
     report = run.audit(subject_of(lambda rgb: preprocess(rgb, stride=32)), [])
     assert (report.fitting_presets, report.findings) == (["yolov5", "yolov6", "yolov7"], [])
 

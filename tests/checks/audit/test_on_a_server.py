@@ -48,7 +48,7 @@ ONNX_STEPS = {
         TENSOR,
     ),
 }
-ANY = ONNX_STEPS["classifier"][2]
+SCORES = ONNX_STEPS["classifier"][2]
 
 
 def add_ensembles(repository):
@@ -62,23 +62,23 @@ def add_ensembles(repository):
 
     # The steps are listed backwards, which Triton allows.
     steps = [step("classifier", "pixels", "scores"), step("plain", "photo", "pixels")]
-    add("simple", steps, {"scores": ANY})
+    add("simple", steps, {"scores": SCORES})
     steps = [step("plain", "photo", "pixels"), step("enhancer", "pixels", "better")]
     add("image_to_image", steps, {"better": TENSOR})
     # The inner ensemble and the outer one both have a tensor named `pixels`.
     steps = [step("cubic_uint8", "photo", "pixels"), step("normalize", "pixels", "tensor")]
     add("inner", steps, {"tensor": TENSOR})
     inner = "inner", {"photo": "photo"}, {"tensor": "pixels"}
-    add("nested", [inner, step("classifier", "pixels", "scores")], {"scores": ANY})
+    add("nested", [inner, step("classifier", "pixels", "scores")], {"scores": SCORES})
     steps = [step("plain", "photo", "first"), step("classifier", "first", "a")]
     steps += [
-        ("peculiar", {"FILE": "photo"}, {"TENSOR": "second"}),
+        ("faulty_dali", {"FILE": "photo"}, {"TENSOR": "second"}),
         step("classifier", "second", "b"),
     ]
-    add("two_branches", steps, {"a": ANY, "b": ANY})
+    add("two_branches", steps, {"a": SCORES, "b": SCORES})
     only_network = [step("classifier", "photo", "scores")]
     handwritten.add_ensemble(
-        repository, "no_steps", only_network, {"photo": TENSOR}, {"scores": ANY}
+        repository, "no_steps", only_network, {"photo": TENSOR}, {"scores": SCORES}
     )
 
 
@@ -93,7 +93,7 @@ def url(tmp_path_factory):
         handwritten.add_opencv(repository, name, **options)
     handwritten.add_opencv(repository, "cubic_uint8", result=RAW, kernel="CUBIC")
     faults = ["channel_order", "normalization", "fill", "padding_sides"]
-    handwritten.add_dali(repository, "peculiar", handwritten.letterbox(faults))
+    handwritten.add_dali(repository, "faulty_dali", handwritten.letterbox(faults))
     for name, (graph, source, result) in ONNX_STEPS.items():
         (repository / name / "1").mkdir(parents=True)
         networks.save(repository / name / "1/model.onnx", graph)
@@ -111,6 +111,7 @@ def audit(url, model, *flags, status):
 
 
 def fixes(report):
+    """Return the fix of each finding in a JSON report, by its cause."""
     return {finding["cause"]: finding["cure"] for finding in report["findings"]}
 
 
@@ -157,12 +158,13 @@ def test_an_explicit_size_and_library_are_used(url):
 
 
 def test_the_written_spec_replaces_the_model(url, here):
-    audit(url, "peculiar", "--write-spec", "observed.yaml", status=1)
-    assert audit(url, "peculiar", "observed.yaml", status=0)["findings"] == []
+    audit(url, "faulty_dali", "--write-spec", "observed.yaml", status=1)
+    assert audit(url, "faulty_dali", "observed.yaml", status=0)["findings"] == []
     generate("models", "replacement", "observed.yaml")
     file = encoded(noise(333, 500))
-    original = Connection(url).infer("peculiar", {"FILE": np.frombuffer(file, np.uint8)[None]})
+    original = Connection(url).infer("faulty_dali", {"FILE": np.frombuffer(file, np.uint8)[None]})
     (replacement,) = Client.local("models").preprocess(file)
+    # The model divides by a std of about 57, so this allows an error of one grey level.
     assert np.abs(replacement.pixels - original["TENSOR"][0]).max() * 57 <= 1.01
 
 

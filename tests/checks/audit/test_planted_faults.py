@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from preproc_gen.checks.audit.diagnosis import diagnose, expectation
+from preproc_gen.checks.audit.diagnosis import diagnose, expected_spec
 from preproc_gen.checks.audit.observation import observe
 from preproc_gen.checks.audit.subject import ServedStep, Subject
 from preproc_gen.resolve.settings import Layer
@@ -13,15 +13,16 @@ from tests.support import handwritten
 from tests.support.handwritten import FAULTS
 
 
-def _mixtures():
-    generator, mixtures = random.Random(6), []
+def _fault_combinations():
+    """Return six random pairs and six random triples of faults, each joined with dashes."""
+    generator, combinations = random.Random(6), []
     for count in (2,) * 6 + (3,) * 6:
         faults = set(generator.sample(FAULTS, count))
         # One-sided padding has no odd pixel to misplace.
-        while faults >= {"padding_sides", "odd_padding_side"} or faults in mixtures:
+        while faults >= {"padding_sides", "odd_padding_side"} or faults in combinations:
             faults = set(generator.sample(FAULTS, count))
-        mixtures.append(faults)
-    return ["-".join(sorted(faults)) for faults in mixtures]
+        combinations.append(faults)
+    return ["-".join(sorted(faults)) for faults in combinations]
 
 
 def findings_for(pipeline):
@@ -31,7 +32,7 @@ def findings_for(pipeline):
         return np.array(batch[0])
 
     observation = observe(Subject("graph", send, False, steps=[ServedStep("graph", "dali")]))
-    expected = expectation(observation, [Layer("the test", {"preset": "ultralytics"})])
+    expected = expected_spec(observation, [Layer("the test", {"preset": "ultralytics"})])
     return {finding.cause: finding for finding in diagnose(observation, expected, "ultralytics")}
 
 
@@ -48,7 +49,7 @@ def test_the_usual_recipe_has_four_faults_each_with_evidence_severity_and_fix():
     assert "Severity medium" in findings["antialias"].as_text()
 
 
-@pytest.mark.parametrize("name", [*FAULTS, *_mixtures()])
+@pytest.mark.parametrize("name", [*FAULTS, *_fault_combinations()])
 def test_exactly_the_planted_faults_are_named(name):
     faults = name.split("-")
     assert sorted(findings_for(handwritten.letterbox(faults, prefetch_queue_depth=1))) == faults

@@ -1,4 +1,4 @@
-"""`--from` recovers a hand-written transform, and `verify --against` holds a pipeline to it."""
+"""`--from` recovers a transform, and `verify --against` compares a pipeline with it."""
 
 from pathlib import Path
 
@@ -26,7 +26,9 @@ FILE = Path(__file__).with_name("by_hand.py")
         ("expand2square", None, "--fill=114"),
     ],
 )
-def test_it_is_recovered_and_a_planted_error_is_found_and_fixed(name, takes, planted, here):
+def test_a_transform_is_recovered_and_a_planted_error_is_found_and_fixed(
+    name, takes, planted, here
+):
     check_recovered(f"{FILE}:{name}", takes, planted)
 
 
@@ -62,7 +64,7 @@ def test_a_wrong_preset_passes_the_reference_and_fails_the_training_code(here, m
         ("np", ["is a module"]),
     ],
 )
-def test_what_cannot_be_proved_is_refused_and_nothing_is_written(name, words, here):
+def test_a_transform_that_no_spec_matches_is_refused_and_nothing_is_written(name, words, here):
     message = refusal("generate", "--from", f"{FILE}:{name}")
     assert all(word in message for word in words), message
     assert not list(here.iterdir())
