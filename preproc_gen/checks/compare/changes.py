@@ -115,7 +115,7 @@ def changes_from_live_version(repository: Path, spec: Spec) -> list[str]:
 def has_same_network(stage: str, baseline: Description, candidate: Description) -> bool | None:
     """Return whether a stage that both pipelines have runs the same network, or None if unknown."""
     old, new = _stages_by_name(baseline.spec)[stage], _stages_by_name(candidate.spec)[stage]
-    if _arithmetic(old) != _arithmetic(new):
+    if _accelerator_text(old) != _accelerator_text(new):
         return False
     if baseline.network_hashes is None or candidate.network_hashes is None:
         return None
@@ -140,22 +140,27 @@ def _network_hashes(manifest: Manifest, stage: Spec) -> list[str]:
     )
 
 
-def _arithmetic(stage: Spec) -> str:
-    """Describe how the network is computed, where that can change its results."""
+def _accelerator_text(stage: Spec) -> str:
+    """Return words such as " under tensorrt in float16", or "" if there is no accelerator."""
     if stage.model and stage.model.accelerator:
         return f" under {stage.model.accelerator} in {stage.model.precision}"
     return ""
 
 
 def _of_stage(name: str) -> str:
+    """Return the words that name a later stage in a message, or "" for the first stage."""
     return "" if name == FIRST_STAGE else f" of the stage '{name}'"
 
 
+def _describe_network(stage: Spec) -> str:
+    if not stage.model:
+        return "none"
+    return f"{stage.model.source or stage.model.path}{_accelerator_text(stage)}"
+
+
 def _network_change(name: str, old: Spec, new: Spec) -> str:
-    old_text, new_text = (
-        f"{stage.model.source or stage.model.path}{_arithmetic(stage)}" if stage.model else "none"
-        for stage in (old, new)
-    )
+    """Return the line which says that the stage called `name` runs a different network."""
+    old_text, new_text = _describe_network(old), _describe_network(new)
     if old_text == new_text:
         return f"The network{_of_stage(name)} is different: {new_text} has other contents."
     return f"The network{_of_stage(name)} is different: {old_text} -> {new_text}."
@@ -173,17 +178,19 @@ def _compare_endpoints(old: Spec, new: Spec, changes: Changes) -> None:
 
 def _compare_tensors(old: Any, new: Any, changes: Changes) -> None:
     """Compare the inputs and outputs of two ensembles."""
-    for side in ("input", "output"):
-        old_tensors = {tensor.name: tensor for tensor in getattr(old, side)}
-        new_tensors = {tensor.name: tensor for tensor in getattr(new, side)}
+    for direction in ("input", "output"):
+        old_tensors = {tensor.name: tensor for tensor in getattr(old, direction)}
+        new_tensors = {tensor.name: tensor for tensor in getattr(new, direction)}
         if removed := [name for name in old_tensors if name not in new_tensors]:
-            changes.breaking.append(f"These {side}s are removed: {', '.join(removed)}.")
+            changes.breaking.append(f"These {direction}s are removed: {', '.join(removed)}.")
         if added := [name for name in new_tensors if name not in old_tensors]:
-            changes.added.append(f"These {side}s are added: {', '.join(added)}.")
+            changes.added.append(f"These {direction}s are added: {', '.join(added)}.")
         for name, tensor in new_tensors.items():
             if name in old_tensors:
                 before = _type_and_shape(old, old_tensors[name])
-                _compare_tensor(f"{side} '{name}'", before, _type_and_shape(new, tensor), changes)
+                _compare_tensor(
+                    f"{direction} '{name}'", before, _type_and_shape(new, tensor), changes
+                )
 
     already_sent = {tensor.name for tensor in old.input if not tensor.optional}
     for tensor in new.input:
@@ -201,7 +208,7 @@ def _compare_tensor(
 ) -> None:
     (old_type, old_shape), (new_type, new_shape) = old, new
     line = f"The {title} changes from {old_type} {old_shape} to {new_type} {new_shape}."
-    # Every reply states its shape, so another length alone does not stop a client from reading it.
+    # Every reply states its shape, so a client can still read an axis whose length changed.
     if old_type != new_type or len(old_shape) != len(new_shape):
         changes.breaking.append(line)
     elif old_shape != new_shape:
@@ -233,7 +240,7 @@ def _compare_settings(name: str, old: Spec, new: Spec, changes: Changes) -> None
     for key in old_values | new_values:
         # A later stage is served with the settings of the whole pipeline.
         is_repeated = name != FIRST_STAGE and key.startswith("serving.")
-        # Where only one side has a network, that says more than each of the network's keys.
+        # A network that is added or removed is reported as a whole, and not key by key.
         is_implied = key.partition(".")[0] == "model" and not (old.model and new.model)
         if key in _UNLISTED_KEYS or is_repeated or is_implied:
             continue
@@ -243,6 +250,7 @@ def _compare_settings(name: str, old: Spec, new: Spec, changes: Changes) -> None
 
 
 def _by_dotted_key(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Flatten nested settings into keys such as `resize.height`."""
     values: dict[str, Any] = {}
     for key, value in section.items():
         if isinstance(value, dict):

@@ -36,13 +36,13 @@ class Problem:
 
     @property
     def can_be_accepted(self) -> bool:
-        """Return whether --accept-changes lets it pass, which it never does for lost accuracy."""
+        """Return whether --accept-changes lets this problem pass. Lost accuracy never passes."""
         return self.cause != "accuracy"
 
 
 @dataclass
 class Comparison:
-    """Holds all that a comparison found."""
+    """Holds the changes, agreement, accuracy and problems that a comparison found."""
 
     baseline: Side
     candidate: Side
@@ -66,7 +66,7 @@ class Comparison:
 
     @property
     def exit_status(self) -> int:
-        """0 if the candidate may replace the baseline, and otherwise 1."""
+        """Return 0 if the candidate may replace the baseline, and otherwise 1."""
         return MISMATCH_STATUS if self.refusals else 0
 
     @property

@@ -39,7 +39,7 @@ class Criteria:
     annotations: Path | None = None
     # The model's name for each class that the annotations call something else.
     class_map: Mapping[str, str] = field(default_factory=dict)
-    # The fraction of each part of the results that must agree.
+    # The fraction that must agree in each part of the results, such as the boxes or the masks.
     min_agreement: float = 0.5
     # The largest loss of accuracy that passes, in percentage points.
     max_drop: float = 1.0
@@ -65,10 +65,10 @@ def find_photos(pipeline: Description, criteria: Criteria) -> list[Path]:
     else:
         classes = model_classes(pipeline.spec, criteria.class_map)
         dataset = read_dataset(folder, criteria.annotations, classes, kind.locates)
-    if dataset.number_match:
+    if by_number := dataset.matched_by_number:
         raise InputError(
             "--annotations needs classes that are matched by name, but these could only be matched "
-            f"by number, because {dataset.number_match.reason}. {dataset.number_match.fix}."
+            f"by number, because {by_number.reason}. {by_number.fix}."
         )
     return [photo.path for photo in dataset.photos]
 
@@ -102,7 +102,7 @@ def compare(
 
 
 def _notes_on_hardware(report: Comparison) -> Iterator[str]:
-    """Say what a run on the CPU does not prove."""
+    """Yield a note if the candidate ran on the CPU, and might give other results on a GPU."""
     candidate = report.candidate
     is_for_gpu = candidate.description.spec.serving.device == "gpu"
     if candidate.is_local and (is_for_gpu or report.changes.networks):
@@ -119,7 +119,7 @@ def _compare_results(report: Comparison, kind: str, photos: Sequence[Path]) -> N
     tally = Tally(_multi_label_stages(report.baseline.description.spec))
     left_out, candidate_failures = [], []
     for photo in tqdm(photos, unit="image", disable=None, delay=1, leave=False):
-        old_result, new_result = _result(old_job, photo), _result(new_job, photo)
+        old_result, new_result = _run_on_photo(old_job, photo), _run_on_photo(new_job, photo)
         if isinstance(old_result, ImageError):
             left_out.append(old_result)
         elif isinstance(new_result, ImageError):
@@ -142,11 +142,12 @@ def _compare_results(report: Comparison, kind: str, photos: Sequence[Path]) -> N
 
 
 def _multi_label_stages(spec: Spec) -> list[str]:
+    """Return the names of the stages whose classifier may report several classes at once."""
     stages = [(FIRST_STAGE, spec), *((stage.name, stage) for stage in spec.then)]
     return [name for name, stage in stages if stage.model and stage.model.multi_label]
 
 
-def _result(job: Job[Any], photo: Path) -> Any:
+def _run_on_photo(job: Job[Any], photo: Path) -> Any:
     """Return the result for one photo, or an ImageError.
 
     Each photo has a request to itself, because NaN from the network fails a whole request.
@@ -212,10 +213,11 @@ def _compare_accuracy(report: Comparison, criteria: Criteria) -> None:
             )
         scores.append(evaluation.scores)
     old_scores, new_scores = scores
+    # `dict.fromkeys` drops the notes that both sides share, and keeps the order.
     report.notes += dict.fromkeys([*old_scores.notes, *new_scores.notes])
-    for part, figures in old_scores.kinds.items():
-        # The first figure is the usual one: mAP, top-1 or the accuracy of characters.
-        measure, old_score = next(iter(figures.items()))
+    for part, metrics in old_scores.kinds.items():
+        # The first metric is the main one: mAP, top-1 or the accuracy of characters.
+        measure, old_score = next(iter(metrics.items()))
         new_score = new_scores.kinds.get(part, {}).get(measure)
         report.accuracy.append(Accuracy(part, measure, old_score or 0, new_score or 0))
     for score in report.accuracy:

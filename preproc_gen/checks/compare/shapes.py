@@ -10,9 +10,9 @@ import numpy as np
 from preproc_gen.checks.agreement.boxes import box_overlaps
 from preproc_gen.protocol.masks import PackedMask
 
-# Two boxes of one class are the same object from this intersection over union (IoU) on.
+# Two boxes of one class are the same object if their intersection over union (IoU) reaches this.
 BOX_IOU = 0.5
-# Masks and rotated boxes need more, because merely filling the same box often gives 0.5.
+# Masks and rotated boxes need a higher IoU, because merely filling the same box often gives 0.5.
 OUTLINE_IOU = 0.75
 # A keypoint may move by this fraction of its object's longer side.
 KEYPOINT_DISTANCE = 0.1
@@ -20,6 +20,8 @@ KEYPOINT_DISTANCE = 0.1
 ARRAY_ERROR = 0.25
 # An error below this fraction of the values themselves is always taken for rounding.
 ROUNDING_ERROR = 0.01
+# In an output of whole numbers, such as ids, this fraction of the values must be equal.
+_MIN_EQUAL_FRACTION = 0.9
 
 
 def match_boxes(
@@ -30,13 +32,13 @@ def match_boxes(
 ) -> list[tuple[int, int]]:
     """Return pairs of indices of boxes that show the same object. No box is used twice."""
     pairs = []
-    is_free = np.ones(len(candidate_boxes), bool)
+    is_unmatched = np.ones(len(candidate_boxes), bool)
     for index, box in enumerate(baseline_boxes):
-        choices = np.flatnonzero(is_free & (candidate_classes == baseline_classes[index]))
+        choices = np.flatnonzero(is_unmatched & (candidate_classes == baseline_classes[index]))
         overlaps = box_overlaps(box, candidate_boxes[choices])[0]
         if overlaps.max(initial=0) >= BOX_IOU:
             partner = int(choices[overlaps.argmax()])
-            is_free[partner] = False
+            is_unmatched[partner] = False
             pairs.append((index, partner))
     return pairs
 
@@ -73,9 +75,11 @@ def count_keypoints(baseline: np.ndarray, candidate: np.ndarray, size: float) ->
     """
     if baseline.shape != candidate.shape:
         return 0, max(len(baseline), len(candidate))
-    # The position of a point that neither model sees is arbitrary.
+    # The position of a point that neither model sees is arbitrary, so only points with at least
+    # half the best score count. If the scores are negative, `min` still keeps the best point.
     scores = np.maximum(baseline[:, 2], candidate[:, 2])
-    is_visible = scores >= min(scores.max(), scores.max() / 2)
+    best_score = scores.max()
+    is_visible = scores >= min(best_score, best_score / 2)
     distances = np.linalg.norm(baseline[:, :2] - candidate[:, :2], axis=1)
     is_near = distances <= max(KEYPOINT_DISTANCE * size, 1)
     agrees = is_visible & is_near & scores_agree(baseline[:, 2], candidate[:, 2])
@@ -101,7 +105,7 @@ def raw_outputs_agree(baseline: np.ndarray, candidate: np.ndarray) -> bool:
     if baseline.shape != candidate.shape:
         return False
     if baseline.dtype.kind != "f" or candidate.dtype.kind != "f":
-        return bool(np.mean(baseline == candidate) >= 0.9)
+        return bool(np.mean(baseline == candidate) >= _MIN_EQUAL_FRACTION)
     if not arrays_agree(baseline, candidate):
         return False
     baseline, candidate = np.squeeze(baseline), np.squeeze(candidate)

@@ -48,7 +48,7 @@ class Side:
 
     @property
     def is_local(self) -> bool:
-        """Return whether it runs in this process, and therefore on the CPU."""
+        """Return whether this side runs in this process, and therefore on the CPU."""
         return pipeline_of(self.client).connection.is_local
 
     @property
@@ -67,7 +67,8 @@ class Side:
     def check_runs_as_deployed(self) -> None:
         """Refuse a pipeline that is written for TensorRT, where TensorRT would not run it."""
         server_name = pipeline_of(self.client).connection.server_name
-        if not self.is_local and not server_name.startswith(tensors.LOCAL_SERVER_NAME):
+        lacks_tensorrt = self.is_local or server_name.startswith(tensors.LOCAL_SERVER_NAME)
+        if not lacks_tensorrt:
             return
         for stage in self.description.spec.stages:
             if stage.model and (stage.model.accelerator or is_plan(stage.model.path)):
@@ -83,7 +84,15 @@ class Side:
 def open_sides(
     baseline: Location, candidate: Location, prefers_newest: bool, connection: Mapping[str, Any]
 ) -> Iterator[tuple[Side, Side]]:
-    """Open both sides. With `prefers_newest`, the candidate defaults to the newest version."""
+    """Open the baseline and the candidate, and close both on exit.
+
+    Args:
+        baseline: Where the trusted version is.
+        candidate: Where the version that should replace it is.
+        prefers_newest: Whether a candidate with no version means the newest version of the
+            baseline's pipeline. Otherwise it means the live version.
+        connection: The keyword arguments of `Client`, for a side that is on a server.
+    """
     with ExitStack() as stack:
         baseline_side = _open(baseline, connection, stack)
         if prefers_newest and candidate.version is None:
@@ -112,7 +121,7 @@ def _open(location: Location, connection: Mapping[str, Any], stack: ExitStack) -
 
 
 def _newest_version(side: Side) -> int:
-    """Return the highest version of this side's pipeline that is stored or loaded in its place."""
+    """Return the highest version of this side's pipeline in its repository or on its server."""
     name = side.description.spec.name
     if side.is_local:
         specs = [manifest.spec for manifest in all_manifests(Path(side.place))]

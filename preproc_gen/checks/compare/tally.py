@@ -26,9 +26,9 @@ from preproc_gen.protocol.results import (
 )
 
 # Two embeddings of one photo must have at least this cosine similarity.
-_LOWEST_COSINE = 0.9
-# A multi-label classifier reports a class from this probability on.
-_PRESENT_FROM = 0.5
+_MIN_COSINE = 0.9
+# A multi-label classifier reports each class that has at least this probability.
+_MULTI_LABEL_THRESHOLD = 0.5
 # From here on, Unicode holds Chinese and Japanese, which put no spaces between words.
 _FIRST_UNSPACED_CHARACTER = "\u2e80"
 
@@ -58,7 +58,7 @@ class Tally:
 
     def __init__(self, multi_label_stages: Collection[str] = ()) -> None:
         self._multi_label_stages = multi_label_stages
-        # By stage and part.
+        # The key of both counters is the name of a stage and the name of a part.
         self._agreeing: Counter[tuple[str, str]] = Counter()
         self._compared: Counter[tuple[str, str]] = Counter()
         # Vectors and class maps can only be judged once every photo has been seen.
@@ -96,6 +96,7 @@ class Tally:
         return [part for part in parts if part.compared]
 
     def _count(self, stage: str, part: str, agreeing: Any, compared: int = 1) -> None:
+        """Add to a part's totals. `agreeing` is a count, or a boolean for a single item."""
         self._agreeing[stage, part] += int(agreeing)
         self._compared[stage, part] += compared
 
@@ -105,24 +106,30 @@ class Tally:
         )
         # A box that only one side finds lowers the agreement, whichever side that is.
         self._count(stage, "boxes", len(pairs), max(len(baseline), len(candidate)))
-        for old, new in pairs:
-            scores_agree = shapes.scores_agree(baseline.scores[old], candidate.scores[new])
+        for old_index, new_index in pairs:
+            scores_agree = shapes.scores_agree(
+                baseline.scores[old_index], candidate.scores[new_index]
+            )
             self._count(stage, "scores", scores_agree)
             if baseline.packed_masks is not None and candidate.packed_masks is not None:
-                agrees = shapes.masks_agree(baseline.packed_masks[old], candidate.packed_masks[new])
+                agrees = shapes.masks_agree(
+                    baseline.packed_masks[old_index], candidate.packed_masks[new_index]
+                )
                 self._count(stage, "masks", agrees)
             if baseline.corners is not None and candidate.corners is not None:
-                agrees = shapes.rotated_boxes_agree(baseline.corners[old], candidate.corners[new])
+                agrees = shapes.rotated_boxes_agree(
+                    baseline.corners[old_index], candidate.corners[new_index]
+                )
                 self._count(stage, "rotated boxes", agrees)
             if baseline.keypoints is not None and candidate.keypoints is not None:
-                size = (baseline.boxes[old, 2:] - baseline.boxes[old, :2]).max()
+                size = (baseline.boxes[old_index, 2:] - baseline.boxes[old_index, :2]).max()
                 counts = shapes.count_keypoints(
-                    baseline.keypoints[old], candidate.keypoints[new], size
+                    baseline.keypoints[old_index], candidate.keypoints[new_index], size
                 )
                 self._count(stage, "keypoints", *counts)
             for name, regions in baseline.stages.items():
                 if name in candidate.stages:
-                    self._add_region(name, regions[old], candidate.stages[name][new])
+                    self._add_region(name, regions[old_index], candidate.stages[name][new_index])
 
     def _add_region(self, stage: str, baseline: Any, candidate: Any) -> None:
         """Count a later stage's results for one box. A stage gives None for a box that it skips."""
@@ -134,9 +141,10 @@ class Tally:
             self.add(baseline, candidate, stage)
 
     def _add_classes(self, stage: str, baseline: Classification, candidate: Classification) -> None:
-        old_classes = set(baseline.classes[baseline.scores >= _PRESENT_FROM])
-        new_classes = set(candidate.classes[candidate.scores >= _PRESENT_FROM])
-        if stage not in self._multi_label_stages:
+        if stage in self._multi_label_stages:
+            old_classes = set(baseline.classes[baseline.scores >= _MULTI_LABEL_THRESHOLD])
+            new_classes = set(candidate.classes[candidate.scores >= _MULTI_LABEL_THRESHOLD])
+        else:
             old_classes, new_classes = set(baseline.classes[:1]), set(candidate.classes[:1])
         shared = old_classes & new_classes
         self._count(stage, "classes", len(shared), max(len(old_classes), len(new_classes)))
@@ -210,8 +218,9 @@ class _VectorTally:
     def counts(self) -> tuple[int, int]:
         """Return how many vectors agree, and how many were compared."""
         # This is the distance between two unit vectors that have the lowest allowed similarity.
-        tolerance = np.sqrt(2 - 2 * _LOWEST_COSINE)
+        tolerance = np.sqrt(2 - 2 * _MIN_COSINE)
         if self._count > 1:
+            # The spread is the root mean square distance of the unit vectors from their mean.
             mean_length = float(np.linalg.norm(self._sum / self._count))
             spread = np.sqrt(max(1 - mean_length**2, 0))
             tolerance = min(tolerance, max(spread / 2, shapes.ROUNDING_ERROR))
@@ -243,8 +252,8 @@ class _ClassMapTally:
         if not self._pixels:
             return 0, 0
         ((background, _),) = self._baseline_pixels.most_common(1)
-        left_out = self._agreeing_pixels[background]
-        return self._agreeing_pixels.total() - left_out, self._pixels - left_out
+        agreed_background = self._agreeing_pixels[background]
+        return self._agreeing_pixels.total() - agreed_background, self._pixels - agreed_background
 
 
 def _histogram(classes: np.ndarray) -> dict[int, int]:

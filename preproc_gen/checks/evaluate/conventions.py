@@ -1,6 +1,6 @@
 """This module lists the usual ways to preprocess an image, which `eval --search` tries.
 
-Each convention is given as the spec keys that it sets.
+Such a way is called a convention. Each of its parts is given as the spec keys that it sets.
 """
 
 from typing import Any
@@ -27,6 +27,7 @@ def normalizations(spec: Spec) -> dict[tuple[str, str], Settings]:
     choices = {}
     for order in orders:
         for name, (divisor, mean, std) in _SCALINGS.items():
+            # A scaling that differs by colour does not apply to a single channel.
             if order == "gray" and len(set(mean)) > 1:
                 continue
             choices[order, name] = {
@@ -59,7 +60,9 @@ def geometries(spec: Spec, may_crop: bool) -> dict[str, Settings]:
                 "pad.sides": "none",
             }
     size = {"resize.height": height, "resize.width": width, "crop": None}
-    for fill in (114,) if may_crop else (114, 0):
+    # 114 is the grey that YOLO models pad with.
+    fills = (114,) if may_crop else (114, 0)
+    for fill in fills:
         for name, sides in (("centred", "two-sided"), ("corner", "one-sided")):
             padding = {"pad.sides": sides, "pad.fill": fill, "pad.after_normalize": False}
             choices[f"{name} on {fill}"] = {"resize.mode": "not_larger", **size, **padding}

@@ -10,7 +10,7 @@ from typing import Any
 
 from preproc_gen.protocol.errors import InputError, listing, suggest, warn
 
-NAME_THE_MODELS_CLASSES = (
+GIVE_LABELS_ADVICE = (
     "Give the model's class names, in the order of its outputs, with --labels when you generate "
     "or search"
 )
@@ -23,16 +23,17 @@ class Photo:
     path: Path
     # For a detector: COCO annotations without ids. `category_id` is the model's class number.
     objects: list[dict[str, Any]] = field(default_factory=list)
-    # The height and width that the objects were drawn at. None if they are fractions of the photo.
+    # The height and width of the photo that was labelled, with 0 for a side that is not stated.
+    # None if the objects' coordinates are fractions of the photo.
     size: tuple[int, int] | None = None
     # For a classifier: the model's number for the photo's class.
-    number: int | None = None
+    class_number: int | None = None
     # For a text recogniser: all the text in the photo.
     text: str = ""
 
 
 @dataclass(frozen=True)
-class NumberMatch:
+class MatchByNumber:
     """Says why a set's classes were matched to the model's by number, and how to name them."""
 
     reason: str
@@ -56,19 +57,19 @@ class Dataset:
     names: dict[int, str]
     notes: list[str] = field(default_factory=list)
     # None if the classes were matched by name.
-    number_match: NumberMatch | None = None
+    matched_by_number: MatchByNumber | None = None
 
     def require_named_classes(self, flag: str) -> None:
-        """Refuse to let a flag pass or fail on a score that may rest on the wrong classes."""
-        if self.number_match:
+        """Raise an error if classes were matched by number. `flag` is what needs their names."""
+        if by_number := self.matched_by_number:
             raise InputError(
                 f"{flag} needs classes that are matched by name, but these could only be matched "
-                f"by number, because {self.number_match.reason}. {self.number_match.fix}. To see "
+                f"by number, because {by_number.reason}. {by_number.fix}. To see "
                 f"the score by number, leave out {flag}."
             )
 
 
-def refuse_missing(labels: Sequence[object], images: Path) -> None:
+def refuse_labels_without_photos(labels: Sequence[object], images: Path) -> None:
     """Raise an error if there are labels whose photos are missing."""
     if labels:
         raise InputError(
@@ -78,7 +79,7 @@ def refuse_missing(labels: Sequence[object], images: Path) -> None:
 
 
 def _normalized(name: str) -> str:
-    """Return a class name without the case, spaces, dashes and underscores that tools vary."""
+    """Return a class name in lower case and without separators, since tools vary those."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
@@ -89,10 +90,10 @@ class ModelClasses:
     labels: Sequence[str] | None
     count: int | None
     # From --class-map: the model's name for each class that has another name in the set.
-    renamed: Mapping[str, str] = field(default_factory=dict)
+    class_map: Mapping[str, str] = field(default_factory=dict)
 
     def _model_name(self, name: str) -> str:
-        for set_name, model_name in self.renamed.items():
+        for set_name, model_name in self.class_map.items():
             if _normalized(set_name) == _normalized(name):
                 return model_name
         return name
@@ -104,7 +105,7 @@ class ModelClasses:
     def warn_of_unused(self, names: Iterable[str]) -> None:
         """Warn about each --class-map entry that names none of the set's classes."""
         set_names = set(map(_normalized, names))
-        for name in self.renamed:
+        for name in self.class_map:
             if _normalized(name) not in set_names:
                 warn(
                     f"--class-map {name} has no effect, because the set has no class of that name."
@@ -115,7 +116,7 @@ class ModelClasses:
         if not self.labels:
             raise InputError(
                 f"The model has no class names, so those of {origin} cannot be matched to it. "
-                f"{NAME_THE_MODELS_CLASSES}."
+                f"{GIVE_LABELS_ADVICE}."
             )
         model_names = [_normalized(label) for label in self.labels]
         numbers = {}

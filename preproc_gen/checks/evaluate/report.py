@@ -39,8 +39,8 @@ class Evaluation:
     pipeline: str
     photos: int
     scores: Scores
-    # The lowest headline score that passes, from --min.
-    least: float | None
+    # From --min: the lowest value of the first metric that passes.
+    min_score: float | None
     # The number of photos whose results a limit cut short.
     truncated: int = 0
     # Whether the set's classes could be matched to the model's only by number.
@@ -49,7 +49,7 @@ class Evaluation:
     @property
     def exit_status(self) -> int:
         """Return 1 if the headline score is under --min, and otherwise 0."""
-        return MISMATCH_STATUS if self.scores.headline[1] < (self.least or 0) else 0
+        return MISMATCH_STATUS if self.scores.headline[1] < (self.min_score or 0) else 0
 
     @property
     def verdict(self) -> str:
@@ -58,9 +58,11 @@ class Evaluation:
         result = f"{name} is {value:.4f} on {self.photos} photos"
         if self.matched_by_number:
             result += ", if the set numbers its classes as the model does"
-        if self.least is None:
+        if self.min_score is None:
             return f"'{self.pipeline}': {result}."
-        return f"FAIL: {result}, under {self.least:g}." if self.exit_status else f"PASS: {result}."
+        if self.exit_status:
+            return f"FAIL: {result}, under {self.min_score:g}."
+        return f"PASS: {result}."
 
     def _weakest_classes(self) -> list[tuple[str, float, int]]:
         """Return the name, score and label count of the classes to show, the weakest first."""
@@ -125,7 +127,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Ranked:
+class RankedConvention:
     """Holds the score of one convention. Its fields are the keys of `ranking` in the JSON."""
 
     # The convention's channels, scaling, padding and filter.
@@ -133,7 +135,7 @@ class Ranked:
     score: float
     # The 95% bootstrap interval of the score.
     interval: tuple[float, float]
-    # Whether the photos cannot show that it is worse than the best convention.
+    # Whether it ties with the best convention, which means that it is not significantly worse.
     ties: bool
     # The command that generates a pipeline with this convention.
     command: str
@@ -143,26 +145,27 @@ class Ranked:
 class Ranking:
     """Holds the result of `eval --search`."""
 
+    # The name of the score: "map", "top1" or, for photos without labels, "consistency".
     measure: str
     photos: int
     labelled: bool
     # The conventions that were tried, the best first.
-    trials: Sequence[Ranked]
+    trials: Sequence[RankedConvention]
     notes: Sequence[str]
-    least: float | None
+    min_score: float | None
 
     @property
     def exit_status(self) -> int:
         """Return 1 if the best score is under --min, and otherwise 0."""
-        return MISMATCH_STATUS if self.trials[0].score < (self.least or 0) else 0
+        return MISMATCH_STATUS if self.trials[0].score < (self.min_score or 0) else 0
 
     def _settled(self) -> dict[str, str]:
-        """Return the choices that all the leading conventions share."""
-        leaders = [trial.choices for trial in self.trials if trial.ties]
+        """Return the choices that are the same in every convention that ties with the best."""
+        tied_choices = [trial.choices for trial in self.trials if trial.ties]
         return {
             aspect: choice
-            for aspect, choice in leaders[0].items()
-            if all(leader[aspect] == choice for leader in leaders)
+            for aspect, choice in tied_choices[0].items()
+            if all(choices[aspect] == choice for choices in tied_choices)
         }
 
     @property
@@ -175,13 +178,13 @@ class Ranking:
             choices = "; ".join(f"{aspect} {choice}" for aspect, choice in settled.items())
             sentences.append(f"Settled: {choices}.")
         if undecided := [aspect for aspect in self.trials[0].choices if aspect not in settled]:
-            leader_count = sum(trial.ties for trial in self.trials)
+            tie_count = sum(trial.ties for trial in self.trials)
             sentences.append(
-                f"These photos cannot tell the {leader_count} leading conventions apart, which "
+                f"These photos cannot tell the {tie_count} leading conventions apart, which "
                 f"differ in {', '.join(undecided)}. More photos may decide."
             )
         if self.exit_status:
-            sentences.append(f"The best score is under {self.least:g}.")
+            sentences.append(f"The best score is under {self.min_score:g}.")
         return " ".join(sentences)
 
     def as_json(self) -> dict[str, Any]:
@@ -200,12 +203,12 @@ class Ranking:
             "notes": list(self.notes),
         }
 
-    def _shown_trials(self) -> list[Ranked]:
-        """Return the best trials, and the best one of each other channel order and scaling."""
+    def _shown_trials(self) -> list[RankedConvention]:
+        """Return the top trials, plus the best trial of each channel order or scaling they lack."""
         shown = list(self.trials[:_MAX_TRIALS_SHOWN])
         for trial in self.trials[_MAX_TRIALS_SHOWN:]:
             for aspect in ("channels", "scaling"):
-                if trial.choices[aspect] not in {other.choices[aspect] for other in shown}:
+                if trial.choices[aspect] not in {row.choices[aspect] for row in shown}:
                     shown.append(trial)
         return shown
 

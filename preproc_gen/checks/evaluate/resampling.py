@@ -13,12 +13,13 @@ _RESAMPLE_COUNT = 400
 # COCO averages over the IoU thresholds 0.5, 0.55, ..., 0.95, and over 101 levels of recall.
 _IOU_COUNT = 10
 _RECALL_LEVELS = np.linspace(0, 1, 101)
+# A stored detection has this layout. `matched` and `ignored` hold a flag for each IoU threshold.
 _DETECTION = np.dtype(
     [("photo", "i4"), ("score", "f4"), ("matched", "?", _IOU_COUNT), ("ignored", "?", _IOU_COUNT)]
 )
 
 
-def resamples(photo_count: int) -> np.ndarray:
+def resample_counts(photo_count: int) -> np.ndarray:
     """Return how often each photo counts, with a row for each resample.
 
     The first row is all ones, and stands for the set itself.
@@ -32,7 +33,7 @@ class Matches:
     """Holds whether pycocotools matched each detection to a label, in 28 bytes a detection."""
 
     def __init__(self) -> None:
-        # Both are by class number. `_label_photos` has the photo's index for each label.
+        # Both have class numbers as keys. `_label_photos` holds the photo's index for each label.
         self._detections: dict[int, bytearray] = defaultdict(bytearray)
         self._label_photos: dict[int, list[int]] = defaultdict(list)
 
@@ -48,8 +49,8 @@ class Matches:
     def precisions(self, counts: np.ndarray) -> dict[int, np.ndarray]:
         """Return each class's average precision, as [resamples, IoU thresholds].
 
-        `counts` is an array like that of `resamples`. Where a resample has no label of a class,
-        the value is NaN.
+        `counts` is an array as `resample_counts` returns it. Where a resample has no label of a
+        class, the value is NaN.
         """
         return {
             number: _average_precisions(
@@ -63,7 +64,9 @@ class Matches:
         """Return the mAP of each resample."""
         by_class = np.reshape([*self.precisions(counts).values()], (-1, len(counts), _IOU_COUNT))
         class_means = by_class.mean(axis=2)
-        return np.nansum(class_means, axis=0) / np.isfinite(class_means).sum(axis=0).clip(1)
+        # A class with no label in a resample is NaN there, and is left out of that mean.
+        class_counts = np.isfinite(class_means).sum(axis=0)
+        return np.nansum(class_means, axis=0) / class_counts.clip(1)
 
 
 def _average_precisions(
@@ -76,14 +79,14 @@ def _average_precisions(
     by_threshold = []
     for matched, ignored in zip(detections["matched"].T, detections["ignored"].T, strict=True):
         # Recall rises only at a true positive, so precision is needed only there.
-        is_hit = matched & ~ignored
-        hits = weights[:, is_hit].cumsum(axis=1, dtype=float)
-        predictions = (weights * ~ignored).cumsum(axis=1, dtype=float)[:, is_hit]
-        precision = hits / predictions.clip(1)
+        is_true_positive = matched & ~ignored
+        true_positives = weights[:, is_true_positive].cumsum(axis=1, dtype=float)
+        predictions = (weights * ~ignored).cumsum(axis=1, dtype=float)[:, is_true_positive]
+        precision = true_positives / predictions.clip(1)
         # COCO uses the best precision at this recall or at any higher one.
         envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-        # Each hit is weighted by the share of the recall levels that it is the first to reach.
-        recall = hits / label_counts.clip(1)[:, None]
+        # Each true positive is weighted by the share of recall levels that it reaches first.
+        recall = true_positives / label_counts.clip(1)[:, None]
         levels_reached = np.searchsorted(_RECALL_LEVELS, recall, "right")
         shares = np.diff(levels_reached, axis=1, prepend=0) / len(_RECALL_LEVELS)
         by_threshold.append((envelope * shares).sum(axis=1))

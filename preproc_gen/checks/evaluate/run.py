@@ -24,7 +24,7 @@ from preproc_gen.spec.migrations import stored_spec
 from preproc_gen.spec.model import Spec
 
 
-def model_classes(spec: Spec, renamed: Mapping[str, str]) -> ModelClasses:
+def model_classes(spec: Spec, class_map: Mapping[str, str]) -> ModelClasses:
     """Return the classes of a detector or a classifier, and refuse any other pipeline."""
     kind = kind_of(spec).name
     if spec.model is None or kind not in ("boxes", "classes"):
@@ -34,15 +34,15 @@ def model_classes(spec: Spec, renamed: Mapping[str, str]) -> ModelClasses:
         )
     decoder = decoder_of(spec.model)
     class_count = decoder.class_count(decoder.roles(spec.model.outputs) or {})
-    return ModelClasses(spec.model.labels, class_count, renamed)
+    return ModelClasses(spec.model.labels, class_count, class_map)
 
 
 def evaluate(
     client: Client,
     images: Path | None,
     annotations: Path | None,
-    least: float | None,
-    renamed: Mapping[str, str],
+    min_score: float | None,
+    class_map: Mapping[str, str],
 ) -> Evaluation:
     """Score a pipeline on labelled photos.
 
@@ -50,11 +50,11 @@ def evaluate(
         client: The client of the pipeline.
         images: The folder of the photos, unless the annotations say where they are.
         annotations: The labels, unless each class has a folder under `images`.
-        least: The lowest score that passes, from --min.
-        renamed: The model's name for each class that has another name in the set.
+        min_score: The lowest score that passes, from --min.
+        class_map: The model's name for each class that has another name in the set.
 
     Raises:
-        InputError: The set is faulty, a photo failed, or `least` is given and the classes could
+        InputError: The set is faulty, a photo failed, or `min_score` is given and the classes could
             only be matched by number.
     """
     served = pipeline_of(client)
@@ -66,16 +66,18 @@ def evaluate(
         dataset = read_transcripts(images, annotations)
         scorer = TextScorer()
     else:
-        dataset = read_dataset(images, annotations, model_classes(spec, renamed), kind.locates)
+        dataset = read_dataset(images, annotations, model_classes(spec, class_map), kind.locates)
         scorer = BoxScorer(dataset) if kind.locates else ClassScorer(dataset)
-    if least is not None:
+    if min_score is not None:
         dataset.require_named_classes("--min")
 
     pose_stage = _pose_stage(served.contract)
     job = served.job_for(kind.name, {"score_threshold": SCORE_THRESHOLD} if kind.locates else {})
     paths = [photo.path for photo in dataset.photos]
     results = run_job(job, paths, concurrency_of(client), progress=True)
-    failures, truncated, crowded = [], [], []
+    # `truncated` collects the photos whose results a limit cut short. `lost_confident` collects
+    # those of them that lost more than low-scoring detections.
+    failures, truncated, lost_confident = [], [], []
     for photo, result in zip(dataset.photos, results, strict=True):
         if isinstance(result, ImageError):
             failures.append(result)
@@ -84,7 +86,7 @@ def evaluate(
         if is_truncated(result):
             truncated.append(photo.path)
             if _loses_confident_results(result, served.contract):
-                crowded.append(photo.path)
+                lost_confident.append(photo.path)
     if failures:
         raise InputError(
             f"No score is given, because photos failed: {listing(failures)}. Fix or remove them."
@@ -93,9 +95,11 @@ def evaluate(
     scores = scorer.scores()
     scores.notes += _notes(dataset, spec, served.contract, pose_stage)
     if truncated:
-        scores.notes.append(_report_truncation(truncated, crowded, describe_limits(served.spec)))
+        scores.notes.append(
+            _report_truncation(truncated, lost_confident, describe_limits(served.spec))
+        )
     return Evaluation(
-        name, len(paths), scores, least, len(truncated), dataset.number_match is not None
+        name, len(paths), scores, min_score, len(truncated), dataset.matched_by_number is not None
     )
 
 
@@ -111,24 +115,29 @@ def _with_poses(detections: Detections, spec: Spec, stage_name: str) -> Detectio
     """Return the detections with a later stage's keypoints. A box that it skipped gets zeros."""
     network = next(stage.model for stage in spec.then if stage.name == stage_name)
     assert network
-    zeros = np.zeros((network.outputs[0].shape[1], 3))
+    keypoint_count = network.outputs[0].shape[1]
+    zeros = np.zeros((keypoint_count, 3))
     keypoints = [pose.keypoints if pose else zeros for pose in detections.stages[stage_name]]
     return replace(detections, keypoints=np.reshape(keypoints, (len(detections), *zeros.shape)))
 
 
 def _loses_confident_results(result: object, contract: Contract) -> bool:
-    """Return whether a truncated result would be truncated at the usual threshold too."""
+    """Return whether a truncated result would be truncated at the pipeline's own threshold too."""
     if not isinstance(result, Detections) or not len(result):
         return True
-    (usual_threshold,) = contract.options["score_threshold"].default
-    return bool(result.scores[-1] > usual_threshold)
+    (default_threshold,) = contract.options["score_threshold"].default
+    # The detections are sorted by score, so the last is the weakest that was kept.
+    return bool(result.scores[-1] > default_threshold)
 
 
-def _report_truncation(truncated: Sequence[Path], crowded: Sequence[Path], limits: str) -> str:
+def _report_truncation(
+    truncated: Sequence[Path], lost_confident: Sequence[Path], limits: str
+) -> str:
     """Return the note on truncated results, and warn if more than weak detections were lost."""
-    if crowded:
+    if lost_confident:
         warn(
-            f"A limit cut short the results of {listing(crowded)}, which lowers the score. {limits}"
+            f"A limit cut short the results of {listing(lost_confident)}, which lowers the score. "
+            f"{limits}"
         )
         return f"A limit cut short the results of {len(truncated)} photos. {limits}"
     return (
@@ -138,6 +147,7 @@ def _report_truncation(truncated: Sequence[Path], crowded: Sequence[Path], limit
 
 
 def _notes(dataset: Dataset, spec: Spec, contract: Contract, pose_stage: str | None) -> list[str]:
+    """Return the notes on the labels, and on what the score does not cover."""
     notes = list(dataset.notes)
     if unscored := [stage.name for stage in contract.stages if stage.name != pose_stage]:
         notes.append(f"The results of {listing(unscored)} are not scored.")

@@ -70,6 +70,7 @@ class BoxScorer:
             )
         if not self._photo_count:
             self._choose_iou_types(detections)
+        # Labels without a size, such as YOLO's, are fractions of the photo.
         scale = (1, 1) if photo.size else (width, height)
         labels = [_in_pixels(label, scale) for label in photo.objects]
         predictions = [
@@ -95,6 +96,7 @@ class BoxScorer:
         self.matches = {name: Matches() for name in iou_types if self._is_labelled(name)}
 
     def _is_labelled(self, iou_type: str) -> bool:
+        """Return whether the labels have the shapes that an IoU type needs. Note it if not."""
         name, key = _IOU_TYPES[iou_type]
         shapes = [
             _in_pixels(label, (1, 1)).get(key)
@@ -139,12 +141,15 @@ class BoxScorer:
             if iou_type == "keypoints" and count != len(parameters.kpt_oks_sigmas):
                 parameters.kpt_oks_sigmas = np.full(count, 1 / count)
                 self._notes.add(f"Each keypoint's sigma is 1/{count}, as in Ultralytics.")
+            # The first range of areas covers objects of every size.
             parameters.areaRng = parameters.areaRng[:1]
-            parameters.maxDets = [self._max_scored(parameters.maxDets[-1], labels, predictions)]
+            parameters.maxDets = [
+                self._detection_limit(parameters.maxDets[-1], labels, predictions)
+            ]
             evaluation.evaluate()
         return list(filter(None, evaluation.evalImgs))
 
-    def _max_scored(
+    def _detection_limit(
         self, coco_limit: int, labels: list[Annotation], predictions: list[Annotation]
     ) -> int:
         """Return how many detections of one class count in this photo."""
@@ -198,16 +203,19 @@ def _in_pixels(label: Annotation, scale: tuple[int, int]) -> Annotation:
     """Return a label with its x and y coordinates multiplied by `scale`, and with an area."""
 
     def scaled(values: Sequence[float], factors: Sequence[int]) -> list[float]:
+        # `np.resize` repeats the factors, so that they line up with x, y, x, y and so on.
         return (np.resize(factors, len(values)) * values).tolist()
 
     label = label | {"bbox": scaled(label["bbox"], scale)}
     if isinstance(label.get("segmentation"), list):
-        # A polygon needs three points. pycocotools would take two for a box, and fail on one.
+        # A polygon needs three points. pycocotools would read two points as a box, and fail on one.
         polygons = [polygon for polygon in label["segmentation"] if len(polygon) >= 6]
         label["segmentation"] = [scaled(polygon, scale) for polygon in polygons]
     if label.get("keypoints"):
         label["keypoints"] = scaled(label["keypoints"], (*scale, 1))
-        label["num_keypoints"] = int(np.count_nonzero(label["keypoints"][2::3]))
+        visibility_flags = label["keypoints"][2::3]
+        label["num_keypoints"] = int(np.count_nonzero(visibility_flags))
+    # An area that the label already has overrides the area of its box.
     return {"area": label["bbox"][2] * label["bbox"][3]} | label
 
 
@@ -216,22 +224,23 @@ class ClassScorer:
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._has_five_classes = True
+        self._results_have_five_classes = True
         # The position of each photo's true class in its result, from 0, or infinity if absent.
         self.ranks: list[float] = []
 
     def add(self, photo: Photo, result: Classification) -> None:
-        """Note the rank of one photo's true class."""
+        """Record the rank of one photo's true class."""
         classes = result.classes.tolist()
-        self._has_five_classes &= len(classes) >= 5
-        self.ranks.append(classes.index(photo.number) if photo.number in classes else np.inf)
+        self._results_have_five_classes &= len(classes) >= 5
+        true_class = photo.class_number
+        self.ranks.append(classes.index(true_class) if true_class in classes else np.inf)
 
     def scores(self) -> Scores:
         """Return the metrics of the photos that were added."""
         ranks = np.array(self.ranks)
-        true_classes = np.array([photo.number for photo in self._dataset.photos])
+        true_classes = np.array([photo.class_number for photo in self._dataset.photos])
         # Fewer than five classes in a result are enough if the true class was always among them.
-        knows_top5 = self._has_five_classes or bool(np.isfinite(ranks).all())
+        knows_top5 = self._results_have_five_classes or bool(np.isfinite(ranks).all())
         metrics = {
             "top1": float(np.mean(ranks < 1)),
             "top5": float(np.mean(ranks < 5)) if knows_top5 else None,

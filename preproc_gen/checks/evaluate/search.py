@@ -13,13 +13,14 @@ import numpy as np
 from preproc_gen.checks.evaluate import conventions
 from preproc_gen.checks.evaluate.dataset import Dataset, Photo
 from preproc_gen.checks.evaluate.readers import read_dataset
-from preproc_gen.checks.evaluate.report import Ranked, Ranking
+from preproc_gen.checks.evaluate.report import RankedConvention, Ranking
 from preproc_gen.checks.evaluate.trials import TrialRunner
 from preproc_gen.client.folders import find_images
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.resolve.flags import as_flags
 from preproc_gen.resolve.settings import Layer
 
+# A convention makes one choice for each of these aspects.
 _ASPECTS = ("channels", "scaling", "padding", "filter")
 # The number of normalisations that go on to the second round.
 _FINALISTS = 2
@@ -36,10 +37,11 @@ Convention = tuple[str, ...]
 
 @dataclass(frozen=True)
 class _Trial:
-    """Holds one convention's settings, and its scores on the photos and on each resample."""
+    """Holds one convention's settings and scores."""
 
     convention: Convention
     settings: conventions.Settings
+    # The first score is on the photos themselves. The others are on bootstrap resamples of them.
     scores: np.ndarray
 
 
@@ -49,8 +51,8 @@ def search(
     images: Path | None,
     annotations: Path | None,
     max_photos: int,
-    least: float | None,
-    renamed: Mapping[str, str],
+    min_score: float | None,
+    class_map: Mapping[str, str],
 ) -> Ranking:
     """Score a model under the usual conventions, and rank them.
 
@@ -60,12 +62,12 @@ def search(
         images: The folder of the photos.
         annotations: Their labels, if they have any and are not in a folder for each class.
         max_photos: The size of the random sample to use from a larger set.
-        least: The lowest best score that passes, from --min.
-        renamed: The model's name for each class that has another name in the set.
+        min_score: The lowest best score that passes, from --min.
+        class_map: The model's name for each class that has another name in the set.
     """
-    runner = TrialRunner(layers, renamed)
+    runner = TrialRunner(layers, class_map)
     dataset = _read_photos(runner, images, annotations, max_photos)
-    if least is not None:
+    if min_score is not None:
         dataset.require_named_classes("--min")
     trials = _run_trials(runner, dataset)
     if not trials:
@@ -78,11 +80,14 @@ def search(
     ranking = []
     for trial in trials:
         low, high = np.percentile(trial.scores[1:], [2.5, 97.5]).tolist()
-        pairs = zip(trial.convention, leading_choices, strict=True)
-        ties = all(choice in leaders for choice, leaders in pairs)
-        ties = ties and not _is_significant(trials[0].scores - trial.scores)
+        has_only_leading_choices = all(
+            choice in leaders
+            for choice, leaders in zip(trial.convention, leading_choices, strict=True)
+        )
+        is_worse_than_best = _is_significant(trials[0].scores - trial.scores)
+        ties = has_only_leading_choices and not is_worse_than_best
         ranking.append(
-            Ranked(
+            RankedConvention(
                 choices=dict(zip(_ASPECTS, trial.convention, strict=True)),
                 score=float(trial.scores[0]),
                 interval=(low, high),
@@ -99,7 +104,7 @@ def search(
     measure = "consistency"
     if is_labelled:
         measure = "map" if runner.is_detector else "top1"
-    return Ranking(measure, len(dataset.photos), is_labelled, ranking, dataset.notes, least)
+    return Ranking(measure, len(dataset.photos), is_labelled, ranking, dataset.notes, min_score)
 
 
 def _read_photos(
@@ -107,7 +112,8 @@ def _read_photos(
 ) -> Dataset:
     """Return the photos to search on, with their labels if they have any."""
     files = find_images([images]) if images and not annotations else []
-    has_class_folders = any(images not in (file, file.parent) for file in files)
+    # `images` may be a single photo, a folder of photos, or a folder with a subfolder per class.
+    has_class_folders = any(file != images and file.parent != images for file in files)
     if files and (runner.is_detector or not has_class_folders):
         dataset = Dataset([Photo(file) for file in files], {}, [_UNLABELLED_NOTE])
     else:
@@ -128,6 +134,7 @@ def _run_trials(runner: TrialRunner, dataset: Dataset) -> list[_Trial]:
     trials: dict[Convention, _Trial] = {}
 
     def try_combinations(*choices: Iterable) -> list[_Trial]:
+        """Score each combination that is new, and return all trials so far, the best first."""
         pending = {}
         for normalization, geometry, filter_name in product(*choices):
             convention = (*normalization, geometry, filter_name)
@@ -141,6 +148,7 @@ def _run_trials(runner: TrialRunner, dataset: Dataset) -> list[_Trial]:
 
     # A wrong normalisation costs far more than a wrong geometry or filter, so it is found first.
     first_round = try_combinations(normalizations, list(geometries)[:1], list(filters)[:1])
+    # A convention's first two choices, the channels and the scaling, are its normalisation.
     finalists = [trial.convention[:2] for trial in first_round[:_FINALISTS]]
     return try_combinations(finalists, geometries, filters)
 
@@ -162,8 +170,12 @@ def _leading_choices(trials: Sequence[_Trial], aspect: int) -> set[str]:
     by_convention = {trial.convention: trial for trial in trials}
     gaps = defaultdict(list)
     for trial in trials:
-        with_best = (*trial.convention[:aspect], best_choice, *trial.convention[aspect + 1 :])
-        if partner := by_convention.get(with_best):
+        with_best_choice = (
+            *trial.convention[:aspect],
+            best_choice,
+            *trial.convention[aspect + 1 :],
+        )
+        if partner := by_convention.get(with_best_choice):
             gaps[trial.convention[aspect]].append(partner.scores - trial.scores)
     worse = {choice for choice, rows in gaps.items() if _is_significant(np.mean(rows, axis=0))}
     return {trial.convention[aspect] for trial in trials} - worse

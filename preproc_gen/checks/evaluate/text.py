@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rapidfuzz.distance import Levenshtein
 
-from preproc_gen.checks.evaluate.dataset import Dataset, Photo, refuse_missing
+from preproc_gen.checks.evaluate.dataset import Dataset, Photo, refuse_labels_without_photos
 from preproc_gen.checks.evaluate.scoring import Scores
 from preproc_gen.client import Text
 from preproc_gen.client.folders import find_images
@@ -48,7 +48,9 @@ def _read_label_file(file: Path, images: Path) -> list[Photo]:
     for line_number, line in enumerate(read_text(file).splitlines(), 1):
         if line.strip():
             photos.append(_parse_label_line(line, images, f"{file}, line {line_number}"))
-    refuse_missing([photo.path for photo in photos if not photo.path.is_file()], images)
+    refuse_labels_without_photos(
+        [photo.path for photo in photos if not photo.path.is_file()], images
+    )
     return photos
 
 
@@ -74,6 +76,7 @@ def _parse_label_line(line: str, images: Path, origin: str) -> Photo:
 
 
 def _scored_characters(text: str) -> str:
+    """Return the text without white space, and with full-width characters made ordinary."""
     return "".join(unicodedata.normalize("NFKC", text).split())
 
 

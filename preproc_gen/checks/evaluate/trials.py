@@ -10,7 +10,7 @@ from tqdm import tqdm
 from preproc_gen.checks.agreement.boxes import box_overlaps
 from preproc_gen.checks.evaluate.coco_format import SCORE_THRESHOLD
 from preproc_gen.checks.evaluate.dataset import Dataset, Photo
-from preproc_gen.checks.evaluate.resampling import resamples
+from preproc_gen.checks.evaluate.resampling import resample_counts
 from preproc_gen.checks.evaluate.run import model_classes
 from preproc_gen.checks.evaluate.scoring import BoxScorer, ClassScorer
 from preproc_gen.client import Classification, Detections, Geometry
@@ -36,7 +36,7 @@ _UNLABELLED_SCORE_THRESHOLD = 0.1
 class TrialRunner:
     """Runs a model with different preprocessing settings, and scores each set of settings."""
 
-    def __init__(self, layers: Sequence[Layer], renamed: Mapping[str, str]) -> None:
+    def __init__(self, layers: Sequence[Layer], class_map: Mapping[str, str]) -> None:
         # The default letterbox is only a starting point here, so it may be guessed.
         resolved = resolve(layers, allow_guess=True)
         network = resolved.network
@@ -46,7 +46,7 @@ class TrialRunner:
             )
         self._layers, self._network = layers, network
         self.spec = resolved.spec
-        self.classes = model_classes(self.spec, renamed)
+        self.classes = model_classes(self.spec, class_map)
         self.is_detector = kind_of(self.spec).locates
 
     def spec_with(self, settings: Mapping[str, Any]) -> Spec | None:
@@ -62,7 +62,8 @@ class TrialRunner:
     def score(self, specs: Sequence[Spec], dataset: Dataset) -> list[np.ndarray]:
         """Return each spec's scores: first on the photos themselves, then on each resample.
 
-        The score is mAP or top-1 accuracy or, if the photos have no labels, the consistency.
+        The score is mAP for a detector, and top-1 accuracy for a classifier. If the photos have no
+        labels, it is the consistency between the results for each photo and for its mirror image.
         """
         is_labelled = bool(dataset.names)
         threshold = SCORE_THRESHOLD if is_labelled else _UNLABELLED_SCORE_THRESHOLD
@@ -87,7 +88,8 @@ class TrialRunner:
                     mirrored_results = predict_with_every_spec(rgb[:, ::-1].copy())
                     consistencies.append(list(map(_consistency, results, mirrored_results)))
         photo_count = len(dataset.photos)
-        counts = resamples(photo_count)
+        counts = resample_counts(photo_count)
+        # `counts @ values` sums a value per photo over each resample.
         if not is_labelled:
             return list((counts @ consistencies).T / photo_count)
         if self.is_detector:
@@ -131,6 +133,7 @@ class TrialRunner:
 
 
 def _is_caused_by(error: BaseException | None, cause_type: type[Exception]) -> bool:
+    """Return whether an error, or any error in its chain of causes, has this type."""
     while error is not None and not isinstance(error, cause_type):
         error = error.__cause__
     return error is not None
@@ -147,6 +150,8 @@ def _consistency(result: Any, mirrored: Any) -> float:
     # Two boxes of one class agree by the lower of their scores, times their IoU.
     lower_scores = np.minimum.outer(result.scores, mirrored.scores)
     agreement = lower_scores * same_class * box_overlaps(result.boxes, unmirrored_boxes)
-    agreed = agreement.max(axis=1, initial=0).sum() + agreement.max(axis=0, initial=0).sum()
-    total = max(result.scores.sum() + mirrored.scores.sum(), 1e-9)
-    return float(agreed / 2 * agreed / total)
+    agreed_score = agreement.max(axis=1, initial=0).sum() + agreement.max(axis=0, initial=0).sum()
+    total_score = max(result.scores.sum() + mirrored.scores.sum(), 1e-9)
+    # Both sums cover the photo and its mirror image, so one photo's share is half.
+    confidence = agreed_score / 2
+    return float(confidence * agreed_score / total_score)

@@ -25,18 +25,21 @@ def photos(here):
 
 
 def add_detector(repository, *flags, **weights):
+    """Add a version of the pipeline `p` whose network is a detector of colours."""
     model = networks.colour_detector(Path("detector.onnx"), **weights)
     flags = ["--model", model, "--decoder=yolov8", "--new-version", *SMALL, *flags]
     return generate(repository, "p", *flags)
 
 
 def add_classifier(repository, *flags):
+    """Add a version of the pipeline `p` whose network is a classifier of colours."""
     model = networks.colour_classifier(Path("classifier.onnx"))
     flags = ["--model", model, "--decoder=classifier", LABELS, "--new-version", *SMALL, *flags]
     return generate(repository, "p", *flags)
 
 
 def causes(report):
+    """Return the cause of each problem in a JSON report."""
     return [problem["cause"] for problem in report["problems"]]
 
 
@@ -141,8 +144,10 @@ def test_raw_outputs_and_pixels_are_compared(photos):
 
 def test_tensorrt_is_never_compared_on_the_cpu(photos):
     add_detector("models")
-    told = add_detector("models", "--device=gpu", "--accelerator=tensorrt", "--precision=float16")
-    assert "under tensorrt in float16" in told.stdout
+    generated = add_detector(
+        "models", "--device=gpu", "--accelerator=tensorrt", "--precision=float16"
+    )
+    assert "under tensorrt in float16" in generated.stdout
     assert "TensorRT" in refusal("compare", "models", "--images", photos, "--accept-changes")
 
 

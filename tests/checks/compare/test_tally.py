@@ -28,6 +28,7 @@ RAMP = np.linspace(10, 11, 64 * 64, dtype=np.float32).reshape(64, 64)
 
 
 def agreement(*pairs, multi_label=()):
+    """Return the agreement of each part, over pairs of a baseline's and a candidate's result."""
     tally = Tally(multi_label)
     for baseline, candidate in pairs:
         tally.add(baseline, candidate)
@@ -66,7 +67,7 @@ def pixels(values):
     return Preprocessed(values, GEOMETRY, None, "chw")
 
 
-def table(score_gain):
+def detector_output(score_gain):
     """Return a detector's raw output, in which the coordinates are far larger than the scores."""
     values = np.random.default_rng(0).random((6, 100), np.float32)
     return {"out": values * np.float32([640] * 4 + [score_gain] * 2)[:, None]}
@@ -125,7 +126,7 @@ CASES = [
     ),
     ("words", text("total due 57"), text("total", "due 57"), text("tota1 dve 57")),
     ("words", text("今天天气好"), text("今天", "天气好"), text("令夭夫汽好")),
-    ("output 'out'", table(1), table(1.01), table(0)),
+    ("output 'out'", detector_output(1), detector_output(1.01), detector_output(0)),
     ("output 'ids'", {"ids": np.arange(9)}, {"ids": np.arange(9)}, {"ids": np.arange(9) + 1}),
     ("pixels", pixels(RAMP), pixels(RAMP + 0.001), pixels(RAMP[::-1])),
     ("pixels", pixels(RAMP), pixels(RAMP), pixels(RAMP[:32])),

@@ -1,4 +1,4 @@
-"""Scores, and the search for a model's preprocessing."""
+"""`eval` scores a pipeline, and `eval --search` finds a model's preprocessing."""
 
 import itertools
 import json
@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from preproc_gen.checks.evaluate.dataset import Dataset, Photo
-from preproc_gen.checks.evaluate.resampling import Matches, resamples
+from preproc_gen.checks.evaluate.resampling import Matches, resample_counts
 from preproc_gen.checks.evaluate.scoring import BoxScorer
 from preproc_gen.client import Detections, Geometry
 from preproc_gen.spec.files import coco_categories
@@ -101,7 +101,7 @@ def test_resampled_map_equals_pycocotools_on_the_resampled_set():
         listed = {key: [{"id": number} for number in ids] for key, ids in listed.items()}
         return local_yolox.evaluated({"info": {}, "annotations": truth, **listed}, results)
 
-    counts, whole = resamples(8)[:6], with_pycocotools(range(8))
+    counts, whole = resample_counts(8)[:6], with_pycocotools(range(8))
     matches = Matches()
     for entry in whole.evalImgs:
         if entry and entry["aRng"] == [0, 1e10]:
@@ -111,7 +111,7 @@ def test_resampled_map_equals_pycocotools_on_the_resampled_set():
     assert len(set(expected)) == 6
 
 
-def test_search_finds_a_classifiers_channel_order_and_admits_what_it_cannot_tell(here):
+def test_search_finds_a_classifiers_channel_order_and_reports_what_is_undecided(here):
     model = networks.colour_classifier(here / "m.onnx")
     (here / "names.txt").write_text("blue\ngreen\nred")
     for name, number in itertools.product(("red", "green", "blue"), range(4)):

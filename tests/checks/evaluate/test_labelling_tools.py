@@ -1,4 +1,7 @@
-"""Sets as Label Studio, CVAT, Roboflow and Darknet write them. Each numbers `no` as its class 0."""
+"""`eval` reads the sets that Label Studio, CVAT, Roboflow and Darknet write.
+
+Each set has the class `no` as its class 0, and the model has it as class 2.
+"""
 
 import json
 from pathlib import Path
@@ -14,18 +17,17 @@ from tests.checks.evaluate.test_readers import CLASSES, write
 from tests.support import images as sample_images
 
 PHOTO, LINE, NAMES = sample_images.photo(16, 16), "0 0.5 0.5 0.2 0.4\n", "no\ncat\n"
-APART, TOGETHER = (
-    {f"{images}/a.jpg": PHOTO, f"{labels}/a.txt": LINE}
-    for images, labels in (("images", "labels"), ("obj", "obj"))
-)
+SEPARATE_FOLDERS = {"images/a.jpg": PHOTO, "labels/a.txt": LINE}
+ONE_FOLDER = {"obj/a.jpg": PHOTO, "obj/a.txt": LINE}
 SPLIT = {"valid/images/a.jpg": PHOTO, "valid/labels/a.txt": LINE}
 UNLISTED = {"obj/b.jpg": PHOTO, "obj/b.txt": LINE}
+# Each entry holds a set's files, and then the values of --images and --annotations.
 SETS = {
-    "Label Studio": (APART | {"classes.txt": NAMES}, "images", "labels"),
-    "CVAT": (TOGETHER | {"obj.names": NAMES, "train.txt": "data/obj/a.jpg"}, "obj", "obj"),
-    "Roboflow's Darknet": (TOGETHER | {"obj/_darknet.labels": NAMES}, "obj", "obj"),
+    "Label Studio": (SEPARATE_FOLDERS | {"classes.txt": NAMES}, "images", "labels"),
+    "CVAT": (ONE_FOLDER | {"obj.names": NAMES, "train.txt": "data/obj/a.jpg"}, "obj", "obj"),
+    "Roboflow's Darknet": (ONE_FOLDER | {"obj/_darknet.labels": NAMES}, "obj", "obj"),
     "Darknet": (
-        TOGETHER
+        ONE_FOLDER
         | UNLISTED
         | {"obj.names": NAMES, "test.txt": "data/obj/a.jpg\r\n"}
         | {"obj.data": "classes = 2\nvalid = data/test.txt\nnames = data/obj.names\n"},
@@ -33,7 +35,7 @@ SETS = {
         "obj.data",
     ),
     "a list of photos": (
-        APART
+        SEPARATE_FOLDERS
         | {
             "images/b.jpg": PHOTO,
             "val.txt": "./images/a.jpg",
@@ -54,6 +56,7 @@ SETS = {
 
 
 def read(files, images, annotations, classes=CLASSES):
+    """Write the files into the folder `set`, and read them as a detector's dataset."""
     write(Path("set"), files)
     return read_dataset(images and Path("set", images), Path("set", annotations), classes, True)
 
@@ -70,7 +73,7 @@ def test_each_tools_class_names_are_found_and_used(tool, here):
 @pytest.mark.parametrize(
     ("files", "classes", "fix"),
     [
-        (APART, CLASSES, "the labels have no class names. Put a classes.txt"),
+        (SEPARATE_FOLDERS, CLASSES, "the labels have no class names. Put a classes.txt"),
         (SETS["Label Studio"][0], ModelClasses(None, 3), "model has no class names. .* --labels"),
     ],
 )
@@ -82,8 +85,10 @@ def test_classes_without_names_cannot_pass_or_fail_a_minimum(files, classes, fix
 
 
 def test_a_class_map_can_name_the_numbers(here):
-    dataset = read(APART, "images", "labels", ModelClasses(CLASSES.labels, 3, {"0": "no"}))
-    assert (dataset.number_match, dataset.names) == (None, {2: "no"})
+    dataset = read(
+        SEPARATE_FOLDERS, "images", "labels", ModelClasses(CLASSES.labels, 3, {"0": "no"})
+    )
+    assert (dataset.matched_by_number, dataset.names) == (None, {2: "no"})
 
 
 def test_coco_ids_are_not_guessed_for_a_model_without_names(here):
@@ -94,7 +99,7 @@ def test_coco_ids_are_not_guessed_for_a_model_without_names(here):
 
 def test_labels_in_a_linked_folder_are_found(here):
     write(here, {"set/images/b.jpg": PHOTO, "set/labels/b.txt": LINE})
-    write(here, {f"disk/{name}": content for name, content in APART.items()})
+    write(here, {f"disk/{name}": content for name, content in SEPARATE_FOLDERS.items()})
     for kind in ("images", "labels"):
         Path("set", kind, "more").symlink_to(here / "disk" / kind)
     assert [len(photo.objects) for photo in read({}, "images", "labels").photos] == [1, 1]
@@ -147,11 +152,11 @@ def test_a_photo_is_not_taken_for_another_with_a_similar_name(listed, words, her
 
 def test_two_lists_of_names_are_refused(here):
     with pytest.raises(InputError, match="name the classes differently"):
-        read(APART | {"classes.txt": NAMES, "old.names": "cat\nno"}, "images", "labels")
+        read(SEPARATE_FOLDERS | {"classes.txt": NAMES, "old.names": "cat\nno"}, "images", "labels")
 
 
-def test_another_name_can_be_mapped(here):
-    files = APART | {"classes.txt": "sausage\n"}
+def test_a_class_name_that_the_model_lacks_can_be_mapped(here):
+    files = SEPARATE_FOLDERS | {"classes.txt": "sausage\n"}
     with pytest.raises(InputError, match="--class-map sausage=NAME"):
         read(files, "images", "labels")
     mapped = ModelClasses(CLASSES.labels, 3, {"Sausage": "hot dog", "cow": "cat"})
@@ -182,9 +187,9 @@ def test_photos_of_one_name_keep_their_own_ids(here):
         coco_ids([test], CLASSES, Path("set/truth.json"))
 
 
-@pytest.mark.parametrize("between", ["  ", "\t", ": ", ":", ",", ". "])
-def test_a_label_file_may_number_its_lines(between, here):
-    (here / "names.txt").write_text(f"0{between}person\n2{between}hot dog\n3{between}dog\n")
+@pytest.mark.parametrize("separator", ["  ", "\t", ": ", ":", ",", ". "])
+def test_a_label_file_may_number_its_lines(separator, here):
+    (here / "names.txt").write_text(f"0{separator}person\n2{separator}hot dog\n3{separator}dog\n")
     with pytest.warns(InputWarning, match="numbers"):
         assert read_labels("names.txt", here) == ["person", "1", "hot dog", "dog"]
 

@@ -1,4 +1,4 @@
-"""Reading YOLO labels, COCO JSON and folders of classes."""
+"""`eval` reads YOLO labels, COCO JSON and folders of classes."""
 
 import json
 
@@ -22,12 +22,14 @@ def write(folder, files):
 
 
 def yolo(folder, files=()):
+    """Write and read a small YOLO set, in which `files` add to or replace the usual ones."""
     usual = {"data.yaml": SETTINGS, "images/val/a.jpg": PHOTO, "labels/val/a.txt": LINES}
     write(folder, usual | dict(files))
     return read_dataset(None, folder / "data.yaml", CLASSES, True)
 
 
 def coco(folder, **changes):
+    """Write and read a small COCO set, in which `changes` replace the usual sections."""
     truth = {
         "images": [{"id": 7, "file_name": "C:\\data\\a.jpg"}],
         "annotations": [{"image_id": 7, "category_id": 90, "bbox": [1, 2, 3, 4]}],
@@ -39,8 +41,8 @@ def coco(folder, **changes):
 
 def test_yolos_classes_are_matched_by_name_and_a_photo_without_labels_is_named(here):
     dataset = yolo(here, {"images/val/empty.jpg": PHOTO})
-    (box, polygon), none = (photo.objects for photo in dataset.photos)
-    assert (box["category_id"], polygon["category_id"], none) == (1, 2, [])
+    (box, polygon), no_objects = (photo.objects for photo in dataset.photos)
+    assert (box["category_id"], polygon["category_id"], no_objects) == (1, 2, [])
     assert box["bbox"] + polygon["bbox"] == pytest.approx([0.4, 0.3, 0.2, 0.4, 0.1, 0.1, 0.2, 0.5])
     assert "empty.jpg" in dataset.notes[0]
 
@@ -100,11 +102,11 @@ def test_folders_are_matched_by_name_or_by_number(folders, numbers, here):
             read_dataset(here, None, CLASSES, False)
     else:
         assert [
-            photo.number for photo in read_dataset(here, None, CLASSES, False).photos
+            photo.class_number for photo in read_dataset(here, None, CLASSES, False).photos
         ] == numbers
 
 
-def test_a_name_as_macos_spells_a_folder_is_the_same_name():
+def test_a_folder_name_in_macos_unicode_form_matches_its_class():
     assert ModelClasses(["a", "caf\u00e9"], 2).by_name(["Cafe\u0301"], "set") == {"Cafe\u0301": 1}
 
 
@@ -121,4 +123,4 @@ def test_folders_matched_by_number_cannot_pass_or_fail_a_minimum(folders, classe
     with pytest.raises(InputError, match=r"only be matched by number.* --labels"):
         read_dataset(here, None, classes, False).require_named_classes("--min")
     named = read_dataset(here, None, ModelClasses(folders[::-1], len(folders)), False)
-    assert (named.number_match, named.photos[-1].number) == (None, 0)
+    assert (named.matched_by_number, named.photos[-1].class_number) == (None, 0)

@@ -6,7 +6,12 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from preproc_gen.checks.evaluate.dataset import Dataset, ModelClasses, Photo, refuse_missing
+from preproc_gen.checks.evaluate.dataset import (
+    Dataset,
+    ModelClasses,
+    Photo,
+    refuse_labels_without_photos,
+)
 from preproc_gen.checks.evaluate.readers.paths import ListedPaths
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.spec.files import read_json
@@ -74,7 +79,7 @@ def read_ground_truth(path: Path) -> GroundTruth:
 
 
 def _find_photos(images: Path, names: list[str], origin: Path) -> list[Path]:
-    """Return the file for each listed name, and refuse a name with no file or a shared one."""
+    """Return the file for each listed name, and refuse a missing or ambiguous file."""
     listed = ListedPaths(names)
     files, missing = [], []
     for name in names:
@@ -89,7 +94,7 @@ def _find_photos(images: Path, names: list[str], origin: Path) -> list[Path]:
             files.append(file)
         else:
             missing.append(name)
-    refuse_missing(missing, images)
+    refuse_labels_without_photos(missing, images)
     return files
 
 
@@ -120,7 +125,8 @@ def read_coco(images: Path, path: Path, classes: ModelClasses) -> Dataset:
         entry = label.model_dump(mode="json", exclude={"image_id"}, exclude_none=True)
         entry["category_id"] = numbers[names[label.category_id]]
         photos[label.image_id].objects.append(entry)
-    # pycocotools breaks ties between scores by the order of the image ids.
+    # pycocotools breaks ties between scores by the order of the image ids, so the photos keep that
+    # order. Numbers sort before strings, because the two cannot be compared.
     ids = sorted(photos, key=lambda image_id: (isinstance(image_id, str), image_id))
     class_names = {number: name for name, number in numbers.items()}
     return Dataset([photos[image_id] for image_id in ids], class_names)

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from preproc_gen.checks.evaluate.dataset import (
-    NAME_THE_MODELS_CLASSES,
+    GIVE_LABELS_ADVICE,
     Dataset,
+    MatchByNumber,
     ModelClasses,
-    NumberMatch,
     Photo,
 )
 from preproc_gen.client.folders import find_images
@@ -17,28 +17,29 @@ from preproc_gen.protocol.errors import InputError, listing
 def read_folders(root: Path, classes: ModelClasses) -> Dataset:
     """Read the photos under `root`. Each photo's class is the name of its top folder."""
     files = find_images([root])
-    if loose := [file.name for file in files if file.parent == root]:
+    if files_without_class := [file.name for file in files if file.parent == root]:
         raise InputError(
             f"Each photo must be in the folder of its class, but {root} itself holds "
-            f"{listing(loose)}. Move them."
+            f"{listing(files_without_class)}. Move them."
         )
     folder_of = {file: file.relative_to(root).parts[0] for file in files}
     folders = sorted(set(folder_of.values()))
     classes.warn_of_unused(folders)
-    numbers, number_match = _class_numbers(folders, root, classes)
-    photos = [Photo(file, number=numbers[folder]) for file, folder in folder_of.items()]
+    numbers, matched_by_number = _class_numbers(folders, root, classes)
+    photos = [Photo(file, class_number=numbers[folder]) for file, folder in folder_of.items()]
     names = {number: classes.name_of(number) for number in numbers.values()}
-    return Dataset(photos, names, [number_match.note] if number_match else [], number_match)
+    notes = [matched_by_number.note] if matched_by_number else []
+    return Dataset(photos, names, notes, matched_by_number)
 
 
 def _class_numbers(
     folders: list[str], root: Path, classes: ModelClasses
-) -> tuple[dict[str, int], NumberMatch | None]:
+) -> tuple[dict[str, int], MatchByNumber | None]:
     """Return the model's class number for each folder, and why any had to be matched by number."""
     labels = classes.labels or ()
     if labels and all(map(classes.knows, folders)):
         return classes.by_name(folders, root), None
-    fix = NAME_THE_MODELS_CLASSES + ", spelled as the folders are"
+    fix = GIVE_LABELS_ADVICE + ", spelled as the folders are"
     if labels:
         fix = (
             f"Name each folder after its class, or map it, as in --class-map {folders[0]}=NAME, or "
@@ -46,12 +47,13 @@ def _class_numbers(
         )
     if all(name.isdecimal() for name in folders):
         numbers = {name: classes.by_number(int(name), root / name) for name in folders}
-        return numbers, NumberMatch("the folders' names are numbers", fix)
+        return numbers, MatchByNumber("the folders' names are numbers", fix)
     are_wordnet_ids = all(re.fullmatch(r"n\d{8}", name) for name in folders)
     has_every_class = len(folders) == (len(labels) or classes.count)
-    if has_every_class and (not labels or (are_wordnet_ids and folders[0] not in labels)):
-        missing = "the folders' names are WordNet ids" if labels else "the model has no class names"
-        reason = f"{missing}, so the folders were numbered in sorted order as ImageFolder does"
-        return {name: number for number, name in enumerate(folders)}, NumberMatch(reason, fix)
+    has_no_names_to_match = not labels or (are_wordnet_ids and folders[0] not in labels)
+    if has_every_class and has_no_names_to_match:
+        cause = "the folders' names are WordNet ids" if labels else "the model has no class names"
+        reason = f"{cause}, so the folders were numbered in sorted order as ImageFolder does"
+        return {name: number for number, name in enumerate(folders)}, MatchByNumber(reason, fix)
     # This raises the error that names the first folder that the model does not know.
     return classes.by_name(folders, root), None

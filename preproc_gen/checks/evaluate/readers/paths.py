@@ -16,7 +16,7 @@ _UPLOAD_PREFIX = re.compile(r"([0-9a-f]{8})(?:-|__)(?=.)")
 Parts = tuple[str, ...]
 
 
-def _parts(name: str) -> Parts:
+def _split_path(name: str) -> Parts:
     """Split a path at either kind of slash, and drop its root, its drive and any `..`."""
     return tuple(part for part in PureWindowsPath(name).parts if part != ".." and "\\" not in part)
 
@@ -35,7 +35,7 @@ def _path_in_url(name: str) -> str:
     return unquote(name)
 
 
-def _find(folder: Path, parts: Parts) -> Path | None:
+def _find_ending(folder: Path, parts: Parts) -> Path | None:
     for start in range(len(parts)):
         path = folder.joinpath(*parts[start:])
         # Unlike Path.exists, this raises nothing on a name that is too long.
@@ -45,23 +45,27 @@ def _find(folder: Path, parts: Parts) -> Path | None:
 
 
 def find_in(folder: Path, name: str) -> Path | None:
-    """Return the longest ending of a path that exists under the folder, or None."""
-    return _find(folder, _parts(name))
+    """Find a path under a folder, by dropping its leading folders until the rest exists there.
+
+    For example, `data/obj/a.jpg` finds `folder/obj/a.jpg`. Return None if no ending exists.
+    """
+    return _find_ending(folder, _split_path(name))
 
 
 class ListedPaths:
     """Holds the names that an annotation file gives its photos, and matches files to them."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        decoded = {name: _parts(_path_in_url(name)) for name in names}
+        decoded = {name: _split_path(_path_in_url(name)) for name in names}
         prefixes = [_UPLOAD_PREFIX.match(parts[-1]) for parts in decoded.values() if parts]
-        # A date such as 20240131 also has eight digits, but never a letter.
+        # A date such as 20240131 looks like an upload prefix, so some prefix must have a letter.
         has_upload_prefixes = any(prefix and not prefix[1].isdecimal() for prefix in prefixes)
         # The paths that each name may stand for, the most literal first.
         self._spellings: dict[str, list[Parts]] = {}
+        # A key is a path's last part, as a tuple that is empty for an empty path.
         self._names_by_file_name: dict[Parts, list[str]] = defaultdict(list)
         for name, parts in decoded.items():
-            spellings = [_parts(name), parts]
+            spellings = [_split_path(name), parts]
             prefix = _UPLOAD_PREFIX.match(parts[-1]) if parts else None
             if prefix and (has_upload_prefixes or "upload" in parts):
                 original = parts[-1][prefix.end() :]
@@ -74,7 +78,7 @@ class ListedPaths:
     def file_for(self, name: str, folder: Path) -> Path | None:
         """Return the file under the folder that a listed name stands for, or None."""
         for spelling in self._spellings[name]:
-            file = _find(folder, spelling)
+            file = _find_ending(folder, spelling)
             if file and not file.is_dir():
                 return file
         return None
@@ -88,7 +92,9 @@ class ListedPaths:
 
         names = self._names_by_file_name.get(file_parts[-1:], [])
         # A name that is the file's own wins over one that fits only without its upload prefix.
-        exact_names = [name for name in names if _parts(_path_in_url(name))[-1:] == file_parts[-1:]]
+        exact_names = [
+            name for name in names if _split_path(_path_in_url(name))[-1:] == file_parts[-1:]
+        ]
         names = exact_names or names
         best = max(map(similarity, names), default=None)
         return [name for name in names if similarity(name) == best]

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from preproc_gen.checks.evaluate.dataset import (
-    NAME_THE_MODELS_CLASSES,
+    GIVE_LABELS_ADVICE,
     Dataset,
+    MatchByNumber,
     ModelClasses,
-    NumberMatch,
     Photo,
-    refuse_missing,
+    refuse_labels_without_photos,
 )
 from preproc_gen.checks.evaluate.readers.yolo_layout import (
     SetDescription,
@@ -50,24 +50,24 @@ def read_yolo(images: Path | None, annotations: Path, classes: ModelClasses) -> 
         for label in objects:
             first_uses.setdefault(label["category_id"], label_file or path)
 
-    model_numbers, number_match = _match_classes(first_uses, description, classes)
+    model_numbers, matched_by_number = _match_classes(first_uses, description, classes)
     for photo in photos:
         for label in photo.objects:
             label["category_id"] = model_numbers[label["category_id"]]
-    names = {
-        model_number: description.names[number]
-        if description.names
-        else classes.name_of(model_number)
-        for number, model_number in model_numbers.items()
-    }
+    names = {}
+    for number, model_number in model_numbers.items():
+        if description.names:
+            names[model_number] = description.names[number]
+        else:
+            names[model_number] = classes.name_of(model_number)
     notes = []
     if unlabelled := [path.name for path, label_file in label_files.items() if not label_file]:
         notes.append(f"Photos with no label file count as empty scenes: {listing(unlabelled)}.")
-    if number_match:
-        notes.append(number_match.note)
+    if matched_by_number:
+        notes.append(matched_by_number.note)
     elif description.names:
         notes.append(f"Classes are matched by their names in {description.origin}.")
-    return Dataset(photos, names, notes, number_match)
+    return Dataset(photos, names, notes, matched_by_number)
 
 
 def _find_label_files(
@@ -75,7 +75,9 @@ def _find_label_files(
 ) -> dict[Path, Path | None]:
     """Return every photo of the set, with its label file if it has one."""
     label_files: dict[Path, Path | None] = {}
-    for photo_source in [images] if images else validation_photos(description):
+    # A source is either a folder or a list of photos.
+    photo_sources = [images] if images else validation_photos(description)
+    for photo_source in photo_sources:
         if isinstance(photo_source, list):
             label_files |= {photo: _label_file_near(photo) for photo in photo_source}
         elif annotations.is_dir():
@@ -88,8 +90,8 @@ def _find_label_files(
 
 def _match_classes(
     first_uses: dict[int, Path], description: SetDescription, classes: ModelClasses
-) -> tuple[dict[int, int], NumberMatch | None]:
-    """Return the model's number for each of the set's, and why any had to be matched by number."""
+) -> tuple[dict[int, int], MatchByNumber | None]:
+    """Map the set's class numbers to the model's. If names could not be used, also say why."""
     # Without a file of names, a class is called by its number, which --class-map can rename.
     names = {number: str(number) for number in sorted(first_uses)}
     if description.names:
@@ -101,7 +103,7 @@ def _match_classes(
                 )
             names[number] = description.names[number]
     classes.warn_of_unused(description.names or names.values())
-    is_mapped = any(name in classes.renamed for name in names.values())
+    is_mapped = any(name in classes.class_map for name in names.values())
     if is_mapped or (classes.labels and description.names):
         by_name = classes.by_name(names.values(), description.origin)
         return {number: by_name[name] for number, name in names.items()}, None
@@ -112,9 +114,9 @@ def _match_classes(
         fixes.append("Put a classes.txt or a data.yaml with the names beside the labels")
     if not classes.labels:
         reasons.append("the model has no class names")
-        fixes.append(NAME_THE_MODELS_CLASSES)
+        fixes.append(GIVE_LABELS_ADVICE)
     numbers = {number: classes.by_number(number, first_uses[number]) for number in names}
-    return numbers, NumberMatch(" and ".join(reasons), ". ".join(fixes))
+    return numbers, MatchByNumber(" and ".join(reasons), ". ".join(fixes))
 
 
 def _text_files_in(folder: Path) -> list[Path]:
@@ -145,17 +147,19 @@ def _label_file_near(photo: Path) -> Path | None:
 def _pair_with_labels(images: Path, labels: Path) -> dict[Path, Path | None]:
     """Return each photo's label file, which has the same relative path apart from its extension."""
 
-    def key(path: Path, root: Path) -> Path:
+    def relative_stem(path: Path, root: Path) -> Path:
         return path.relative_to(root).with_suffix("")
 
     photos: dict[Path, Path] = {}
     for photo in find_images([images]):
-        first_photo = photos.setdefault(key(photo, images), photo)
+        first_photo = photos.setdefault(relative_stem(photo, images), photo)
         if first_photo != photo:
             raise InputError(f"{first_photo} and {photo} would share one label file. Rename one.")
-    label_files = {key(file, labels): file for file in _text_files_in(labels)}
+    label_files = {relative_stem(file, labels): file for file in _text_files_in(labels)}
     without_photo = [file for name, file in label_files.items() if name not in photos]
-    refuse_missing([file for file in without_photo if file.name.lower() not in _NOT_LABELS], images)
+    refuse_labels_without_photos(
+        [file for file in without_photo if file.name.lower() not in _NOT_LABELS], images
+    )
     return {photo: label_files.get(name) for name, photo in photos.items()}
 
 
@@ -163,6 +167,7 @@ def _keypoint_shape(description: SetDescription) -> KeypointShape | None:
     shape = description.settings.get("kpt_shape")
     if shape is None:
         return None
+    # `parse_yaml` leaves numbers as strings.
     if isinstance(shape, list) and shape[1:] in (["2"], ["3"]) and str(shape[0]).isdecimal():
         return int(shape[0]), int(shape[1])
     raise InputError(
@@ -181,13 +186,13 @@ def _read_objects(file: Path, keypoint_shape: KeypointShape | None) -> list[dict
 
 def _parse_object(line: str, keypoint_shape: KeypointShape | None, origin: str) -> dict[str, Any]:
     """Return one line as a COCO annotation, with coordinates that are still fractions."""
-    value_count, form = 4, "a box (cx cy w h) or a polygon"
+    value_count, expected_form = 4, "a box (cx cy w h) or a polygon"
     if keypoint_shape:
         value_count += keypoint_shape[0] * keypoint_shape[1]
-        form = f"a box and {keypoint_shape[0]} keypoints"
+        expected_form = f"a box and {keypoint_shape[0]} keypoints"
     malformed = InputError(
-        f"{origin}: expected a class number and then {form}, with spaces between, but found "
-        f"'{line.strip()[:60]}'."
+        f"{origin}: expected a class number and then {expected_form}, with spaces between, but "
+        f"found '{line.strip()[:60]}'."
     )
     try:
         class_number, *values = map(float, line.split())
@@ -207,13 +212,15 @@ def _parse_object(line: str, keypoint_shape: KeypointShape | None, origin: str) 
     label: dict[str, Any] = {"category_id": int(class_number), "iscrowd": 0}
     if is_polygon:
         corners = fractions.reshape(-1, 2)
-        return label | {"bbox": [*corners.min(0), *np.ptp(corners, 0)], "segmentation": [values]}
+        top_left, size = corners.min(axis=0), np.ptp(corners, axis=0)
+        return label | {"bbox": [*top_left, *size], "segmentation": [values]}
     centre, size = fractions[:2], fractions[2:]
     label["bbox"] = [*(centre - size / 2), *size]
     if keypoint_shape:
         keypoints = np.reshape(values[4:], keypoint_shape)
         if keypoint_shape[1] == 2:
             # Without a flag, a negative coordinate marks a keypoint that was not labelled.
+            # COCO's flag is 2 for a visible keypoint, and 0 for one that is not labelled.
             visibility = np.where((keypoints >= 0).all(axis=1), 2, 0)
             keypoints = np.column_stack([keypoints, visibility])
         label["keypoints"] = keypoints.ravel().tolist()

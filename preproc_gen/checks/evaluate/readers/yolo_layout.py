@@ -73,10 +73,12 @@ def _locate(folder: Path, name: str) -> Path | None:
 
 
 def validation_photos(description: SetDescription) -> list[Path | list[Path]]:
-    """Return the set's validation photos, as folders or as the lists that text files give."""
+    """Return each source of validation photos: a folder, or the photos that a text file lists."""
     file, entries = description.origin, description.settings.get("val")
     root = file.parent / str(description.settings.get("path") or "")
-    names = [str(name) for name in (entries if isinstance(entries, list) else [entries]) if name]
+    if not isinstance(entries, list):
+        entries = [entries]
+    names = [str(entry) for entry in entries if entry]
     if not names:
         raise InputError(f"{file} does not say where the validation photos are. Add --images.")
     sources: list[Path | list[Path]] = []
