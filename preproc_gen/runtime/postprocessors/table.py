@@ -122,9 +122,9 @@ class Table(Layout):
             if values.ndim not in (1, 2):
                 raise ValueError(f"an output has {values.ndim} axes for each image, not 1 or 2")
             columns = np.atleast_2d(values if self.transposed else values.T)
-            if self.activation == "softmax" and "classes" in words:
-                columns = softmax(columns.T).T
             widths = self.widths(role, len(columns), coefficient_count)
+            if self.activation == "softmax" and "classes" in words:
+                columns = _softmax_over_classes(columns, words, widths)
             for word, width, end in zip(words, widths, accumulate(widths), strict=True):
                 block = columns[end - width : end]
                 if self.activation == "sigmoid" and word in ("score", "classes"):
@@ -217,3 +217,20 @@ class Table(Layout):
         """Return the boxes of these rows in the model's form: corners, or centres and sizes."""
         words = CORNERS if "x1" in fields else CENTRED
         return np.array([fields[word][0, rows] for word in words]).T
+
+
+def _softmax_over_classes(
+    columns: np.ndarray, words: Sequence[str], widths: Sequence[int]
+) -> np.ndarray:
+    """Return an output [columns, candidates] with a softmax applied to its class logits.
+
+    A skipped column takes part, because that is where a "no object" class is. Any other column,
+    such as a coordinate, stays as it is.
+    """
+    is_logit_word = [word in ("classes", "_") for word in words]
+    if all(is_logit_word):
+        return softmax(columns.T).T
+    is_logit = np.repeat(is_logit_word, widths)
+    activated = columns.copy()
+    activated[is_logit] = softmax(columns[is_logit].T).T
+    return activated
