@@ -1,3 +1,5 @@
+"""This package holds the helpers that tests in several folders share."""
+
 from pathlib import Path
 
 import pytest

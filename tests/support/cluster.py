@@ -31,6 +31,7 @@ class Kubectl:
     namespace: str = "default"
 
     def run(self, *arguments, stdin=None):
+        """Run kubectl, and return the finished process, whether or not it succeeded."""
         options = [f"--kubeconfig={self.folder / 'config'}", f"--cache-dir={self.folder / 'cache'}"]
         options += [f"--namespace={self.namespace}", "--warnings-as-errors"]
         command = ["kubectl", *options, *map(str, arguments)]
@@ -119,11 +120,10 @@ def api_server(folder):
             stack.callback(process.kill)
 
         def is_ready():
-            assert all(process.poll() is None for process in processes), (
-                folder / "log"
-            ).read_text()
+            log_path = folder / "log"
+            assert all(process.poll() is None for process in processes), log_path.read_text()
             # Starting kubectl is costly, so first wait for the server to say that it listens.
-            is_listening = "Serving securely" in (folder / "log").read_text()
+            is_listening = "Serving securely" in log_path.read_text()
             return is_listening and kubectl.run("get", "--raw=/readyz").returncode == 0
 
         eventually(is_ready, 180)

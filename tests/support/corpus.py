@@ -10,7 +10,7 @@ from preproc_gen.reference.scene import scene
 from tests.support.images import encoded, noise
 
 UPRIGHT = scene(216, 162)
-# How an upright image is stored under each EXIF orientation.
+# For each EXIF orientation, this turns an upright image into the pixels that the file stores.
 _STORED_AS = {
     1: lambda image: image,
     2: np.fliplr,
@@ -24,11 +24,13 @@ _STORED_AS = {
 
 
 def rotated(orientation, kind, **options):
+    """Return a file of this format that shows UPRIGHT once its EXIF orientation is applied."""
     stored = np.ascontiguousarray(_STORED_AS[orientation](UPRIGHT))
     return encoded(stored, kind, orientation, **options)
 
 
 def _by_opencv(data):
+    """Return the file, and the RGB pixels that OpenCV decodes from it."""
     return data, cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
 
 
@@ -42,6 +44,7 @@ def with_tag_as_text(data, tag, kind):
 
 
 def with_faulty_exif(kind):
+    """Return a rotated file whose EXIF data also has a resolution tag of the wrong type."""
     exif = Image.Exif()
     exif.update({0x0112: 6, 282: 72})
     return with_tag_as_text(
@@ -50,6 +53,7 @@ def with_faulty_exif(kind):
 
 
 def with_xmp_first(jpeg, comment=0):
+    """Return the JPEG with a comment of `comment` bytes and an XMP orientation at its start."""
     xmp = b'http://ns.adobe.com/xap/1.0/\0<x:xmpmeta tiff:Orientation="6"/>'
     start = jpeg[:2] + b"\xff\xfe" + struct.pack(">H", comment + 2) + bytes(comment)
     return start + b"\xff\xe1" + struct.pack(">H", len(xmp) + 2) + xmp + jpeg[2:]
@@ -73,7 +77,7 @@ def odd_samples():
 
 
 def ordinary_files():
-    """Return by name each file, its right RGB pixels, and the tolerance in grey levels."""
+    """Return each file with its correct RGB pixels and its tolerance in grey levels, by name."""
     image = Image.fromarray(UPRIGHT)
     grey, palette = ImageOps.grayscale(image), image.quantize(64)
     as_rgb = {"grey": np.dstack([np.asarray(grey)] * 3), "palette": np.asarray(palette.convert())}

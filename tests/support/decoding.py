@@ -27,4 +27,5 @@ def decoded(decoder, outputs, geometry, second_inputs=(), **settings):
 
 
 def as_rows(result):
+    """Return detections as rows of x1, y1, x2, y2, score and class."""
     return np.column_stack([result[name] for name in ("boxes", "scores", "classes")])

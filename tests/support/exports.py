@@ -28,7 +28,8 @@ class Scene:
     width: int = 320
     classes: int = 5
     batch: int | str = 1
-    # x1, y1, x2, y2 in the canvas's pixels, score and class; best first. The last is too faint.
+    # Each object is x1, y1, x2, y2 in the canvas's pixels, a score and a class. The best comes
+    # first, and the last scores below the usual threshold.
     objects: tuple = (
         (40, 60, 140, 200, 0.9, 0),
         (170, 48, 300, 128, 0.75, 2),
@@ -38,10 +39,12 @@ class Scene:
 
     @property
     def shape(self):
+        """Return the shape of the model's input."""
         return [self.batch, 3, self.height, self.width]
 
     @property
     def cells(self):
+        """Return the number of candidates in a YOLO head with strides of 8, 16 and 32."""
         return sum((self.height // stride) * (self.width // stride) for stride in (8, 16, 32))
 
     def rows(self, twins=False):
@@ -60,7 +63,7 @@ class Graph:
         pixels = self("Cast", name, to=FLOAT)
         ends = [self(op, pixels, axes=spatial, keepdims=0) for op in ("ReduceMax", "ReduceMin")]
         spread = self("ReduceMax", self("Sub", *ends), axes=[-1], keepdims=0)
-        # [N, 1, 1]: whether each canvas has more than one colour.
+        # This tensor of [N, 1, 1] says whether each canvas has more than one colour.
         self.seen = self("Reshape", self("Greater", spread, 1e-3), [-1, 1, 1])
 
     def __call__(self, op, *inputs, results=1, **attributes):
@@ -70,6 +73,7 @@ class Graph:
         return outputs[0] if results == 1 else outputs
 
     def constant(self, value):
+        """Add a constant of float32 or int64, and return its name."""
         value = np.asarray(value)
         value = value.astype("f4" if value.dtype.kind == "f" else "i8")
         self.constants.append(numpy_helper.from_array(value, f"c{len(self.constants)}"))
@@ -82,6 +86,7 @@ class Graph:
         return self("Where", self.seen, self("Concat", rows, rest, axis=0), filler)
 
     def logits(self, rows, classes, count):
+        """Return [N, count, classes]: logits that give each row its score in its own class."""
         probabilities = np.where(rows[:, 5:] == np.arange(classes), rows[:, 4:5], NO_SCORE)
         return self.table(logit(probabilities), logit(NO_SCORE), count)
 
@@ -103,10 +108,12 @@ class Graph:
 
 
 def logit(probability):
+    """Return the value whose sigmoid is this probability."""
     return np.log(probability / (1 - probability))
 
 
 def centred(rows):
+    """Return the rows' boxes as centre x, centre y, width and height."""
     return np.hstack([(rows[:, :2] + rows[:, 2:4]) / 2, rows[:, 2:4] - rows[:, :2]])
 
 
@@ -116,6 +123,7 @@ def diagonal(rows, count):
 
 
 def names(scene):
+    """Return the class names, by their numbers."""
     return {index: f"class{index}" for index in range(scene.classes)}
 
 
@@ -152,6 +160,7 @@ def yolov8_head(graph, scene, *extra):
 
 
 def ultralytics_metadata(scene, task="detect", batch=1, **args):
+    """Return the metadata that Ultralytics writes into an export."""
     return {
         "author": "Ultralytics",
         "version": "8.3.200",
@@ -166,6 +175,7 @@ def ultralytics_metadata(scene, task="detect", batch=1, **args):
 
 
 def ultralytics_nms_dynamic(scene, batch=2):
+    """Build an export with NMS that, like a real one, leaves images past `batch` empty."""
     graph = Graph("images", ["batch", 3, "height", "width"])
     place = graph("Range", 0, graph("Gather", graph("Shape", "images"), 0), 1)
     graph.seen = graph("And", graph.seen, graph("Reshape", graph("Less", place, batch), [-1, 1, 1]))
@@ -176,6 +186,7 @@ def ultralytics_nms_dynamic(scene, batch=2):
 
 
 def yolov8_seg(scene):
+    """Build a YOLOv8 segmenter, in which each mask is the upper half of its box."""
     graph = Graph("images", scene.shape)
     rows, count = scene.rows(), len(scene.objects)
     head = yolov8_head(graph, scene, np.tile(8 * np.eye(count, 32), (2, 1)), -0.5)
@@ -191,6 +202,7 @@ def yolov8_seg(scene):
 
 
 def yolov8_pose(scene):
+    """Build a YOLOv8 pose model, whose 17 keypoints lie on the diagonal of each box."""
     graph = Graph("images", scene.shape)
     points = diagonal(scene.rows(twins=True), 17)
     points = np.insert(points, 2, 0.8, axis=2).reshape(-1, 51)
@@ -198,12 +210,14 @@ def yolov8_pose(scene):
 
 
 def yolov8_obb(scene):
+    """Build a YOLOv8 detector of rotated boxes."""
     graph = Graph("images", scene.shape)
     angles = np.tile(np.resize([0.3, 1.2, -0.5], len(scene.objects)), 2)[:, None]
     return graph.model([("output0", *yolov8_head(graph, scene, angles, 1.5))])
 
 
 def yolov9_dual(scene, second="1876"):
+    """Build a YOLOv9 with two heads. The first is the auxiliary one, and misses an object."""
     graph = Graph("images", scene.shape)
     auxiliary = yolov8_head(graph, replace(scene, objects=scene.objects[1:]))
     outputs = [("output0", *auxiliary), (second, *yolov8_head(graph, scene))]
@@ -211,6 +225,7 @@ def yolov9_dual(scene, second="1876"):
 
 
 def yolov7_end2end(scene):
+    """Build a YOLOv7 with NMS, which puts the boxes of all images into one table."""
     graph = Graph("images", scene.shape)
     image, boxes, score, label = survivors(graph, scene)
     first = "Concatoutput_dim_0" if scene.batch == 1 else scene.batch
@@ -220,6 +235,7 @@ def yolov7_end2end(scene):
 
 
 def deepstream(scene, anchors=1):
+    """Build a DeepStream-Yolo export, with rows of corners, score and class before NMS."""
     graph, count = Graph("input", scene.shape), anchors * scene.cells
     boxes, scores = candidates(graph, scene, count)
     best, label = (
@@ -232,6 +248,7 @@ def deepstream(scene, anchors=1):
 
 
 def yolo_nas(scene, outputs=("913", "904")):
+    """Build a YOLO-NAS, which has one output for the boxes and one for the scores."""
     graph = Graph("input.1", scene.shape)
     shapes = ([scene.batch, scene.cells, columns] for columns in (4, scene.classes))
     return graph.model(
@@ -240,6 +257,7 @@ def yolo_nas(scene, outputs=("913", "904")):
 
 
 def yolov5_face(scene):
+    """Build a YOLOv5-Face, which has five landmarks in each row."""
     graph, count, rows = Graph("input", scene.shape), 3 * scene.cells, scene.rows(twins=True)
     # The score is objectness times the class probability, so each is its square root.
     root = graph("Sigmoid", graph.table(logit(np.sqrt(rows[:, 4:5])), logit(NO_SCORE), count))
@@ -251,6 +269,7 @@ def yolov5_face(scene):
 
 
 def tf_ssd(scene, version=1):
+    """Build an SSD as version 1 or 2 of TensorFlow's Object Detection API exports it."""
     name, n, suffix = ("image_tensor:0", "n", ":0") if version == 1 else ("input_tensor", 1, "")
     graph, rows = Graph(name, [n, "h", "w", 3], UINT8, spatial=(1, 2)), scene.rows()
     fractions = rows[:, [1, 0, 3, 2]] / ([scene.height, scene.width] * 2)
@@ -280,6 +299,7 @@ def tf_ssd(scene, version=1):
 
 
 def mmdeploy(scene):
+    """Build an MMDeploy export, whose `dets` and `labels` are padded to a common length."""
     graph = Graph("input", scene.shape if scene.batch == 1 else [scene.batch, 3, "height", "width"])
     image, boxes, score, label = survivors(graph, scene)
     place = graph(
@@ -300,6 +320,7 @@ def mmdeploy(scene):
 
 
 def paddle(scene, outputs=("multiclass_nms3_0.tmp_0", "multiclass_nms3_0.tmp_2")):
+    """Build a PaddleDetection export, which divides its boxes by the input `scale_factor`."""
     graph = Graph("image", scene.shape)
     graph.inputs.append(helper.make_tensor_value_info("scale_factor", FLOAT, [scene.batch, 2]))
     _, boxes, score, label = survivors(graph, scene)
@@ -310,6 +331,7 @@ def paddle(scene, outputs=("multiclass_nms3_0.tmp_0", "multiclass_nms3_0.tmp_2")
 
 
 def torchvision(scene, batch_axis=True, outputs=("boxes", "labels", "scores")):
+    """Build a torchvision detector, whose class numbers start at 1."""
     graph = Graph("images", scene.shape if batch_axis else [3, "height", "width"])
     _, boxes, score, label = survivors(graph, scene)
     labels = graph("Cast", graph("Add", graph("Squeeze", label, [1]), 1.0), to=INT64)
@@ -318,6 +340,7 @@ def torchvision(scene, batch_axis=True, outputs=("boxes", "labels", "scores")):
 
 
 def rf_detr(scene):
+    """Build an RF-DETR, whose output `labels` holds logits."""
     graph, rows, columns = Graph("input", scene.shape), scene.rows(), scene.classes + 1
     dets = graph.table(centred(rows) / ([scene.width, scene.height] * 2), 0.5, 300)
     shape = [scene.batch, 300]
@@ -331,17 +354,20 @@ def vector(graph, values):
 
 
 def classifier(scene, logits):
+    """Build a classifier that returns these logits."""
     graph = Graph("input", scene.shape)
     return graph.model([("output", vector(graph, logits), [scene.batch, len(logits)])])
 
 
 def softmax_identity(scene, probabilities):
+    """Build a classifier as Keras exports it: channels last, and an Identity after its softmax."""
     graph = Graph("input_1", [scene.batch, scene.height, scene.width, 3], spatial=(1, 2))
     output = graph("Identity", graph("Softmax", vector(graph, np.log(probabilities))))
     return graph.model([("predictions", output, [scene.batch, len(probabilities)])])
 
 
 def embedding(scene, width=384):
+    """Build a backbone that returns one vector for each image."""
     graph = Graph("pixel_values", scene.shape)
     output = graph(
         "LayerNormalization", vector(graph, np.resize([1.0, -1.0], width)), np.ones(width)
@@ -350,6 +376,7 @@ def embedding(scene, width=384):
 
 
 def one_class(scene):
+    """Return the scene with all of its objects in a single class."""
     return replace(scene, classes=1, objects=tuple((*row[:5], 0) for row in scene.objects))
 
 

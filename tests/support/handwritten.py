@@ -1,4 +1,4 @@
-"""Models as people write them by hand. They use nothing of the product's graph code."""
+"""This module writes Triton models as people do by hand, with none of the product's code."""
 
 import json
 import shutil
@@ -27,7 +27,7 @@ def _files():
 
 @_pipeline
 def usual_recipe():
-    """The letterbox that most DALI examples show."""
+    """Define the letterbox that most DALI examples show."""
     image = fn.resize(fn.decoders.image(_files()), mode="not_larger", size=(640, 640))
     image = fn.crop(image, crop=(640, 640), out_of_bounds_policy="pad", fill_values=114)
     return fn.crop_mirror_normalize(image, std=255.0)
@@ -35,7 +35,7 @@ def usual_recipe():
 
 @_pipeline
 def letterbox(faults, side=320):
-    """YOLO's letterbox, with the named faults planted in it."""
+    """Define YOLO's letterbox, with the named faults from FAULTS built into it."""
     files, upright = _files(), "exif" not in faults
     colours = types.BGR if "channel_order" in faults else types.RGB
     image = fn.decoders.image(files, output_type=colours, adjust_orientation=upright)
@@ -44,6 +44,7 @@ def letterbox(faults, side=320):
     exact = shape * (math.min(ratio, 1) if "resize_rule" in faults else ratio)
     size = math.floor(exact + 0.5)
     if "size_rounding" not in faults:
+        # Python's `round` takes a tie to the even number, so an odd result of a tie loses 1.
         size = size - (size - exact == 0.5) * (size - 2 * math.floor(size / 2))
     if "subpixel_scale" in faults:
         size = size + math.clamp(exact - size, -0.49, 0.49)
@@ -64,6 +65,7 @@ def letterbox(faults, side=320):
 
 
 def add_dali(repository, name, pipeline, config=DALI_CONFIG):
+    """Write a DALI model into the repository. With a config of None, it gets no config file."""
     (repository / name / "1").mkdir(parents=True)
     (repository / name / "1" / "model.dali").write_bytes(pipeline.serialize())
     if config is not None:
@@ -78,7 +80,7 @@ def add_opencv(
     batch_size=1,
     **options,
 ):
-    """A Python-backend model; opencv_model.py lists the options."""
+    """Write a Python-backend model into the repository. opencv_model.py lists the options."""
     (repository / name / "1").mkdir(parents=True)
     shutil.copy(Path(__file__).with_name("opencv_model.py"), repository / name / "1" / "model.py")
     (repository / name / "1" / "options.json").write_text(json.dumps(options))
@@ -89,7 +91,11 @@ def add_opencv(
 
 
 def add_ensemble(repository, name, steps, inputs, outputs):
-    """Each step is a model's name, its input map and its output map. Tensors are config text."""
+    """Write an ensemble into the repository.
+
+    Each step is a model's name, its input map and its output map. `inputs` and `outputs` hold each
+    tensor's config text, by the tensor's name.
+    """
 
     def mapping(field, wires):
         return " ".join(

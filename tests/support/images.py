@@ -11,10 +11,12 @@ from preproc_gen.reference.scene import scene
 
 
 def noise(height, width, seed=0):
+    """Return random RGB pixels, which are always the same for one size and seed."""
     return np.random.default_rng([height, width, seed]).integers(0, 256, (height, width, 3), "u1")
 
 
 def encoded(image, kind="PNG", orientation=None, **options):
+    """Return an array or a Pillow image as a file's bytes, with an optional EXIF orientation."""
     image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
     if orientation is not None:
         options["exif"] = Image.Exif()
@@ -27,6 +29,7 @@ def encoded(image, kind="PNG", orientation=None, **options):
 
 
 def photo(height=240, width=320, seed=0):
+    """Return a JPEG of a synthetic scene."""
     return encoded(scene(height, width, seed), "JPEG", quality=90)
 
 

@@ -1,7 +1,8 @@
-"""Runs `generate`, and is killed just before its Nth change to the file system.
+"""This program runs `generate` many times, and kills it a little later each time.
 
-Usage: interrupted_generate.py FOLDER. For each N it forks from one warm interpreter, works on
-FOLDER/N/models, a copy of FOLDER/old, and stops after the first run that was not killed.
+Usage: interrupted_generate.py FOLDER [FLAG...]. Run N works on FOLDER/N/models, which is a copy of
+FOLDER/old. It is killed after N * CHANGES_PER_RUN changes to the file system. Every run is a fork
+of one warm interpreter. The program stops after the first run that was not killed.
 """
 
 import itertools
@@ -16,14 +17,16 @@ from preproc_gen.cli import main
 from preproc_gen.operations import generate  # noqa: F401
 
 CHANGES = ("os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir", "ctypes.dlsym")
+# Each run gets this many changes further than the one before. Trying every change would be slow.
+CHANGES_PER_RUN = 19
 folder = Path(sys.argv[1])
-for last in itertools.count():
-    repository = shutil.copytree(folder / "old", folder / str(last) / "models")
+for run_number in itertools.count():
+    repository = shutil.copytree(folder / "old", folder / str(run_number) / "models")
     if not (child := os.fork()):
         changes = itertools.count()
 
-        def die(event, _, changes=changes, last=last):
-            if event in CHANGES and next(changes) == 19 * last:
+        def die(event, _, changes=changes, run_number=run_number):
+            if event in CHANGES and next(changes) == CHANGES_PER_RUN * run_number:
                 os.kill(os.getpid(), signal.SIGKILL)
 
         sys.addaudithook(die)

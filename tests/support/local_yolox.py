@@ -1,4 +1,4 @@
-"""YOLOX-nano with OpenCV, ONNX Runtime and OpenCV's NMS, and none of the product's code."""
+"""This module runs and scores YOLOX-nano with other libraries, and none of the product's code."""
 
 import json
 from pathlib import Path
@@ -11,11 +11,12 @@ from pycocotools.cocoeval import COCOeval
 
 
 def detector(model):
+    """Load the ONNX file, and return a function that detects the objects in an image file."""
     session = onnxruntime.InferenceSession(model)
     cells = np.array([(x, y, s) for s in (8, 16, 32) for y, x in np.ndindex(416 // s, 416 // s)])
 
     def detect(path, threshold, stretch=False):
-        """Rows of x1, y1, x2, y2, score and class, best first."""
+        """Return rows of x1, y1, x2, y2, score and class, with the best first."""
         image = cv2.imread(str(path))
         source = np.array(image.shape[1::-1])
         size = np.array([416, 416]) if stretch else (source * (416 / source).min()).astype(int)
@@ -30,14 +31,14 @@ def detector(model):
             np.hstack([corners, sides]), scores, classes, threshold, 0.45
         )
         boxes = np.hstack([corners, corners + sides]) * np.tile(source / size, 2)
-        found = np.column_stack([boxes.clip(0, np.tile(source, 2)), scores, classes])
-        return found[list(kept)][:300]
+        detections = np.column_stack([boxes.clip(0, np.tile(source, 2)), scores, classes])
+        return detections[list(kept)][:300]
 
     return detect
 
 
 def ground_truth(folder, names):
-    """YOLO's text labels as COCO annotations."""
+    """Return a folder's YOLO text labels as COCO annotations."""
     images, boxes = [], []
     for path in sorted((folder / "images").iterdir()):
         size = np.array(cv2.imread(str(path)).shape[1::-1])
@@ -53,6 +54,7 @@ def ground_truth(folder, names):
 
 
 def evaluated(truth, results):
+    """Score COCO results with pycocotools, and return its finished evaluation."""
     coco = COCO()
     coco.dataset = truth
     coco.createIndex()
@@ -64,4 +66,5 @@ def evaluated(truth, results):
 
 
 def mean_ap(truth_file, results):
+    """Return the mAP of COCO results, from 0 to 100."""
     return 100 * evaluated(json.loads(Path(truth_file).read_text()), results).stats[0]

@@ -1,4 +1,4 @@
-"""Small real ONNX models, and YOLOX-nano with its head rearranged into other layouts."""
+"""This module builds small ONNX models, and gives YOLOX-nano the outputs of other families."""
 
 import numpy as np
 import onnx
@@ -8,7 +8,7 @@ _HEADER = '<ir_version: 9, opset_import: ["" : 18]>'
 
 
 def save(path, graph, metadata=None, weights=None, **options):
-    """`graph` is in ONNX's text syntax, from the inputs on."""
+    """Write a model, and return its path. `graph` is in ONNX's text syntax, from the inputs on."""
     model = parser.parse_model(f"{_HEADER} network {graph}")
     for name, values in (weights or {}).items():
         model.graph.initializer.append(numpy_helper.from_array(values, name))
@@ -20,13 +20,13 @@ def save(path, graph, metadata=None, weights=None, **options):
 
 
 def with_outputs(path, inputs="float[1,3,64,64] images", metadata=None, **shapes):
-    """A model of which only the signature matters."""
+    """Write a model whose outputs have these shapes and hold only zeros."""
     outputs = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
     return constant(path, outputs, inputs, metadata=metadata)
 
 
 def colour_classifier(path, batch="N", **options):
-    """Scores red, green and blue by their mean."""
+    """Write a classifier that scores red, green and blue by the mean of each channel."""
     graph = f"""(float[{batch},3,32,32] x) => (float[{batch},3] logits) {{
         axes = Constant <value_ints = [2, 3]> ()
         means = ReduceMean <keepdims = 0> (x, axes)
@@ -37,7 +37,11 @@ def colour_classifier(path, batch="N", **options):
 
 
 def colour_detector(path, batch="N", bias=(0, 0, 0), gain=1, side=32):
-    """YOLOv8's layout. Class i has one box, which scores the mean of channel i, and a weak twin."""
+    """Write a detector with YOLOv8's layout and three classes.
+
+    Class i has one box, whose score follows the mean of channel i. Each box has a weaker duplicate
+    for NMS to remove.
+    """
     table, weights = np.zeros((7, 21), np.float32), np.zeros((3, 7, 21), np.float32)
     for number, box in enumerate([(8, 16, 16, 32), (24, 8, 16, 16), (24, 24, 16, 16)]):
         table[:4, number], table[:4, number + 3] = box, np.add(box, [0, 0, -1, -1])
@@ -53,7 +57,7 @@ def colour_detector(path, batch="N", bias=(0, 0, 0), gain=1, side=32):
 
 
 def constant(path, outputs, inputs="float[1,3,64,64] images", **options):
-    """A model that gives these arrays whatever it sees."""
+    """Write a model that returns these arrays for any input."""
     kinds = {"float32": "float"}
     declared = ", ".join(
         f"{kinds.get(values.dtype.name, values.dtype.name)}{list(values.shape)} {name}"
@@ -65,6 +69,7 @@ def constant(path, outputs, inputs="float[1,3,64,64] images", **options):
 
 
 def _cells():
+    """Return the x, y and stride of each of YOLOX-nano's grid cells."""
     rows = [(x, y, s) for s in (8, 16, 32) for y in range(416 // s) for x in range(416 // s)]
     return np.array(rows, np.float32)
 
@@ -75,18 +80,18 @@ _DECODE = """
     xy = Mul(shifted, stride)
     grown = Exp(wh_raw)
     wh = Mul(grown, stride)
-    chances = Mul(objectness, class_scores)
+    probabilities = Mul(objectness, class_scores)
 """
-# ONNX Runtime's own NMS, on each candidate's best class. It leaves K rows, padded to 100.
+# This runs ONNX Runtime's own NMS on each candidate's best class, and pads the result to 100 rows.
 _SUPPRESS = """
-    best = ReduceMax (chances, last)
-    is_best = Equal(chances, best)
-    only_best = Where(is_best, chances, zero)
+    best = ReduceMax (probabilities, last)
+    is_best = Equal(probabilities, best)
+    only_best = Where(is_best, probabilities, zero)
     by_class = Transpose <perm = [0, 2, 1]> (only_best)
     cxcywh_all = Concat <axis = 2> (xy, wh)
     picks = NonMaxSuppression <center_point_box = 1> (cxcywh_all, by_class, hundred, iou, floor)
     index = Gather <axis = 1> (picks, two)
-    class_numbers = ArgMax <axis = 2> (chances)
+    class_numbers = ArgMax <axis = 2> (probabilities)
     class_values = Cast <to = 1> (class_numbers)
     table = Concat <axis = 2> (xy, wh, best, class_values)
     kept = Gather <axis = 1> (table, index)
@@ -109,7 +114,8 @@ _HEADS = {
     ),
     "yolov8": (
         "float[1,84,3549] out",
-        "joined = Concat <axis = 2> (xy, wh, chances)\nout = Transpose <perm = [0, 2, 1]> (joined)",
+        "joined = Concat <axis = 2> (xy, wh, probabilities)\n"
+        "out = Transpose <perm = [0, 2, 1]> (joined)",
     ),
     "end2end": ("float[1,100,6] out", _SUPPRESS + "out = Concat <axis = 2> (xyxy, score, label)"),
     "rtdetr_ultralytics": (
@@ -166,6 +172,7 @@ LAYOUTS = tuple(_HEADS)
 
 
 def rearranged_yolox(source, layout, path):
+    """Write YOLOX-nano with nodes added that give its detections in one of LAYOUTS."""
     outputs, body = _HEADS[layout]
     floats = {"cell": _cells()[:, :2], "stride": _cells()[:, 2:], "blank": np.zeros((1, 100, 6))}
     floats |= {"zero": 0, "one": 1, "one_half": 0.5, "tiny": 1e-9, "side": 416, "off_on": [0, 1]}

@@ -1,4 +1,4 @@
-"""A hand-written Python-backend preprocessor, which tests copy into a repository or call."""
+"""This module is a hand-written Python-backend model, which tests serve or call directly."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 def preprocess(
     rgb, side=320, stretch=False, stride=None, border="CONSTANT", kernel="LINEAR", effect=None
 ):
-    """YOLO's letterbox. `effect` adds an operation that an audit does not know."""
+    """Letterbox an image as YOLO does. `effect` adds an operation that `audit` does not know."""
     height, width = rgb.shape[:2]
     scale = side / max(height, width)
     size = (side, side) if stretch else (round(width * scale), round(height * scale))
@@ -23,6 +23,7 @@ def preprocess(
         image = np.ascontiguousarray(image[:, ::-1])
     elif effect == "watermark":
         image[-12:, -40:] //= 2
+    # With a stride, the padding only reaches the next multiple of it. Without one, it is complete.
     extra_width, extra_height = ((side - length) % (stride or side + 1) for length in size)
     top = extra_height // 3 if effect == "high" else extra_height // 2
     margins = (top, extra_height - top, extra_width // 2, extra_width - extra_width // 2)

@@ -64,19 +64,21 @@ def scattered_text(size, texts_by_position, height, mode="RGB", background="whit
 
 def characters_right(lines, read):
     """Count the right characters. Each line is matched with the most similar one that was read."""
-    lines, read = ([each.replace(" ", "") for each in side] for side in (lines, read))
-    return sum(
-        len(line) - min([len(line), *(Levenshtein.distance(line, each) for each in read)])
-        for line in lines
-    )
+    read = [text.replace(" ", "") for text in read]
+    count = 0
+    for line in lines:
+        expected = line.replace(" ", "")
+        distances = [Levenshtein.distance(expected, text) for text in read]
+        count += len(expected) - min([len(expected), *distances])
+    return count
 
 
 def mosaic(data, seed, side=4):
     """Return the RGB pixels and YOLO labels of a grid with a photo somewhere in each cell."""
     rng, photos = np.random.default_rng(seed), sorted((data / "coco/images").iterdir())
-    whole = side * 640 + 170
-    canvas, labels = np.full((whole, whole, 3), 114, np.uint8), []
-    # Off the tiles' grid, so that their edges cut objects.
+    canvas_side = side * 640 + 170
+    canvas, labels = np.full((canvas_side, canvas_side, 3), 114, np.uint8), []
+    # The photos are shifted off the tiles' grid, so that the tiles' edges cut through objects.
     shift = rng.integers(0, 170, 2)
     for cell, index in enumerate(rng.permutation(len(photos))[: side * side]):
         rgb = cv2.imread(str(photos[index]), cv2.IMREAD_COLOR_RGB)
@@ -84,6 +86,6 @@ def mosaic(data, seed, side=4):
         left, top = shift + 640 * np.array(divmod(cell, side)) + rng.integers(0, 641 - size)
         canvas[top : top + size[1], left : left + size[0]] = rgb
         for number, *box in np.loadtxt(data / f"coco/labels/{photos[index].stem}.txt", ndmin=2):
-            placed = (np.tile(size, 2) * box + [left, top, 0, 0]) / whole
+            placed = (np.tile(size, 2) * box + [left, top, 0, 0]) / canvas_side
             labels.append(" ".join(map(str, [int(number), *placed])))
     return canvas, "\n".join(labels)

@@ -1,4 +1,4 @@
-"""Recovering a transform, and holding pipelines to it."""
+"""This module checks that settings are recovered from a transform, and verified against it."""
 
 import json
 import shlex
@@ -8,14 +8,17 @@ from tests.support.commands import FEWER_CASES, cli, cli_json
 
 
 def check_recovered(target, takes, planted):
-    """`planted` is one flag that makes the pipeline wrong. Its printed cure must undo it."""
-    given = ["--takes", takes] if takes else []
-    against = ["verify", "--against", target, *given]
-    cli("generate", "--engine=python", FEWER_CASES, "--from", target, *given)
+    """Generate a pipeline from a transform, break it, and repair it with the fix from `verify`.
+
+    `planted` is the flag that breaks the pipeline.
+    """
+    takes_flags = ["--takes", takes] if takes else []
+    against = ["verify", "--against", target, *takes_flags]
+    cli("generate", "--engine=python", FEWER_CASES, "--from", target, *takes_flags)
     cli(*against)
     manifest = json.loads(Path("model_repository/letterbox/manifest.json").read_text())
     Path("found.yaml").write_text(json.dumps(manifest["spec"]))
     cli("generate", "found.yaml", planted)
-    cure = cli_json(*against, status=1)["cure"]
-    cli("generate", "found.yaml", planted, *shlex.split(cure))
+    fix = cli_json(*against, status=1)["cure"]
+    cli("generate", "found.yaml", planted, *shlex.split(fix))
     cli(*against)

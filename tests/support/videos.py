@@ -1,4 +1,4 @@
-"""Small videos in which each frame shows its own number."""
+"""This module writes small videos in which each frame shows its own number."""
 
 import av
 import numpy as np
