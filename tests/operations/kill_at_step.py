@@ -12,6 +12,8 @@ import sys
 
 from preproc_gen.cli import main
 from preproc_gen.client.grpc_transport import GrpcTransport
+
+# This slow import is done once here, so that no fork has to repeat it.
 from preproc_gen.operations import deploy  # noqa: F401
 
 FILE_EVENTS = ("os.rename", "os.link", "os.remove", "os.mkdir", "os.rmdir")
@@ -20,6 +22,8 @@ steps = multiprocessing.RawValue("i")
 
 
 def run(signal_number, fatal_step, arguments):
+    """Run a command in this fork, and send it the signal as it begins step `fatal_step`."""
+
     def count_step():
         steps.value += 1
         if steps.value - 1 == fatal_step:
@@ -40,6 +44,7 @@ def run(signal_number, fatal_step, arguments):
     GrpcTransport.load = counted(GrpcTransport.load)
     GrpcTransport.unload = counted(GrpcTransport.unload)
     sys.addaudithook(on_event)
+    # The command's output goes to stderr, because stdout carries this script's replies.
     os.dup2(2, 1)
     try:
         main(arguments)

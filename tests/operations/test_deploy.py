@@ -1,4 +1,4 @@
-"""`deploy` on real servers: the accuracy gate, the switch, and what clients see meanwhile."""
+"""These tests run `deploy` on real servers, and check what clients see meanwhile."""
 
 import itertools
 import shutil
@@ -22,11 +22,12 @@ from tests.support.servers import serving, stock_infer
 
 SMALL = ["--engine=python", "--set=limits.megapixels=0.01"]
 LABELS = "--set=model.labels=[red, green, blue]"
-# The best class, its name and the canvas's width for a red image, which tell the versions apart.
+# For a red image, the best class, its name and the canvas's width tell the versions apart.
 VERSION_BY_RESULT = {(0, "red", 32): 1, (2, "rouge", 48): 2}
 
 
 def add_detector(*flags, **weights):
+    """Add a version of the pipeline "letterbox", with a detector of these weights."""
     model = networks.colour_detector(Path("detector.onnx"), **weights)
     flags = ["--model", model, "--decoder=yolov8", "--new-version", *SMALL, *flags]
     return generate("models", "letterbox", *flags)
@@ -38,12 +39,13 @@ def add_french_detector():
 
 
 def red_image(number):
-    """Return an image and its score, which depend on the number, so that no replies can swap."""
+    """Return an image and its score. Both depend on the number, which shows up swapped replies."""
     level = 128 + number % 128
     return encoded(np.full((20, 20, 3), (level, 0, 0), np.uint8)), 0.9 * level / 255
 
 
 def version_by_sdk(client, number=0):
+    """Send an image through the SDK, and return the version that its result came from."""
     image, score = red_image(number)
     (result,) = client.detect(image)
     assert result.scores[0] == pytest.approx(score, abs=1e-4)
@@ -51,6 +53,7 @@ def version_by_sdk(client, number=0):
 
 
 def version_by_stock_client(client, number=0):
+    """Send an image with plain tritonclient, and return the version that its result came from."""
     image, score = red_image(number)
     assert client.is_model_ready("letterbox") and client.is_server_ready()
     output = stock_infer(client, "letterbox", image=image).as_numpy
@@ -65,7 +68,7 @@ def canvas_width(client):
 
 @contextmanager
 def constant_traffic(callers):
-    """Keep calling each function. Yields a function that waits until they all see one version."""
+    """Keep calling each function. Yield a function that waits until they all see one version."""
     numbers, latest, stop = itertools.count(), {}, threading.Event()
 
     def keep_calling(index, call):
@@ -198,7 +201,7 @@ def test_the_gate_compares_on_the_server_and_never_delays_a_rollback(here):
 
 
 @pytest.mark.slow
-def test_two_servers_move_together_old_versions_go_and_a_restart_serves_the_live_one(here):
+def test_two_servers_switch_together_and_a_restart_after_pruning_serves_the_live_version(here):
     def add_version(size):
         generate("models", "letterbox", "--size", size, "--new-version", *SMALL)
 
@@ -244,7 +247,7 @@ def test_two_servers_move_together_old_versions_go_and_a_restart_serves_the_live
 
 
 @pytest.mark.slow
-def test_a_pipeline_of_version_0_1_hinders_no_other_and_deploys_once_regenerated(here):
+def test_a_pipeline_from_release_0_1_blocks_no_other_and_deploys_once_regenerated(here):
     repository = shutil.copytree(ROOT / "tests/stored/format1_detector/repository", here / "models")
     generate("models", "new", "--size=32", *SMALL)
     assert "regenerate" in refusal("deploy", "models", "--name=stored")
@@ -273,7 +276,7 @@ def test_a_pipeline_of_version_0_1_hinders_no_other_and_deploys_once_regenerated
 
 
 @pytest.mark.slow
-def test_watch_reloads_and_outlasts_a_broken_change(here):
+def test_serve_with_watch_survives_a_broken_change_and_reloads_a_good_one(here):
     generate("models", "letterbox", "--size=32", *SMALL)
     with serving("models", "--watch") as process, Client(process.url, "letterbox") as client:
         assert canvas_width(client) == 32
@@ -284,7 +287,7 @@ def test_watch_reloads_and_outlasts_a_broken_change(here):
         eventually(lambda: canvas_width(client) == 40)
 
 
-def test_what_cannot_be_deployed_is_explained(here):
+def test_a_version_that_cannot_be_deployed_is_refused_with_advice(here):
     generate("models", "letterbox", *SMALL)
     assert "--new-version" in refusal("deploy", "models")
     generate("models", "letterbox", "--new-version", *SMALL)

@@ -1,4 +1,4 @@
-"""`doctor` reports each fault of a host or a repository, with its fix."""
+"""These tests check that `doctor` reports each fault of a host or a repository, with its fix."""
 
 import socket
 from dataclasses import replace
@@ -13,7 +13,15 @@ from preproc_gen.serving.server.preflight import Ports
 from tests.support import networks
 from tests.support.commands import cli, refusal
 
-GOOD_HOST = Host(False, [Gpu("L4", 580, 8.9)], None, True, 1 << 40, 1 << 40, [])
+GOOD_HOST = Host(
+    is_jetson=False,
+    gpus=[Gpu("L4", driver=580, compute_capability=8.9)],
+    docker=None,
+    has_nvidia_runtime=True,
+    free_disk_bytes=1 << 40,
+    free_memory_bytes=1 << 40,
+    taken_ports=[],
+)
 
 
 def faults(report):
@@ -24,7 +32,7 @@ def faults(report):
 
 
 @pytest.fixture(scope="module")
-def on_gpu(tmp_path_factory):
+def gpu_repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("doctor") / "models"
     cli("generate", "-o", folder, "--device=gpu")
     return folder
@@ -44,8 +52,8 @@ def on_gpu(tmp_path_factory):
     ],
     ids=str,
 )
-def test_each_fault_of_a_host_has_its_finding_and_fix(on_gpu, facts, checks, status):
-    report = checkup(on_gpu, None, replace(GOOD_HOST, **facts))
+def test_each_fault_of_a_host_has_its_finding_and_fix(gpu_repository, facts, checks, status):
+    report = checkup(gpu_repository, None, replace(GOOD_HOST, **facts))
     assert (faults(report), report.exit_status) == (checks, status)
 
 
@@ -71,9 +79,11 @@ def test_merged_batches_need_a_driver(here):
     assert faults(checkup(here / "model_repository", None, GOOD_HOST)) == ["driver"]
 
 
-def test_the_command_looks_at_this_host(on_gpu, monkeypatch):
+def test_the_command_reports_a_busy_port_on_this_host_and_refuses_a_bad_tag(
+    gpu_repository, monkeypatch
+):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         monkeypatch.setattr(host, "PORTS", Ports(port))
-        assert f"Port {port} is in use" in cli("doctor", on_gpu, status=3).stdout
-    assert "--triton latest" in refusal("doctor", on_gpu, "--triton=latest")
+        assert f"Port {port} is in use" in cli("doctor", gpu_repository, status=3).stdout
+    assert "--triton latest" in refusal("doctor", gpu_repository, "--triton=latest")

@@ -1,4 +1,4 @@
-"""A command that is killed at any step is finished by running it again."""
+"""These tests check that running a killed command again finishes its work."""
 
 import itertools
 import json
@@ -21,6 +21,7 @@ from tests.support.commands import cli, cli_json, generate, snapshot
 pytestmark = pytest.mark.slow
 
 TINY = ["--engine=python", "--size=8", "--input=raw", "--set=limits.megapixels=0.0001"]
+# No step has this number, so a command that is to be killed at it runs to its end.
 NEVER = -1
 
 
@@ -54,7 +55,7 @@ def killer():
         yield Killer(process)
 
 
-def everything(folder):
+def files_and_folders(folder):
     """Return the files' contents, and also the paths of empty folders."""
     return snapshot(folder), sorted(path.relative_to(folder) for path in folder.rglob("*"))
 
@@ -79,14 +80,14 @@ def test_a_killed_remove_is_finished_by_the_next(count, flags, killer, here):
     shutil.copytree("original", "finished")
     total = killer.count_steps("remove", here / "finished/models", "--name=letterbox", *flags)
     assert total > 20
-    expected = everything(here / "finished")
+    expected = files_and_folders(here / "finished")
     # Every step in the middle deletes one more file that the journal lists, so a few will do.
     for step in sorted({*range(20), *range(20, total, total // 5), total - 2, total - 1}):
         folder = shutil.copytree(here / "original", here / str(step))
         command = ["remove", folder / "models", "--name=letterbox", *flags]
         assert killer.kills(signal.SIGKILL, step, *command)
         cli(*command)
-        assert everything(folder) == expected, step
+        assert files_and_folders(folder) == expected, step
 
 
 def test_a_killed_remove_does_not_block_generate(killer, here):
@@ -102,7 +103,7 @@ def test_a_killed_rollback_is_finished_and_a_terminated_one_is_undone(killer, he
     with LocalServer(repository, model_control=True) as server:
         forward = ["deploy", repository, "--url", server.url]
         cli(*forward)
-        before = everything(here / "in")
+        before = files_and_folders(here / "in")
         for signal_number in (signal.SIGTERM, signal.SIGKILL):
             disagreed = False
             for step in itertools.count():
@@ -115,7 +116,7 @@ def test_a_killed_rollback_is_finished_and_a_terminated_one_is_undone(killer, he
                     cli(*forward, "--rollback")
                     assert live_version(server) == read_versions(repository, "letterbox").live == 1
                     cli(*forward)
-                assert live_version(server) == 2 and everything(here / "in") == before
+                assert live_version(server) == 2 and files_and_folders(here / "in") == before
             assert step > 5 and disagreed == (signal_number == signal.SIGKILL)
 
 
@@ -140,7 +141,9 @@ def test_a_killed_deploy_is_finished_and_pruning_spares_what_is_needed(killer, h
         connection = dict.fromkeys(["ssl", "root_certificates", "private_key"])
 
         def deploy_version(version):
-            options = DeployOptions(version, False, 1, None, Criteria())
+            options = DeployOptions(
+                version, rollback=False, keep=1, load_timeout=None, criteria=Criteria()
+            )
             return " ".join(deploy(repository, None, server.url, connection, options))
 
         with ThreadPoolExecutor(2) as pool:

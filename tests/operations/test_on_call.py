@@ -1,4 +1,4 @@
-"""Overload, failures, pauses and large forms, and what an operator sees of them."""
+"""These tests cause overload, failures and pauses, and check what an operator sees of them."""
 
 import base64
 import json
@@ -39,6 +39,7 @@ def grey_image(level):
 
 
 def level_returned(client, level):
+    """Send a grey image, and return the grey level of the tensor that comes back."""
     return round(255 * float(client.preprocess(grey_image(level))[0].pixels.mean()))
 
 
@@ -49,6 +50,7 @@ def repository(tmp_path_factory):
     generate(folder, "letterbox", *SMALL, "--base64", "--kubernetes", "--set=limits.megabytes=20")
     generate(folder, "slow", *SMALL, "--set=serving={max_queue: 4, queue_seconds: 0.3}")
     (code,) = (folder / "slow_preprocess").rglob("admission.py")
+    # The slow pipeline gets a pause in its own copy of the runtime, before each request runs.
     run_call = "step, outputs = self._step, {}"
     assert run_call in code.read_text()
     pause = "__import__('time').sleep(0.1); "
@@ -115,7 +117,7 @@ def test_refusals_shedding_and_failures_are_counted_once_and_logged_sparingly(se
     assert len(notices) < 6 and "shed" in str(notices) and "secret" not in str(notices)
 
 
-def test_watch_gives_rates(server, monkeypatch):
+def test_status_with_watch_prints_requests_per_second(server, monkeypatch):
     waits = []
 
     def send_one_request_and_then_stop(seconds):
@@ -191,7 +193,7 @@ def test_prometheus_accepts_the_rules_and_has_data_for_every_panel(server, repos
         f"--web.listen-address={address}",
     ]
 
-    def ask(query):
+    def query_prometheus(query):
         try:
             reply = urllib3.request(
                 "POST", f"http://{address}/api/v1/query", fields={"query": query}
@@ -208,22 +210,23 @@ def test_prometheus_accepts_the_rules_and_has_data_for_every_panel(server, repos
     def has_data(query):
         # No request is waiting once the flood is over, so 0 is the right value for that panel.
         lowest = -1 if "pending" in query else 0
-        return any(float(series["value"][1]) > lowest for series in ask(query))
+        return any(float(series["value"][1]) > lowest for series in query_prometheus(query))
 
     def alerts():
-        return {series["metric"]["alertname"] for series in ask("ALERTS")}
+        return {series["metric"]["alertname"] for series in query_prometheus("ALERTS")}
 
     with subprocess.Popen(["prometheus", *flags], cwd=tmp_path) as prometheus:
         try:
-            eventually(lambda: ask("up == 1"))
+            eventually(lambda: query_prometheus("up == 1"))
             send_bad_traffic(server)
             eventually(lambda: all(map(has_data, queries)))
             eventually(
                 lambda: alerts() >= {"RequestsAreFailing", "RequestsAreShed", "UploadsAreRefused"}
             )
             absent = expressions["PipelineIsAbsent"]
-            assert not ask(absent) and ask(re.sub("letterbox|slow|faulty", "other", absent))
-            assert ask(expressions["AnswersAreSlow"].replace("> 2000", "> 50"))
+            assert not query_prometheus(absent)
+            assert query_prometheus(re.sub("letterbox|slow|faulty", "other", absent))
+            assert query_prometheus(expressions["AnswersAreSlow"].replace("> 2000", "> 50"))
         finally:
             prometheus.terminate()
     assert len(queries) == 9
@@ -240,9 +243,8 @@ def test_a_pause_is_waited_out_and_a_death_is_followed_by_a_restart(here):
         worker.suspend()
         threading.Timer(3, worker.resume).start()
         assert stock_infer(stock, "letterbox", image=grey_image(255)).as_numpy("pixels").min() == 1
-        assert [level_returned(client, level) for level in range(20)] == [*range(20)] and is_alive(
-            worker
-        )
+        assert [level_returned(client, level) for level in range(20)] == [*range(20)]
+        assert is_alive(worker)
         for level in (7, 8):
             family = psutil.Process(process.pid).children(recursive=True)
             worker_of(family, "letterbox_preprocess").send_signal(signal.SIGUSR2)

@@ -1,4 +1,4 @@
-"""`status` and `remove` on a repository, with no server."""
+"""These tests run `status`, `remove` and `regenerate` on a repository, with no server."""
 
 from tests.support import networks
 from tests.support.commands import cli, cli_json, generate, refusal, snapshot
@@ -24,7 +24,7 @@ def test_status_lists_versions_and_edited_files(here):
     assert "generate" in refusal("status", "elsewhere")
 
 
-def test_remove_takes_one_pipeline_and_only_its_files(here):
+def test_remove_deletes_one_pipeline_and_only_its_files(here):
     generate("models", "keep")
     (here / "models/mine/1").mkdir(parents=True)
     (here / "models/mine/1/model.py").write_text("mine")

@@ -1,4 +1,4 @@
-"""What the bench reports. Nothing here judges a speed."""
+"""These tests check what `bench` reports. None of them judges a speed."""
 
 import runpy
 import sys
@@ -19,7 +19,8 @@ from tests.support.decoding import decoded
 from tests.support.images import photo
 
 QUICK = ["--rounds=2", "--seconds=0", "--bursts=2"]
-SMALL = [*QUICK, "--concurrency=2", "--images=a.jpg", "--set=serving.instances=1"]
+SMALL_LOAD = [*QUICK, "--concurrency=2", "--images=a.jpg"]
+SMALL = [*SMALL_LOAD, "--set=serving.instances=1"]
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +35,7 @@ def test_every_contender_is_measured_at_every_size(monkeypatch):
     report = cli_json("bench", *QUICK, *flags)
     assert report["setting"]["device"] == "cpu" and "Triton 2.51" in report["setting"]["server"]
     rows = {(row["where"], row["contender"], row["workload"]): row for row in report["results"]}
+    # There are five contenders in process and four on the server, at two sizes.
     assert len(rows) == (5 + 4) * 2
     for row in rows.values():
         assert row["images_per_second"] > 0 and row["peak_megabytes"] > 0
@@ -45,7 +47,7 @@ def test_every_contender_is_measured_at_every_size(monkeypatch):
     assert rows["server", "generated", "640x427"]["bytes_sent"] < 200_000
     assert Image.open("chart.png").width > 1000
     assert len(report["host_work"]) == 6 and report["bursts"][0]["p99_ms"] > 0
-    assert all(row["graph_ms"] > 0 < row["guard_ms"] for row in report["host_work"])
+    assert all(row["graph_ms"] > 0 and row["guard_ms"] > 0 for row in report["host_work"])
 
 
 @pytest.mark.slow
@@ -79,13 +81,13 @@ def test_the_summary_puts_each_ratio_beside_its_baseline(monkeypatch):
 
 
 @pytest.mark.slow
-def test_any_server_with_your_own_images(here):
+def test_a_running_server_is_measured_on_the_users_images(here):
     generate("models", "letterbox", "--size=96", "--engine=python")
     model = ["--model", networks.colour_classifier("c.onnx"), "--stretch"]
     generate("models", "whole", *model, "--engine=python")
     with LocalServer(here / "models") as server:
-        text = cli("bench", *SMALL[:-1], "--url", server.url).stdout
-        whole = cli_json("bench", *SMALL[:-1], "--url", server.url, "--name=whole")
+        text = cli("bench", *SMALL_LOAD, "--url", server.url).stdout
+        whole = cli_json("bench", *SMALL_LOAD, "--url", server.url, "--name=whole")
     assert {row["step"]: row["requests"] for row in whole["steps"]}["whole_model"] >= 4
     assert all(words in text for words in ("your images", "bare tritonclient", "--write-rivals"))
 
@@ -98,6 +100,7 @@ def test_bad_flags_and_files_are_refused(here):
 
 
 def test_the_segmenters_baseline_computes_the_same_map(monkeypatch):
+    # The baseline imports Triton's module but `class_map` does not use it, so any module will do.
     monkeypatch.setitem(sys.modules, "triton_python_backend_utils", np)
     baseline = runpy.run_module("preproc_gen.performance.bench.baseline_models.decode.model")
     shape = FREE_NETWORKS["segmenter"].output_shape
@@ -109,7 +112,8 @@ def test_the_segmenters_baseline_computes_the_same_map(monkeypatch):
     assert (baseline["class_map"](logits, file, interpolates=False) == generated).mean() < 0.9
 
 
-def test_a_planted_stall_is_counted():
+def test_a_burst_that_stalls_is_counted():
+    # After a warm-up burst of four requests, one request of the three timed bursts is slow.
     pauses = iter([0] * 4 + [0.6] + [0] * 11)
     row = load_patterns.measure_bursts(lambda _: time.sleep(next(pauses)), [b""], 3)
     assert row["stalled"] >= 1 and row["p99_ms"] > 500
@@ -127,10 +131,11 @@ def test_rounds_are_interleaved_and_compared_one_by_one():
     order, rates = [], {"a": iter([10, 100, 30]), "b": iter([5, 50, 10])}
 
     def run(name):
-        return lambda: order.append(name) or Round(next(rates[name]), [0.001, 0.003])
+        order.append(name)
+        return Round(next(rates[name]), [0.001, 0.003])
 
     generated, baseline = (Measurement("here", 1, "images", name) for name in "ab")
-    interleave([run("a"), run("b")], [generated, baseline], 3)
+    interleave([lambda: run("a"), lambda: run("b")], [generated, baseline], 3)
     row = baseline.as_json(generated)
     assert "".join(order) == "abbaab"
     assert (row["images_per_second"], row["spread"], row["generated_speedup"]) == (10, 4.5, 2)

@@ -1,4 +1,4 @@
-"""What `tune` tries, chooses and writes. Nothing here judges a speed."""
+"""These tests check what `tune` tries, chooses and writes. None of them judges a speed."""
 
 import pytest
 from PIL import Image
@@ -20,12 +20,13 @@ from tests.support.images import photo
 ONE, TWO = {"serving.instances": 1}, {"serving.instances": 2}
 
 
-def tuning(first, other, again, p99=None):
-    rows = [(ONE, first, 10), (TWO, other, 30), (ONE, again, 10)]
+def tuning(present_rate, candidate_rate, present_rate_again, p99=None):
+    """Return a report in which the present settings have a p99 of 10 ms, and the candidate 30."""
+    rows = [(ONE, present_rate, 10), (TWO, candidate_rate, 30), (ONE, present_rate_again, 10)]
     return Tuning([Point(choice, 4, rate, ms, 0.01, 500) for choice, rate, ms in rows], [], p99)
 
 
-def test_the_choice_heeds_the_latency_and_the_noise():
+def test_the_choice_respects_the_latency_limit_and_the_noise():
     assert tuning(100, 130, 101).verdict.startswith("Choose --set serving.instances=2: 130.0")
     assert tuning(100, 130, 101, p99=20).best.settings == ONE
     assert "noise, which is 20%" in tuning(100, 130, 120).verdict
@@ -33,7 +34,7 @@ def test_the_choice_heeds_the_latency_and_the_noise():
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
-def test_it_varies_the_cores_and_on_a_gpu_the_networks_instances(device, here):
+def test_the_candidates_vary_the_cores_and_the_networks_instances(device, here):
     settings = {"serving.device": device, "serving.cores": 2, "preset": "ultralytics"}
     settings["model.path"] = str(networks.colour_classifier("c.onnx"))
     spec = resolve_pipeline([user_layer(settings, "the test")]).spec
@@ -63,7 +64,7 @@ def models(here):
 
 
 @pytest.mark.slow
-def test_it_measures_here_within_its_budget_and_charts(models):
+def test_tune_measures_on_a_local_server_within_its_budget_and_draws_a_chart(models):
     report = cli_json(
         "tune",
         models,
@@ -80,7 +81,7 @@ def test_it_measures_here_within_its_budget_and_charts(models):
 
 
 @pytest.mark.slow
-def test_it_leaves_a_server_and_its_repository_as_they_were(models):
+def test_tune_leaves_a_server_and_its_repository_as_they_were(models):
     before = snapshot(models)
     (models / "a@tune4/1").mkdir(parents=True)
     (models / "a@tune4/1/model.py").write_text("# left by a killed run")

@@ -1,3 +1,5 @@
+"""This module holds the fixtures of the tests on the project as a whole."""
+
 import shutil
 import subprocess
 
@@ -8,7 +10,7 @@ from tests.support import ROOT
 
 @pytest.fixture
 def checkout(tmp_path):
-    """What a newcomer clones: the project's files, with nothing installed."""
+    """Return a copy of the project's files with nothing installed, as a fresh clone has them."""
     folder = tmp_path / "checkout"
     listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
     for name in subprocess.check_output(listing, cwd=ROOT, text=True).splitlines():

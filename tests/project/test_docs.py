@@ -1,3 +1,5 @@
+"""These tests check that the docs, the demo and the examples match the code."""
+
 import os
 import re
 import runpy
@@ -25,7 +27,7 @@ README = PAGES[0].read_text()
 
 @pytest.mark.slow
 def test_the_demo_sets_itself_up_and_checks_your_photos(checkout):
-    ((program, _),) = [each for each in commands(README, "scripts/demo") if len(each) == 2]
+    ((program, _),) = [words for words in commands(README, "scripts/demo") if len(words) == 2]
     (checkout / "my photos").mkdir()
     (checkout / "my photos" / "cat.jpg").write_bytes(photo())
     environment = os.environ | {"PYTHON": os.path.realpath(sys.executable)}
@@ -41,7 +43,7 @@ def test_ci_runs_the_readmes_test_command():
 
 
 @pytest.mark.slow
-def test_the_letterbox_example(here):
+def test_the_letterbox_example_prints_the_shape_and_the_placement(here):
     (here / "a.jpg").write_bytes(photo(427, 640))
     output = subprocess.check_output(
         [sys.executable, ROOT / "examples/letterbox/run.py", "a.jpg"], text=True
@@ -86,11 +88,12 @@ def test_the_architecture_page_names_every_package_and_only_real_files():
     packages = [path.parent.name for path in ROOT.glob("preproc_gen/*/__init__.py")]
     assert [name for name in packages if f"`{name}`" not in page] == []
     paths = re.findall(r"`(\w+/[\w/.]+)`", page)
-    assert [
+    missing_paths = [
         path
         for path in paths
         if not any(ROOT.glob(f"preproc_gen/{path}")) and not (ROOT / path).exists()
-    ] == []
+    ]
+    assert missing_paths == []
 
 
 def test_the_generated_references_are_up_to_date():
@@ -101,4 +104,4 @@ def test_the_generated_references_are_up_to_date():
 def test_every_page_that_a_message_names_exists():
     sources = "".join(path.read_text() for path in ROOT.glob("preproc_gen/**/*.py"))
     named = set(re.findall(r"docs/[\w/-]+\.md", sources))
-    assert named and all((ROOT / each).is_file() for each in named)
+    assert named and all((ROOT / page).is_file() for page in named)

@@ -1,3 +1,5 @@
+"""These tests install the packages into fresh environments, and use them there."""
+
 import json
 import subprocess
 import sys
@@ -16,26 +18,26 @@ pytestmark = pytest.mark.slow
 
 
 def installed(folder, *requirements):
-    """A function that runs the command of a fresh environment, outside the checkout."""
+    """Install into a fresh environment, and return a function that runs a program of it."""
     uv("venv", "--python", sys.executable, folder / "my énv")
     uv("pip", "install", "--python", folder / "my énv", *requirements)
 
     def run(*arguments, status=0, program="preproc-gen"):
         command = [folder / "my énv" / "bin" / program, *arguments]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stderr if status else done.stdout
+        process = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert process.returncode == status, process.stdout + process.stderr
+        return process.stderr if status else process.stdout
 
     return run
 
 
-def test_the_wheel_with_opencv_5_and_without_the_extra(checkout, tmp_path):
+def test_the_wheel_works_with_opencv_5_and_names_the_extra_that_serve_needs(checkout, tmp_path):
     uv("build", "--wheel", "--out-dir", tmp_path, checkout)
     run = installed(tmp_path, next(tmp_path.glob("*.whl")))
     # The environment of the other tests has OpenCV 4, because serving needs numpy 1.
-    theirs = run("-c", "import cv2; print(cv2.__version__)", program="python")
+    installed_opencv = run("-c", "import cv2; print(cv2.__version__)", program="python")
     if sys.version_info >= (3, 11):
-        assert (cv2.__version__[0], theirs[0]) == ("4", "5")
+        assert (cv2.__version__[0], installed_opencv[0]) == ("4", "5")
     for preset in ("ultralytics", "ppyoloe", "clip"):
         run("generate", "--preset", preset, "--kubernetes", "--size=160", FEWER_CASES)
         assert json.loads(run("verify", "--json"))["ok"]
@@ -45,6 +47,7 @@ def test_the_wheel_with_opencv_5_and_without_the_extra(checkout, tmp_path):
 
 
 def committed(checkout):
+    """Make the checkout a git repository with one commit, and return its URL."""
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for step in (["init"], ["add", "."], ["commit", "-m", "All"]):
         subprocess.run([*git, *step], cwd=checkout, check=True, capture_output=True)
@@ -52,7 +55,7 @@ def committed(checkout):
 
 
 @pytest.mark.exhaustive
-def test_a_git_url_with_the_extra(checkout, tmp_path):
+def test_an_install_from_a_git_url_with_the_extra_can_serve(checkout, tmp_path):
     run = installed(tmp_path, f"preproc-gen[serve] @ git+{committed(checkout)}")
     run("generate", "--size=96", FEWER_CASES)
     assert "PASS" in run("verify", "--serve")
@@ -68,6 +71,7 @@ def test_help_imports_nothing_heavy(arguments):
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
+    """Start a server with a detector, and yield its gRPC and HTTP addresses in one string."""
     repository = tmp_path_factory.mktemp("installed") / "models"
     generate(
         repository, "letterbox", "--model", networks.colour_detector(repository.with_name("m.onnx"))
@@ -81,8 +85,8 @@ import asyncio, sys, numpy
 from preproc_gen.client import AsyncClient, Client
 red = numpy.full((32, 32, 3), (255, 0, 0), "uint8")
 for url in sys.argv[1].split():
-    for (found,) in Client(url).detect(red), asyncio.run(AsyncClient(url).detect(red)):
-        assert found.boxes.tolist() == [[0, 0, 16, 32]]
+    for (detections,) in Client(url).detect(red), asyncio.run(AsyncClient(url).detect(red)):
+        assert detections.boxes.tolist() == [[0, 0, 16, 32]]
 print(numpy.__version__)
 """
 
@@ -100,9 +104,8 @@ def test_the_client_installs_alone_and_is_small(checkout, tmp_path, url, numpy):
         if path.is_file() and not path.is_symlink()
     ]
     assert sum(path.stat().st_size for path in files) < 200e6
-    assert not {"nvidia", "cv2", "onnx", "onnxruntime"} & {
-        part for path in files for part in path.parts
-    }
+    installed_names = {part for path in files for part in path.parts}
+    assert not {"nvidia", "cv2", "onnx", "onnxruntime"} & installed_names
 
 
 @pytest.mark.parametrize("platform", ["windows", "aarch64-apple-darwin", "linux"])
@@ -110,8 +113,8 @@ def test_the_client_installs_alone_and_is_small(checkout, tmp_path, url, numpy):
 def test_the_clients_requirements_have_wheels_everywhere(platform, python, tmp_path):
     tomllib = pytest.importorskip("tomllib")
     project = tomllib.loads((ROOT / "client" / "pyproject.toml").read_text())["project"]
-    full = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert set(project["dependencies"]) <= set(full["dependencies"])
+    full_project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert set(project["dependencies"]) <= set(full_project["dependencies"])
     (tmp_path / "in").write_text("\n".join(project["dependencies"]))
     target = ["--python-platform", platform, "--python-version", python, "--only-binary=:all:"]
     uv("pip", "compile", tmp_path / "in", *target, "-o", tmp_path / "out")
@@ -130,8 +133,8 @@ def test_a_tracker_follows_the_clients_detections(checkout, tmp_path, url):
     assert last.startswith("frame 4") and int(before.split()[-1]) == int(last.split()[-1]) >= 0
 
 
-def test_either_package_can_leave_a_shared_environment(checkout, tmp_path, url):
-    # Through its sdist, as `python -m build` goes.
+def test_uninstalling_either_package_leaves_the_other_working(checkout, tmp_path, url):
+    # This builds the wheel from the sdist, as `python -m build` does.
     uv("build", "--out-dir", tmp_path, checkout / "client")
     client = next(tmp_path.glob("*.whl"))
     run, environment = installed(tmp_path, checkout, client), ["--python", tmp_path / "my énv"]

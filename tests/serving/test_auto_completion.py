@@ -1,4 +1,4 @@
-"""The local server skips auto-completion only where it would change nothing."""
+"""These tests check that the local server skips auto-completion only where it changes nothing."""
 
 import pytest
 import tritonclient.grpc
@@ -10,7 +10,7 @@ from tests.support.commands import generate
 
 
 @pytest.mark.slow
-def test_generated_configs_are_the_same_with_and_without_it(here):
+def test_generated_configs_are_the_same_with_and_without_auto_completion(here):
     generate("models", "a", "--model", networks.colour_detector("m.onnx"), "--cores=1")
     served = []
     # Model control keeps auto-completion on, because any model may be loaded later.
@@ -21,7 +21,7 @@ def test_generated_configs_are_the_same_with_and_without_it(here):
     assert served[0] == served[1]
 
 
-def test_an_edited_or_hand_written_config_needs_it(here):
+def test_an_edited_or_hand_written_config_needs_auto_completion(here):
     generate("models", "a")
     assert has_only_generated_configs(here / "models")
     (here / "models/mine").mkdir()

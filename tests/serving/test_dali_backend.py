@@ -49,7 +49,10 @@ INVALID_CONFIGS = {
     output_ndim=1,
 )
 def pipeline():
-    """The first output is as long as the input's first value."""
+    """Return the input cut to the length in its first value, and the input doubled.
+
+    The graph also reads the second value, so that an input of one value makes it fail.
+    """
     x = fn.external_source(name="x", dtype=types.UINT8, ndim=1)
     return x[: x[0] + 0 * x[1]], x * 2
 

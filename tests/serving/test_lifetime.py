@@ -26,14 +26,14 @@ SHELL = ["sh", "-c", '"$@"; true', "sh"]
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """The Python engine starts much faster than DALI, and ends in the same way."""
+    """Write a pipeline on the Python engine, which starts faster than DALI and ends alike."""
     folder = tmp_path_factory.mktemp("lifetime") / "my modèls"
     generate(folder, "letterbox", "--engine=python", "--size=32")
     return folder
 
 
 def undo_nohup():
-    """A test run under nohup would pass that on, and `serve` would outlive its parent."""
+    """Restore SIGHUP. If the tests run under nohup, `serve` would otherwise outlive its parent."""
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
@@ -43,7 +43,7 @@ def check_responds(url):
 
 
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGKILL", "the parent dies"])
-def test_it_leaves_nothing_behind(repository, ending):
+def test_serve_leaves_no_process_or_shared_memory_behind(repository, ending):
     before = snapshot(repository)
     shell = SHELL if ending == "the parent dies" else []
     with serving(repository, before=shell, preexec_fn=undo_nohup) as server:
@@ -62,7 +62,7 @@ def test_it_leaves_nothing_behind(repository, ending):
     assert snapshot(repository) == before
 
 
-def test_under_nohup_it_outlives_its_parent(repository):
+def test_under_nohup_serve_outlives_its_parent(repository):
     with serving(repository, before=[*SHELL, "nohup"]) as shell:
         try:
             shell.kill()

@@ -1,4 +1,4 @@
-"""A repository with no server gives the served answers."""
+"""These tests run a repository in this process, and expect the results that a server gives."""
 
 import asyncio
 import json
@@ -25,10 +25,8 @@ MAGENTA = encoded(np.full((64, 64, 3), (255, 0, 170), np.uint8))
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
-    detector, classifier = (
-        networks.colour_detector(folder / "d.onnx"),
-        networks.colour_classifier(folder / "c.onnx"),
-    )
+    detector = networks.colour_detector(folder / "d.onnx")
+    classifier = networks.colour_classifier(folder / "c.onnx")
     for engine in ENGINES:
         flags = ["--engine", engine, "--model"]
         generate(folder / "models", f"boxes_{engine}", *flags, detector, "--decoder=yolov8")
@@ -43,18 +41,19 @@ def test_a_long_run_equals_the_servers_bit_for_bit(repository):
     with LocalServer(repository) as server:
         for engine in ENGINES:
             name = f"boxes_{engine}"
-            here, served = Client.local(repository, name), Client(server.url, name)
+            local, served = Client.local(repository, name), Client(server.url, name)
             for method, key in (
                 ("detect", "scores"),
                 ("detect", "boxes"),
                 ("preprocess", "pixels"),
             ):
-                pairs = zip(*(getattr(each, method)(files) for each in (here, served)), strict=True)
+                local_results = getattr(local, method)(files)
+                served_results = getattr(served, method)(files)
+                pairs = zip(local_results, served_results, strict=True)
                 assert all(np.array_equal(getattr(a, key), getattr(b, key)) for a, b in pairs)
-            assert here.spec == served.spec
-    assert {
-        path: data for path, data in snapshot(repository).items() if "pyc" not in path
-    } == before
+            assert local.spec == served.spec
+    after = {path: data for path, data in snapshot(repository).items() if "pyc" not in path}
+    assert after == before
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -66,14 +65,14 @@ def test_a_bad_image_fails_alone_and_nothing_is_written(repository, engine):
     assert snapshot(repository) == before
 
 
-def test_it_leaves_the_callers_libraries_as_they_were(repository, monkeypatch):
+def test_a_local_client_leaves_the_settings_of_opencv_and_pillow_alone(repository, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10**9)
     cv2.setNumThreads(3)
     Client.local(repository, "classes_python").classify(MAGENTA)
     assert cv2.getNumThreads() == 3 and Image.MAX_IMAGE_PIXELS == 10**9
 
 
-def test_the_async_form(repository):
+def test_the_async_client_runs_a_repository_too(repository):
     async def classes():
         async with AsyncClient.local(repository, "classes_python") as client:
             return (await client.classify([MAGENTA] * 9))[8].classes.tolist()
@@ -82,14 +81,12 @@ def test_the_async_form(repository):
 
 
 def test_a_fork_opens_its_own_models(repository):
-    client, context = (
-        Client.local(repository, "classes_python", concurrency=1),
-        multiprocessing.get_context("fork"),
-    )
+    client = Client.local(repository, "classes_python", concurrency=1)
+    context = multiprocessing.get_context("fork")
     client.classify(MAGENTA)
-    answers = context.Queue()
-    context.Process(target=lambda: answers.put(client.classify(MAGENTA)[0].labels)).start()
-    assert answers.get(timeout=60) == ["0", "2", "1"]
+    results = context.Queue()
+    context.Process(target=lambda: results.put(client.classify(MAGENTA)[0].labels)).start()
+    assert results.get(timeout=60) == ["0", "2", "1"]
 
 
 @pytest.mark.slow
@@ -111,12 +108,10 @@ main()
         "--repository",
         repository,
     ]
-    assert json.loads(subprocess.check_output([*command, "--name=boxes_python"]))["classes"] == [
-        0,
-        2,
-    ]
-    done = subprocess.run([*command, "--name=boxes_dali"], capture_output=True, text=True)
-    assert done.returncode == 3 and "needs nvidia" in done.stderr
+    result = json.loads(subprocess.check_output([*command, "--name=boxes_python"]))
+    assert result["classes"] == [0, 2]
+    process = subprocess.run([*command, "--name=boxes_dali"], capture_output=True, text=True)
+    assert process.returncode == 3 and "needs nvidia" in process.stderr
 
 
 def test_a_repository_that_changes_under_a_client_is_refused(here):
@@ -127,13 +122,13 @@ def test_a_repository_that_changes_under_a_client_is_refused(here):
         client.preprocess(MAGENTA)
 
 
-def test_commands_name_what_is_wrong(repository, here):
+def test_infer_refuses_an_ambiguous_or_empty_repository_and_a_url_beside_it(repository, here):
     assert "several pipelines" in refusal("infer", "a.png", "--repository", repository)
     assert "contradicts" in refusal("infer", "a.png", "--repository", repository, "--url=a:1")
     assert "no generated pipeline" in refusal("infer", "a.png", "--repository", here)
 
 
-def test_eval_with_no_server(repository, here):
+def test_eval_scores_a_repository_with_no_server(repository, here):
     for number, colour in enumerate(np.eye(3, dtype=np.uint8) * 255):
         (here / str(number)).mkdir()
         (here / f"{number}/a.png").write_bytes(encoded(np.full((9, 9, 3), colour)))
@@ -162,7 +157,7 @@ def test_eval_refuses_a_minimum_of_nan_which_every_score_would_pass(here):
     assert "found nan" in refusal(*command, "--min=nan")
 
 
-def test_generate_writes_the_commands_bytes(here):
+def test_the_generate_function_writes_the_same_files_as_the_command(here):
     model = networks.colour_detector(here / "m.onnx")
     (here / "spec.yaml").write_text("name: a\npreset: ultralytics\nmodel: {path: m.onnx}")
     cli("generate", "spec.yaml", "-o", "command")
@@ -183,9 +178,10 @@ def test_generate_raises_and_warns_as_the_sdk_does(here):
 def test_every_public_function_and_method_has_a_docstring():
     public = [getattr(preproc_gen.client, name) for name in preproc_gen.client.__all__]
     members = [
-        getattr(each, name)
-        for each in public
-        for name, value in vars(each).items()
+        getattr(owner, name)
+        for owner in public
+        for name, value in vars(owner).items()
         if name[0] != "_" and (callable(value) or isinstance(value, property | classmethod))
     ]
-    assert [each for each in (*public, *members, preproc_gen.generate) if not each.__doc__] == []
+    documented = [*public, *members, preproc_gen.generate]
+    assert [member for member in documented if not member.__doc__] == []

@@ -35,6 +35,7 @@ def add_model(repository, name, config="", code=CODE):
 
 @pytest.fixture(scope="module")
 def scratch(tmp_path_factory):
+    """Return a folder with the backends and the Python environment that Triton needs."""
     folder = tmp_path_factory.mktemp("triton")
     Installation.find().install_backends(folder)
     Installation.find().install_python(folder / "env")
