@@ -38,6 +38,7 @@ def folder(here, monkeypatch):
 
 
 def serve(*flags):
+    """Generate a pipeline from the checkpoint, and return a client that runs it in process."""
     cli(*GENERATE, *flags)
     return Client.local("model_repository")
 

@@ -1,4 +1,4 @@
-"""Decoders against upstream's post-processing, and real exports through the real server."""
+"""These tests compare decoders with each library's own, and serve real Ultralytics exports."""
 
 import json
 from types import SimpleNamespace
@@ -21,17 +21,19 @@ GEOMETRY = np.array([720, 1280, 360, 640, 140, 0, 640, 640])
 
 
 def ours(decoder, threshold, **outputs):
+    """Decode these output tensors with the product's decoder, and return the detections' rows."""
     arrays = {name: tensor[0].numpy() for name, tensor in outputs.items()}
     return as_rows(decoded(decoder, arrays, GEOMETRY, ["pixel_mask"], score_threshold=threshold))
 
 
 def assert_same(actual, boxes, scores, classes):
-    wanted = np.column_stack([np.clip(boxes, 0, [1280, 720] * 2), scores, classes])
-    assert len(wanted) > 10
-    np.testing.assert_allclose(actual, wanted[np.argsort(-scores.numpy())][:300], atol=0.01)
+    expected_rows = np.column_stack([np.clip(boxes, 0, [1280, 720] * 2), scores, classes])
+    assert len(expected_rows) > 10
+    np.testing.assert_allclose(actual, expected_rows[np.argsort(-scores.numpy())][:300], atol=0.01)
 
 
 def random_rows(scores):
+    """Return 2000 random candidates, each with a box and `scores` scores."""
     torch.manual_seed(0)
     boxes = torch.rand(1, 2000, 4) * torch.tensor([640, 640, 200, 200])
     return torch.cat([boxes, torch.rand(1, 2000, scores) ** 3], 2)
@@ -39,18 +41,21 @@ def random_rows(scores):
 
 def test_yolov8_equals_ultralytics():
     columns = random_rows(5).transpose(1, 2)
-    (found,) = non_max_suppression(columns.clone(), 0.25, 0.45, max_time_img=60)
-    boxes = scale_boxes((640, 640), found[:, :4], (720, 1280))
-    assert_same(ours("yolov8", 0.25, predictions=columns), boxes, found[:, 4], found[:, 5])
+    (expected,) = non_max_suppression(columns.clone(), 0.25, 0.45, max_time_img=60)
+    boxes = scale_boxes((640, 640), expected[:, :4], (720, 1280))
+    assert_same(ours("yolov8", 0.25, predictions=columns), boxes, expected[:, 4], expected[:, 5])
 
 
 @pytest.mark.parametrize("decoder", ["yolov5", "yolox_decoded"])
 def test_rows_with_objectness_equal_yolox(decoder):
     rows = random_rows(6)
-    (found,) = postprocess(rows.clone(), 5, 0.25, 0.45)
-    boxes = scale_boxes((640, 640), found[:, :4], (720, 1280))
+    (expected,) = postprocess(rows.clone(), 5, 0.25, 0.45)
+    boxes = scale_boxes((640, 640), expected[:, :4], (720, 1280))
     assert_same(
-        ours(decoder, 0.25, predictions=rows), boxes, found[:, 4] * found[:, 5], found[:, 6]
+        ours(decoder, 0.25, predictions=rows),
+        boxes,
+        expected[:, 4] * expected[:, 5],
+        expected[:, 6],
     )
 
 
@@ -65,9 +70,9 @@ def test_queries_equal_transformers(decoder, processor):
     torch.manual_seed(0)
     logits, boxes = torch.randn(1, 100, 9) * 3 - 4, torch.rand(1, 100, 4)
     raw = SimpleNamespace(logits=logits, pred_boxes=boxes)
-    (found,) = processor().post_process_object_detection(raw, 0.6, [(720, 1280)])
+    (expected,) = processor().post_process_object_detection(raw, 0.6, [(720, 1280)])
     actual = ours(decoder, 0.6, logits=logits, boxes=boxes)
-    assert_same(actual, found["boxes"], found["scores"], found["labels"])
+    assert_same(actual, expected["boxes"], expected["scores"], expected["labels"])
 
 
 @pytest.mark.parametrize(

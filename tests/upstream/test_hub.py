@@ -31,7 +31,9 @@ def pipeline(task, name):
     return transformers.pipeline(task, name, image_processor=processor)
 
 
-def test_timms_resnet_alone_and_as_a_later_stage(photos, data, hub_file, here, monkeypatch):
+def test_a_timm_resnet_gives_timms_results_alone_and_as_a_later_stage(
+    photos, data, hub_file, here, monkeypatch
+):
     commit = hub_file(RESNET, "config.json").parent.name
     generate("alone", "resnet", f"--model=hf:{RESNET}@main", "--engine=python")
     manifest = json.loads((here / "alone/resnet/manifest.json").read_text())
@@ -72,7 +74,9 @@ def test_detr_through_triton_finds_what_the_pipeline_finds(photos, hub_file, her
     assert (result.scores > 0.95).sum() <= len(expected) <= len(result)
     boxes = torch.tensor([list(entry["box"].values()) for entry in expected])
     best = box_iou(boxes, torch.from_numpy(result.boxes)).max(dim=1)
-    assert [result.labels[index] for index in best.indices] == [e["label"] for e in expected]
+    assert [result.labels[index] for index in best.indices] == [
+        entry["label"] for entry in expected
+    ]
     # The pipeline cuts its coordinates to whole numbers.
     assert np.abs(result.boxes[best.indices] - boxes.numpy()).max() < 2
 

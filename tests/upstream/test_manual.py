@@ -16,7 +16,7 @@ from tests.support.manual import blocks, commands
 from tests.support.pages import LINES, page
 from tests.support.servers import serving
 
-# Leaves out the made-up cases that take DETR longest.
+# This flag leaves out the synthetic images that take DETR longest.
 FEWER = "--set=limits.megapixels=0.3"
 
 
@@ -27,7 +27,7 @@ def skier(data, here, hub_file):
 
 
 @pytest.mark.slow
-def test_the_readme(capsys):
+def test_the_readmes_commands_and_code_print_what_it_shows(capsys):
     readme = (ROOT / "README.md").read_text()
     generate, verify = (command[1:] for command in commands(readme, "preproc-gen"))
     cli(*generate, FEWER)
@@ -39,17 +39,17 @@ def test_the_readme(capsys):
 
 
 @pytest.mark.exhaustive
-def test_the_tutorial(here):
+def test_the_tutorials_commands_print_what_it_shows(here):
     text = (ROOT / "docs/tutorial.md").read_text()
     (here / "train.py").write_text(blocks(text, "python")[0])
     steps = [command[1:] for command in commands(text, "preproc-gen")]
     serve = next(step for step in steps if step[0] == "serve")
     before, after = steps[: steps.index(serve)], steps[steps.index(serve) + 1 :]
 
-    def run(arguments, more):
-        status = 1 if "--against" in arguments and not more else 0
+    def run(arguments, extra_flags):
+        status = 1 if "--against" in arguments and not extra_flags else 0
         return cli(
-            *arguments, *([FEWER] if arguments[0] == "generate" else more), status=status
+            *arguments, *([FEWER] if arguments[0] == "generate" else extra_flags), status=status
         ).stdout
 
     output = "".join(run(step, []) for step in before)
@@ -64,12 +64,13 @@ def test_the_tutorial(here):
 
 
 def example(name, capsys, monkeypatch, *arguments):
+    """Run an example's run.py with these arguments, and return what it printed."""
     monkeypatch.setattr(sys, "argv", ["run.py", *map(str, arguments)])
     runpy.run_path(ROOT / "examples" / name / "run.py")
     return capsys.readouterr().out
 
 
-def test_the_classifying_examples(data, capsys, monkeypatch):
+def test_the_classifying_examples_recognise_a_bear(data, capsys, monkeypatch):
     bear = data / "coco/images/000000000285.jpg"
     assert example("hub_classifier", capsys, monkeypatch, bear).startswith("brown bear")
     assert re.match(
@@ -77,7 +78,7 @@ def test_the_classifying_examples(data, capsys, monkeypatch):
     )
 
 
-def test_the_text_example(capsys, monkeypatch):
+def test_the_text_example_reads_a_page(capsys, monkeypatch):
     models = Path(rapidocr_onnxruntime.__file__).with_name("models")
     page(LINES).save("page.png")
     files = [next(models.glob(f"*_{role}_*")) for role in ("det", "cls", "rec")]
@@ -85,7 +86,7 @@ def test_the_text_example(capsys, monkeypatch):
 
 
 @pytest.mark.exhaustive
-def test_the_tiles_example(skier, capsys, monkeypatch):
+def test_the_tiles_example_finds_a_small_person_in_a_large_photo(skier, capsys, monkeypatch):
     large = Image.new("RGB", (1150, 640), "grey")
     large.paste(Image.open(skier).resize((320, 212)), (760, 300))
     large.save("large.jpg")

@@ -1,4 +1,4 @@
-"""`--from`, `--against` and `eval` work with the real training libraries."""
+"""These tests run `--from`, `--against` and `eval` with the real training libraries."""
 
 import shutil
 from pathlib import Path
@@ -36,7 +36,9 @@ FILE = Path(__file__).with_name("library_transforms.py")
         ("timm_bicubic", None, "--set=resize.rounding=half_even"),
     ],
 )
-def test_it_is_recovered_and_a_planted_error_is_found_and_fixed(name, takes, planted, here):
+def test_a_transform_is_recovered_and_a_wrong_setting_is_found_and_fixed(
+    name, takes, planted, here
+):
     check_recovered(f"{FILE}:{name}", takes, planted)
 
 
@@ -69,9 +71,9 @@ def test_resnet18s_top_1_equals_timms_own(hub_file, data, here):
     photos = sorted((data / "coco" / "images").iterdir())
     batch = torch.stack([transform(Image.open(path).convert("RGB")) for path in photos])
     with torch.no_grad():
-        wanted = model(batch).argmax(1).tolist()
+        expected_classes = model(batch).argmax(1).tolist()
     torch.onnx.export(model, (batch[:1],), "m.onnx")
-    for path, number in zip(photos, wanted, strict=True):
+    for path, number in zip(photos, expected_classes, strict=True):
         (here / "set" / str(number)).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, here / "set" / str(number))
     common = ["--model=m.onnx", "--from", name, "--decoder=classifier"]
@@ -82,6 +84,6 @@ def test_resnet18s_top_1_equals_timms_own(hub_file, data, here):
         score = ["eval", "--images=set", "--url", server.url, "--name"]
         for engine in ("dali", "python"):
             results = Client(server.url, engine).classify(photos)
-            assert [result.classes[0] for result in results] == wanted
+            assert [result.classes[0] for result in results] == expected_classes
             assert cli_json(*score, engine)["top1"] == 1
         assert cli_json(*score, "wrong")["top1"] < 1

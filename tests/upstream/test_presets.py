@@ -36,6 +36,7 @@ def assert_matches(spec, upstream, sizes=SIZES):
 
 
 def processed_by(processor):
+    """Return a function that runs a transformers processor on one RGB array."""
     return lambda image: processor(Image.fromarray(image), return_tensors="np").pixel_values[0]
 
 

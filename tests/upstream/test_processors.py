@@ -52,6 +52,7 @@ def small_config(name):
 
 
 def assert_reproduces(spec, folder, sizes=PHOTO_SIZES):
+    """Check that the spec gives the pixels of the folder's processor, within one grey level."""
     processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
     for size in sizes:
         image = noise(*size)

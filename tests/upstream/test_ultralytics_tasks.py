@@ -1,4 +1,7 @@
-"""Masks, poses and rotated boxes against Ultralytics' own predictor, on briefly trained models."""
+"""These tests compare masks, poses and rotated boxes with those of Ultralytics' predictor.
+
+The models are trained briefly within the test, on drawings of two bars.
+"""
 
 import shutil
 from pathlib import Path
@@ -22,7 +25,7 @@ FORMS = {"plain": {}, "nms": {"nms": True}, "end_to_end": {"nms": False}}
 
 
 def drawn(seed, height=SIDE, width=SIDE):
-    """Two turned bars, a red one and a blue one, and each one's corners."""
+    """Return an image of a red and a blue bar, both rotated, and the corners of each bar."""
     random = np.random.default_rng(seed)
     image, bars = np.full((height, width, 3), 114, np.uint8), []
     for number, colour in enumerate([(255, 40, 40), (40, 40, 255)]):
@@ -34,6 +37,7 @@ def drawn(seed, height=SIDE, width=SIDE):
 
 
 def label(task, number, corners):
+    """Return the line of a YOLO label file for one bar."""
     values = corners.ravel()
     if task == "pose":
         low, high = corners.min(axis=0), corners.max(axis=0)
@@ -42,6 +46,7 @@ def label(task, number, corners):
 
 
 def trained(task, folder):
+    """Train a tiny YOLO26 for this task, and return the path of its weights."""
     for kind in ("images", "labels"):
         (folder / kind).mkdir(parents=True)
     for seed in range(160):
@@ -56,11 +61,20 @@ def trained(task, folder):
     design |= {"scales": {"n": [0.25, 0.125, 512]}}
     (folder / "yolo26n.yaml").write_text(yaml.safe_dump(design))
     model = ultralytics.YOLO(folder / "yolo26n.yaml", task)
-    still = dict.fromkeys(("mosaic", "fliplr", "scale", "translate", "hsv_h", "hsv_s", "hsv_v"), 0)
+    no_augmentation = dict.fromkeys(
+        ("mosaic", "fliplr", "scale", "translate", "hsv_h", "hsv_s", "hsv_v"), 0
+    )
     model.train(
         **{"data": folder / "data.yaml", "project": folder, "imgsz": SIDE, "epochs": 6},
         **{"batch": 8, "nbs": 8, "optimizer": "AdamW", "lr0": 0.01, "warmup_epochs": 0},
-        **{"workers": 0, "val": False, "plots": False, "amp": False, "device": "cpu", **still},
+        **{
+            "workers": 0,
+            "val": False,
+            "plots": False,
+            "amp": False,
+            "device": "cpu",
+            **no_augmentation,
+        },
     )
     return Path(model.trainer.last)
 
@@ -90,31 +104,33 @@ def test_each_form_equals_ultralytics_predictor_and_its_own_client_works(
             decoders.append(client.spec["model"]["decoder"])
             results = client.detect(photos)
             assert sum(map(len, results)) >= len(photos), form
-            for photo, found in zip(photos, results, strict=True):
-                (wanted,) = predictor(photo[..., ::-1].copy(), retina_masks=True, verbose=False)
-                rows = wanted.obb if task == "obb" else wanted.boxes
-                assert found.classes.tolist() == rows.cls.tolist(), form
-                np.testing.assert_allclose(found.scores, rows.conf, atol=1e-4)
+            for photo, result in zip(photos, results, strict=True):
+                (expected,) = predictor(photo[..., ::-1].copy(), retina_masks=True, verbose=False)
+                rows = expected.obb if task == "obb" else expected.boxes
+                assert result.classes.tolist() == rows.cls.tolist(), form
+                np.testing.assert_allclose(result.scores, rows.conf, atol=1e-4)
                 ours, theirs = (
-                    (found.corners, rows.xyxyxyxy) if task == "obb" else (found.boxes, rows.xyxy)
+                    (result.corners, rows.xyxyxyxy) if task == "obb" else (result.boxes, rows.xyxy)
                 )
                 errors.append(np.abs(ours - theirs.numpy()).max(initial=0))
-                if task == "pose" and len(found):
-                    errors.append(np.abs(found.keypoints - wanted.keypoints.data.numpy()).max())
-                if task == "segment" and len(found):
-                    ours, theirs = torch.from_numpy(found.masks), wanted.masks.data.bool()
+                if task == "pose" and len(result):
+                    errors.append(np.abs(result.keypoints - expected.keypoints.data.numpy()).max())
+                if task == "segment" and len(result):
+                    ours, theirs = torch.from_numpy(result.masks), expected.masks.data.bool()
                     # Where the padding cuts through a prototype's cell, Ultralytics resizes twice.
                     overlaps[photo.shape[0] != 350] += (
                         (ours & theirs).sum((1, 2)) / (ours | theirs).sum((1, 2))
                     ).tolist()
         remote = ultralytics.YOLO(f"http://127.0.0.1:{server.ports.http}/unfused_model", task)
-        (theirs,), (wanted,) = (
+        (theirs,), (expected,) = (
             model(photos[0][..., ::-1].copy(), verbose=False)
             for model in (remote, ultralytics.YOLO("plain.onnx", task))
         )
         assert theirs.names == {0: "red", 1: "blue"} and len(theirs)
-        assert theirs.summary(decimals=2) == wanted.summary(decimals=2)
-    least = [min(overlaps[aligned]) for aligned in (True, False)]
-    record_property("least mask IoU, and worst error in pixels", (least, float(max(errors))))
+        assert theirs.summary(decimals=2) == expected.summary(decimals=2)
+    lowest_overlaps = [min(overlaps[aligned]) for aligned in (True, False)]
+    record_property(
+        "least mask IoU, and worst error in pixels", (lowest_overlaps, float(max(errors)))
+    )
     assert decoders == [f"{kind}_{TASKS[task]}" for kind in ("yolov8", "end2end", "end2end")]
-    assert max(errors) < 0.01 and least[0] > 0.995 and least[1] > 0.97
+    assert max(errors) < 0.01 and lowest_overlaps[0] > 0.995 and lowest_overlaps[1] > 0.97
