@@ -1,18 +1,21 @@
-# Every decoder, under the name that --decoder takes. docs/reference/decoders.md is the user's guide.
+# This file lists every decoder, under the name that --decoder takes. A decoder turns a network's raw
+# outputs into a result. docs/reference/decoders.md is the user's guide.
 #
 # summary      What the decoder reads. `generate --verbose` prints it.
 # class        The class in preproc_gen/models/decoders, for a decoder that needs logic of its own.
 #
 # A decoder of boxes describes its layout as data:
 #
-# outputs      The outputs that it reads, by role. Each one has:
-#   columns      The meaning of each column. runtime/postprocessors/table.py lists the words.
+# outputs      The outputs that it reads, by role. A role is the decoder's own name for an output,
+#              such as `boxes`, whatever the model calls it. Each output has:
+#   columns      The meaning of each column, such as `cx` or `score`. `WORDS` in
+#                preproc_gen/runtime/postprocessors/table.py lists the choices.
 #   shape        A number must match. A letter matches any length: N counts images, K candidates,
 #                M detections, and C stands for a number of columns that depends on the model.
 #   type         `float` or `int`, where the type tells two outputs apart.
 #   name         The output's name, for a family whose exporter fixes it.
-# table        The other fields of a `Table`, such as `nms` and `units`.
-# anchors      The numbers of candidates that the family makes for each cell of its grids.
+# table        The other fields of the class `Table` in that module, such as `nms` and `units`.
+# anchors      The possible numbers of candidates for each grid cell. [1, 3] means one or three.
 # max_rows     The most rows that the family returns, if it selects its own boxes.
 # first_class  The number of the first real class, where it is not 0.
 # task         The `task` that Ultralytics writes into the metadata of such a model.
@@ -94,7 +97,7 @@ yolov9_dual:
   table: *yolov8_table
   anchors: [1]
 
-# Ultralytics' heads that select their own boxes.
+# Ultralytics' heads that select their own boxes, so that no NMS follows.
 
 end2end:
   summary: A YOLO that selects its own boxes. Each row has corners, a score and a class.

@@ -1,6 +1,6 @@
 """This module tests the decoders against a network's outputs, and picks those that fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,9 +20,10 @@ class Match:
     name: str
     decoder: Decoder
     roles: Roles
-    has_usual_shapes: bool
-    # The keys under `model` that the test found.
-    measured: Mapping[str, Any] = field(default_factory=dict)
+    # Whether the shapes, or the preset, make this decoder worth choosing automatically.
+    is_likely: bool
+    # The spec keys under `model` that follow from the output values, such as `softmax`.
+    inferred_settings: Mapping[str, Any] = field(default_factory=dict)
     # Why the decoder cannot be right.
     ruled_out: str | None = None
     # Why the decoder must not be chosen automatically, although it may be right.
@@ -31,7 +32,7 @@ class Match:
     @property
     def swaps_axes(self) -> bool:
         """Return whether the decoder fits only with the last two axes of the outputs swapped."""
-        return "swapped_axes" in self.measured
+        return "swapped_axes" in self.inferred_settings
 
 
 def match_decoder(
@@ -39,51 +40,57 @@ def match_decoder(
 ) -> Match | None:
     """Test one decoder, with the axes in their usual order and, if that fails, swapped.
 
-    `runs` holds the network's outputs for each probe image. The result is None if the network does
-    not have the outputs that the decoder reads.
+    `runs` holds the network's outputs for each probe image (see probing.py). The result is None if
+    the network does not have the outputs that the decoder reads.
     """
     usual = _test_decoder(name, network, evidence, runs)
     usual_is_possible = usual is not None and not usual.ruled_out
     if network.swapped_axes or not DECODERS[name].can_swap_axes:
         return usual
-    if usual and usual_is_possible and usual.has_usual_shapes:
+    if usual and usual_is_possible and usual.is_likely:
         return usual
 
-    swap = {"swapped_axes": True}
-    swapped = _test_decoder(name, network.model_copy(update=swap), evidence, runs)
-    if swapped is None or (usual_is_possible and not swapped.has_usual_shapes):
+    swapped_setting = {"swapped_axes": True}
+    swapped = _test_decoder(name, network.model_copy(update=swapped_setting), evidence, runs)
+    if swapped is None:
+        return usual
+    if usual_is_possible and not swapped.is_likely:
         return usual
     if swapped.ruled_out:
         reason = f"with the last two axes swapped, {swapped.ruled_out}"
-        return usual or replace(swapped, ruled_out=reason, measured=swap)
+        return usual or replace(swapped, ruled_out=reason, inferred_settings=swapped_setting)
     doubt = swapped.doubt
     if not runs and name not in evidence.family:
         doubt = doubt or "the last two axes would have to be swapped, and no values confirm that"
-    return replace(swapped, measured={**swapped.measured, **swap}, doubt=doubt)
+    settings = {**swapped.inferred_settings, **swapped_setting}
+    return replace(swapped, inferred_settings=settings, doubt=doubt)
 
 
 def _test_decoder(
     name: str, network: Network, evidence: Evidence, runs: Sequence[Tensors]
 ) -> Match | None:
+    """Run each of a decoder's checks, with the order of axes that `network` has."""
     decoder = DECODERS[name].configured(network)
-    # The server finds the outputs by their declared shapes, so it must find the same ones.
+    # The evidence has the shapes from the probe images, but the server sees only the shapes that
+    # the file declares. Both must lead to the same outputs.
     roles, declared_roles = decoder.roles(evidence.outputs), decoder.roles(network.outputs)
     if not roles or not declared_roles or _output_names(roles) != _output_names(declared_roles):
         return None
     match = Match(name, decoder, roles, decoder.is_likely(roles, evidence))
-    if objection := decoder.objection(roles, evidence):
-        return replace(match, ruled_out=objection)
+    if problem := decoder.shape_problem(roles, evidence):
+        return replace(match, ruled_out=problem)
     try:
         samples = _samples(match, network, runs)
-        findings = decoder.measured(samples, evidence)
-        measured = {key: value for key, value in findings.items() if value is not None}
+        inferred = decoder.infer_settings(samples, evidence)
+        settings = {key: value for key, value in inferred.items() if value is not None}
         if network.keypoints:
-            measured.pop("keypoints", None)
-        decoder = decoder.configured(network.model_copy(update=measured))
-        match = replace(match, decoder=decoder, measured=measured)
+            # The user's model.keypoints overrides the inferred value.
+            settings.pop("keypoints", None)
+        decoder = decoder.configured(network.model_copy(update=settings))
+        match = replace(match, decoder=decoder, inferred_settings=settings)
         for outputs in samples:
-            if contradiction := decoder.contradiction(outputs):
-                return replace(match, ruled_out=contradiction)
+            if problem := decoder.value_problem(outputs):
+                return replace(match, ruled_out=problem)
         # This raises if the columns do not add up, even when there are no samples.
         decoder.class_count(roles)
         return replace(match, doubt=decoder.doubt(roles, samples, evidence))
@@ -112,7 +119,10 @@ def _samples(match: Match, network: Network, runs: Sequence[Tensors]) -> list[Ou
 
 
 def all_matches(network: Network, evidence: Evidence, runs: Sequence[Tensors]) -> list[Match]:
-    """Test every decoder whose outputs the network has, within the task of its metadata."""
+    """Test every decoder whose outputs the network has.
+
+    If Ultralytics' metadata names a task, only the decoders for that task are tested.
+    """
     task = evidence.ultralytics.get("task")
     names = [name for name, decoder in DECODERS.items() if task in (None, decoder.task)]
     matches = [match_decoder(name, network, evidence, runs) for name in names]
@@ -121,7 +131,7 @@ def all_matches(network: Network, evidence: Evidence, runs: Sequence[Tensors]) -
 
 def is_candidate(match: Match, evidence: Evidence) -> bool:
     """Return whether the shapes or the metadata point to this decoder."""
-    return match.has_usual_shapes or _is_named_by_metadata(match, evidence)
+    return match.is_likely or _is_named_by_metadata(match, evidence)
 
 
 def _is_named_by_metadata(match: Match, evidence: Evidence) -> bool:
@@ -135,9 +145,19 @@ def best_matches(matches: Sequence[Match], evidence: Evidence) -> list[Match]:
     """
     possible = [match for match in matches if is_candidate(match, evidence) and not match.ruled_out]
     named = [match for match in possible if _is_named_by_metadata(match, evidence)]
-    certain = [match for match in named or possible if not match.doubt] or named
-    in_family = [match for match in certain if match.name in evidence.family] or certain
-    return [match for match in in_family if not match.swaps_axes] or in_family
+    if named:
+        # The metadata outweighs a doubt, so a doubt only chooses among the named decoders.
+        best = _prefer(named, lambda match: not match.doubt)
+    else:
+        best = [match for match in possible if not match.doubt]
+    best = _prefer(best, lambda match: match.name in evidence.family)
+    return _prefer(best, lambda match: not match.swaps_axes)
+
+
+def _prefer(matches: list[Match], is_preferred: Callable[[Match], bool]) -> list[Match]:
+    """Return the preferred matches or, if none is preferred, all of them."""
+    preferred = [match for match in matches if is_preferred(match)]
+    return preferred or matches
 
 
 def closest_match(matches: Sequence[Match], evidence: Evidence) -> Match | None:
@@ -146,7 +166,8 @@ def closest_match(matches: Sequence[Match], evidence: Evidence) -> Match | None:
     def is_in_an_output_name(match: Match) -> bool:
         return any(match.name in name.lower() for name in _output_names(match.roles))
 
-    def distance(match: Match) -> tuple[bool, ...]:
+    def drawbacks(match: Match) -> tuple[bool, ...]:
+        """Return the reasons against suggesting this decoder, the most serious first."""
         return (
             not is_in_an_output_name(match),
             bool(match.ruled_out),
@@ -156,5 +177,7 @@ def closest_match(matches: Sequence[Match], evidence: Evidence) -> Match | None:
             "_" in match.name,
         )
 
-    near = [m for m in matches if is_candidate(m, evidence) or is_in_an_output_name(m)]
-    return min(near, key=distance, default=None)
+    suggestions = [
+        match for match in matches if is_candidate(match, evidence) or is_in_an_output_name(match)
+    ]
+    return min(suggestions, key=drawbacks, default=None)

@@ -10,19 +10,22 @@ from collections.abc import Sequence
 
 from preproc_gen.protocol.errors import InputError
 
-# These entries name the blank, as do "<blank>", "[CTCblank]", "<blk>" and the like.
+# This matches an entry that names the blank: "", "<blank>", "[CTCblank]", "<blk>" and the like.
 _BLANK_NAME = re.compile(r"|[<\[]?(ctc[ _-]?)?(blank|blk)[>\]]?|[<\[](ctc|eps|epsilon)[>\]]", re.I)
 _SPACE_NAME = re.compile(r"[<\[](space|sp)[>\]]", re.I)
 
 
 def without_numbers(entries: Sequence[str]) -> tuple[str, ...]:
-    """Remove the numbers from a table of tokens, whose lines are "<blk> 0", "a 1" and so on."""
+    """Remove the numbers from a table of tokens, whose lines are "<blk> 0", "a 1" and so on.
+
+    Entries that are not numbered in this way are returned unchanged.
+    """
     tokens = []
     for number, entry in enumerate(entries):
         match = re.fullmatch(rf"(?:(.+?)[ \t]+)?{number}", entry)
         if not match or (number == 0 and not match[1]):
             return tuple(entries)
-        # Reading the file has stripped the token of a space.
+        # A line with only a number is the space's: its token was stripped when the file was read.
         tokens.append(match[1] or " ")
     return tuple(tokens)
 
@@ -43,19 +46,22 @@ def find_blank(
         observed: The class that the network returned at most steps of images without text.
         model_name: The network's file, for messages.
     """
-    named = _named_blank(entries)
-    least_count = len(entries) + (named is None)
-    count = class_count or least_count
+    named_blank = _named_blank(entries)
+    count_with_blank = len(entries)
+    if named_blank is None:
+        count_with_blank += 1
+    count = class_count or count_with_blank
     mismatch = (
         f"The dictionary has {len(entries)} characters, but {model_name} scores {count} classes."
     )
-    if count == len(entries) and named is None and explicit is None:
+    if count == len(entries) and named_blank is None and explicit is None:
         raise InputError(
             f"{mismatch} One class must be the CTC blank. If a line of the dictionary stands for "
             "it, set model.blank to that line's number, counted from 0. Otherwise, give the "
             "dictionary that the model was trained with."
         )
-    if not len(entries) <= count <= least_count + 1:
+    count_with_blank_and_space = count_with_blank + 1
+    if not len(entries) <= count <= count_with_blank_and_space:
         raise InputError(
             f"{mismatch} It must have a line for each class, except for the blank and a last "
             "class for the space. Give the dictionary that the model was trained with."
@@ -68,17 +74,18 @@ def find_blank(
                 "Set it to 0 for the first class, or to -1 for the last."
             )
         blank = explicit % count
-        if named not in (None, blank):
+        if named_blank is not None and named_blank != blank:
             raise InputError(
-                f"model.blank is {explicit}, but the dictionary has '{entries[named or 0]}' as "
-                f"class {named}. Remove model.blank, or remove that line."
+                f"model.blank is {explicit}, but the dictionary has '{entries[named_blank]}' as "
+                f"class {named_blank}. Remove model.blank, or remove that line."
             )
         return blank
 
-    expected = named or 0
+    expected = named_blank or 0
     if observed in (None, expected):
         return expected
-    if named is None and observed == len(entries) and count == least_count:
+    if named_blank is None and observed == len(entries) and count == count_with_blank:
+        # The blank comes after the dictionary, as in TensorFlow.
         return len(entries)
     raise InputError(
         f"The CTC blank should be class {expected}, but {model_name} returns class {observed} "

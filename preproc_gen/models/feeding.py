@@ -11,7 +11,8 @@ from preproc_gen.runtime.batches import filled
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.spec.network import Network
 
-# These are far above the rounding that a batch causes, and far below another image's results.
+# These tolerances are far above the rounding that batching causes, and far below the difference
+# between the outputs of two images.
 _RELATIVE_TOLERANCE = 0.05
 _ABSOLUTE_TOLERANCE = 1e-4
 

@@ -63,9 +63,9 @@ def _read_text_file(path: Path) -> list[str]:
 
 
 def _dictionary_entries(lines: list[str]) -> list[str]:
-    """Remove the spaces around each entry. A line of nothing but spaces is the entry for one."""
-    while len(lines[-1]) != 1 and not lines[-1].strip(" \t") and len(lines) > 1:
-        # At the end of the file, only a single space is an entry.
+    """Remove the spaces around each entry. A line of only spaces stands for the space character."""
+    # Blank lines at the end of the file are dropped, unless they hold exactly one space.
+    while len(lines) > 1 and len(lines[-1]) != 1 and not lines[-1].strip(" \t"):
         lines = lines[:-1]
     return [line.strip(" \t") or line[:1] for line in lines]
 
@@ -87,7 +87,8 @@ def _names_by_number(lines: list[str], path: Path) -> list[str] | None:
     names = [match[2].strip("'\",") for match in matches]
     # In names such as "30 km/h" or "1 star", the numbers are far apart or the words are all equal.
     are_far_apart = max(numbers) > 2 * len(lines) or min(numbers) > 1
-    if are_far_apart or (len(lines) > 1 and len(set(names)) == 1):
+    have_equal_words = len(lines) > 1 and len(set(names)) == 1
+    if are_far_apart or have_equal_words:
         return None
     _check_numbers(numbers, str(path))
     if min(numbers) == 1:

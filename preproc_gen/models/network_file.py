@@ -26,7 +26,10 @@ _REARRANGING = (
     *("Transpose", "Resize", "QuantizeLinear", "DequantizeLinear"),
 )
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+# These are the types that ONNX Runtime and NumPy name differently.
 _ORT_TYPES = {"float": "float32", "double": "float64"}
+# In a serialised ONNX model, this byte starts the field `ir_version`. The value follows it.
+_IR_VERSION_FIELD_TAG = 0x08
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class FileTail:
 
     path: Path
     start: int = 0
+    # These bytes are added after the file's last byte.
     ending: bytes = b""
 
     def chunks(self) -> Iterator[bytes]:
@@ -51,21 +55,23 @@ class NetworkFile:
     """Holds what was read from a network's file."""
 
     path: Path
-    # The files for the model's version folder, by their names there.
+    # The files that go into the version folder of the Triton model, by their names there.
     files: dict[str, FileTail]
     metadata: dict[str, Any]
     # The next six fields are empty for a plan, which cannot be read without a GPU.
     inputs: tuple[Port, ...] = ()
     outputs: tuple[Port, ...] = ()
+    # The type of every operator in the graph, such as "Conv".
     operators: list[str] = field(default_factory=list)
     # The operator that computes each output, not counting reshaping, rounding and constants.
     producers: dict[str, str] = field(default_factory=dict)
     # The inputs that each output is computed from.
-    inputs_behind: dict[str, set[str]] = field(default_factory=dict)
+    inputs_by_output: dict[str, set[str]] = field(default_factory=dict)
+    # An ONNX Runtime session on the CPU.
     session: Any = None
     # The networks of the pipeline's later stages.
     later: tuple["NetworkFile", ...] = ()
-    # The rewritten copies that have been made of this network, by the settings that they follow.
+    # A cache of this network's rewritten copies, such as the fused one, by their settings.
     served_copies: dict[str, object] = field(default_factory=dict)
 
     @property
@@ -90,6 +96,7 @@ def read_network(path: Path) -> NetworkFile:
 def _read_plan(path: Path) -> NetworkFile:
     """Read a plan. Ultralytics puts JSON metadata in front of it, which Triton cannot load."""
     with path.open("rb") as file:
+        # If there is metadata, the first four bytes give its length.
         length = int.from_bytes(file.read(4), "little")
         prefix = file.read(length) if length < path.stat().st_size else b""
     try:
@@ -118,7 +125,7 @@ def _read_onnx(path: Path) -> NetworkFile:
     files = {"model.onnx": FileTail(path)}
     files |= {
         Path(location).as_posix(): _external_file(path, location)
-        for location in sorted(_locations(model))
+        for location in sorted(_external_locations_in(model))
     }
     # Triton compares a config with the shapes that ONNX Runtime infers, not those in the file.
     session = open_session(path)
@@ -130,12 +137,13 @@ def _read_onnx(path: Path) -> NetworkFile:
         tuple(read_port(path, tensor) for tensor in session.get_outputs()),
         [node.op_type for node in model.graph.node],
         _producers(model.graph),
-        _inputs_behind(model.graph),
+        _inputs_by_output(model.graph),
         session,
     )
 
 
-def _locations(model: Any) -> set[str]:
+def _external_locations_in(model: Any) -> set[str]:
+    """Return the names of the files in which a loaded ONNX model keeps its weights."""
     from onnx.external_data_helper import _get_all_tensors
 
     entries = (entry for tensor in _get_all_tensors(model) for entry in tensor.external_data)
@@ -146,7 +154,7 @@ def external_locations(path: Path) -> set[str]:
     """Return the names of the files in which an ONNX model keeps its weights."""
     import onnx
 
-    return _locations(onnx.load(path, format="protobuf", load_external_data=False))
+    return _external_locations_in(onnx.load(path, format="protobuf", load_external_data=False))
 
 
 def onnx_versions(path: Path) -> tuple[int, int]:
@@ -163,8 +171,9 @@ def onnx_versions(path: Path) -> tuple[int, int]:
 
 
 def too_new(path: Path, tag: str) -> str | None:
-    """Return why the container of this tag cannot load an ONNX file, or None if it can."""
-    (ir_version, opset), runtime = onnx_versions(path), targets.onnx_runtime(tag)
+    """Return why the Triton container of this tag cannot load an ONNX file, or None if it can."""
+    ir_version, opset = onnx_versions(path)
+    runtime = targets.onnx_runtime(tag)
     if ir_version <= runtime.ir_version and opset <= runtime.opset:
         return None
     return (
@@ -174,15 +183,22 @@ def too_new(path: Path, tag: str) -> str | None:
 
 
 def for_container(file: NetworkFile, tag: str) -> tuple[NetworkFile, list[str]]:
-    """Return the file with an IR version that the container can load, and notes."""
-    if is_plan(file.path) or not targets.is_known(tag) or not (problem := too_new(file.path, tag)):
+    """Return the file with an IR version that the Triton container can load, and notes.
+
+    Raises InputError if the file's opset is too new for the container.
+    """
+    if is_plan(file.path) or not targets.is_known(tag):
+        return file, []
+    problem = too_new(file.path, tag)
+    if not problem:
         return file, []
     runtime = targets.onnx_runtime(tag)
-    if onnx_versions(file.path)[1] > runtime.opset:
+    _, opset = onnx_versions(file.path)
+    if opset > runtime.opset:
         raise InputError(f"{problem}. Export it with opset {runtime.opset} or lower.")
-    # Later IR versions add only types that no operator of this opset takes. In protobuf, a field
-    # that comes again at the end replaces the first.
-    copy = FileTail(file.path, ending=bytes([0x08, runtime.ir_version]))
+    # Lowering the IR version is safe, because later versions add only types that no operator of
+    # this opset takes. In protobuf the last value of a field wins, so two more bytes set it.
+    copy = FileTail(file.path, ending=bytes([_IR_VERSION_FIELD_TAG, runtime.ir_version]))
     note = f"{problem}. Its opset needs no more than IR version {runtime.ir_version}, "
     note += "so Triton gets a copy with that version."
     return replace(file, files=file.files | {"model.onnx": copy}), [note]
@@ -191,16 +207,18 @@ def for_container(file: NetworkFile, tag: str) -> tuple[NetworkFile, list[str]]:
 def _producers(graph: Any) -> dict[str, str]:
     """Return the operator that computes each output, not counting rearranging and constants."""
     nodes = {name: node for node in graph.node for name in node.output}
-    inputs, behind = {tensor.name for tensor in graph.input}, _sources(graph)
+    inputs_by_tensor = _inputs_by_tensor(graph)
+    inputs = {tensor.name for tensor in graph.input}
+    # Older exporters also list the weights as inputs.
     inputs -= {tensor.name for tensor in graph.initializer}
 
-    def varies(name: str) -> bool:
-        return bool(behind.get(name, set()) & inputs)
+    def depends_on_input(name: str) -> bool:
+        return bool(inputs_by_tensor.get(name, set()) & inputs)
 
     def producer(name: str) -> str:
         while name in nodes:
             kind, operands = nodes[name].op_type, nodes[name].input
-            varying = list(filter(varies, operands))
+            varying = list(filter(depends_on_input, operands))
             if kind in _REARRANGING:
                 name = operands[0]
             elif kind in _ARITHMETIC and len(varying) == 1:
@@ -213,27 +231,32 @@ def _producers(graph: Any) -> dict[str, str]:
     return {tensor.name: producer(tensor.name) for tensor in graph.output}
 
 
-def _inputs_behind(graph: Any) -> dict[str, set[str]]:
+def _inputs_by_output(graph: Any) -> dict[str, set[str]]:
     """Return the graph's inputs that each output depends on."""
-    behind = _sources(graph)
-    return {tensor.name: behind.get(tensor.name, set()) for tensor in graph.output}
+    inputs_by_tensor = _inputs_by_tensor(graph)
+    return {tensor.name: inputs_by_tensor.get(tensor.name, set()) for tensor in graph.output}
 
 
-def _sources(graph: Any) -> dict[str, set[str]]:
+def _inputs_by_tensor(graph: Any) -> dict[str, set[str]]:
     """Return the graph's inputs that each tensor depends on."""
 
-    def read_by(node: Any) -> Iterator[str]:
+    def tensors_read_by(node: Any) -> Iterator[str]:
         yield from node.input
         # The body of an If or a Loop may read any tensor around it.
         for attribute in node.attribute:
             for inner in attribute.g.node:
-                yield from read_by(inner)
+                yield from tensors_read_by(inner)
 
-    behind = {tensor.name: {tensor.name} for tensor in graph.input}
+    inputs_by_tensor = {tensor.name: {tensor.name} for tensor in graph.input}
     for node in graph.node:
-        sources = set().union(*(behind.get(name, ()) for name in read_by(node) if name))
-        behind |= dict.fromkeys(node.output, sources)
-    return behind
+        node_inputs: set[str] = set()
+        for name in tensors_read_by(node):
+            # An empty name stands for an optional operand that was left out.
+            if name:
+                node_inputs |= inputs_by_tensor.get(name, set())
+        for name in node.output:
+            inputs_by_tensor[name] = node_inputs
+    return inputs_by_tensor
 
 
 def _external_file(model: Path, location: str) -> FileTail:
@@ -262,7 +285,7 @@ def open_session(
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
+    options.log_severity_level = 4  # Log only fatal errors.
     options.intra_op_num_threads = threads
     # Waiting threads that spin would starve the preprocessing on the same cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))

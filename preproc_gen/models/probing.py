@@ -1,7 +1,7 @@
-"""This module runs a network on a few synthetic images, because shapes do not identify it.
+"""This module runs a network on a few synthetic images, which are called probe images.
 
-The outputs are the evidence for choosing a decoder. A trial batch also shows how many images the
-network can take at once.
+The shapes of a network's outputs are not enough to choose its decoder, so their values are examined
+too. A trial batch also shows how many images the network can take at once.
 """
 
 import logging
@@ -21,7 +21,7 @@ from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
 # The probe images are two scenes and, at this index, a plain grey image.
-_BLANK = 2
+_GREY_INDEX = 2
 
 _log = logging.getLogger(__name__)
 
@@ -30,10 +30,11 @@ _log = logging.getLogger(__name__)
 class Probes:
     """Holds what running a network on the probe images has shown."""
 
+    # The height and width that the network received.
     canvas: tuple[int, int]
     # The outputs for each image. The list is empty for a network that cannot be run here.
     runs: list[Tensors] = field(default_factory=list)
-    # The keys under `model` that say how the network takes a batch.
+    # The spec keys under `model` that say how the network takes a batch.
     batching: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -49,9 +50,10 @@ def probe(spec: Spec, network: Network, file: NetworkFile) -> Probes:
         return Probes(spec.canvas, batching=batching)
     size = (spec.resize.height, spec.resize.width)
     pictures = [scene(*size, seed=1), scene(*size, seed=2), np.full((*size, 3), 114, np.uint8)]
-    expected = [preprocess(spec, sample(spec, picture, usual_depth(spec))) for picture in pictures]
-    inputs = [reference_inputs(spec, preprocessed) for preprocessed in expected]
-    canvas = expected[0].placement.canvas
+    samples = [sample(spec, picture, usual_depth(spec)) for picture in pictures]
+    preprocessed = [preprocess(spec, image) for image in samples]
+    inputs = [reference_inputs(spec, image) for image in preprocessed]
+    canvas = preprocessed[0].placement.canvas
 
     _log.debug("Running %s on %d probe images", file.path, len(inputs))
     runs, errors = [], []
@@ -127,20 +129,24 @@ def _has_batch_axis(network: Network, runs: list[Tensors]) -> bool:
 def _batching_from_trial(
     spec: Spec, network: Network, file: NetworkFile, inputs: list[Tensors], runs: list[Tensors]
 ) -> dict[str, Any]:
-    """Run the images as one batch, and return the limits that a difference from `runs` shows."""
+    """Run the probe images as one batch, and return the settings that limit the batch size.
+
+    `runs` holds each image's outputs when it ran alone. Its outputs in the batch must match them.
+    """
     if not _has_batch_axis(network, runs):
         return {"batch_axis": False}
     if not network.batching.merges or spec.serving.max_batch_size == 1:
         return {}
     has_nms = "NonMaxSuppression" in file.operators
-    if has_nms and all(np.array_equal(run[key], runs[_BLANK][key]) for run in runs for key in run):
+    if has_nms and _all_equal_the_grey_run(runs):
         # With nothing detected, no trial can show how many images the NMS was unrolled for.
         return {} if network.max_images else {"max_images": 1}
 
     # A full batch is slow, and only a loop around an NMS is known to stop partway through one.
     batch_size = spec.serving.max_batch_size if has_nms else len(inputs)
     # A network that stops early returns nothing for the last images, so those must be scenes.
-    order = [_BLANK, *(position % 2 for position in range(batch_size - 1))]
+    alternating_scenes = [position % 2 for position in range(batch_size - 1)]
+    order = [_GREY_INDEX, *alternating_scenes]
     try:
         batch = run_network(file.session, network, [inputs[index] for index in order])
     except RuntimeError:
@@ -154,3 +160,9 @@ def _batching_from_trial(
         ):
             return {"max_images": max(position, 1)}
     return {}
+
+
+def _all_equal_the_grey_run(runs: list[Tensors]) -> bool:
+    """Return whether every probe image got exactly the outputs of the plain grey one."""
+    grey_run = runs[_GREY_INDEX]
+    return all(np.array_equal(run[name], grey_run[name]) for run in runs for name in run)

@@ -1,4 +1,8 @@
-"""This module finds the earlier stage, and the classes, whose boxes a later stage receives."""
+"""This module finds the earlier stage, and the classes, whose boxes a later stage receives.
+
+A later stage is a network under `then`, which runs on regions cut from the photo. Wherever a stage
+is named, None stands for the pipeline's first network.
+"""
 
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import kind_of
@@ -20,7 +24,8 @@ def stage_named(pipeline: Spec, name: str | None) -> Spec:
 def sources_of(pipeline: Spec, stage: Spec) -> tuple[str | None, str | None]:
     """Return the names of the detector whose boxes a stage receives, and of their classifier.
 
-    The detector is None for the first network. The classifier is None if there is none.
+    The classifier is a stage between the detector and this one, or None if there is none. The
+    detector is None if it is the pipeline's first network.
     """
     after = region_of(stage).after
     previous = stage_named(pipeline, after)

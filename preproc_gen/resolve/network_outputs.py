@@ -10,7 +10,7 @@ from preproc_gen.models.decoder_choice import (
     is_candidate,
     match_decoder,
 )
-from preproc_gen.models.decoders.custom_table import problem_with, table_of
+from preproc_gen.models.decoders.custom_table import problem_with_table, table_of
 from preproc_gen.models.labels import names_in_order
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.probing import Probes, probe
@@ -51,7 +51,9 @@ def with_decoder(
 
     network = _with_settings_of(match, network, evidence)
     network, label_notes = _with_labels(network, file, match)
-    changes, kind_notes = KINDS[match.decoder.kind].settled(spec, network, match.decoder, file)
+    changes, kind_notes = KINDS[match.decoder.kind].derive_settings(
+        spec, network, match.decoder, file
+    )
     summary = f"Decoder: {match.name}. {match.decoder.summary}"
     if network.swapped_axes:
         summary += " This model has the last two axes swapped (model.swapped_axes)."
@@ -118,7 +120,9 @@ def _check_explicit_decoder(
     name: str, network: Network, file: NetworkFile, evidence: Evidence, probes: Probes
 ) -> Match:
     if name == "table":
-        problem = problem_with(table_of(network)) if network.table else "it is missing; add it"
+        problem = (
+            problem_with_table(table_of(network)) if network.table else "it is missing; add it"
+        )
         if problem:
             raise InputError(f"model.table: {problem}. See docs/reference/decoders.md.")
     match = match_decoder(name, network, evidence, probes.runs)
@@ -184,7 +188,9 @@ def _with_settings_of(match: Match, network: Network, evidence: Evidence) -> Net
     defaults = {
         key: value for key, value in decoder.defaults.items() if key not in evidence.explicit_keys
     }
-    network = network.model_copy(update={"decoder": match.name, **defaults, **match.measured})
+    network = network.model_copy(
+        update={"decoder": match.name, **defaults, **match.inferred_settings}
+    )
     if not decoder.batch_axis:
         network = network.model_copy(update={"batch_axis": False})
     if network.keep_outputs:
@@ -210,7 +216,7 @@ def _check_outputs_can_be_kept(network: Network) -> None:
 
 def _with_labels(network: Network, file: NetworkFile, match: Match) -> tuple[Network, list[str]]:
     kind = KINDS[match.decoder.kind]
-    if not kind.names_classes:
+    if not kind.has_class_names:
         if network.labels and "labels" not in kind.keys:
             raise InputError(
                 f"model.labels has no use: {file.path.name} is read as '{match.name}', which has "

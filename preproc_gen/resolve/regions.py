@@ -120,7 +120,7 @@ def _check_result(stage: Spec) -> None:
     """Refuse a stage whose result cannot be returned for a region."""
     assert stage.model
     region, kind = region_of(stage), kind_of(stage)
-    if not kind.in_regions:
+    if not kind.works_on_regions:
         raise InputError(
             f"A later stage must return classes, vectors, boxes, points or text, but "
             f"'{stage.name}' returns {kind.name}. Use another model, or set model.decoder if "

@@ -164,7 +164,7 @@ def _unused_by_network(spec: Spec) -> Iterator[Unused]:
     used_keys: set[str] = set()
     if spec.decoder:
         used_keys = {*kind.keys, "keep_outputs", "swapped_axes"}
-        if kind.names_classes:
+        if kind.has_class_names:
             used_keys.add("labels")
         if kind.locates:
             used_keys |= {"boxes_in", "prefilter"}

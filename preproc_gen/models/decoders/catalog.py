@@ -9,7 +9,7 @@ from preproc_gen.spec.decoders import decoder_definitions
 
 
 def build_decoder(name: str) -> Decoder:
-    """Return the decoder that the file describes under this name."""
+    """Return the decoder that decoders.yaml describes under this name."""
     options = dict(decoder_definitions()[name])
     summary, class_path = options.pop("summary"), options.pop("class", None)
     decoder_class = TableDecoder

@@ -8,7 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, less, with_rank
+from preproc_gen.models.recognition.decoder import (
+    Decoder,
+    Evidence,
+    Roles,
+    static_length,
+    with_rank,
+)
 from preproc_gen.models.recognition.vectors import (
     IMAGENET_WIDTHS,
     SIGMOIDS,
@@ -33,16 +39,20 @@ class Classifier(Decoder):
     task = "classify"
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the only float output of rank 2, or None if there is not exactly one."""
         rows = with_rank(outputs, 2, "float")
         return {"logits": rows[0]} if len(rows) == 1 else None
 
     def is_named_by(self, evidence: Evidence) -> bool:
+        """Return True, because no other decoder reads Ultralytics' task "classify"."""
         return True
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        """Return whether the network has no other output."""
         return len(evidence.outputs) == 1
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
+        """Return a reason if the output may hold features or measurements instead of classes."""
         port, rows = roles["logits"], [outputs["logits"] for outputs in samples]
         if looks_like_features(port, rows, evidence):
             return "the output looks like features"
@@ -50,14 +60,15 @@ class Classifier(Decoder):
             values = np.array(rows)
             peak = values.flat[np.abs(values).argmax()]
             return f"the output reaches {peak:.4g}, so it may be a measurement, not a logit"
-        if evidence.label_count or _shows_classes(port, rows, evidence):
+        if evidence.label_count or _must_be_classes(port, rows, evidence):
             return None
         return (
             "the model names no classes, so the output may be a measurement or an embedding "
             "(for a classifier, add --labels)"
         )
 
-    def measured(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
+    def infer_settings(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
+        """Return `softmax: False` if the output already holds probabilities."""
         port = (self.roles(evidence.outputs) or {})["logits"]
         rows = [outputs["logits"] for outputs in samples]
         if holds_probabilities(port, rows, evidence) or evidence.ultralytics:
@@ -71,9 +82,11 @@ class Classifier(Decoder):
         return {}
 
     def class_count(self, roles: Roles) -> int | None:
-        return less(roles["logits"].shape[-1], 0)
+        """Return the length of the row, if it is static."""
+        return static_length(roles["logits"].shape[-1])
 
     def postprocessor(self, network: Network) -> ClassPostprocessor:
+        """Return the postprocessor that ranks the classes."""
         return ClassPostprocessor(
             network.top_k, network.softmax, network.multi_label, network.labels
         )
@@ -88,12 +101,13 @@ def _looks_like_measurements(port: Port, rows: Sequence[np.ndarray], evidence: E
     return bool(np.abs(values).max() > _LARGE_LOGIT and (width == 1 or values.min() >= 0))
 
 
-def _shows_classes(port: Port, rows: Sequence[np.ndarray], evidence: Evidence) -> bool:
+def _must_be_classes(port: Port, rows: Sequence[np.ndarray], evidence: Evidence) -> bool:
     """Return whether an output without class names can only be a classifier's."""
     width, is_named_logits = port.shape[-1], "logit" in port.name
     if holds_probabilities(port, rows, evidence):
         # A few sigmoids are also the usual way to predict a box or points as fractions.
-        has_few_sigmoids = evidence.producers.get(port.name) in SIGMOIDS and 1 < width < 1000
+        ends_in_sigmoid = evidence.producers.get(port.name) in SIGMOIDS
+        has_few_sigmoids = ends_in_sigmoid and 1 < width < min(IMAGENET_WIDTHS)
         return not has_few_sigmoids or "multi_label" in evidence.explicit_keys
     if {"softmax", "multi_label", "top_k"} & set(evidence.explicit_keys):
         # The user has set a key that only a classifier reads.

@@ -1,4 +1,8 @@
-"""A text recogniser returns a score for each character at each step along a line."""
+"""This module recognises a network that reads a line of text.
+
+Such a network returns a score for each character at each step along the line. Under CTC
+(connectionist temporal classification), one more class, the blank, stands for no character.
+"""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -6,7 +10,13 @@ from typing import ClassVar
 import numpy as np
 
 from preproc_gen.models.dictionaries import characters_by_class
-from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, less, with_rank
+from preproc_gen.models.recognition.decoder import (
+    Decoder,
+    Evidence,
+    Roles,
+    static_length,
+    with_rank,
+)
 from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities
 from preproc_gen.runtime.postprocessors.text import TextPostprocessor
 from preproc_gen.spec.network import Network, Port
@@ -27,7 +37,7 @@ class Ctc(Decoder):
         """Return whether the preset names this decoder, since the shape alone says too little."""
         return "ctc" in evidence.family
 
-    def measured(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
+    def infer_settings(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
         """Return what the probe images show: whether a softmax is needed, and the blank's class."""
         if not samples:
             return {}
@@ -36,14 +46,14 @@ class Ctc(Decoder):
         if are_probabilities(steps) and np.abs(steps.sum(axis=1) - 1).max() < 0.05:
             settings["softmax"] = False
         # The probe images hold no text, so a trained network returns the blank at most steps.
-        wins = np.bincount(steps.argmax(axis=1))
-        if wins.max() > len(steps) / 2:
-            settings["blank"] = int(wins.argmax())
+        steps_won_by_class = np.bincount(steps.argmax(axis=1))
+        if steps_won_by_class.max() > len(steps) / 2:
+            settings["blank"] = int(steps_won_by_class.argmax())
         return settings
 
     def class_count(self, roles: Roles) -> int | None:
         """Return the number of classes, the blank included, if the output's shape says it."""
-        return less(roles["steps"].shape[2], 0)
+        return static_length(roles["steps"].shape[2])
 
     def postprocessor(self, network: Network) -> TextPostprocessor:
         """Return the postprocessor, with a character for each class."""

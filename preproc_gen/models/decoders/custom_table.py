@@ -21,9 +21,11 @@ class CustomTable(TableDecoder):
         super().__init__(table or Table({}, nms=False), patterns={})
 
     def configured(self, network: Network) -> TableDecoder:
+        """Return a decoder for the network's `model.table`, if it has one."""
         return CustomTable(table_of(network)) if network.table else self
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the outputs that the table names, or None if one of them is missing."""
         ports_by_name = {port.name: port for port in outputs}
         if not self.table.columns or not ports_by_name.keys() >= self.table.columns.keys():
             return None
@@ -33,11 +35,12 @@ class CustomTable(TableDecoder):
 def table_of(network: Network) -> Table:
     """Return the layout that the network's `model.table` describes."""
     assert network.table
-    keypoints = network.keypoints or (0, 3)
+    no_keypoints = (0, 3)
+    keypoints = network.keypoints or no_keypoints
     return Table(**dict(network.table), keypoints=keypoints, batch_axis=network.batch_axis)
 
 
-def problem_with(table: Table) -> str | None:
+def problem_with_table(table: Table) -> str | None:
     """Return the first mistake in a user's description of a layout, or None if there is none."""
     return _problem_with_spelling(table) or _problem_with_combination(table)
 
@@ -59,7 +62,8 @@ def _problem_with_spelling(table: Table) -> str | None:
 
 def _problem_with_combination(table: Table) -> str | None:
     words = table.words
-    if set(words) & {*CORNERS, *CENTRED} not in (set(CORNERS), set(CENTRED)):
+    box_words = set(words) & {*CORNERS, *CENTRED}
+    if box_words not in (set(CORNERS), set(CENTRED)):
         return "the box is incomplete; give either x1, y1, x2 and y2, or cx, cy, w and h"
     if "score" not in words and "classes" not in words:
         return "no column has a score; give a score, or classes"

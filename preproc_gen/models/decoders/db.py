@@ -1,4 +1,4 @@
-"""PaddleOCR's text detector returns each pixel's probability of being text."""
+"""This module recognises PaddleOCR's text detector, which scores each pixel as text or not."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -26,14 +26,14 @@ class Db(BoxDecoder):
         """Return whether the preset names this decoder, since a segmenter has the same shape."""
         return "db" in evidence.family
 
-    def objection(self, roles: Roles, evidence: Evidence) -> str | None:
+    def shape_problem(self, roles: Roles, evidence: Evidence) -> str | None:
         """Return a reason if the map is not as large as the network's input."""
         sides = roles["map"].shape[2:]
         if -1 in (*sides, *evidence.canvas) or sides == evidence.canvas:
             return None
         return "its map is not the size of the network's input"
 
-    def contradiction(self, outputs: Outputs) -> str | None:
+    def value_problem(self, outputs: Outputs) -> str | None:
         """Return a reason if the map's values are not probabilities."""
         return None if are_probabilities(outputs["map"]) else "its values do not lie from 0 to 1"
 

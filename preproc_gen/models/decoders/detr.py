@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from preproc_gen.models.recognition.boxes import BoxDecoder, beyond_fractions
-from preproc_gen.models.recognition.decoder import Evidence, Roles, less, with_rank
+from preproc_gen.models.recognition.boxes import BoxDecoder, problem_with_fractions
+from preproc_gen.models.recognition.decoder import Evidence, Roles, static_length, with_rank
 from preproc_gen.models.recognition.tables import TableDecoder
 from preproc_gen.protocol import tensors
 from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities
@@ -21,6 +21,7 @@ def _find_boxes(outputs: Sequence[Port]) -> Port | None:
 
 
 def _find_logits_and_boxes(outputs: Sequence[Port]) -> Roles | None:
+    """Return the logits and the boxes of a transformer's raw head, or None if they are unclear."""
     boxes, tables = _find_boxes(outputs), with_rank(outputs, 3)
     logits = [port for port in tables if port.name == "logits"]
     if not logits:
@@ -39,23 +40,28 @@ class Detr(BoxDecoder):
     model_selects = True
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the logits and the boxes, or None if the network does not have them."""
         return _find_logits_and_boxes(outputs)
 
     def class_count(self, roles: Roles) -> int | None:
-        # The last logit means "no object".
-        return less(roles["logits"].shape[-1], 1)
+        """Return the number of logits, without the last one, which means "no object"."""
+        logit_count = static_length(roles["logits"].shape[-1])
+        return None if logit_count is None else logit_count - 1
 
-    def contradiction(self, outputs: Outputs) -> str | None:
+    def value_problem(self, outputs: Outputs) -> str | None:
+        """Return a reason unless there is a box in fractions for each row of logits."""
         if len(outputs["boxes"]) != len(outputs["logits"]):
             return "the boxes and the logits have different numbers of rows"
-        return beyond_fractions(outputs["boxes"])
+        return problem_with_fractions(outputs["boxes"])
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
+        """Return a reason if the network may be an RF-DETR, whose logits need a sigmoid."""
         if {port.name for port in roles.values()} == {"dets", "labels"}:
             return "the outputs have the names that RF-DETR uses"
         return super().doubt(roles, samples, evidence)
 
     def layout(self, roles: Roles) -> Table:
+        """Return a table that skips the last logit, with boxes as fractions of the image."""
         columns = {"boxes": CENTRED, "logits": ["classes", "_"]}
         return Table(columns, nms=False, units="fractions of content", activation="softmax")
 
@@ -64,29 +70,34 @@ class RtDetr(Detr):
     """Decodes RT-DETR and D-FINE, exported with their own postprocessing or without it."""
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the classes, boxes and scores of a postprocessed export, or else the raw head."""
         boxes = _find_boxes(outputs)
         scores, classes = with_rank(outputs, 2, "float"), with_rank(outputs, 2, "int")
         if boxes and len(scores) == len(classes) == 1:
             return {"classes": classes[0], "boxes": boxes, "scores": scores[0]}
         return _find_logits_and_boxes(outputs)
 
-    def objection(self, roles: Roles, evidence: Evidence) -> str | None:
+    def shape_problem(self, roles: Roles, evidence: Evidence) -> str | None:
+        """Return a reason if a postprocessed export has no input for the source image's size."""
         input_names = {port.name for port in evidence.inputs}
         if "scores" in roles and tensors.ORIG_TARGET_SIZES not in input_names:
             return f"the model has no input '{tensors.ORIG_TARGET_SIZES}'"
         return None
 
     def class_count(self, roles: Roles) -> int | None:
-        return less(roles["logits"].shape[-1], 0) if "logits" in roles else None
+        """Return the number of logits. A postprocessed export does not show it."""
+        return static_length(roles["logits"].shape[-1]) if "logits" in roles else None
 
-    def contradiction(self, outputs: Outputs) -> str | None:
+    def value_problem(self, outputs: Outputs) -> str | None:
+        """Return a reason if the raw boxes are not fractions, or the scores not probabilities."""
         if "logits" in outputs:
-            return super().contradiction(outputs)
+            return super().value_problem(outputs)
         if not are_probabilities(outputs["scores"]):
             return "the scores would not lie from 0 to 1"
         return None
 
     def layout(self, roles: Roles) -> Table:
+        """Return the table of a postprocessed export, or that of the raw head."""
         if "scores" in roles:
             columns = {"boxes": CORNERS, "scores": ["score"], "classes": ["class"]}
             return Table(columns, nms=False, units="source pixels")
@@ -103,7 +114,9 @@ class RfDetr(TableDecoder):
     """Decodes RF-DETR. Only the names of its outputs tell it from DETR."""
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the outputs that have RF-DETR's names, or else any that have DETR's shapes."""
         return super().roles(with_rank(outputs, 3)) or _find_logits_and_boxes(outputs)
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        """Return whether the boxes have the name that RF-DETR's exporter gives them."""
         return roles["boxes"].name == "dets"

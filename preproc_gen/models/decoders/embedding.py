@@ -17,6 +17,7 @@ class Embedding(Decoder):
     kind = "vectors"
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the output that is most likely to be the vector, or None if several tie."""
         rows = with_rank(outputs, 2, "float")
         named_rows = [port for port in rows if "embed" in port.name]
         pooled_maps = [port for port in with_rank(outputs, 4, "float") if port.shape[2:] == (1, 1)]
@@ -25,10 +26,12 @@ class Embedding(Decoder):
         return {"features": best[0]} if len(best) == 1 else None
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
+        """Return a reason if the output may hold class scores, or may lack a class token."""
         port = roles["features"]
         if len(port.shape) == 3:
             height, width = evidence.canvas
             patch_counts = [(height // side) * (width // side) for side in _PATCH_SIZES]
+            # A class token makes the sequence one longer than the number of patches.
             if port.shape[1] - 1 in patch_counts:
                 return None
             return "nothing shows that the first token is a class token"
@@ -46,4 +49,5 @@ class Embedding(Decoder):
         return None if is_features else "the output may be class scores"
 
     def postprocessor(self, network: Network) -> VectorPostprocessor:
+        """Return the postprocessor that extracts each image's vector."""
         return VectorPostprocessor()

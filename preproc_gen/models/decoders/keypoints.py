@@ -6,7 +6,7 @@ Their outputs have the same shapes as other networks', so they are chosen only b
 from collections.abc import Sequence
 
 from preproc_gen.models.recognition.decoder import Decoder, Evidence, Roles, with_rank
-from preproc_gen.models.recognition.maps import in_proportion
+from preproc_gen.models.recognition.maps import has_aspect_ratio_of
 from preproc_gen.runtime.postprocessors.points import HeatmapPostprocessor, SimccPostprocessor
 from preproc_gen.spec.network import Network, Port
 
@@ -17,18 +17,22 @@ class Heatmap(Decoder):
     kind = "points"
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the only float output of rank 4, or None if there is not exactly one."""
         maps = with_rank(outputs, 4, "float")
         return {"maps": maps[0]} if len(maps) == 1 else None
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        """Return whether the preset names this decoder."""
         return "heatmap" in evidence.family
 
-    def objection(self, roles: Roles, evidence: Evidence) -> str | None:
-        if not in_proportion(roles["maps"].shape[2:], evidence.canvas):
+    def shape_problem(self, roles: Roles, evidence: Evidence) -> str | None:
+        """Return a reason if the maps do not have the canvas's aspect ratio."""
+        if not has_aspect_ratio_of(roles["maps"].shape[2:], evidence.canvas):
             return "the maps do not have the aspect ratio of the model's input"
         return None
 
     def postprocessor(self, network: Network) -> HeatmapPostprocessor:
+        """Return the postprocessor that finds the peak of each map."""
         return HeatmapPostprocessor()
 
 
@@ -38,6 +42,7 @@ class Simcc(Decoder):
     kind = "points"
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the scores along x and along y, or None if the network has no such pair."""
         vectors = with_rank(outputs, 3, "float")
         if len(vectors) != 2 or vectors[0].shape[1] != vectors[1].shape[1]:
             return None
@@ -46,12 +51,15 @@ class Simcc(Decoder):
         return {"x": along_x, "y": along_y}
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        """Return whether the preset names this decoder."""
         return "simcc" in evidence.family
 
-    def objection(self, roles: Roles, evidence: Evidence) -> str | None:
-        if not in_proportion((roles["y"].shape[2], roles["x"].shape[2]), evidence.canvas):
+    def shape_problem(self, roles: Roles, evidence: Evidence) -> str | None:
+        """Return a reason if the lengths along y and x do not have the canvas's aspect ratio."""
+        if not has_aspect_ratio_of((roles["y"].shape[2], roles["x"].shape[2]), evidence.canvas):
             return "the lengths of the two vectors do not have the aspect ratio of the input"
         return None
 
     def postprocessor(self, network: Network) -> SimccPostprocessor:
+        """Return the postprocessor that finds each keypoint's peak along both axes."""
         return SimccPostprocessor()

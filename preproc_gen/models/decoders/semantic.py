@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from preproc_gen.models.recognition.decoder import Evidence, Roles, less
+from preproc_gen.models.recognition.decoder import Evidence, Roles, static_length
 from preproc_gen.models.recognition.maps import MapDecoder
 from preproc_gen.models.recognition.vectors import SIGMOIDS, could_be_probabilities
 from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities, are_whole
@@ -13,7 +13,10 @@ from preproc_gen.spec.network import Network, Port
 
 
 def _has_usual_form(port: Port) -> bool:
-    """Return False for three axes of floats, which are far more often a table of boxes."""
+    """Return whether an output has four axes or holds integers, as a segmenter's usually does.
+
+    Three axes of floats are far more often a table of boxes.
+    """
     return len(port.shape) == 4 or "int" in port.dtype
 
 
@@ -22,24 +25,32 @@ class Semantic(MapDecoder):
 
     kind = "segments"
     name = "semantic"
-    output_names = "logit|seg"
+    output_name_pattern = "logit|seg"
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the only map, and prefer one that has a segmenter's usual form."""
         return super().roles(list(filter(_has_usual_form, outputs))) or super().roles(outputs)
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        """Return whether the only output has a segmenter's usual form and the canvas's ratio."""
         return _has_usual_form(roles["map"]) and super().is_likely(roles, evidence)
 
     def class_count(self, roles: Roles) -> int | None:
+        """Return the number of classes. A map of class numbers does not show it."""
         port = roles["map"]
         if not port.dtype.startswith("float"):
             return None
-        channels = 1 if len(port.shape) == 3 else port.shape[-1 if self.channels_last else 1]
+        if len(port.shape) == 3:
+            channels = 1
+        else:
+            channel_axis = -1 if self.channels_last else 1
+            channels = port.shape[channel_axis]
         # A single channel separates the foreground from the background.
-        return 2 if channels == 1 else less(channels, 0)
+        return 2 if channels == 1 else static_length(channels)
 
-    def measured(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
-        layout = super().measured(samples, evidence)
+    def infer_settings(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
+        """Return `channels_last`, `softmax` and `multi_label`, where the maps show them."""
+        layout = super().infer_settings(samples, evidence)
         port = (self.roles(evidence.outputs) or {})["map"]
         if not samples or not port.dtype.startswith("float"):
             return layout
@@ -50,7 +61,7 @@ class Semantic(MapDecoder):
     def _activation_settings(
         self, port: Port, maps: Sequence[np.ndarray], evidence: Evidence
     ) -> dict[str, object]:
-        """Return `softmax` and `multi_label` as the [C, H, W] maps of floats require them."""
+        """Return the values of `softmax` and `multi_label` that these [C, H, W] maps need."""
         channels = len(maps[0])
         if channels == 1 and all(map(are_whole, maps)) and max(map(np.max, maps)) > 1:
             raise ValueError(
@@ -81,6 +92,7 @@ class Semantic(MapDecoder):
         return {}
 
     def postprocessor(self, network: Network) -> SegmentPostprocessor:
+        """Return the postprocessor that gives each pixel of the source image a class."""
         port = (self.roles(network.outputs) or {})["map"]
         holds_class_numbers = not port.dtype.startswith("float")
         return SegmentPostprocessor(

@@ -15,22 +15,32 @@ from preproc_gen.spec.network import Port
 # YOLO26 does not bound its angles, but they stay within a few turns.
 _LARGEST_ANGLE = 30
 _RTDETR_QUERIES = 300
+# Over mostly background, the median of a column of angles is high, and that of class scores is low.
+_LOWEST_MEDIAN_ANGLE = 0.1
+_HIGHEST_MEDIAN_SCORE = 0.02
 
 
 class UltralyticsYolo(TableDecoder):
-    """Decodes YOLOv8 and later, for any task, before NMS or end to end."""
+    """Decodes YOLOv8 and later, for any task, before NMS or end to end.
+
+    `table.extra` tells the tasks apart. It is "masks" for segmentation, "keypoints" for pose,
+    "corners" for rotated boxes, and None for plain detection.
+    """
 
     def is_named_by(self, evidence: Evidence) -> bool:
+        """Return whether the export is a YOLO, and agrees with this decoder on needing NMS."""
         if is_rtdetr(evidence.ultralytics):
             return False
         return selects_its_boxes(evidence) == self.model_selects
 
-    def objection(self, roles: Roles, evidence: Evidence) -> str | None:
+    def shape_problem(self, roles: Roles, evidence: Evidence) -> str | None:
+        """Return a reason if the network has masks and the preprocessing crops the image."""
         if self.table.extra == "masks" and evidence.crops:
             return "masks cannot be mapped back to the image through a crop"
         return None
 
-    def measured(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
+    def infer_settings(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
+        """Return the shape of a pose model's keypoints. Raise ValueError if there is objectness."""
         if self.table.extra == "keypoints":
             return {"keypoints": self._keypoint_shape(samples, evidence)}
         if not evidence.ultralytics and self._objectness(samples) is Objectness.CERTAIN:
@@ -40,7 +50,7 @@ class UltralyticsYolo(TableDecoder):
     def _objectness(self, samples: Sequence[Outputs]) -> Objectness:
         if self.model_selects or not samples:
             return Objectness.UNKNOWN
-        scores = self.pooled_field(samples, "classes")
+        scores = self.stacked_field(samples, "classes")
         return find_objectness(scores) if are_probabilities(scores) else Objectness.UNKNOWN
 
     def _columns_after_box(self, samples: Sequence[Outputs]) -> np.ndarray:
@@ -63,25 +73,29 @@ class UltralyticsYolo(TableDecoder):
         elif not all(is_score):
             # The keypoints start at the first column that is not a class score.
             is_score = is_score[is_score.index(False) :]
-        # A keypoint is x and y in pixels, with or without a score.
-        for one_point in ([False, False, True], [False, False]):
-            point_count = len(is_score) // len(one_point)
-            if point_count and is_score == one_point * point_count:
-                return point_count, len(one_point)
+        # A keypoint is x and y in pixels, with or without a score, so `is_score` repeats a pattern.
+        with_score, without_score = [False, False, True], [False, False]
+        for pattern in (with_score, without_score):
+            point_count = len(is_score) // len(pattern)
+            if point_count and is_score == pattern * point_count:
+                return point_count, len(pattern)
         return None
 
-    def contradiction(self, outputs: Outputs) -> str | None:
+    def value_problem(self, outputs: Outputs) -> str | None:
+        """Return a reason if the keypoints, the angles, the scores or the boxes are impossible."""
         if self.table.extra == "keypoints" and not self.table.point_count:
             return "the values show no keypoints (if there are any, set model.keypoints)"
         if self.table.extra == "corners":
             largest_angle = np.abs(self.table.fields(outputs)["angle"]).max(initial=0)
             if largest_angle > _LARGEST_ANGLE:
                 return f"the last column reaches {largest_angle:.4g}, so it is not in radians"
-        return super().contradiction(outputs)
+        return super().value_problem(outputs)
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
+        """Return a reason if the values look more like those of another task or another family."""
         if self.model_selects:
-            has_row_for_each_cell = fits_grid(self.table_size(roles)[0], evidence.canvas, (1, 3))
+            rows, _ = self.table_size(roles)
+            has_row_for_each_cell = fits_grid(rows, evidence.canvas, anchors=(1, 3))
             if has_row_for_each_cell and not self.rows_look_selected(samples):
                 return "there is a row for each grid cell, and the rows still need NMS"
         elif self.table.extra is None and self._ends_in_angles(samples):
@@ -114,22 +128,26 @@ class UltralyticsYolo(TableDecoder):
             return False
         if not are_probabilities(last_column):
             return True
-        return bool(np.median(last_column) > 0.1 and np.median(scores) < 0.02)
+        last_is_high = np.median(last_column) > _LOWEST_MEDIAN_ANGLE
+        return bool(last_is_high and np.median(scores) < _HIGHEST_MEDIAN_SCORE)
 
 
 class DualYolov9(UltralyticsYolo):
     """Decodes the second of YOLOv9's two heads. The first one only helps training."""
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the second of two outputs with the same shape, or None without such a pair."""
         tables = with_rank(outputs, 3)
         if len(tables) != 2 or tables[0].shape != tables[1].shape:
             return None
         return super().roles(tables[1:])
 
     def is_auxiliary(self, port: Port, roles: Roles) -> bool:
+        """Return whether this output is the first head, which is safe to ignore."""
         return port.shape == roles["predictions"].shape
 
     def is_named_by(self, evidence: Evidence) -> bool:
+        """Return False, because Ultralytics does not export this head."""
         return False
 
 
@@ -137,6 +155,7 @@ class UltralyticsRtDetr(TableDecoder):
     """Decodes Ultralytics' RT-DETR, whose rows end in a score and a class."""
 
     def is_named_by(self, evidence: Evidence) -> bool:
+        """Return whether the metadata describes an RT-DETR."""
         return is_rtdetr(evidence.ultralytics)
 
 
@@ -144,12 +163,14 @@ class UltralyticsRtDetrWithScores(UltralyticsRtDetr):
     """Decodes the RT-DETR of Ultralytics 8.3, whose rows end in a score for each class."""
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        """Return whether the output has RT-DETR's usual number of rows, and is not a map."""
         # Any map of values from 0 to 1 would fit, so the number of rows must be the usual one.
         rows, columns = self.table_size(roles)
         map_size = (columns, rows) if self.swapped_axes else (rows, columns)
         return rows == _RTDETR_QUERIES and map_size != evidence.canvas
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
-        if samples and are_whole(self.pooled_field(samples, "classes")[-1]):
+        """Return a reason if the last column may hold a class number, as in later exports."""
+        if samples and are_whole(self.stacked_field(samples, "classes")[-1]):
             return "the last column looks like class numbers"
         return super().doubt(roles, samples, evidence)

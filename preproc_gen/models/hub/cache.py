@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from preproc_gen.models.hub.export_inputs import ExportInputs
-from preproc_gen.models.hub.files import WEIGHT_FILES, Checkpoint, HubCheckpoint
+from preproc_gen.models.hub.files import Checkpoint, HubCheckpoint
 from preproc_gen.models.hub.tasks import Task
 from preproc_gen.models.network_file import external_locations
 from preproc_gen.protocol.errors import InputError, PreprocGenError, SetupError
@@ -20,7 +20,7 @@ EXPORT_EXTRA_ADVICE = (
     "  pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu\n"
     "  pip install '.[export]'"
 )
-# Raise this number when a change to the exporter makes earlier exports unusable.
+# Increase this number when a change to the exporter makes earlier exports unusable.
 _EXPORT_FORMAT = 2
 _TOKENIZER_FILES = (
     "tokenizer_config.json",
@@ -75,14 +75,15 @@ def exported_onnx(
     """Return the checkpoint's ONNX export, and create it unless it is in the cache.
 
     With prompts, the result is a zero-shot classifier. It is built on the export of the image
-    encoder, so other prompts do not need another export.
+    encoder, so changing the prompts does not need another export.
     """
     version = checkpoint.version()
     folder = _cache_folder(checkpoint, _digest(_EXPORT_FORMAT, version, inputs))
     size = "x".join("any" if side == -1 else str(side) for side in inputs.canvas)
     path = folder / f"{checkpoint.short_name}-{size}.onnx"
     if not path.exists():
-        with _creating(path, checkpoint, version) as partial:
+        with _creating_in_cache(path, checkpoint, version) as partial:
+            # The import is inside the block, so that a missing PyTorch gets the advice too.
             from preproc_gen.models.hub.exporting import export
 
             _fetch_weights(checkpoint)
@@ -93,7 +94,7 @@ def exported_onnx(
     digest = _digest(checkpoint.version(_TOKENIZER_FILES), list(prompts))
     classifier_path = path.with_name(f"{path.stem}-prompts-{digest[:12]}.onnx")
     if not classifier_path.exists():
-        with _creating(classifier_path, checkpoint, version) as partial:
+        with _creating_in_cache(classifier_path, checkpoint, version) as partial:
             from preproc_gen.models.hub.zero_shot import write_classifier
 
             _fetch_weights(checkpoint)
@@ -107,6 +108,7 @@ def _digest(*parts: object) -> str:
 
 
 def _cache_folder(checkpoint: Checkpoint, key: str) -> Path:
+    """Return the folder for one version of a checkpoint's ONNX files, and create it if needed."""
     from huggingface_hub import cached_assets_path
 
     namespace = checkpoint.name if isinstance(checkpoint, HubCheckpoint) else "local"
@@ -120,14 +122,16 @@ def _cache_folder(checkpoint: Checkpoint, key: str) -> Path:
 
 
 def _fetch_weights(checkpoint: Checkpoint) -> None:
+    """Download the checkpoint's weights if they are on the hub. Refuse it if it has none."""
     if not checkpoint.weight_files():
         raise InputError(
-            f"{checkpoint.name} has no weights to export. Expected {WEIGHT_FILES[0]} or "
-            f"{WEIGHT_FILES[2]} beside its config.json. Save the whole model again."
+            f"{checkpoint.name} has no weights to export. Expected model.safetensors or "
+            "pytorch_model.bin beside its config.json. Save the whole model again."
         )
 
 
 def _fetch_tokenizer(checkpoint: Checkpoint) -> None:
+    """Download the checkpoint's tokenizer if it is on the hub. Refuse it if it has none."""
     present = [name for name in _TOKENIZER_FILES if checkpoint.file(name)]
     vocabularies = [name for name in present if name.endswith(".model") or name.startswith("vocab")]
     # Without a vocabulary, transformers builds an empty tokenizer and all prompts look the same.
@@ -139,7 +143,7 @@ def _fetch_tokenizer(checkpoint: Checkpoint) -> None:
 
 
 @contextmanager
-def _creating(path: Path, checkpoint: Checkpoint, version: str) -> Iterator[Path]:
+def _creating_in_cache(path: Path, checkpoint: Checkpoint, version: str) -> Iterator[Path]:
     """Yield a temporary path, and move what was written there into the cache on success.
 
     Errors of PyTorch, transformers and timm become errors that say what the user can do.

@@ -25,7 +25,8 @@ _TRANSFORMERS_TENSORS = rb"embeddings\.patch_embeddings\.|embedder\.embedder\.|v
 
 
 def bare_weights_error(path: Path) -> InputError:
-    """Return the refusal of a weights file, with the steps that export it."""
+    """Return the error for a file of PyTorch weights, with the steps that export it."""
+    # Ultralytics downloads its own models by name, so its steps work without the file.
     if not path.is_file() and not re.match(_ULTRALYTICS_NAME, path.name.lower()):
         return InputError(f"Cannot read {path}: there is no such file. Check the path.")
     return InputError(
@@ -35,7 +36,7 @@ def bare_weights_error(path: Path) -> InputError:
 
 
 def folder_without_config_error(folder: Path) -> InputError:
-    """Return the refusal of a folder that has no config.json, naming what it has instead."""
+    """Return the error for a folder that has no config.json, naming what it has instead."""
     start = f"{folder} is not a checkpoint folder from transformers or timm: it has no {CONFIG}."
     if (folder / "adapter_config.json").is_file():
         return InputError(
@@ -57,6 +58,7 @@ def folder_without_config_error(folder: Path) -> InputError:
 
 
 def _steps_for(path: Path) -> str:
+    """Return the export steps for the library that saved a file, trying the surest signs first."""
     contents = _searchable_bytes(path)
     training_arguments = _training_arguments(path)
     name = path.name.lower()
@@ -118,6 +120,7 @@ def _training_arguments(path: Path) -> Mapping[str, Any]:
 
 
 def _steps(title: str, *lines: str) -> str:
+    """Return a title with indented commands or lines of code below it."""
     return "\n".join([title, *(f"    {line}" for line in lines)])
 
 
@@ -126,6 +129,7 @@ def _generate_command(model: Path, *flags: str) -> str:
 
 
 def _state_dict_expression(path: Path) -> str:
+    """Return the Python expression that loads the file's tensors without running its code."""
     if path.suffix.lower() == ".safetensors":
         return f"safetensors.torch.load_file({str(path)!r})"
     return f"torch.load({str(path)!r}, map_location='cpu', weights_only=True)"
@@ -199,6 +203,7 @@ def _timm_preprocessing(training_arguments: Mapping[str, Any]) -> dict[str, obje
 
 
 def _onnx_export_steps(path: Path, title: str, loading_lines: list[str], options: str) -> str:
+    """Return the steps that load a PyTorch model, export it to ONNX and run `generate`."""
     onnx_path = path.with_suffix(".onnx")
     python_steps = _steps(
         title,

@@ -11,6 +11,7 @@ from preproc_gen.spec.model import Spec
 
 PIXEL_VALUES = "pixel_values"
 
+# Each of these is a photo's height and width.
 _LANDSCAPE_PHOTO = (480, 640)
 _PORTRAIT_PHOTO = (611, 427)
 _SQUARE_PHOTO = (500, 500)
@@ -66,7 +67,10 @@ class ExportInputs:
         batch = {PIXEL_VALUES: np.ascontiguousarray(images, np.float32) / 64 - 2}
         if self.has_mask:
             mask = np.ones((count, height, width), np.int64)
-            mask[0, height * 2 // (3 + first_seed) :] = 0
-            mask[1:2, :, width * 2 // (3 + first_seed) :] = 0
+            # The first image is padded at the bottom, and any second one at the right. The amount
+            # depends on the seed, so that the check notices a mask that tracing made a constant.
+            divisor = 3 + first_seed
+            mask[0, height * 2 // divisor :] = 0
+            mask[1:2, :, width * 2 // divisor :] = 0
             batch[tensors.PIXEL_MASK] = mask
         return batch

@@ -15,16 +15,16 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from tqdm import tqdm
 
+from preproc_gen.models.hub.dynamic_sizes import WithDynamicSizes
 from preproc_gen.models.hub.export_inputs import ExportInputs
 from preproc_gen.models.hub.files import Checkpoint
-from preproc_gen.models.hub.open_sizes import WithOpenSizes
 from preproc_gen.models.hub.tasks import Task
 from preproc_gen.models.hub.torch_models import load_module, quiet_libraries
 from preproc_gen.models.network_file import open_session, session_run
 
 # The lowest opset that PyTorch's exporter writes. Every supported Triton container loads it.
 _OPSET = 18
-# As a fraction of the output's largest absolute value.
+# The largest error that an export may have, as a fraction of the output's largest absolute value.
 _TOLERANCE = 2e-3
 
 Batch = Mapping[str, np.ndarray]
@@ -35,7 +35,7 @@ def export(checkpoint: Checkpoint, task: Task, inputs: ExportInputs, path: Path)
 
     PyTorch has two ways to capture a graph. The default runs the Python code, so a call such as
     `int(height)` freezes a size without any error. The strict way analyses the code and keeps
-    that size open, but it is slower and understands fewer models. The one that is more likely to
+    that size dynamic, but it is slower and understands fewer models. The way that is more likely to
     work goes first, and the other is tried if the export fails or differs from the original.
 
     Raises:
@@ -56,7 +56,7 @@ def export(checkpoint: Checkpoint, task: Task, inputs: ExportInputs, path: Path)
         for strict in (is_strict_first, not is_strict_first):
             try:
                 _write_onnx(module, task, inputs, strict, path)
-                _check(module, task, inputs, path)
+                _compare_with_original(module, task, inputs, path)
                 return
             except ImportError:
                 raise
@@ -81,7 +81,7 @@ def _as_tensors(batch: Batch) -> dict[str, Any]:
     return {name: torch.from_numpy(values) for name, values in batch.items()}
 
 
-def _open_axes(inputs: ExportInputs, rank: int) -> dict[int, Any]:
+def _dynamic_axes(inputs: ExportInputs, rank: int) -> dict[int, Any]:
     """Return the axes of an input whose length may vary. The last two are height and width."""
     if inputs.is_fixed:
         return {0: torch.export.Dim.DYNAMIC}
@@ -90,19 +90,20 @@ def _open_axes(inputs: ExportInputs, rank: int) -> dict[int, Any]:
 
 
 def _write_onnx(module: Any, task: Task, inputs: ExportInputs, strict: bool, path: Path) -> None:
+    """Export the module. `strict` chooses between the two ways that `export` describes."""
     batch = _as_tensors(inputs.traced_batch())
     example = tuple(batch.values())
-    open_axes = tuple(_open_axes(inputs, tensor.ndim) for tensor in example)
+    dynamic_axes = tuple(_dynamic_axes(inputs, tensor.ndim) for tensor in example)
     if strict:
-        module = torch.export.export(module, example, dynamic_shapes=open_axes, strict=True)
+        module = torch.export.export(module, example, dynamic_shapes=dynamic_axes, strict=True)
     elif not inputs.is_fixed:
-        module = WithOpenSizes(module).eval()
+        module = WithDynamicSizes(module).eval()
     program = torch.onnx.export(
         module,
         example,
         input_names=list(batch),
         output_names=list(task.outputs),
-        dynamic_shapes=open_axes,
+        dynamic_shapes=dynamic_axes,
         opset_version=_OPSET,
         dynamo=True,
         verbose=False,
@@ -112,11 +113,11 @@ def _write_onnx(module: Any, task: Task, inputs: ExportInputs, strict: bool, pat
     program.save(path)
 
 
-def _check(module: Any, task: Task, inputs: ExportInputs, path: Path) -> None:
+def _compare_with_original(module: Any, task: Task, inputs: ExportInputs, path: Path) -> None:
     """Compare the export with the original on inputs that were not traced."""
     model = onnx.load(path, load_external_data=False)
     rankings = [node.output[1] for node in model.graph.node if node.op_type == "TopK"]
-    # Only detectors choose their queries by ranking, and they do that first.
+    # A detector's first TopK chooses its queries. `_SameRanking` explains why the choice is needed.
     query_ranking = rankings[:1] if "pred_boxes" in task.outputs else []
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in query_ranking)
     run_export = session_run(open_session(model.SerializeToString(), folder=path.parent))
@@ -138,6 +139,7 @@ def require_close(name: str, actual: np.ndarray, expected: np.ndarray) -> None:
     if not np.isfinite(expected).all():
         raise ValueError(f"the original model's '{name}' contains NaN or infinity")
     error = np.abs(actual - expected).max()
+    # Unlike `>`, this comparison also fails an error of NaN.
     if not error <= _TOLERANCE * np.abs(expected).max():
         raise ValueError(f"the export's '{name}' differs from the original's by {error:.3g}")
 

@@ -77,6 +77,7 @@ class Checkpoint(ABC):
         return []
 
     def _shards(self, index: Path) -> list[Path]:
+        """Return the files of weights that an index lists. Refuse any that is not beside it."""
         shard_by_tensor = read_json(index).get("weight_map")
         if not isinstance(shard_by_tensor, dict):
             raise InputError(
@@ -105,11 +106,13 @@ class LocalCheckpoint(Checkpoint):
         return cls(str(folder), folder)
 
     def file(self, name: str) -> Path | None:
+        """Return the path of a file in the folder, or None if there is no such file."""
         path = self.folder / name
         # A broken link counts as a file, so that reading it fails and no other file replaces it.
         return path if path.is_file() or path.is_symlink() else None
 
     def version(self, other_files: Sequence[str] = ()) -> str:
+        """Return a hash of the contents of the config, the weights and the other files."""
         # Sizes and dates are not enough: new weights have the same size, and `cp -p` keeps dates.
         named_files = filter(None, map(self.file, (CONFIG, *other_files)))
         digest = hashlib.sha256()
@@ -125,6 +128,7 @@ class LocalCheckpoint(Checkpoint):
 
     @property
     def short_name(self) -> str:
+        """Return the folder's name."""
         return self.folder.resolve().name or "model"
 
 
@@ -178,13 +182,16 @@ class HubCheckpoint(Checkpoint):
         return f"{PREFIX}{self.name}@{self.commit}"
 
     def file(self, name: str) -> Path | None:
+        """Download a file unless it is cached, and return its path, or None if there is none."""
         return _download(self.name, self.commit, name, model_exists=True)
 
     def version(self, other_files: Sequence[str] = ()) -> str:
+        """Return the commit, which fixes every file."""
         return self.commit
 
     @property
     def short_name(self) -> str:
+        """Return the model's name without its owner."""
         return self.name.rpartition("/")[2]
 
 
@@ -241,6 +248,7 @@ def _http_status(error: BaseException | None) -> int | None:
 def _hub_failure(
     model: str, file_name: str, status: int | None, error: Exception
 ) -> PreprocGenError:
+    """Return the error for a failed download, with advice that suits its HTTP status."""
     start = f"Cannot download {file_name} of {model} from the Hugging Face hub"
     if status in (401, 403):
         return SetupError(

@@ -14,6 +14,7 @@ class Task:
 
     # The name of a class in transformers, or None for a timm model.
     architecture: str | None
+    # The names of the outputs to export.
     outputs: tuple[str, ...]
     decoder: str
     # Whether the model ignores padding when it is given a `pixel_mask`.
@@ -43,7 +44,8 @@ _DETECTORS = {
     "RTDetrV2ForObjectDetection": ("rtdetr", False),
     "DFineForObjectDetection": ("rtdetr", False),
 }
-# Their output is not yet the depth map: their processors invert it, or cut a border off it.
+# These models are refused, because their output is not yet the depth map. Their processors invert
+# it, or cut a border off it.
 _UNFINISHED_DEPTH = ("DepthProForDepthEstimation", "ZoeDepthForDepthEstimation")
 
 

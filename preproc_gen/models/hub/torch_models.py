@@ -42,6 +42,7 @@ class TimmModel(torch.nn.Module):  # type: ignore[misc]
         self.network = network
 
     def forward(self, pixel_values: Any) -> tuple[Any, ...]:
+        """Return the model's only output, in a tuple."""
         return (self.network(pixel_values),)
 
 
@@ -54,6 +55,7 @@ class ModelWithHead(torch.nn.Module):  # type: ignore[misc]
         self.output_names = output_names
 
     def forward(self, pixel_values: Any, pixel_mask: Any = None) -> tuple[Any, ...]:
+        """Return the outputs in the order of `output_names`."""
         if pixel_mask is None:
             outputs = self.network(pixel_values=pixel_values)
         else:
@@ -69,7 +71,8 @@ class ImageEncoder(torch.nn.Module):  # type: ignore[misc]
         self.network = network
 
     def forward(self, pixel_values: Any) -> tuple[Any, ...]:
-        return (pooled(self.network.get_image_features(pixel_values=pixel_values)),)
+        """Return the image embeddings, in a tuple."""
+        return (features_tensor(self.network.get_image_features(pixel_values=pixel_values)),)
 
 
 class Backbone(torch.nn.Module):  # type: ignore[misc]
@@ -86,6 +89,7 @@ class Backbone(torch.nn.Module):  # type: ignore[misc]
             network.config.mask_ratio = 0.0
 
     def forward(self, pixel_values: Any) -> tuple[Any, ...]:
+        """Return one vector for each image, in a tuple. Raises ValueError if there is none."""
         arguments = {"pixel_values": pixel_values}
         if self.network.config.model_type == "vit_mae":
             # The model shuffles its patches by sorting this noise. Fixed values keep their order.
@@ -104,7 +108,7 @@ class Backbone(torch.nn.Module):  # type: ignore[misc]
         )
 
 
-def pooled(features: Any) -> Any:
+def features_tensor(features: Any) -> Any:
     """Return the tensor in the result of `get_image_features` or `get_text_features`."""
     return getattr(features, "pooler_output", features)
 
@@ -139,9 +143,9 @@ def load_module(checkpoint: Checkpoint, task: Task) -> Any:
     )
     # transformers fills a missing tensor with random numbers. Only an unused pooler may be missing.
     missing = sorted(loading_report["missing_keys"])
-    needed = [
-        name for name in missing if task.decoder != "embedding" or not name.startswith("pooler.")
-    ]
+    needed = missing
+    if task.decoder == "embedding":
+        needed = [name for name in missing if not name.startswith("pooler.")]
     if needed:
         raise InputError(
             f"The weights of {checkpoint.name} lack the tensor {needed[0]}, which a "

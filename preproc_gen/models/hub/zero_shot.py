@@ -18,7 +18,7 @@ from preproc_gen.models.hub.export_inputs import PIXEL_VALUES, ExportInputs
 from preproc_gen.models.hub.exporting import require_close
 from preproc_gen.models.hub.files import Checkpoint
 from preproc_gen.models.hub.tasks import Task
-from preproc_gen.models.hub.torch_models import load_module, pooled, quiet_libraries
+from preproc_gen.models.hub.torch_models import features_tensor, load_module, quiet_libraries
 from preproc_gen.models.network_file import open_session, session_run
 from preproc_gen.protocol.errors import InputError
 
@@ -68,7 +68,7 @@ def _encode_prompts(network: Any, tokenizer: Any, prompts: Sequence[str]) -> Any
     vectors = []
     for start in range(0, len(prompts), _PROMPTS_PER_BATCH):
         tokens = _tokenize(network, tokenizer, prompts[start : start + _PROMPTS_PER_BATCH])
-        vectors.append(pooled(network.get_text_features(**tokens)))
+        vectors.append(features_tensor(network.get_text_features(**tokens)))
     return torch.nn.functional.normalize(torch.cat(vectors), dim=1)
 
 

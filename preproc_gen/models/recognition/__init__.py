@@ -1,4 +1,5 @@
 """This package tells from a network's shapes and values which decoder fits it.
 
-It runs only in `generate`. The code that decodes in the server is in runtime/postprocessors.
+The recognition runs only in `generate`. The code that decodes in the server is in
+runtime/postprocessors.
 """

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class BoxDecoder(Decoder):
     """Decodes the outputs of a detector."""
 
     kind = "boxes"
-    # The number of its first real class.
+    # The number of the first real class. Some families keep 0 for the background.
     first_class = 0
 
     def layout(self, roles: Roles) -> Layout:
@@ -33,15 +34,20 @@ class BoxDecoder(Decoder):
         raise NotImplementedError
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
+        """Return a reason if the network also has maps, such as masks, that would be ignored."""
         for port in with_rank(evidence.outputs, 4):
             if port not in roles.values():
                 return f"it would ignore the maps in '{port.name}'"
         return None
 
     def postprocessor(self, network: Network) -> BoxPostprocessor:
+        """Return the postprocessor that selects the boxes and maps them to the source image."""
         input_names = {port.name for port in network.inputs}
         roles = self.roles(network.outputs) or {}
         layout = self.layout(roles)
+        default_boxes_in: Literal["source", "canvas"] = "canvas"
+        if input_names & SCALING_INPUTS:
+            default_boxes_in = "source"
         return BoxPostprocessor(
             str(network.decoder),
             layout,
@@ -50,7 +56,7 @@ class BoxDecoder(Decoder):
             network.class_agnostic,
             network.max_detections,
             network.labels,
-            boxes_in=network.boxes_in or ("source" if input_names & SCALING_INPUTS else "canvas"),
+            boxes_in=network.boxes_in or default_boxes_in,
             # With boxes_in = canvas, the model was trained on fractions of the padded canvas.
             masked=tensors.PIXEL_MASK in input_names and network.boxes_in != "canvas",
             top_k_rows=_top_k_rows(layout, roles),
@@ -69,7 +75,7 @@ def _top_k_rows(layout: Layout, roles: Roles) -> int | None:
     return rows if rows > 1 else None
 
 
-def beyond_fractions(boxes: np.ndarray) -> str | None:
+def problem_with_fractions(boxes: np.ndarray) -> str | None:
     """Return why these coordinates cannot be fractions of the canvas, or None if they can."""
     largest = np.abs(boxes).max(initial=0)
     if largest > LARGEST_FRACTION:
@@ -83,7 +89,7 @@ def fits_grid(
     anchors: Sequence[int] = (1,),
     stride_sets: Sequence[Sequence[int]] = STRIDE_SETS,
 ) -> bool:
-    """Return whether a YOLO head can make so many candidates. A dynamic length always fits.
+    """Return whether a YOLO head can make this number of candidates. A dynamic length always fits.
 
     `anchors` lists the possible numbers of candidates for each cell of the head's grids.
     """

@@ -8,7 +8,8 @@ from preproc_gen.models.network_file import Metadata
 from preproc_gen.runtime.postprocessors.base import Outputs, Postprocessor
 from preproc_gen.spec.network import Network, Port
 
-# The outputs that a decoder reads, by their role, such as "boxes" or "scores".
+# The outputs that a decoder reads, by role. A role is the decoder's own name for an output, such as
+# "boxes" or "scores", whatever the model calls it.
 Roles = dict[str, Port]
 
 
@@ -17,8 +18,9 @@ class Evidence:
     """Holds what is known about a network when its decoder is chosen."""
 
     inputs: Sequence[Port]
-    # These have the shapes that the probe images produced, if the network could be run.
+    # These have the shapes that the probe images (see probing.py) produced, if the network ran.
     outputs: Sequence[Port]
+    # The height and width of the network's input. A dynamic side is -1.
     canvas: tuple[int, int]
     # The type of every operator in the ONNX graph.
     operators: Sequence[str] = ()
@@ -34,7 +36,7 @@ class Evidence:
     crops: bool = False
     # Whether the network's input has its channels last.
     channels_last: bool = False
-    # The keys under `model` that were set before the network was run.
+    # The spec keys under `model` that were set before the network was run.
     explicit_keys: Collection[str] = ()
     preset: str | None = None
 
@@ -42,10 +44,13 @@ class Evidence:
 class Decoder:
     """Recognises one layout of outputs, and creates the postprocessor that reads it.
 
-    Recognition calls the methods in this order: `roles`, `is_likely`, `objection`, `measured`,
-    `contradiction` and `doubt`. A method that gives a reason returns a clause that reads well after
-    "because", or None. `samples` holds the outputs for each probe image, by role. It is empty for
-    a TensorRT plan, which cannot be run without a GPU.
+    Recognition calls the methods in this order: `roles`, `is_likely`, `shape_problem`,
+    `infer_settings`, `value_problem` and `doubt`. A problem rules the decoder out. A doubt only
+    keeps it from being chosen automatically. Each is a clause that reads well after "because", or
+    None.
+
+    `samples` holds the outputs for each probe image, by role. It is empty for a TensorRT plan,
+    which cannot be run without a GPU.
     """
 
     # The name of its kind of result, such as "boxes" or "classes".
@@ -62,7 +67,7 @@ class Decoder:
     needs_opencv = False
     # Whether it can also read outputs whose last two axes are swapped.
     can_swap_axes = False
-    # The keys under `model` that have another default for this family.
+    # The spec keys under `model` that have another default for this family.
     defaults: ClassVar[Mapping[str, object]] = {}
 
     def configured(self, network: Network) -> "Decoder":
@@ -82,27 +87,27 @@ class Decoder:
         return False
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
-        """Return whether the shapes are the usual ones of its family."""
+        """Return whether the shapes are usual enough to choose this decoder automatically."""
         return True
 
-    def objection(self, roles: Roles, evidence: Evidence) -> str | None:
-        """Return why the shapes rule it out, even if the user names it."""
+    def shape_problem(self, roles: Roles, evidence: Evidence) -> str | None:
+        """Return why the shapes rule out this decoder, even if the user names it."""
         return None
 
-    def measured(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
+    def infer_settings(self, samples: Sequence[Outputs], evidence: Evidence) -> dict[str, object]:
         """Return the keys under `model` that follow from the values on all probe images.
 
         Raises:
-            ValueError: Those values rule it out. The message is the reason.
+            ValueError: Those values rule out this decoder. The message is the reason.
         """
         return {}
 
-    def contradiction(self, outputs: Outputs) -> str | None:
-        """Return why one image's values rule it out, even if the user names it."""
+    def value_problem(self, outputs: Outputs) -> str | None:
+        """Return why one image's values rule out this decoder, even if the user names it."""
         return None
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
-        """Return why it must not be chosen automatically, although the user may name it."""
+        """Return why this decoder must not be chosen automatically. The user may still name it."""
         return None
 
     def class_count(self, roles: Roles) -> int | None:
@@ -114,11 +119,13 @@ class Decoder:
         raise NotImplementedError
 
 
-def with_rank(outputs: Sequence[Port], rank: int, kind: str = "") -> list[Port]:
-    """Return the outputs that have so many axes, and a type that starts with `kind`."""
-    return [port for port in outputs if len(port.shape) == rank and port.dtype.startswith(kind)]
+def with_rank(outputs: Sequence[Port], rank: int, dtype_prefix: str = "") -> list[Port]:
+    """Return the outputs that have `rank` axes, and a type that starts with `dtype_prefix`."""
+    return [
+        port for port in outputs if len(port.shape) == rank and port.dtype.startswith(dtype_prefix)
+    ]
 
 
-def less(length: int, others: int) -> int | None:
-    """Return the length of an axis minus `others`, or None if the axis is dynamic."""
-    return None if length == -1 else length - others
+def static_length(length: int) -> int | None:
+    """Return the length of an axis, or None if the axis is dynamic."""
+    return None if length == -1 else length

@@ -12,11 +12,15 @@ from enum import Enum, auto
 
 import numpy as np
 
-# On the probe images, the best class score of YOLOX-nano's typical candidate is 0.15.
+# Without objectness, a background candidate's best class score stays below this. With objectness it
+# is higher: on the probe images, YOLOX-nano's median is 0.15.
 _BACKGROUND_LIMIT = 0.02
 # Even an untrained head with objectness has class scores above this.
 _NEAR_ZERO = 0.002
+# A score above this shows that the candidate has seen an object.
 _OBJECT_SCORE = 0.1
+# A column whose scores are all above this is taken for YOLOv6's column of ones.
+NEARLY_1 = 0.99
 _MIN_CANDIDATES_FOR_MEDIANS = 100
 
 
@@ -30,7 +34,10 @@ class Objectness(Enum):
 
 
 def find_objectness(scores: np.ndarray) -> Objectness:
-    """Judge the [columns, candidates] of scores that follow the boxes, from all probe images."""
+    """Return how strongly the scores suggest that their first column is an objectness.
+
+    `scores` holds the columns that follow the box, as [columns, candidates], for all probe images.
+    """
     if len(scores) < 2 or not scores.any():
         return Objectness.UNKNOWN
     first_scores, other_scores = scores[0], scores[1:]
@@ -38,20 +45,23 @@ def find_objectness(scores: np.ndarray) -> Objectness:
     background_level = np.median(best_others)
 
     if scores.shape[1] >= _MIN_CANDIDATES_FOR_MEDIANS:
-        if first_scores.min() > 0.99:
+        if first_scores.min() > NEARLY_1:
             return Objectness.CERTAIN
-        typical_class = np.quantile(np.median(other_scores, axis=1), 0.5, method="lower")
-        if background_level > _BACKGROUND_LIMIT and typical_class > 5 * np.median(first_scores):
+        median_by_class = np.median(other_scores, axis=1)
+        typical_class_score = np.quantile(median_by_class, 0.5, method="lower")
+        first_is_far_lower = typical_class_score > 5 * np.median(first_scores)
+        if background_level > _BACKGROUND_LIMIT and first_is_far_lower:
             return Objectness.CERTAIN
 
-    first_is_high, other_is_high = first_scores > _OBJECT_SCORE, best_others > _OBJECT_SCORE
-    both_high = np.sum(first_is_high & other_is_high)
     if background_level > _BACKGROUND_LIMIT:
-        # One lit column, such as an angle, hides what the others do.
+        # One column that is high everywhere, such as an angle, hides what the others do.
         return Objectness.UNKNOWN
-    one_high = np.sum(first_is_high != other_is_high)
-    if both_high and both_high >= one_high:
+    # With objectness, an object raises both the first score and a class score.
+    first_is_high, other_is_high = first_scores > _OBJECT_SCORE, best_others > _OBJECT_SCORE
+    both_high_count = np.sum(first_is_high & other_is_high)
+    one_high_count = np.sum(first_is_high != other_is_high)
+    if both_high_count and both_high_count >= one_high_count:
         return Objectness.LIKELY
-    if one_high or background_level < _NEAR_ZERO:
+    if one_high_count or background_level < _NEAR_ZERO:
         return Objectness.ABSENT
     return Objectness.UNKNOWN

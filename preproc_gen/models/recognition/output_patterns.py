@@ -25,10 +25,15 @@ class OutputPattern:
 
     def matches(self, port: Port, allow_dynamic: bool = True) -> bool:
         """Return whether the output matches. By default, a dynamic axis matches any length."""
-        return self.has_rank_and_type_of(port) and all(
-            isinstance(expected, str) or length == expected or (allow_dynamic and length == -1)
-            for expected, length in zip(self.shape, port.shape, strict=False)
-        )
+        if not self.has_rank_and_type_of(port):
+            return False
+        for expected, length in zip(self.shape, port.shape, strict=False):
+            is_letter = isinstance(expected, str)
+            if is_letter or (allow_dynamic and length == -1):
+                continue
+            if length != expected:
+                return False
+        return True
 
 
 def match_outputs(patterns: Mapping[str, OutputPattern], outputs: Sequence[Port]) -> Roles | None:
@@ -41,6 +46,7 @@ def match_outputs(patterns: Mapping[str, OutputPattern], outputs: Sequence[Port]
             return None
         roles[role] = matches[0]
         remaining.remove(matches[0])
+    # If an output that is left over matches too, the choice above was arbitrary.
     if any(pattern.matches(port) for pattern in patterns.values() for port in remaining):
         return None
     return roles

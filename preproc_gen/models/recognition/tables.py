@@ -1,4 +1,8 @@
-"""This module recognises any layout of boxes that a `Table` describes."""
+"""This module recognises any layout of boxes that a `Table` describes.
+
+A table has one row for each candidate box. A word, such as "cx", "score" or "classes", gives the
+meaning of each column, and a field holds the values of one word.
+"""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -9,8 +13,8 @@ import numpy as np
 from preproc_gen.models.recognition.boxes import (
     LARGEST_FRACTION,
     BoxDecoder,
-    beyond_fractions,
     fits_grid,
+    problem_with_fractions,
 )
 from preproc_gen.models.recognition.decoder import Evidence, Roles
 from preproc_gen.models.recognition.output_patterns import OutputPattern, match_outputs
@@ -44,6 +48,7 @@ class TableDecoder(BoxDecoder):
         self.anchors, self.max_rows = anchors, max_rows
         self.first_class, self.task = first_class, task
         self.model_selects, self.batch_axis = not table.nms, table.batch_axis
+        # Only outputs of [batch, rows, columns] have two axes that an exporter may swap.
         ranks = {
             len(pattern.shape)
             for pattern in patterns.values()
@@ -53,6 +58,7 @@ class TableDecoder(BoxDecoder):
         self.swapped_axes = False
 
     def configured(self, network: Network) -> "TableDecoder":
+        """Return a copy with the network's `keypoints` and `swapped_axes`."""
         decoder = copy(self)
         if network.keypoints:
             decoder.table = replace(decoder.table, keypoints=network.keypoints)
@@ -62,6 +68,7 @@ class TableDecoder(BoxDecoder):
         return decoder
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
+        """Return the outputs that match the patterns, if their sizes suit the table."""
         matches = match_outputs(self.patterns, [self._in_usual_order(port) for port in outputs])
         if matches is None:
             return None
@@ -84,7 +91,7 @@ class TableDecoder(BoxDecoder):
     def _has_enough_columns(self, roles: Roles) -> bool:
         if "predictions" not in roles:
             return True
-        columns = self.table_size(roles)[1]
+        _, columns = self.table_size(roles)
         return columns == -1 or columns >= len(self.table.columns["predictions"])
 
     def table_size(self, roles: Roles) -> tuple[int, int]:
@@ -94,23 +101,27 @@ class TableDecoder(BoxDecoder):
         return (second, first) if self.table.transposed else (first, second)
 
     def is_likely(self, roles: Roles, evidence: Evidence) -> bool:
+        """Return whether the number of rows is one that this family produces."""
         if not self.anchors and not self.max_rows:
             return True
         rows, columns = self.table_size(roles)
         if self.max_rows:
             return columns != -1 and rows <= self.max_rows
-        # Only the number of columns is fixed in an export with a dynamic size.
+        # An export with a dynamic size has dynamic rows and fixed columns, not the reverse.
         if columns == -1 and rows != -1 and -1 in evidence.canvas:
             return False
         return fits_grid(rows, evidence.canvas, self.anchors)
 
     def layout(self, roles: Roles) -> Table:
+        """Return the table, which is the same for all outputs that match."""
         return self.table
 
     def share(self, outputs: Outputs, index: int) -> Outputs:
+        """Return the part of a batch's outputs that belongs to one image."""
         return self.table.share(outputs, index)
 
     def class_count(self, roles: Roles) -> int | None:
+        """Return how many columns hold class scores, or None if the shapes do not show it."""
         role, prototypes_role = self.table.role_of("classes"), self.table.role_of("prototypes")
         if role is None:
             return None
@@ -121,10 +132,12 @@ class TableDecoder(BoxDecoder):
         widths = self.table.widths(role, column_count, coefficient_count)
         return widths[self.table.columns[role].index("classes")]
 
-    def contradiction(self, outputs: Outputs) -> str | None:
+    def value_problem(self, outputs: Outputs) -> str | None:
+        """Return a reason if the scores, the classes or the boxes have impossible values."""
         fields = self.table.fields(outputs)
         score_fields = [fields[word] for word in ("score", "classes") if word in fields]
         if "keypoints" in fields and self.table.keypoints[1] == 3:
+            # Each keypoint is x, y and a score.
             score_fields.append(fields["keypoints"][2::3])
         for scores in score_fields:
             if not are_probabilities(scores):
@@ -136,36 +149,40 @@ class TableDecoder(BoxDecoder):
             return "the class numbers would not be whole numbers"
         coordinates = self.table.box_columns(fields)
         if self.table.units == "fractions":
-            if problem := beyond_fractions(coordinates):
+            if problem := problem_with_fractions(coordinates):
                 return problem
         elif 0 < np.abs(coordinates).max(initial=0) <= LARGEST_FRACTION:
             return "the boxes are fractions, not pixels"
-        confident_rows = self.table.passing(fields, _CONFIDENT_SCORE)[0]
+        confident_rows, _, _ = self.table.passing(fields, _CONFIDENT_SCORE)
         boxes = self.table.boxes(fields, confident_rows)
-        if np.sum(~_are_ordered(boxes)) > len(boxes) / 10:
+        inverted_count = np.sum(~_are_ordered(boxes))
+        if inverted_count > len(boxes) / 10:
             return "the boxes would have a negative width or height"
         return None
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
+        """Return a reason if an output would be ignored, or if the boxes look implausible."""
+        patterns = self.patterns.values()
         for port in evidence.outputs:
-            is_similar = any(p.has_rank_and_type_of(port) for p in self.patterns.values())
+            is_similar = any(pattern.has_rank_and_type_of(port) for pattern in patterns)
             if is_similar and port not in roles.values() and not self.is_auxiliary(port, roles):
                 return f"it would ignore the output '{port.name}'"
         for fields in map(self.table.fields, samples):
             coordinates = np.unique(self.table.box_columns(fields), axis=0)
             if len(coordinates) < _MIN_BOXES_FOR_STATISTICS:
                 continue
-            ordered_share = _are_ordered(coordinates).mean()
-            if "x1" in fields and ordered_share < 0.5:
+            ordered_fraction = _are_ordered(coordinates).mean()
+            if "x1" in fields and ordered_fraction < 0.5:
                 return "most boxes would have a negative width or height"
-            if "cx" in fields and ordered_share > 0.99 and self.table.nms:
+            # A width is often smaller than its centre's x, but x2 is never smaller than x1.
+            if "cx" in fields and ordered_fraction > 0.99 and self.table.nms:
                 return "the boxes look like corners, not like centres and sizes"
             if self.table.units == "pixels" and coordinates.max() < min(evidence.canvas) / 8:
                 return "all boxes would lie in one corner of the canvas"
         return super().doubt(roles, samples, evidence)
 
     def is_auxiliary(self, port: Port, roles: Roles) -> bool:
-        """Return whether this output, which is not read, is known to be of no use."""
+        """Return whether an output that the decoder does not read is safe to ignore."""
         return False
 
     def rows_look_selected(self, samples: Sequence[Outputs]) -> bool:
@@ -179,8 +196,8 @@ class TableDecoder(BoxDecoder):
                 return False
         return True
 
-    def pooled_field(self, samples: Sequence[Outputs], word: str) -> np.ndarray:
-        """Return the columns of one word for all probe images, as [columns, candidates]."""
+    def stacked_field(self, samples: Sequence[Outputs], word: str) -> np.ndarray:
+        """Return one word's columns for all probe images together, as [columns, candidates]."""
         return np.hstack([self.table.fields(outputs)[word] for outputs in samples])
 
 

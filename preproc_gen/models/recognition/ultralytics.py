@@ -16,5 +16,6 @@ def selects_its_boxes(evidence: Evidence) -> bool:
     metadata = evidence.ultralytics
     if metadata.get("end2end") or metadata.get("args", {}).get("nms"):
         return True
-    # Older exports do not record an end-to-end head, so the shape has to show it.
+    # Older exports do not record an end-to-end head, but its six columns show it: corners, a score
+    # and a class.
     return "end2end" not in metadata and evidence.outputs[0].shape[-1] == 6

@@ -9,9 +9,12 @@ from preproc_gen.models.recognition.decoder import Evidence
 from preproc_gen.runtime.postprocessors.base import are_probabilities
 from preproc_gen.spec.network import Port
 
+# An ImageNet classifier has 1000 classes. TensorFlow's add one for the background.
 IMAGENET_WIDTHS = (1000, 1001)
 SIGMOIDS = ("Sigmoid", "HardSigmoid")
 
+# This is the step between probabilities that are quantised to the positive half of int8.
+_LARGEST_INT8_STEP = 1 / 127
 _FEATURE_NAMES = re.compile(r"embed|pool|feat|hidden", re.IGNORECASE)
 # A backbone ends in one of these. A classifier ends in a dense layer, a softmax or a sigmoid.
 _FEATURE_ENDINGS = (
@@ -25,7 +28,9 @@ def _sums_to_1(row: np.ndarray) -> bool:
     levels = np.unique(np.append(row, 0))
     # Quantised values repeat or are exactly 0. Each of them may be off by half a step.
     is_quantised = len(levels) <= len(row)
-    step = min(np.diff(levels).min(initial=1), 1 / 127) if is_quantised else 0
+    step = 0.0
+    if is_quantised:
+        step = min(np.diff(levels).min(initial=1), _LARGEST_INT8_STEP)
     return bool(abs(row.sum() - 1) < 0.01 + step * len(row) / 2)
 
 
@@ -50,7 +55,8 @@ def looks_like_features(port: Port, rows: Sequence[np.ndarray], evidence: Eviden
         return True
     if "logit" in port.name or width == 1:
         return False
-    if rows and all(abs(np.linalg.norm(row) - 1) < 0.002 for row in rows):
+    have_unit_length = all(abs(np.linalg.norm(row) - 1) < 0.002 for row in rows)
+    if rows and have_unit_length:
         return True
     # A few ImageNet classifiers, such as SqueezeNet, also end by pooling.
     return evidence.producers.get(port.name) in _FEATURE_ENDINGS and width not in IMAGENET_WIDTHS

@@ -34,7 +34,7 @@ class Boxes(ResultKind):
     """Describes the settings and the tensors of detections."""
 
     name = "boxes"
-    locates = names_classes = in_regions = True
+    locates = has_class_names = works_on_regions = True
     keys = (
         *_THRESHOLDS,
         "class_agnostic",
@@ -45,7 +45,7 @@ class Boxes(ResultKind):
         "batch_axis",
     )
 
-    def settled(
+    def derive_settings(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
     ) -> tuple[dict[str, object], list[str]]:
         """Return the defaults that follow from the file and the spec, and notes for the user."""
@@ -67,7 +67,9 @@ class Boxes(ResultKind):
             # Some exports take the source's size, but never apply it to their boxes.
             roles = decoder.roles(network.outputs) or {}
             boxes = roles.get("boxes") or next(iter(roles.values()))
-            if scaling_inputs & file.inputs_behind.get(boxes.name, scaling_inputs):
+            # A plan has no graph to examine, so it is assumed to apply these inputs.
+            inputs_of_boxes = file.inputs_by_output.get(boxes.name, scaling_inputs)
+            if scaling_inputs & inputs_of_boxes:
                 note = f"The model scales its boxes itself, by '{min(scaling_inputs)}'."
                 notes.append(Reasoning(note))
             else:
@@ -150,7 +152,8 @@ def _padding_notes(spec: Spec, network: Network, decoder: Decoder, file: Network
     has_logits = "logits" in (decoder.roles(network.outputs) or {})
     has_mask = any(port.name == tensors.PIXEL_MASK for port in network.second_inputs)
     was_trained_on_padding = network.boxes_in == "canvas"
-    if not (is_transformer and has_logits and spec.pads) or has_mask or was_trained_on_padding:
+    needs_mask = is_transformer and has_logits and spec.pads and not was_trained_on_padding
+    if has_mask or not needs_mask:
         return []
     return [
         WarningNote(

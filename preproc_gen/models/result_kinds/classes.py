@@ -11,9 +11,10 @@ class Classes(ResultKind):
 
     name = "classes"
     keys = ("top_k", "softmax", "multi_label", "labels")
-    names_classes = in_regions = True
+    has_class_names = works_on_regions = True
 
     def outputs(self, network: Network) -> list[Signature]:
+        """Return the tensors of one image's best classes."""
         return [
             Signature(tensors.SCORES, "float32", (-1,)),
             Signature(tensors.CLASSES, "int32", (-1,)),

@@ -33,15 +33,15 @@ class ResultKind:
     # Whether the result has boxes.
     locates = False
     # Whether the result has class names.
-    names_classes = False
+    has_class_names = False
     # Whether a later stage can produce it for each region of an image.
-    in_regions = False
-    # Whether its results are so large that the SDK should send one image in each request.
+    works_on_regions = False
+    # Whether the results are so large that the SDK should send one image in each request.
     bulky = False
-    # The keys under `model` that its decoders read.
+    # The spec keys under `model` that the decoders of this kind read.
     keys: tuple[str, ...] = ()
 
-    def settled(
+    def derive_settings(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
     ) -> tuple[dict[str, object], list[str]]:
         """Return the keys under `model` that follow from the file, and notes for the user."""

@@ -13,19 +13,23 @@ class Segments(ResultKind):
     """Declares the tensor and the settings of a class map."""
 
     name = "segments"
-    names_classes = bulky = True
+    has_class_names = bulky = True
     keys = ("softmax", "multi_label", "channels_last")
 
-    def settled(
+    def derive_settings(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
     ) -> tuple[dict[str, object], list[str]]:
+        """Return no settings, and a note on how a multi-label map becomes one class per pixel."""
+        if not network.multi_label:
+            return {}, []
         note = (
             "Each class has an independent probability. A pixel gets the most probable class if "
             "that is over 0.5, and otherwise -1. Where classes overlap, the others are left out."
         )
-        return {}, [note] if network.multi_label else []
+        return {}, [note]
 
     def outputs(self, network: Network) -> list[Signature]:
+        """Return the tensor that has a class number for each pixel."""
         return [Signature(tensors.CLASS_MAP, "int16", (-1, -1))]
 
 
@@ -37,4 +41,5 @@ class Depths(ResultKind):
     keys = ("channels_last",)
 
     def outputs(self, network: Network) -> list[Signature]:
+        """Return the tensor that has a value for each pixel."""
         return [Signature(tensors.DEPTH_MAP, "float32", (-1, -1))]

@@ -10,7 +10,8 @@ class Points(ResultKind):
     """Declares the tensor of keypoints, each with x, y and a score."""
 
     name = "points"
-    in_regions = True
+    works_on_regions = True
 
     def outputs(self, network: Network) -> list[Signature]:
+        """Return the tensor of one object's keypoints."""
         return [Signature(tensors.KEYPOINTS, "float32", (-1, 3))]

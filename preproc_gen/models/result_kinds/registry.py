@@ -41,7 +41,7 @@ def result_of(spec: Spec) -> ResultKind:
 
 
 def decoded_outputs(network: Network) -> Roles:
-    """Return the outputs that the decoder reads, by their input names in NAME_postprocess."""
+    """Return the outputs that the decoder reads, by their input names in the postprocess step."""
     roles = decoder_of(network).roles(network.outputs) or {}
     return {NETWORK + role: port for role, port in roles.items()}
 
@@ -49,7 +49,7 @@ def decoded_outputs(network: Network) -> Roles:
 def decode_outputs(
     spec: Spec, outputs: Tensors, geometry: np.ndarray, options: Mapping[str, float]
 ) -> dict[str, np.ndarray]:
-    """Return the result that NAME_postprocess computes for the first image of a batch.
+    """Return the result that the postprocess step computes for the first image of a batch.
 
     Raises:
         ValueError: The outputs or the options are invalid.

@@ -15,10 +15,10 @@ class Lines(ResultKind):
     """Describes the settings and the tensors of recognised text."""
 
     name = "text"
-    in_regions = True
+    works_on_regions = True
     keys = ("labels", "blank", "softmax", "score_threshold")
 
-    def settled(
+    def derive_settings(
         self, spec: Spec, network: Network, decoder: Decoder, file: NetworkFile
     ) -> tuple[dict[str, object], list[str]]:
         """Return the dictionary and the blank's class, and notes. Raises InputError."""
@@ -29,7 +29,9 @@ class Lines(ResultKind):
         explicit, observed = spec.model.blank, network.blank
         is_paddleocr = spec.preset == "paddleocr" or "character" in file.metadata
         blank = find_blank(dictionary, class_count, explicit, observed, file.path.name)
-        if observed is None and blank == 0 and len(dictionary[0]) == 1 and not is_paddleocr:
+        # A first entry such as "<blank>" names the blank. An ordinary character says nothing.
+        is_guess = observed is None and blank == 0 and len(dictionary[0]) == 1
+        if is_guess and not is_paddleocr:
             raise InputError(
                 f"Could not tell which class of {file.path.name} is the CTC blank. Set "
                 "model.blank to 0 if it is the first class, as in PyTorch and PaddleOCR, or to "

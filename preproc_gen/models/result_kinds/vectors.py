@@ -10,7 +10,8 @@ class Vectors(ResultKind):
     """Declares the tensor of an embedding."""
 
     name = "vectors"
-    in_regions = True
+    works_on_regions = True
 
     def outputs(self, network: Network) -> list[Signature]:
+        """Return the tensor of one image's vector."""
         return [Signature(tensors.VECTOR, "float32", (-1,))]

@@ -1,4 +1,4 @@
-"""This module keeps the image size open in two PyTorch functions that would freeze it.
+"""This module keeps the image size dynamic in two PyTorch functions that would freeze it.
 
 While a graph is captured, a size is a symbol. `torch.as_tensor` and `torch.linspace` turn such a
 symbol into the number that it happens to have, and the export then works at that size only.
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 
-class WithOpenSizes(torch.nn.Module):  # type: ignore[misc]
+class WithDynamicSizes(torch.nn.Module):  # type: ignore[misc]
     """Runs a module with those two functions replaced by equivalents that accept symbols."""
 
     def __init__(self, module: Any) -> None:
@@ -18,6 +18,7 @@ class WithOpenSizes(torch.nn.Module):  # type: ignore[misc]
         self.module = module
 
     def forward(self, pixel_values: Any, pixel_mask: Any = None) -> Any:
+        """Run the wrapped module while the replacements are active."""
         with _Replacements():
             if pixel_mask is None:
                 return self.module(pixel_values)
@@ -25,7 +26,7 @@ class WithOpenSizes(torch.nn.Module):  # type: ignore[misc]
 
 
 class _Replacements(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Intercepts the calls to PyTorch's functions."""
+    """Replaces the calls to `torch.as_tensor` and `torch.linspace` that receive a symbol."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
