@@ -1,4 +1,4 @@
-"""Counting requests in flight and measuring a queue, with a clock that the tests move."""
+"""These tests count requests in flight and measure a queue, with a clock that they move."""
 
 import multiprocessing
 import os
@@ -14,6 +14,8 @@ from preproc_gen.runtime.shared_file import shared_path
 
 
 class Clock:
+    """Stands in for `time.monotonic`. A test moves the time by changing `now`."""
+
     now = 100.0
 
     def __call__(self):
@@ -30,33 +32,34 @@ def path(tmp_path):
     return tmp_path / "preproc_gen_1_a.counts"
 
 
-def admitted(ledger, count, max_wait=0):
+def admit_many(ledger, count, max_wait=0):
+    """Offer `count` requests, and return the numbers of those that the ledger admits."""
     return [number for _ in range(count) if (number := ledger.admit(max_wait))]
 
 
 def test_the_first_and_last_steps_share_one_limit(path, clock):
     first, second, last = (Ledger(path, QueueLimits("a", 4, 0, 2), clock) for _ in range(3))
-    assert admitted(first, 3) + admitted(second, 9) == [1, 2, 3, 4, 5, 6]
+    assert admit_many(first, 3) + admit_many(second, 9) == [1, 2, 3, 4, 5, 6]
     last.finish(1, clock.now)
-    assert admitted(first, 9) == [7]
+    assert admit_many(first, 9) == [7]
 
 
 def test_a_bad_request_frees_only_its_own_place(path, clock):
     ledger = Ledger(path, QueueLimits("a", 4, 0, 1), clock)
-    admitted(ledger, 5)
+    admit_many(ledger, 5)
     for number in (5, 5, 99, 0):
         ledger.drop(number)
     ledger.finish(99, clock.now)
-    assert admitted(ledger, 9) == [6]
+    assert admit_many(ledger, 9) == [6]
 
 
-def test_it_recovers_when_every_request_in_flight_is_lost(path, clock):
+def test_the_ledger_recovers_when_every_request_in_flight_is_lost(path, clock):
     ledger = Ledger(path, QueueLimits("a", 4, 0, 1), clock)
-    assert len(admitted(ledger, 9)) == 5
+    assert len(admit_many(ledger, 9)) == 5
     clock.now += 1
-    (probe,) = admitted(ledger, 9)
+    (probe,) = admit_many(ledger, 9)
     ledger.finish(probe, clock.now)
-    assert len(admitted(ledger, 9)) == 5
+    assert len(admit_many(ledger, 9)) == 5
 
 
 def test_one_slow_request_sheds_nothing_but_a_slow_pipeline_does(path, clock):
@@ -68,17 +71,21 @@ def test_one_slow_request_sheds_nothing_but_a_slow_pipeline_does(path, clock):
         ledger.finish(number, start)
 
     serve(30)
-    burst = admitted(ledger, 8, max_wait=4)
+    burst = admit_many(ledger, 8, max_wait=4)
     assert len(burst) == 8
     ledger.finish(burst[-1], clock.now)
     for _ in range(16):
         serve(1)
     # One runs, and four wait for up to 4 s.
-    assert len(admitted(ledger, 32, max_wait=4)) == 5
+    assert len(admit_many(ledger, 32, max_wait=4)) == 5
 
 
-def simulate(ledger, clock, load, reported_share, seed):
-    """Serve 100 requests a second. Return the longest queue, the results, and the requests shed."""
+def simulate_pipeline(ledger, clock, load, reported_share, seed):
+    """Serve 100 requests a second, while `load` times as many arrive.
+
+    Only `reported_share` of the served requests pass the last step. Return the longest queue, the
+    number of requests served, and the number shed.
+    """
     generator, queue = random.Random(seed), deque()
     longest = served = shed = 0
     for _ in range(2000):
@@ -90,7 +97,8 @@ def simulate(ledger, clock, load, reported_share, seed):
         longest = max(longest, len(queue))
         clock.now += 0.01
         if queue:
-            request, served = queue.popleft(), served + 1
+            request = queue.popleft()
+            served += 1
             if generator.random() < reported_share:
                 ledger.finish(*request)
     return longest, served, shed
@@ -100,7 +108,7 @@ def simulate(ledger, clock, load, reported_share, seed):
 @pytest.mark.parametrize("reported_share", [1, 0.7])
 def test_a_flood_is_bounded_and_the_pipeline_stays_busy(path, clock, may_skip, reported_share):
     ledger = Ledger(path, QueueLimits("a", 32, 4, 1, may_skip), clock)
-    longest, served, shed = simulate(ledger, clock, 5, reported_share, seed=1)
+    longest, served, shed = simulate_pipeline(ledger, clock, 5, reported_share, seed=1)
     assert longest <= 40 and served == 2000 and shed > 7000
 
 
@@ -109,7 +117,7 @@ def test_clients_that_skip_the_last_step_are_never_shed_at_ordinary_load(
     path, clock, reported_share
 ):
     ledger = Ledger(path, QueueLimits("a", 32, 4, 1, may_skip_last_step=True), clock)
-    assert simulate(ledger, clock, 1, reported_share, seed=2) == (1, 2000, 0)
+    assert simulate_pipeline(ledger, clock, 1, reported_share, seed=2) == (1, 2000, 0)
 
 
 def test_each_server_and_each_pipeline_has_its_own_file(monkeypatch):
@@ -141,7 +149,10 @@ def test_a_dead_worker_leaves_neither_a_lock_nor_a_file(path, clock):
 
 
 def simulate_first_step(backlog, clock, arrivals, max_wait, loses_markers=False):
-    """Serve 100 requests a second. Return their longest wait, and the requests and markers."""
+    """Serve 100 requests a second. `arrivals` gives the number of new requests in each 10 ms.
+
+    Return the longest wait, and the numbers of requests served, requests shed and markers sent.
+    """
     queue, waits, shed, markers = deque(), [], 0, []
 
     ended = threading.Event()
@@ -165,7 +176,8 @@ def simulate_first_step(backlog, clock, arrivals, max_wait, loses_markers=False)
             else:
                 shed += 1
             backlog.request_ended()
-        clock.now += 0 if has_run else 0.01
+        if not has_run:
+            clock.now += 0.01
     if not loses_markers:
         ended.set()
     return max(waits), len(waits), shed, len(markers)

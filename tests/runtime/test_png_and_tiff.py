@@ -1,4 +1,4 @@
-"""The guard's numpy decoders agree with libpng and libtiff, and refuse what is damaged."""
+"""These tests compare the guard's numpy decoders with other libraries, and feed them bad data."""
 
 import struct
 import zlib
@@ -16,10 +16,23 @@ from preproc_gen.runtime.refusals import Refused
 from tests.support.images import noise, png_from_chunks
 
 # The samples in a pixel, and the allowed bits, by PNG's colour type.
-COLOUR_TYPES = {0: (1, [1, 2, 4, 8, 16]), 2: (3, [8, 16]), 3: (1, [1, 2, 4, 8])}
-COLOUR_TYPES |= {4: (2, [8, 16]), 6: (4, [8, 16])}
-ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2)]
-ADAM7 += [(1, 0, 2, 1)]
+COLOUR_TYPES = {
+    0: (1, [1, 2, 4, 8, 16]),
+    2: (3, [8, 16]),
+    3: (1, [1, 2, 4, 8]),
+    4: (2, [8, 16]),
+    6: (4, [8, 16]),
+}
+# The first row, first column, row step and column step of each pass of an interlaced PNG.
+ADAM7 = [
+    (0, 0, 8, 8),
+    (0, 4, 8, 8),
+    (4, 0, 8, 4),
+    (0, 2, 4, 4),
+    (2, 0, 4, 2),
+    (0, 1, 2, 2),
+    (1, 0, 2, 1),
+]
 
 
 @settings(max_examples=150)
@@ -32,7 +45,9 @@ def test_any_png_decodes_as_in_libpng(data, height, width, interlaced, seed):
     stream = b""
     for top, left, down, across in ADAM7 if interlaced else [(0, 0, 1, 1)]:
         row_bytes = (len(range(left, width, across)) * channels * bits + 7) // 8
-        for _ in range(top, height, down) if row_bytes else ():
+        if not row_bytes:
+            continue
+        for _ in range(top, height, down):
             stream += bytes([generator.integers(5)]) + generator.bytes(row_bytes)
     header = struct.pack(">IIBBHB", width, height, bits, colour_type, 0, interlaced)
     palette = (
@@ -47,7 +62,7 @@ def test_any_png_decodes_as_in_libpng(data, height, width, interlaced, seed):
 
 
 @pytest.mark.parametrize("predictor", ["NONE", "SUB", "UP", "AVG", "PAETH"])
-def test_the_shortcuts_agree_with_the_decoded_pixels(predictor):
+def test_the_quick_checks_of_a_png_agree_with_its_decoded_pixels(predictor):
     # At this size a file has several bands, and the odd pixel is in the last one.
     flat = np.full((260, 200, 4), 255, np.uint8)
     flat[..., :3] = 180 + noise(260, 200) // 16

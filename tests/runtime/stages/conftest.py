@@ -31,7 +31,7 @@ def _embedder(path, batch="N"):
 
 
 @pytest.fixture(scope="session")
-def made(tmp_path_factory):
+def specs(tmp_path_factory):
     """Return the spec of each tiny network, by name."""
     folder = tmp_path_factory.mktemp("stages")
     labels = ["red", "green", "blue"]

@@ -36,32 +36,36 @@ def spotted(count, seed=0):
     return rgb
 
 
-def cascade(made, name, engine, **overrides):
+def cascade_spec(specs, name, engine, **overrides):
+    """Return the spec of the spot detector, followed by two embedders and a classifier."""
     later = [
-        made["look"] | {"region": {"margin": 1.25}},
-        made["fixed"],
-        made["colour"] | {"region": {"classes": ["red"], "max_regions": 5}},
+        specs["look"] | {"region": {"margin": 1.25}},
+        specs["fixed"],
+        specs["colour"] | {"region": {"classes": ["red"], "max_regions": 5}},
     ]
-    return made["spots"] | SMALL | {"name": name, "engine": engine, "then": later} | overrides
+    return specs["spots"] | SMALL | {"name": name, "engine": engine, "then": later} | overrides
 
 
 @pytest.fixture(scope="module")
-def models(made, tmp_path_factory):
+def models(specs, tmp_path_factory):
+    """Return a repository that has one cascade for each engine, named after that engine."""
     folder = tmp_path_factory.mktemp("cascades")
     for engine in ENGINES:
         preproc_gen.generate(
-            cascade(made, engine, engine, serving={"instances": 1, "base64": True}), folder
+            cascade_spec(specs, engine, engine, serving={"instances": 1, "base64": True}), folder
         )
     return folder
 
 
 @pytest.fixture(scope="module")
-def alone(made, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("alone")
+def lone_embedders(specs, tmp_path_factory):
+    """Return, for each engine, a client of a pipeline that has only the embedder."""
+    folder = tmp_path_factory.mktemp("embedders")
     # A later stage is not fused, and fusing changes the last bit of the normalised pixels.
-    unfused = made["look"] | {"model": made["look"]["model"] | {"fuse": False}}
+    unfused = specs["look"] | {"model": specs["look"]["model"] | {"fuse": False}}
     names = [
-        preproc_gen.generate(unfused | {"name": each, "engine": each}, folder) for each in ENGINES
+        preproc_gen.generate(unfused | {"name": engine, "engine": engine}, folder)
+        for engine in ENGINES
     ]
     return {name: Client.local(folder, name) for name in names}
 
@@ -72,31 +76,31 @@ def server(models):
         yield running
 
 
-def check(detections, rgb, count, alone):
-    assert (
-        len(detections) == count
-        and [len(each) for each in detections.stages.values()] == [count] * 3
-    )
+def assert_stages_match(detections, rgb, count, embedder):
+    """Assert that there are `count` boxes, and that each stage's results fit their own crops."""
+    assert len(detections) == count
+    assert [len(results) for results in detections.stages.values()] == [count] * 3
     for name, margin in (("look", 1.25), ("fixed", 0)):
         for index in range(0, count, 1 + count // 6):
             start, end = detections.boxes[index].reshape(2, 2)
             left, top = np.floor(start - margin * (end - start)).clip(0).astype(int)
             right, bottom = np.ceil(end + margin * (end - start)).astype(int)
             assert np.array_equal(
-                detections.stages[name][index], alone.embed(rgb[top:bottom, left:right])[0]
+                detections.stages[name][index], embedder.embed(rgb[top:bottom, left:right])[0]
             )
-    classified = [index for index, each in enumerate(detections.stages["colour"]) if each]
-    assert (
-        classified == [index for index, label in enumerate(detections.labels) if label == "red"][:5]
-    )
+    classified = [index for index, result in enumerate(detections.stages["colour"]) if result]
+    red_boxes = [index for index, label in enumerate(detections.labels) if label == "red"]
+    assert classified == red_boxes[:5]
     assert all(detections.stages["colour"][index].labels[0] == "red" for index in classified)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("count", [0, 1, 4, 40])
-def test_each_result_equals_that_of_its_crop_sent_alone(models, alone, engine, count):
+def test_each_result_equals_that_of_its_crop_sent_alone(models, lone_embedders, engine, count):
     rgb = spotted(count)
-    check(Client.local(models, engine).detect(encoded(rgb))[0], rgb, count, alone[engine])
+    assert_stages_match(
+        Client.local(models, engine).detect(encoded(rgb))[0], rgb, count, lone_embedders[engine]
+    )
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -107,22 +111,25 @@ def test_a_box_of_one_pixel_reaches_the_later_stage(models, engine):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_server_keeps_results_apart_among_varying_counts_and_bad_files(server, alone, engine):
+def test_a_server_keeps_results_apart_among_varying_counts_and_bad_files(
+    server, lone_embedders, engine
+):
     counts = np.random.default_rng(0).choice([0, 0, 1, 2, 3, 7, 8, 9, 17], 24).tolist()
     counts[15] = 300
     images = [spotted(count, seed) for seed, count in enumerate(counts)]
-    files = [each for rgb in images for each in (encoded(rgb), encoded(rgb)[:-40])]
+    # Each good file is followed by a truncated copy.
+    files = [file for rgb in images for file in (encoded(rgb), encoded(rgb)[:-40])]
     results = list(Client(server.url, engine, concurrency=6).iter_detect(files))
-    assert all(isinstance(each, ImageError) for each in results[1::2])
+    assert all(isinstance(result, ImageError) for result in results[1::2])
     for detections, rgb, count in zip(results[::2], images, counts, strict=True):
-        check(detections, rgb, count, alone[engine])
+        assert_stages_match(detections, rgb, count, lone_embedders[engine])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_stock_clients_verify_status_and_bench_work_with_stages(server, models, engine, here):
     stock, file = tritonclient.grpc.InferenceServerClient(server.url), encoded(spotted(4))
-    text = np.array([[base64.b64encode(each)] for each in (file, encoded(spotted(0)))], object)
+    text = np.array([[base64.b64encode(png)] for png in (file, encoded(spotted(0)))], object)
     reply = stock_infer(stock, f"{engine}_base64", image=text)
     assert reply.as_numpy("look.parent")[..., 1].tolist() == [[0, 1, 2, 3], [-1] * 4]
     assert stock_infer(stock, engine, ["look.vector"], image=file).as_numpy(
@@ -142,17 +149,20 @@ def test_stock_clients_verify_status_and_bench_work_with_stages(server, models, 
             return (await client.detect(file))[0]
 
     assert np.array_equal(asyncio.run(detected()).stages["look"], reply.as_numpy("look.vector")[0])
-    there = ["--url", server.url, "--name", engine]
+    server_flags = ["--url", server.url, "--name", engine]
     (here / "a.png").write_bytes(encoded(spotted(20)))
-    assert cli("verify", models, *there, "--images=a.png").stdout.endswith("the reference.\n")
-    timed = cli_json(
-        "bench", *there, "--images=a.png", "--rounds=1", "--seconds=0", "--concurrency=1"
+    assert cli("verify", models, *server_flags, "--images=a.png").stdout.endswith(
+        "the reference.\n"
     )
-    (row,) = cli_json("status", *there)["pipelines"]
-    for steps, key in ((timed["steps"], "step"), (row["steps"], "model")):
-        assert {each[key]: each["requests"] for each in steps}[f"{engine}_look_model"] > 0
+    bench_report = cli_json(
+        "bench", *server_flags, "--images=a.png", "--rounds=1", "--seconds=0", "--concurrency=1"
+    )
+    (row,) = cli_json("status", *server_flags)["pipelines"]
+    for steps, key in ((bench_report["steps"], "step"), (row["steps"], "model")):
+        assert {step[key]: step["requests"] for step in steps}[f"{engine}_look_model"] > 0
 
 
+# For each fault: the cause that `verify` must report, a file, and the code to replace in it.
 FAULTS = {
     "shifted crop": (
         "cut",
@@ -186,34 +196,43 @@ def test_verify_fails_a_planted_fault(models, fault, here):
     path.write_text(path.read_text().replace(old, new))
     (here / "a.png").write_bytes(encoded(spotted(6)))
     report = cli_json("verify", "models", "--name=python", "--images=a.png", status=1)
-    assert cause in [each["cause"] for each in report["problems"]]
+    assert cause in [problem["cause"] for problem in report["problems"]]
     assert not report["cases"][-1]["ok"]
 
 
 @pytest.mark.slow
-def test_a_gpu_pipeline_serves_as_its_cpu_twin_and_stages_deploy_and_roll_back(made, alone, here):
+def test_a_gpu_pipeline_serves_as_its_cpu_twin_and_stages_deploy_and_roll_back(
+    specs, lone_embedders, here
+):
     preproc_gen.generate(
-        cascade(made, "gpu", "dali", serving={"device": "gpu", "threads": 1}), "gpu"
+        cascade_spec(specs, "gpu", "dali", serving={"device": "gpu", "threads": 1}), "gpu"
     )
-    preproc_gen.generate(made["spots"] | SMALL | {"name": "a", "engine": "python"}, "models")
+    preproc_gen.generate(specs["spots"] | SMALL | {"name": "a", "engine": "python"}, "models")
     write_cpu_twin(here / "gpu", find_manifest(here / "gpu", None), here / "models")
     assert "opencv" in (here / "gpu/Dockerfile").read_text()
     with LocalServer(here / "models", model_control=True) as server:
-        check(Client(server.url, "gpu").detect(spotted(20))[0], spotted(20), 20, alone["dali"])
+        assert_stages_match(
+            Client(server.url, "gpu").detect(spotted(20))[0],
+            spotted(20),
+            20,
+            lone_embedders["dali"],
+        )
         stock = tritonclient.grpc.InferenceServerClient(server.url)
         (crops,) = stock.get_inference_statistics("gpu_look_crops").model_stats
         assert crops.inference_count == 20
-        preproc_gen.generate(cascade(made, "a", "python"), "models", new_version=True)
+        preproc_gen.generate(cascade_spec(specs, "a", "python"), "models", new_version=True)
         cli("deploy", "models", "--name=a", "--url", server.url, "--accept-changes")
-        check(Client(server.url, "a").detect(spotted(3))[0], spotted(3), 3, alone["python"])
+        assert_stages_match(
+            Client(server.url, "a").detect(spotted(3))[0], spotted(3), 3, lone_embedders["python"]
+        )
         cli("deploy", "models", "--name=a", "--url", server.url, "--rollback")
         assert Client(server.url, "a").detect(spotted(3))[0].stages == {}
 
 
-def test_stages_from_spec_files_regenerate_and_infer(made, models, here):
+def test_stages_from_spec_files_work_with_regenerate_doctor_and_infer(specs, models, here):
     for name in ("spots", "colour", "look"):
         (here / f"{name}.yaml").write_text(
-            yaml.dump(json.loads(json.dumps(made[name], default=str)))
+            yaml.dump(json.loads(json.dumps(specs[name], default=str)))
         )
     cli(
         "generate",
@@ -228,45 +247,45 @@ def test_stages_from_spec_files_regenerate_and_infer(made, models, here):
     before = snapshot("model_repository")
     cli("regenerate")
     assert snapshot("model_repository") == before
-    fit = Host(False, [], None, True, 1 << 40, 1 << 40, [])
-    assert {each.level for each in checkup(here / "model_repository", None, fit).repository} == {
-        "ok"
-    }
+    large_host = Host(False, [], None, True, 1 << 40, 1 << 40, [])
+    findings = checkup(here / "model_repository", None, large_host).repository
+    assert {finding.level for finding in findings} == {"ok"}
     (here / "a.png").write_bytes(encoded(spotted(2)))
     line = cli_json("infer", "a.png", "--repository=model_repository", "--draw=out")
-    assert [each["labels"][0] for each in line["stages"]["colour"]] == line["labels"]
+    assert [result["labels"][0] for result in line["stages"]["colour"]] == line["labels"]
     assert len(line["stages"]["look"][1]["vector"]) == 48
     text = cli("infer", "a.png", "--repository=model_repository").stdout
     assert f"{line['labels'][0]}: {line['labels'][0]} x" in text
     assert "how it was trained" in refusal(
-        "generate", "spots.yaml", "--then", made["look"]["model"]["path"]
+        "generate", "spots.yaml", "--then", specs["look"]["model"]["path"]
     )
     (here / "loop.yaml").write_text((here / "look.yaml").read_text() + "then: [loop.yaml]")
     assert "stages of its own" in refusal("generate", "spots.yaml", "--then=loop.yaml")
 
 
-def test_a_stage_can_follow_a_classifier_or_a_later_detector(made, here):
-    inner = made["spots"] | {
+def test_a_stage_can_follow_a_classifier_or_a_later_detector(specs, here):
+    inner = specs["spots"] | {
         "name": "inner",
-        "model": made["spots"]["model"] | {"max_detections": 2},
+        "model": specs["spots"]["model"] | {"max_detections": 2},
     }
     later = [
-        made["colour"],
-        made["look"] | {"region": {"after": "colour", "classes": ["blue"]}},
+        specs["colour"],
+        specs["look"] | {"region": {"after": "colour", "classes": ["blue"]}},
         inner,
-        made["fixed"] | {"region": {"after": "inner"}},
+        specs["fixed"] | {"region": {"after": "inner"}},
     ]
-    preproc_gen.generate(cascade(made, "a", "python", then=later), "models")
+    preproc_gen.generate(cascade_spec(specs, "a", "python", then=later), "models")
     (detections,) = Client.local("models").detect(spotted(9))
-    assert [each is not None for each in detections.stages["look"]] == [
-        each == "blue" for each in detections.labels
-    ]
+    has_vector = [vector is not None for vector in detections.stages["look"]]
+    assert has_vector == [label == "blue" for label in detections.labels]
     for box, label, parts in zip(
         detections.boxes, detections.labels, detections.stages["inner"], strict=True
     ):
         assert (parts.boxes[:, :2] >= box[:2]).all() and (parts.boxes[:, 2:] <= box[2:]).all()
         assert parts.labels == [label] * 2
-        assert [each.argmax() // 16 for each in parts.stages["fixed"]] == parts.classes.tolist()
+        # A vector has 16 values for each channel, and each channel is one class.
+        brightest_channels = [vector.argmax() // 16 for vector in parts.stages["fixed"]]
+        assert brightest_channels == parts.classes.tolist()
 
 
 @pytest.mark.parametrize(
@@ -278,19 +297,21 @@ def test_a_stage_can_follow_a_classifier_or_a_later_detector(made, here):
         ({"upside_down": 0.9}, "tells upright from upside down"),
     ],
 )
-def test_an_impossible_region_is_refused(made, region, words, here):
+def test_an_impossible_region_is_refused(specs, region, words, here):
     with pytest.raises(InputError, match=words):
-        preproc_gen.generate(cascade(made, "a", "python", then=[made["look"] | {"region": region}]))
+        preproc_gen.generate(
+            cascade_spec(specs, "a", "python", then=[specs["look"] | {"region": region}])
+        )
 
 
-def test_unused_settings_are_reported_and_unsupported_ones_refused(made, here):
+def test_unused_settings_are_reported_and_unsupported_ones_refused(specs, here):
     with pytest.warns(InputWarning, match="the first spec sets"):
-        preproc_gen.generate(cascade(made, "a", "python", then=[made["look"] | SMALL]))
+        preproc_gen.generate(cascade_spec(specs, "a", "python", then=[specs["look"] | SMALL]))
     with pytest.warns(InputWarning, match="for a later stage"):
-        preproc_gen.generate(made["look"] | {"region": {"margin": 1}})
+        preproc_gen.generate(specs["look"] | {"region": {"margin": 1}})
     with pytest.raises(InputError, match="need a detector first"):
-        preproc_gen.generate(made["look"] | {"then": [made["colour"]]})
+        preproc_gen.generate(specs["look"] | {"then": [specs["colour"]]})
     with pytest.raises(InputError, match="per_request"):
-        preproc_gen.generate(cascade(made, "a", "python", per_request="fill"))
+        preproc_gen.generate(cascade_spec(specs, "a", "python", per_request="fill"))
     with pytest.raises(InputError, match="is taken"):
-        preproc_gen.generate(cascade(made, "a", "python", then=[made["look"]] * 2))
+        preproc_gen.generate(cascade_spec(specs, "a", "python", then=[specs["look"]] * 2))

@@ -27,14 +27,14 @@ def calls(monkeypatch):
     return recorded
 
 
-def test_crops_stay_on_the_device_in_batches_and_give_the_same_results(made, calls, here):
+def test_crops_stay_on_the_device_in_batches_and_give_the_same_results(specs, calls, here):
     later = [
-        made["look"] | {"region": {"margin": 1.25}},
-        made["fixed"] | {"region": {"cut": "centered"}},
-        made["fixed"] | {"name": "ragged"},
+        specs["look"] | {"region": {"margin": 1.25}},
+        specs["fixed"] | {"region": {"cut": "centered"}},
+        specs["fixed"] | {"name": "ragged"},
     ]
     for device in ("cpu", "gpu"):
-        spec = made["spots"] | SMALL | {"name": device, "then": later}
+        spec = specs["spots"] | SMALL | {"name": device, "then": later}
         preproc_gen.generate(spec | {"serving": {"device": device}}, device)
     rgb = spotted(7)
     (expected,) = Client.local("cpu").detect(rgb)

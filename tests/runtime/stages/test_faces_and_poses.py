@@ -19,6 +19,7 @@ from tests.support.commands import cli_json
 from tests.support.decoding import decoded
 from tests.support.images import encoded
 
+# The x and y at which ArcFace expects each of a face's five landmarks.
 ARCFACE = [38.2946, 51.6963, 73.5318, 51.5014, 56.0252, 71.7366, 41.5493, 92.3655, 70.7299, 92.2041]
 SMALL = {"limits": {"megapixels": 0.42}}
 
@@ -44,14 +45,14 @@ def test_every_cut_and_its_inverse_match_the_reference(cut, margin, seed):
     regions = Regions(None, None, None, None, cut, margin, 1, 96, 112, ARCFACE)
     detections = {name: values[None] for name, values in detected.items()}
     detections |= {"scores": np.ones(1), "classes": np.zeros(1)}
-    window = regions.windows({None: {(0, 0): detections}}, rgb)[0][0, 0]
+    windows, _ = regions.windows({None: {(0, 0): detections}}, rgb)
+    window = windows[0, 0]
+    tolerance = 0 if cut == "box" else 8
     for actual, expected in (
         (window, reference),
         (window.upside_down(), reference.turned().turned()),
     ):
-        assert np.abs(actual.cut(rgb).astype(int) - expected.rgb).max() <= (
-            0 if cut == "box" else 8
-        )
+        assert np.abs(actual.cut(rgb).astype(int) - expected.rgb).max() <= tolerance
         points = rng.uniform(0, 1, (3, 2)) * expected.rgb.shape[1::-1]
         assert actual.in_photo(points) == pytest.approx(expected.in_photo(points), abs=1e-2)
 
@@ -69,11 +70,10 @@ def test_detected_and_aligned_faces_match_opencv(data, engine, here):
     }
     first = {"preset": "yunet", "engine": engine, "model": {"path": model, "score_threshold": 0.6}}
     preproc_gen.generate(first | SMALL | {"then": [face]}, "models")
-    client, opencv = (
-        Client.local("models"),
-        cv2.FaceDetectorYN.create(str(model), "", (640, 640), 0.6),
-    )
-    aligner, count = cv2.FaceRecognizerSF.create("face.onnx", ""), 0
+    client = Client.local("models")
+    opencv = cv2.FaceDetectorYN.create(str(model), "", (640, 640), 0.6)
+    aligner = cv2.FaceRecognizerSF.create("face.onnx", "")
+    count = 0
     photos = sorted((data / "coco/images").iterdir())
     for photo, detected in zip(photos, client.detect(photos), strict=True):
         bgr = cv2.imread(str(photo))
@@ -106,7 +106,7 @@ def test_heatmap_peaks_shift_by_a_quarter_cell_and_simcc_scores_are_the_lower_of
 
 
 POSES = {
-    # Each finds the brightest place of each channel.
+    # Each network takes the brightest place of each channel for one keypoint.
     "heatmap": """(float[N,3,256,192] x) => (float[N,3,64,48] maps) {
         maps = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (x) }""",
     "simcc": """(float[N,3,256,192] x) => (float[N,3,256] simcc_y, float[N,3,192] simcc_x) {

@@ -21,50 +21,52 @@ def grid_of_spots(count, side=64, pitch=2):
 
 
 def client_for(detector, model=(), **settings):
+    """Generate the detector with these extra `model` keys and settings, and return its client."""
     spec = detector | {"engine": "python", "model": detector["model"] | dict(model)} | settings
     preproc_gen.generate(spec, "models", force=True)
     return Client.local("models", concurrency=1)
 
 
 def counts_and_flags(client, images, **options):
+    """Return the number of boxes, and the `truncated` flag, of each image."""
     return [(len(result), result.truncated) for result in client.detect(images, **options)]
 
 
 @pytest.mark.parametrize("tiles", [None, {"size": 64}], ids=["whole", "tiled"])
-def test_truncated_is_true_exactly_when_max_detections_leaves_a_box_out(made, tiles, here):
-    client = client_for(made["spots"], {"max_detections": 5}, tiles=tiles)
+def test_truncated_is_true_exactly_when_max_detections_leaves_a_box_out(specs, tiles, here):
+    client = client_for(specs["spots"], {"max_detections": 5}, tiles=tiles)
     images = [grid_of_spots(count) for count in (0, 5, 6)]
     assert counts_and_flags(client, images) == [(0, False), (5, False), (5, True)]
 
 
-def test_a_crowd_over_tiles_is_complete_by_default_and_in_a_later_stage(made, here):
-    client = client_for(made["spots"], tiles=TILES, then=[made["look"]])
+def test_a_crowd_over_tiles_is_complete_by_default_and_in_a_later_stage(specs, here):
+    client = client_for(specs["spots"], tiles=TILES, then=[specs["look"]])
     (result,) = client.detect(grid_of_spots(400, side=160, pitch=8))
     assert (len(result), result.truncated) == (400, False)
     assert all(vector is not None for vector in result.stages["look"])
 
 
-def test_max_detections_counts_the_boxes_of_all_tiles_together(made, here):
+def test_max_detections_counts_the_boxes_of_all_tiles_together(specs, here):
     crowd = grid_of_spots(400, side=160, pitch=8)
     for limit, expected in ((400, (400, False)), (399, (399, True))):
-        client = client_for(made["spots"], {"max_detections": limit}, tiles=TILES)
+        client = client_for(specs["spots"], {"max_detections": limit}, tiles=TILES)
         assert counts_and_flags(client, crowd) == [expected]
 
 
-def test_a_later_stage_follows_an_explicit_max_detections(made, here):
-    client = client_for(made["spots"], {"max_detections": 5000}, then=[made["look"]])
+def test_a_later_stage_follows_an_explicit_max_detections(specs, here):
+    client = client_for(specs["spots"], {"max_detections": 5000}, then=[specs["look"]])
     (result,) = client.detect(grid_of_spots(320))
     assert sum(vector is not None for vector in result.stages["look"]) == 320
     assert not result.truncated
 
 
-def test_the_limits_of_later_stages_set_truncated(made, here):
-    client = client_for(made["spots"], then=[made["look"] | {"region": {"max_regions": 3}}])
+def test_the_limits_of_later_stages_set_truncated(specs, here):
+    client = client_for(specs["spots"], then=[specs["look"] | {"region": {"max_regions": 3}}])
     images = [grid_of_spots(3), grid_of_spots(4)]
     assert counts_and_flags(client, images) == [(3, False), (4, True)]
 
-    inner = {"name": "inner", "model": made["spots"]["model"] | {"max_detections": 2}}
-    (result,) = client_for(made["spots"], then=[made["spots"] | inner]).detect(grid_of_spots(1))
+    inner = {"name": "inner", "model": specs["spots"]["model"] | {"max_detections": 2}}
+    (result,) = client_for(specs["spots"], then=[specs["spots"] | inner]).detect(grid_of_spots(1))
     assert result.truncated and result.stages["inner"][0].truncated
 
 

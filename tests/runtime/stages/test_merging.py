@@ -31,6 +31,7 @@ def visible_parts(objects, window, shortfall=0):
 
 
 def tiles(width, height, larger=True):
+    """Return the windows of a photo that is divided into tiles of 256 pixels."""
     return Tiling(256, 0.2, larger, 100_000, pages=False).windows(width, height)
 
 
@@ -58,7 +59,8 @@ def test_an_object_across_seams_is_one_whole_box(box, size, shortfall, larger):
 def test_neighbours_at_a_seam_stay_apart(larger):
     objects = [(100, 50, 250, 100), (252, 50, 390, 100), (100, 104, 300, 150)]
     windows = tiles(400, 256, larger)
-    merged = merge_objects([visible_parts(objects, w) for w in windows], windows, POSTPROCESSOR)
+    results = [visible_parts(objects, window) for window in windows]
+    merged = merge_objects(results, windows, POSTPROCESSOR)
     assert sorted(map(tuple, merged["boxes"].tolist())) == sorted(objects)
 
 

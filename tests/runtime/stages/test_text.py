@@ -14,7 +14,11 @@ FLAG, WIDE_SPACE = "\U0001f1e9\U0001f1ea", "\u3000"
 
 
 def recogniser(here, lines, classes, text, newline="\n", **model):
-    """Return the spec of a recogniser that reads `text` in any image. The blank is ""."""
+    """Return the spec of a recogniser that reads `text` in any image.
+
+    `lines` is its dictionary file. `classes` holds the character that each class of its output
+    really stands for, with "" for the blank.
+    """
     steps = [classes.index(step) for character in text for step in ("", character, character)]
     steps += [classes.index("")] * (40 - len(steps))
     logits = 9 * np.eye(len(classes), dtype=np.float32)[steps]
@@ -25,10 +29,12 @@ def recogniser(here, lines, classes, text, newline="\n", **model):
 
 
 def read(spec, image=None):
+    """Generate the pipeline, and return the text that it reads in the image, or in noise."""
     preproc_gen.generate(spec, "models")
     return Client.local("models").read(noise(20, 90) if image is None else image)[0]
 
 
+# For each case: the dictionary's lines, the network's classes, and the text that it reads.
 DICTIONARIES = {
     "PaddleOCR": (LETTERS, ["", *LETTERS, " "], "faa ce"),
     "no class for the space": (LETTERS, ["", *LETTERS], "face"),
@@ -118,6 +124,7 @@ def page_reader(here, **detector):
 
 
 def page_of_bars(height, width, bars):
+    """Return a white page with a black bar in each of these boxes."""
     page = np.full((height, width, 3), 255, np.uint8)
     for left, top, right, bottom in bars:
         page[top:bottom, left:right] = 0

@@ -44,8 +44,8 @@ def test_the_tiles_of_a_page_match_the_reference(short_side, long_side, is_wide,
         assert window.frame[:2] == tuple(-tile.matrix[:2, 2])
 
 
-def test_too_many_tiles_are_refused_before_the_file_is_decoded(made, here):
-    preproc_gen.generate(made["spots"] | {"engine": "python", "tiles": {"size": 64}}, "models")
+def test_too_many_tiles_are_refused_before_the_file_is_decoded(specs, here):
+    preproc_gen.generate(specs["spots"] | {"engine": "python", "tiles": {"size": 64}}, "models")
     # This header promises 100 megapixels, and decoding would fail for the lack of them.
     file = bytearray(encoded(noise(8, 8)))
     file[16:24] = struct.pack(">II", 10_000, 10_000)
@@ -55,10 +55,10 @@ def test_too_many_tiles_are_refused_before_the_file_is_decoded(made, here):
 
 
 @pytest.mark.parametrize("engine", ["dali", "python"])
-def test_each_spot_is_detections_once_and_a_later_stage_sees_it(made, engine, here):
+def test_each_spot_is_detected_once_and_a_later_stage_sees_it(specs, engine, here):
     tiles = {"size": 64, "overlap": 0.25, "max_tiles": 40}
     preproc_gen.generate(
-        made["spots"] | {"engine": engine, "tiles": tiles, "then": [made["colour"]]}, "models"
+        specs["spots"] | {"engine": engine, "tiles": tiles, "then": [specs["colour"]]}, "models"
     )
     rgb, places = np.zeros((160, 208, 3), np.uint8), [(10, 10), (54, 54), (100, 62), (206, 158)]
     for left, top in places:
@@ -66,7 +66,7 @@ def test_each_spot_is_detections_once_and_a_later_stage_sees_it(made, engine, he
     client = Client.local("models")
     (detections,) = client.detect(rgb)
     assert sorted(map(tuple, detections.boxes[:, :2].tolist())) == places
-    assert {each.labels[0] for each in detections.stages["colour"]} == {"green"}
+    assert {result.labels[0] for result in detections.stages["colour"]} == {"green"}
     assert (detections.geometry.source_width, detections.geometry.source_height) == (208, 160)
     with pytest.raises(ImageError, match="over the limit of 40"):
         client.detect(np.zeros((400, 400, 3), np.uint8))
@@ -89,10 +89,8 @@ def test_masks_keypoints_and_corners_move_with_their_tile(decoder, extra, here):
     generate("models", "whole", *flags)
     generate("models", "tiled", *flags, "--tile=200", "--overlap=0", "--set=tiles.larger=false")
     rgb = noise(200, 400)
-    (alone,), (tiled,) = (
-        Client.local("models", "whole").detect(rgb[:, 200:]),
-        Client.local("models", "tiled").detect(rgb),
-    )
+    (alone,) = Client.local("models", "whole").detect(rgb[:, 200:])
+    (tiled,) = Client.local("models", "tiled").detect(rgb)
     index = np.abs(tiled.boxes - alone.boxes[0] - [200, 0, 200, 0]).sum(axis=1).argmin()
     actual, expected = getattr(tiled, extra)[index], getattr(alone, extra)[0]
     if extra == "masks":
@@ -112,19 +110,19 @@ def test_tiles_raise_the_map_on_a_mosaic_and_verify_notices_a_shifted_grid(data,
     flags = ["--model", data / "yolox_nano/yolox_nano.onnx", "--preset=yolox", "--engine=python"]
     generate("models", "whole", *flags)
     generate("models", "tiled", *flags, "--tile=640")
-    scored = ["eval", "--repository=models", "--images=images", "--annotations=labels"]
-    whole, tiled = (cli_json(*scored, "--name", name)["map"] for name in ("whole", "tiled"))
+    eval_command = ["eval", "--repository=models", "--images=images", "--annotations=labels"]
+    whole, tiled = (cli_json(*eval_command, "--name", name)["map"] for name in ("whole", "tiled"))
     assert tiled > max(2 * whole, 0.3)
 
-    checked = ["verify", "models", "--name=tiled", "--images=images"]
-    assert cli_json(*checked)["cases"][-1]["detections"]["matched"] > 10
+    verify_command = ["verify", "models", "--name=tiled", "--images=images"]
+    assert cli_json(*verify_command)["cases"][-1]["detections"]["matched"] > 10
     path = here / "models/tiled_stages/1/runtime/stages/tiles.py"
     path.write_text(
         path.read_text().replace(
             "side - round(side * self.overlap)", "side - round(side * self.overlap) - 1"
         )
     )
-    assert "first network's boxes" in cli(*checked, status=1).stdout
+    assert "first network's boxes" in cli(*verify_command, status=1).stdout
 
 
 @pytest.mark.slow
