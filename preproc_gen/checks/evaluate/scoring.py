@@ -107,6 +107,7 @@ class BoxScorer:
         if iou_type == "keypoints":
             # COCO leaves out the keypoints of small and hidden people, so some labels are enough.
             is_labelled = any(shapes)
+            self._refuse_poses_read_as_polygons()
             for keypoints in filter(None, shapes):
                 if len(keypoints) != 3 * self._keypoint_count:
                     raise InputError(
@@ -116,6 +117,24 @@ class BoxScorer:
         if not is_labelled:
             self._notes.add(f"The model's {name} were not scored, since not every label has them.")
         return is_labelled
+
+    def _refuse_poses_read_as_polygons(self) -> None:
+        """Refuse YOLO labels whose polygons all have the length of a box and the model's keypoints.
+
+        Without `kpt_shape`, a line with a box and keypoints of two values looks like a polygon.
+        """
+        count = self._keypoint_count
+        # Only YOLO's photos have no size.
+        photos = [photo for photo in self._dataset.photos if photo.size is None]
+        polygons = [
+            label.get("segmentation", [[]])[0] for photo in photos for label in photo.objects
+        ]
+        if polygons and all(len(polygon) == 4 + 2 * count for polygon in polygons):
+            raise InputError(
+                f"Every label has {4 + 2 * count} coordinates, which could be a polygon, or a box "
+                f"and the model's {count} keypoints. For keypoints, give a data.yaml with "
+                f"`kpt_shape: [{count}, 2]` as --annotations."
+            )
 
     def _match(
         self,

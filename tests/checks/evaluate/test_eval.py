@@ -78,6 +78,19 @@ def test_a_models_own_shapes_score_1_and_moved_ones_less(task, kind, here):
     assert (right, moved) == pytest.approx((1, 0))
 
 
+def test_keypoints_of_two_values_are_not_scored_as_polygons(here):
+    model = ["--model", write_export("yolov8_pose_bare", here), "--decoder=yolov8_pose"]
+    generate("models", "pose", *model, "--engine=python")
+    for folder in ("images", "labels"):
+        (here / folder).mkdir()
+    Image.new("RGB", (640, 640), "grey").save("images/1.png")
+    (here / "labels/1.txt").write_text("0 0.5 0.5 0.2 0.2" + " 0.45 0.55" * 17)
+    command = ["eval", "--repository=models", "--images=images", "--annotations=labels"]
+    assert "kpt_shape: [17, 2]" in refusal(*command)
+    (here / "data.yaml").write_text("names: [person]\nkpt_shape: [17, 2]")
+    assert "keypoints" in cli_json(*command)
+
+
 def test_resampled_map_equals_pycocotools_on_the_resampled_set():
     random = np.random.default_rng(0)
     boxes = random.uniform(10, 60, (8, 6, 4))

@@ -124,3 +124,9 @@ def test_folders_matched_by_number_cannot_pass_or_fail_a_minimum(folders, classe
         read_dataset(here, None, classes, False).require_named_classes("--min")
     named = read_dataset(here, None, ModelClasses(folders[::-1], len(folders)), False)
     assert (named.matched_by_number, named.photos[-1].class_number) == (None, 0)
+
+
+def test_a_class_map_for_only_some_numbered_folders_is_refused_and_not_ignored(here):
+    write(here, {"0/a.jpg": PHOTO, "1/a.jpg": PHOTO})
+    with pytest.raises(InputError, match="--class-map 1=NAME"):
+        read_dataset(here, None, ModelClasses(["cat", "dog"], 2, {"0": "dog"}), False)

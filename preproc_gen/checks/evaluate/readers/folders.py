@@ -37,7 +37,9 @@ def _class_numbers(
 ) -> tuple[dict[str, int], MatchByNumber | None]:
     """Return the model's class number for each folder, and why any had to be matched by number."""
     labels = classes.labels or ()
-    if labels and all(map(classes.knows, folders)):
+    # Matching by number would ignore --class-map, so a mapped folder makes all of them need names.
+    is_mapped = any(folder in classes.class_map for folder in folders)
+    if is_mapped or (labels and all(map(classes.knows, folders))):
         return classes.by_name(folders, root), None
     fix = GIVE_LABELS_ADVICE + ", spelled as the folders are"
     if labels:
