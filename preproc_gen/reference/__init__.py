@@ -1,4 +1,5 @@
-"""This package computes what training code would, with OpenCV, Pillow and numpy.
+"""This package is the reference: the preprocessing written again, in OpenCV, Pillow and numpy.
 
-`verify` holds the engines to it, so it shares no geometry or pixel code with any of them.
+It follows what training code does. `verify` compares the engines with it, so it shares no geometry
+or pixel code with any of them.
 """

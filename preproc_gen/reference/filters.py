@@ -18,7 +18,8 @@ PILLOW_FILTERS = {
     "pillow12_lanczos": Image.Resampling.LANCZOS,
     "pillow_nearest": Image.Resampling.NEAREST,
 }
-# torchvision computes these in floating point, and rounds only at the end.
+# Each torchvision filter equals another library's filter when that runs on floats, because
+# torchvision rounds only at the end.
 _FLOAT_EQUIVALENTS = {
     "torchvision_bilinear": "opencv_linear",
     "torchvision_antialias": "pillow_bilinear",
@@ -32,34 +33,40 @@ def rounded_to(dtype: np.dtype, values: np.ndarray) -> np.ndarray:
     return values.astype(dtype)
 
 
-def resized(image: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
-    """Return an image [height, width, channels] resized to a height and width."""
-    if name == "opencv_area_linear":
+def resize_image(image: np.ndarray, size: tuple[int, int], filter_name: str) -> np.ndarray:
+    """Resize an image [height, width, channels] to `size`, which is a height and a width."""
+    if filter_name == "opencv_area_linear":
         grows = np.greater(size, image.shape[:2]).any()
-        name = "opencv_linear" if grows else "opencv_area"
-    if name in _FLOAT_EQUIVALENTS or (name in PILLOW_FILTERS and image.dtype == np.uint16):
-        floats = resized(image.astype(np.float32), size, _FLOAT_EQUIVALENTS.get(name, name))
+        filter_name = "opencv_linear" if grows else "opencv_area"
+    is_16_bit_pillow = filter_name in PILLOW_FILTERS and image.dtype == np.uint16
+    if filter_name in _FLOAT_EQUIVALENTS or is_16_bit_pillow:
+        float_filter = _FLOAT_EQUIVALENTS.get(filter_name, filter_name)
+        floats = resize_image(image.astype(np.float32), size, float_filter)
         return rounded_to(image.dtype, floats)
-    if image.shape[2] == 3 and (name in OPENCV_FILTERS or image.dtype == np.uint8):
-        return _resize_with_library(image, size, name)
-    return np.dstack(
-        [_resize_with_library(plane, size, name) for plane in np.moveaxis(image, 2, 0)]
-    )
+    # Pillow resizes three channels together only in 8 bits.
+    if image.shape[2] == 3 and (filter_name in OPENCV_FILTERS or image.dtype == np.uint8):
+        return _resize_with_library(image, size, filter_name)
+    channels = np.moveaxis(image, 2, 0)
+    return np.dstack([_resize_with_library(channel, size, filter_name) for channel in channels])
 
 
-def _resize_with_library(image: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
-    rows, columns = size
-    if name in OPENCV_FILTERS:
-        return cv2.resize(image, (columns, rows), interpolation=OPENCV_FILTERS[name])
-    # Pillow's two passes are spelled out, so that their order does not depend on its version.
+def _resize_with_library(image: np.ndarray, size: tuple[int, int], filter_name: str) -> np.ndarray:
+    new_height, new_width = size
+    if filter_name in OPENCV_FILTERS:
+        return cv2.resize(image, (new_width, new_height), interpolation=OPENCV_FILTERS[filter_name])
+
+    # Pillow resizes one axis at a time, and rounds in between. Pillow 12 starts with the width.
+    # Pillow 13 starts with the height if that shrinks over twice as much as the width. The passes
+    # are separate calls here, so that their order does not depend on the installed version.
     height, width = image.shape[:2]
-    follows_pillow_13 = name in ("pillow_bicubic", "pillow_lanczos")
-    height_first = follows_pillow_13 and height - rows > max(0, 2 * (width - columns))
-    halfway = (width, rows) if height_first else (columns, height)
-    kernel = PILLOW_FILTERS[name]
-    return np.asarray(
-        Image.fromarray(image).resize(halfway, kernel).resize((columns, rows), kernel)
-    )
+    follows_pillow_13 = filter_name in ("pillow_bicubic", "pillow_lanczos")
+    height_shrinks_more = height - new_height > max(0, 2 * (width - new_width))
+    resample = PILLOW_FILTERS[filter_name]
+    if follows_pillow_13 and height_shrinks_more:
+        first_pass = Image.fromarray(image).resize((width, new_height), resample)
+    else:
+        first_pass = Image.fromarray(image).resize((new_width, height), resample)
+    return np.asarray(first_pass.resize((new_width, new_height), resample))
 
 
 def gray(rgb: np.ndarray, formula: str) -> np.ndarray:

@@ -17,13 +17,15 @@ ROUNDINGS: dict[str, Callable[[float], int]] = {
     "floor": math.floor,
     "ceil": math.ceil,
 }
-
-
+# The keys of `pad.margins` at the two ends of each axis.
 _EDGES = {"depth": ("front", "back"), "height": ("top", "bottom"), "width": ("left", "right")}
 
 
 class Placement(NamedTuple):
-    """Holds the first eight numbers of the `geometry` output."""
+    """Holds where the resized image lies on the canvas, the image that the network receives.
+
+    These are the first eight numbers of the `geometry` output.
+    """
 
     source_height: int
     source_width: int
@@ -80,45 +82,66 @@ class Placement(NamedTuple):
 
 
 class SquarePlacement(NamedTuple):
-    """Holds an image's place on its padded square, and the square's place on the canvas."""
+    """Holds the two placements under `pad.to_square`, which pads before it resizes.
 
+    The whole square is resized, so the image's edges may lie between the canvas's pixels.
+    """
+
+    # The source image's place on its padded square.
     source: Placement
+    # The square's place on the canvas.
     square: Placement
 
     @classmethod
     def of(cls, spec: Spec, height: int, width: int) -> "SquarePlacement":
         """Place an image under a spec that has `pad.to_square`."""
         side = max(height, width)
-        top, rows = _share_out(spec.pad, height, side - height)
-        left, columns = _share_out(spec.pad, width, side - width)
-        source = Placement(height, width, height, width, top, left, rows, columns)
-        return cls(source, place(after_squaring(spec), rows, columns))
+        top, padded_height = _split_padding(spec.pad, height, side - height)
+        left, padded_width = _split_padding(spec.pad, width, side - width)
+        source = Placement(height, width, height, width, top, left, padded_height, padded_width)
+        return cls(source, place(after_squaring(spec), padded_height, padded_width))
 
     @property
     def resized(self) -> list[Fraction]:
         """Return the image's exact height and width on the canvas."""
-        return [side * scale for side, scale in zip(self.source.source, self._scales, strict=True)]
+        scale_y, scale_x = self._scales
+        return [self.source.source_height * scale_y, self.source.source_width * scale_x]
 
     @property
     def offset(self) -> list[Fraction]:
         """Return the image's exact top and left on the canvas."""
-        terms = zip(self.source.offset, self._scales, self.square.offset, strict=True)
-        return [padding * scale + crop_offset for padding, scale, crop_offset in terms]
+        scale_y, scale_x = self._scales
+        top = self.source.top * scale_y + self.square.top
+        left = self.source.left * scale_x + self.square.left
+        return [top, left]
 
     @property
     def fractions(self) -> tuple[int, ...]:
         """Return the last six numbers of `geometry`: four numerators and two denominators."""
-        denominators = self.square.source
-        pairs = zip([*self.resized, *self.offset], denominators * 2, strict=True)
-        return (*(int(value * denominator) for value, denominator in pairs), *denominators)
+        height, width = self.resized
+        top, left = self.offset
+        denominator_y, denominator_x = self.square.source
+        return (
+            int(height * denominator_y),
+            int(width * denominator_x),
+            int(top * denominator_y),
+            int(left * denominator_x),
+            denominator_y,
+            denominator_x,
+        )
 
     @property
-    def _scales(self) -> list[Fraction]:
-        return list(map(Fraction, self.square.resized, self.square.source))
+    def _scales(self) -> tuple[Fraction, Fraction]:
+        """Return the factors by which the square's height and width are resized."""
+        square = self.square
+        return (
+            Fraction(square.resized_height, square.source_height),
+            Fraction(square.resized_width, square.source_width),
+        )
 
 
 def after_squaring(spec: Spec) -> Spec:
-    """Return the rest of a spec with `pad.to_square`: what happens to the padded square."""
+    """Return the spec to apply to an image that `pad.to_square` has already padded."""
     return spec.changed("pad", to_square=False, sides="none", border="constant")
 
 
@@ -130,7 +153,7 @@ def _target_width(rule: Resize, height: int, width: int) -> int:
 
 
 def place(spec: Spec, height: int, width: int) -> Placement:
-    """Return where an image lies on the canvas. A fractional placement is rounded."""
+    """Return where an image lies on the canvas, rounded to whole pixels under `pad.to_square`."""
     if spec.pad.to_square:
         exact = SquarePlacement.of(spec, height, width)
         new_height, new_width = (max(round(side), 1) for side in exact.resized)
@@ -141,8 +164,8 @@ def place(spec: Spec, height: int, width: int) -> Placement:
             "resize", width=_target_width(spec.resize, height, width), max_width=None
         )
     new_height, new_width = resized_size(spec.resize, height, width)
-    top, canvas_height = along(spec, "height", new_height)
-    left, canvas_width = along(spec, "width", new_width)
+    top, canvas_height = place_on_axis(spec, "height", new_height)
+    left, canvas_width = place_on_axis(spec, "width", new_width)
     return Placement(height, width, new_height, new_width, top, left, canvas_height, canvas_width)
 
 
@@ -155,27 +178,38 @@ def exact_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
     if rule.mode == "fit_height":
         return rule.height, min(rule.height * (width / height), _target_width(rule, height, width))
     if rule.mode == "not_smaller":
-        short, long = sorted((height, width))
-        if rule.max_size and long / short * rule.height > rule.max_size:
-            new_short = rule.max_size * short / long
-            new_long = new_short * long / short
-            return (new_short, new_long) if height <= width else (new_long, new_short)
-        if rule.height * width >= rule.width * height:
-            return rule.height, rule.height * width / height
-        return rule.width * height / width, rule.width
+        return _not_smaller_size(rule, height, width)
     if rule.mode == "at_least":
-        scale = rule.height / min(height, width) if min(height, width) < rule.height else 1.0
-        scale = min(scale, (rule.max_size or math.inf) / max(height, width))
+        scale = max(rule.height / min(height, width), 1.0)
+        if rule.max_size:
+            scale = min(scale, rule.max_size / max(height, width))
         return math.floor(height * scale), math.floor(width * scale)
     if rule.mode == "least_change":
         scale = min(rule.height / height, rule.width / width, key=lambda ratio: abs(1 - ratio))
         return scale * height, scale * width
+    return _not_larger_size(rule, height, width)
+
+
+def _not_smaller_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
+    """Return the smallest size that covers the target, unless `max_size` caps the long side."""
+    short, long = sorted((height, width))
+    if rule.max_size and long / short * rule.height > rule.max_size:
+        new_short = rule.max_size * short / long
+        new_long = new_short * long / short
+        return (new_short, new_long) if height <= width else (new_long, new_short)
+    if rule.height * width >= rule.width * height:
+        return rule.height, rule.height * width / height
+    return rule.width * height / width, rule.width
+
+
+def _not_larger_size(rule: Resize, height: int, width: int) -> tuple[float, float]:
+    """Return the largest size that fits inside the target."""
     # DALI computes in float32, which rounds a few ties the other way.
-    number = np.float32 if rule.rounding == "dali" else np.float64
-    ratio = min(number(rule.height) / number(height), number(rule.width) / number(width))
+    as_float = np.float32 if rule.rounding == "dali" else np.float64
+    ratio = min(as_float(rule.height) / as_float(height), as_float(rule.width) / as_float(width))
     if not rule.upscale:
-        ratio = min(ratio, number(1))
-    return float(number(height) * ratio), float(number(width) * ratio)
+        ratio = min(ratio, as_float(1))
+    return float(as_float(height) * ratio), float(as_float(width) * ratio)
 
 
 def resized_size(rule: Resize, height: int, width: int) -> tuple[int, int]:
@@ -183,42 +217,46 @@ def resized_size(rule: Resize, height: int, width: int) -> tuple[int, int]:
     exact = exact_size(rule, height, width)
     multiple = rule.multiple or 1
     if rule.mode in ("least_change", "at_least"):
-        rounded = round if rule.mode == "at_least" else ROUNDINGS[rule.rounding]
-        rows, columns = (max(rounded(side / multiple), 1) for side in exact)
-        return rows * multiple, columns * multiple
+        to_whole = round if rule.mode == "at_least" else ROUNDINGS[rule.rounding]
+        new_height, new_width = (max(to_whole(side / multiple), 1) * multiple for side in exact)
+        return new_height, new_width
     sides = [ROUNDINGS[rule.rounding](side) for side in exact]
     if rule.mode == "not_larger":
         sides = [min(sides[0], rule.height), min(sides[1], rule.width)]
     if rule.max_size:
-        # DETR rounds the short side, and leaves alone an image whose short side is right.
-        short = 0 if height <= width else 1
-        sides[short] = round(exact[short])
-        # YOLOS, which cuts each side to a multiple, leaves only a wide image alone.
-        if sides[short] == min(height, width) and (multiple == 1 or height <= width):
+        # DETR rounds the short side, and does not resize an image whose short side already has
+        # that length. YOLOS, which has a `multiple`, skips the resize only for a wide image.
+        is_wide = height <= width
+        short_axis = 0 if is_wide else 1
+        sides[short_axis] = round(exact[short_axis])
+        if sides[short_axis] == min(height, width) and (multiple == 1 or is_wide):
             sides = [height, width]
-    rows, columns = (max(side // multiple, 1) for side in sides)
-    return rows * multiple, columns * multiple
+    new_height, new_width = (max(side // multiple, 1) * multiple for side in sides)
+    return new_height, new_width
 
 
-def along(spec: Spec, side: str, length: int) -> tuple[int, int]:
-    """Return the offset and the canvas's length on one axis, for content of this length."""
+def place_on_axis(spec: Spec, axis: str, length: int) -> tuple[int, int]:
+    """Return the image's offset and the canvas's length on "height", "width" or "depth".
+
+    `length` is the resized image's length on that axis. A crop gives a negative offset.
+    """
     pad = spec.pad
     if spec.crop:
-        kept = getattr(spec.crop, side)
-        return -ROUNDINGS[spec.crop.rounding]((length - kept) / 2), kept
+        crop_length = getattr(spec.crop, axis)
+        return -ROUNDINGS[spec.crop.rounding]((length - crop_length) / 2), crop_length
     if margins := pad.margins:
-        before, after = (getattr(margins, edge) for edge in _EDGES[side])
+        before, after = (getattr(margins, edge) for edge in _EDGES[axis])
         return before, before + length + after
-    if not spec.pads or pad.axes not in ("both", side):
+    if not spec.pads or pad.axes not in ("both", axis):
         return 0, length
-    padding = getattr(spec.resize, side) - length
+    padding = getattr(spec.resize, axis) - length
     if pad.stride:
         padding %= pad.stride
-    return _share_out(pad, length, padding)
+    return _split_padding(pad, length, padding)
 
 
-def _share_out(pad: Pad, length: int, padding: int) -> tuple[int, int]:
-    """Return the offset and the total length, once the padding is shared between both ends."""
+def _split_padding(pad: Pad, length: int, padding: int) -> tuple[int, int]:
+    """Divide the padding between an axis's two ends. Return the offset and the padded length."""
     if pad.sides == "one-sided":
         return 0, length + padding
     if pad.odd_pixel == "drop":

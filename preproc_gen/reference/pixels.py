@@ -33,6 +33,7 @@ class Expected:
     placement: Placement
     # This is a single slice, unless the input is a clip or a volume.
     depth: stacks.Depth
+    # The number of the tensor's axes besides the channels.
     axes: int
     # The values of the `geometry` output.
     geometry: tuple[int, ...]
@@ -45,20 +46,23 @@ class Expected:
 
 
 def preprocess(spec: Spec, source: np.ndarray, size: tuple[int, int] | None = None) -> Expected:
-    """Return the tensor for an RGB image, or for the kind of array that the spec takes.
+    """Preprocess an RGB image, or the kind of array that the spec takes.
 
     `size` is the file's height and width, if `source` was decoded at a smaller size.
     """
-    stack = source.reshape((1, 1, *source.shape)[-4:])
+    # Every input becomes a stack [depth, height, width, channels]. Missing axes get the length 1.
+    missing_axes = (1,) * (4 - source.ndim)
+    stack = source.reshape(*missing_axes, *source.shape)
     if spec.axes == 2:
-        placement, depth = place(spec, *(size or source.shape[:2])), _ONE_SLICE
+        height, width = size or source.shape[:2]
+        placement, depth = place(spec, height, width), _ONE_SLICE
     else:
         placement, depth = stacks.place_stack(spec, *stack.shape[:3])
     stack = _choose_frames_and_colours(spec, stack)
     if not spec.pad.to_square:
         return _resize_and_normalize(spec, stack, placement, depth)
     exact = SquarePlacement.of(spec, *placement.source)
-    square = stacks.padded(spec, stack, exact.source, depth, spec.fill)
+    square = stacks.pad_stack(spec, stack, exact.source, depth, spec.fill)
     expected = _resize_and_normalize(after_squaring(spec), square, exact.square, depth)
     return replace(expected, geometry=(*placement, *exact.fractions))
 
@@ -73,7 +77,7 @@ def with_border(
     """Pad a stack [depth, height, width, channels]: a colour image by OpenCV, the rest by numpy."""
     if spec.axes == 2 and content.shape[3] == 3:
         return add_border(content[0], placement, spec.pad.border, fill)[None]
-    return stacks.padded(spec, content, placement, depth, fill)
+    return stacks.pad_stack(spec, content, placement, depth, fill)
 
 
 def add_border(
@@ -91,7 +95,7 @@ def add_border(
 
 
 def to_levels(pixels: np.ndarray, tensor: Tensor) -> np.ndarray:
-    """Return a tensor in the source's units again: as float64 RGB, with the channels last."""
+    """Undo the normalising. Return grey levels as float64 RGB, with the channels last."""
     values = np.moveaxis(pixels, channel_axis(tensor.layout, pixels.ndim - 1), -1)
     channels = values.shape[-1]
     levels = values * (np.resize(tensor.std, channels) * tensor.divide_by)
@@ -108,7 +112,8 @@ def reference_inputs(spec: Spec, expected: Expected) -> dict[str, np.ndarray]:
         tensors.SCALE_FACTOR: np.divide(placement.resized, placement.source),
         tensors.IM_SHAPE: placement.resized,
     }
-    for tensor in signatures.preprocess_outputs(spec)[2:]:
+    _pixels, _geometry, *other_outputs = signatures.preprocess_outputs(spec)
+    for tensor in other_outputs:
         if tensor.name in sizes:
             values = sizes[tensor.name]
         elif tensor.name == tensors.PIXEL_MASK and tensor.dims != spec.canvas:
@@ -121,8 +126,9 @@ def reference_inputs(spec: Spec, expected: Expected) -> dict[str, np.ndarray]:
 
 
 def _choose_frames_and_colours(spec: Spec, stack: np.ndarray) -> np.ndarray:
+    """Choose a clip's frames, and turn them grey, in one or three channels, if the spec says so."""
     if spec.input == "clip":
-        stack = stacks.sampled(spec, stack)
+        stack = stacks.choose_frames(spec, stack)
     if spec.tensor.color == "gray":
         stack = np.array([filters.gray(frame, spec.gray_formula) for frame in stack])
     if formula := spec.decode.gray:
@@ -141,7 +147,8 @@ def _resize_and_normalize(
         values = with_border(spec, _normalize(spec, content), placement, depth, fill)
     else:
         values = _normalize(spec, with_border(spec, content, placement, depth, fill))
-    values = values.reshape(values.shape[-spec.axes - 1 :])
+    # This drops the leading axes that `preprocess` added.
+    values = values.reshape(values.shape[-(spec.axes + 1) :])
     values = np.moveaxis(values, -1, channel_axis(spec.tensor.layout, spec.axes))
     pixels = np.ascontiguousarray(values, spec.tensor.dtype)
     geometry = (*placement, *depth) if spec.axes == 3 else tuple(placement)
@@ -151,12 +158,13 @@ def _resize_and_normalize(
 def _resize_and_crop(
     spec: Spec, stack: np.ndarray, placement: Placement, depth: stacks.Depth
 ) -> np.ndarray:
-    name = spec.resize.filter
+    filter_name = spec.resize.filter
     if not spec.has_pictures:
-        return stacks.interpolated(stack, (depth.resized_depth, *placement.resized), name)
+        return stacks.interpolate(stack, (depth.resized_depth, *placement.resized), filter_name)
     top, left = max(-placement.top, 0), max(-placement.left, 0)
     crop = np.s_[top : top + placement.canvas_height, left : left + placement.canvas_width]
-    return np.array([filters.resized(frame, placement.resized, name)[crop] for frame in stack])
+    frames = (filters.resize_image(frame, placement.resized, filter_name) for frame in stack)
+    return np.array([frame[crop] for frame in frames])
 
 
 def _normalize(spec: Spec, stack: np.ndarray) -> np.ndarray:
@@ -166,4 +174,5 @@ def _normalize(spec: Spec, stack: np.ndarray) -> np.ndarray:
     if not spec.takes_photos or spec.tensor.color == "gray":
         return formula(stack.astype(np.float64))
     # A photo has only 256 levels, so a table gives the same values much faster.
-    return cv2.LUT(stack[0], formula(np.arange(256)[:, None])[None])[None]
+    table = formula(np.arange(256).reshape(1, 256, 1))
+    return cv2.LUT(stack[0], table)[None]

@@ -1,6 +1,7 @@
 """This module cuts tiles and regions with OpenCV, in the way that the upstream projects do.
 
-It shares no code with the server, so that `verify` can compare the two.
+A region is the part of the photo that a later stage receives for one detected box. This module
+shares no code with the server, so that `verify` can compare the two.
 """
 
 import math
@@ -15,6 +16,8 @@ from preproc_gen.spec.stages import Tiles
 
 # OpenCV refuses to warp an image that has a side of this length.
 _WARP_LIMIT = 32767
+# PaddleOCR takes a line whose height is this many times its width for vertical text, and turns it.
+_VERTICAL_TEXT_RATIO = 1.5
 
 
 @dataclass(frozen=True)
@@ -39,31 +42,44 @@ class Cut:
 
 
 def tiles_of(tiles: Tiles, rgb: np.ndarray, pads_strips: bool = False) -> Iterator[Cut]:
-    """Yield the tiles of a photo, the smallest first. A text detector has its strips padded."""
+    """Yield the tiles of a photo, the smallest first.
+
+    With `pads_strips`, which a text detector needs, very thin tiles are padded.
+    """
     height, width = rgb.shape[:2]
     size = _page_tile_size(tiles.size, height, width) if tiles.pages else tiles.size
-    doublings = max(math.ceil(math.log2(max(height, width) / size)), 0) if tiles.larger else 0
-    for side in (size * 2**power for power in range(doublings + 1)):
+    sides = [size]
+    while tiles.larger and sides[-1] < max(height, width):
+        sides.append(2 * sides[-1])
+    for side in sides:
         stride = max(side - round(side * tiles.overlap), 1)
         rows = max(math.ceil((height - side) / stride), 0) + 1
         columns = max(math.ceil((width - side) / stride), 0) + 1
         for row, column in np.ndindex(rows, columns):
-            bottom, right = min(row * stride + side, height), min(column * stride + side, width)
+            # A tile that would cross the photo's edge is moved back inside.
+            bottom = min(row * stride + side, height)
+            right = min(column * stride + side, width)
             tile = _rectangle(rgb, max(right - side, 0), max(bottom - side, 0), right, bottom)
             yield _padded_strip(tile) if pads_strips else tile
 
 
 def _page_tile_size(size: int, height: int, width: int) -> int:
-    """Return the side of the tiles under `tiles.pages`, by the rule in the manual."""
-    side = int(np.clip(min(height, width) * 3 // 2, size, max(2 * size, 4000)))
-    return side if 4 * max(height, width) > 5 * side else max(height, width)
+    """Return the side of the tiles under `tiles.pages`, by the rule in docs/guides/stages.md."""
+    short_side, long_side = sorted((height, width))
+    largest_side = max(2 * size, 4000)
+    side = int(np.clip(short_side * 3 // 2, size, largest_side))
+    if long_side <= 1.25 * side:
+        # A photo that is only a little longer than a tile stays in one piece.
+        return long_side
+    return side
 
 
 def _padded_strip(tile: Cut) -> Cut:
-    """Pad a tile to a quarter as thick as it is long, with the median colour of its border."""
+    """Pad a thin tile's short side to a quarter of its long side, in its border's median colour."""
     rgb = tile.rgb
     height, width = rgb.shape[:2]
-    rows, columns = max((width // 4 - height) // 2, 0), max((height // 4 - width) // 2, 0)
+    rows = max((width // 4 - height) // 2, 0)
+    columns = max((height // 4 - width) // 2, 0)
     border = np.vstack([rgb[[0, -1]].reshape(-1, 3), rgb[:, [0, -1]].reshape(-1, 3)])
     colour = np.floor(np.median(border, axis=0)).tolist()
     padded = cv2.copyMakeBorder(
@@ -87,8 +103,10 @@ def cut_region(stage: Spec, rgb: np.ndarray, detection: Mapping[str, np.ndarray]
     if region.cut == "quad":
         upright = [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
         corners = np.array(detection.get("corners", upright), float)
-        if cut := _quad(rgb, corners + (corners - corners.mean(axis=0)) * 2 * margin):
+        from_centre = corners - corners.mean(axis=0)
+        if cut := _quad(rgb, corners + from_centre * 2 * margin):
             return cut
+        # A degenerate quadrilateral is cut as a plain box, below.
 
     margin_x, margin_y = margin * (x2 - x1), margin * (y2 - y1)
     x1, y1, x2, y2 = x1 - margin_x, y1 - margin_y, x2 + margin_x, y2 + margin_y
@@ -98,8 +116,12 @@ def cut_region(stage: Spec, rgb: np.ndarray, detection: Mapping[str, np.ndarray]
         left, top = width / 2 - scale * (x1 + x2) / 2, height / 2 - scale * (y1 + y2) / 2
         return _affine(rgb, np.array([[scale, 0, left], [0, scale, top], [0, 0, 1]]), stage)
     height, width = rgb.shape[:2]
-    left, top = min(max(math.floor(x1), 0), width - 1), min(max(math.floor(y1), 0), height - 1)
-    return _rectangle(rgb, left, top, max(math.ceil(x2), left + 1), max(math.ceil(y2), top + 1))
+    # The box grows to whole pixels, and keeps at least one pixel of the photo.
+    left = min(max(math.floor(x1), 0), width - 1)
+    top = min(max(math.floor(y1), 0), height - 1)
+    right = max(math.ceil(x2), left + 1)
+    bottom = max(math.ceil(y2), top + 1)
+    return _rectangle(rgb, left, top, right, bottom)
 
 
 def _translation(x: float, y: float) -> np.ndarray:
@@ -113,7 +135,12 @@ def _rectangle(rgb: np.ndarray, left: int, top: int, right: int, bottom: int) ->
 def _warp_source(
     rgb: np.ndarray, matrix: np.ndarray, size: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return as much of the photo around a region as OpenCV can warp, and the matrix from it."""
+    """Crop the photo around a region to a size that OpenCV can warp.
+
+    `matrix` maps the photo to the region, and `size` is the region's width and height. Returns the
+    cropped photo, and the matrix that maps it to the region.
+    """
+    # This is the region's centre in the photo, in homogeneous coordinates.
     x, y, scale = np.linalg.solve(matrix, [size[0] / 2, size[1] / 2, 1])
     longest = _WARP_LIMIT - 1
     left = int(np.clip(x / scale - longest / 2, 0, max(rgb.shape[1] - longest, 0)))
@@ -130,8 +157,13 @@ def _affine(rgb: np.ndarray, matrix: np.ndarray, stage: Spec) -> Cut:
 def _aligned(rgb: np.ndarray, points_xy: np.ndarray, stage: Spec) -> Cut | None:
     """Warp a face by the least-squares similarity from its five points to the template."""
     assert stage.region
-    equations = np.array([row for x, y in points_xy for row in ([x, -y, 1, 0], [y, x, 0, 1])])
-    solution, _, rank, _ = np.linalg.lstsq(equations, np.array(stage.region.template), rcond=None)
+    # The unknowns are (cos, sin, left, top), where cos and sin include the scale. Each point gives
+    # one equation for the template's x, and one for its y.
+    equations = []
+    for x, y in points_xy:
+        equations += [[x, -y, 1, 0], [y, x, 0, 1]]
+    template = np.array(stage.region.template)
+    solution, _, rank, _ = np.linalg.lstsq(np.array(equations), template, rcond=None)
     if rank < 4:
         return None
     cos, sin, left, top = solution
@@ -155,4 +187,4 @@ def _quad(rgb: np.ndarray, corners: np.ndarray) -> Cut | None:
         source, from_source, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
     )
     cut = Cut(pixels, matrix)
-    return cut.turned() if height / width >= 1.5 else cut
+    return cut.turned() if height / width >= _VERTICAL_TEXT_RATIO else cut

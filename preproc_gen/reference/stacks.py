@@ -1,4 +1,8 @@
-"""This module places, resizes and pads clips, volumes and signals, with numpy."""
+"""This module places, resizes and pads clips, volumes and signals, with numpy.
+
+Each is held as a stack, which is an array [depth, height, width, channels]. A clip's depth is its
+number of frames. A signal has a depth and a height of 1.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from preproc_gen.reference.filters import rounded_to
-from preproc_gen.reference.geometry import ROUNDINGS, Placement, along, place
+from preproc_gen.reference.geometry import ROUNDINGS, Placement, place, place_on_axis
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.preprocess import Margins
 
@@ -30,68 +34,89 @@ class Depth(NamedTuple):
 def place_stack(spec: Spec, depth: int, height: int, width: int) -> tuple[Placement, Depth]:
     """Return where a clip, a volume or a signal lies on the canvas."""
     if spec.input == "clip":
-        margins, frames = spec.pad.margins or Margins(), spec.clip.frames or depth
-        total = margins.front + frames + margins.back
-        return place(spec, height, width), Depth(depth, min(depth, frames), margins.front, total)
-    rule, source = spec.resize, np.array([depth, height, width])
+        margins = spec.pad.margins or Margins()
+        frames = spec.clip.frames or depth
+        canvas_depth = margins.front + frames + margins.back
+        in_depth = Depth(depth, min(depth, frames), margins.front, canvas_depth)
+        return place(spec, height, width), in_depth
+
+    new_depth, new_height, new_width = _resized_sizes(spec, depth, height, width)
+    top, canvas_height = place_on_axis(spec, "height", new_height)
+    left, canvas_width = place_on_axis(spec, "width", new_width)
+    front, canvas_depth = 0, 1
+    if spec.input == "volume":
+        front, canvas_depth = place_on_axis(spec, "depth", new_depth)
+    return (
+        Placement(height, width, new_height, new_width, top, left, canvas_height, canvas_width),
+        Depth(depth, new_depth, front, canvas_depth),
+    )
+
+
+def _resized_sizes(spec: Spec, depth: int, height: int, width: int) -> list[int]:
+    """Return the depth, height and width to which a volume or a signal is resized."""
+    rule = spec.resize
+    source = np.array([depth, height, width])
     target = np.array([rule.depth or 1, rule.height, rule.width])
-    sizes = (target if rule.mode == "stretch" else source).tolist()
+    if rule.mode == "stretch":
+        return target.tolist()
     if rule.mode == "not_larger" and spec.input == "volume":
-        ratio = min((target / source).min(), np.inf if rule.upscale else 1)
+        ratio = (target / source).min()
+        if not rule.upscale:
+            ratio = min(ratio, 1)
         rounded = [ROUNDINGS[rule.rounding](side) for side in (source * ratio).tolist()]
-        sizes = np.clip(rounded, 1, target).tolist()
-    (top, rows), (left, columns) = along(spec, "height", sizes[1]), along(spec, "width", sizes[2])
-    in_depth = along(spec, "depth", sizes[0]) if spec.input == "volume" else (0, 1)
-    placement = Placement(height, width, sizes[1], sizes[2], top, left, rows, columns)
-    return placement, Depth(depth, sizes[0], *in_depth)
+        return np.clip(rounded, 1, target).tolist()
+    return source.tolist()
 
 
-def sampled(spec: Spec, clip: np.ndarray) -> np.ndarray:
+def choose_frames(spec: Spec, clip: np.ndarray) -> np.ndarray:
     """Return the frames of a clip that the network gets."""
-    count, frames = len(clip), min(spec.clip.frames or len(clip), len(clip))
+    available = len(clip)
+    kept = min(spec.clip.frames or available, available)
     if spec.clip.sampling == "uniform":
         # The 1e-9 keeps a whole number that floating point has computed slightly too small.
-        return clip[(np.linspace(0, count - 1, frames) + 1e-9).astype(int)]
-    start = (count - frames) // 2 if spec.clip.sampling == "center" else 0
-    return clip[start : start + frames]
+        return clip[(np.linspace(0, available - 1, kept) + 1e-9).astype(int)]
+    start = (available - kept) // 2 if spec.clip.sampling == "center" else 0
+    return clip[start : start + kept]
 
 
-def interpolated(stack: np.ndarray, sizes: Sequence[int], name: str) -> np.ndarray:
+def interpolate(stack: np.ndarray, sizes: Sequence[int], filter_name: str) -> np.ndarray:
     """Resize as torch.nn.functional.interpolate does in its "trilinear" or "nearest" mode."""
     values = stack.astype(np.float64)
-    for axis, size in enumerate(sizes):
-        length, lines = values.shape[axis], np.moveaxis(values, axis, 0)
-        if name == "opencv_nearest":
-            lines = lines[[index * length // size for index in range(size)]]
+    for axis, new_length in enumerate(sizes):
+        length = values.shape[axis]
+        slices = np.moveaxis(values, axis, 0)
+        if filter_name == "opencv_nearest":
+            slices = slices[[index * length // new_length for index in range(new_length)]]
         else:
-            centres = np.interp(np.arange(size) + 0.5, [0, size], [-0.5, length - 0.5])
+            # This is where the centre of each new slice lies among the source's slices.
+            centres = np.interp(np.arange(new_length) + 0.5, [0, new_length], [-0.5, length - 0.5])
             fraction, whole = np.modf(centres.clip(0, length - 1))
             before = whole.astype(int)
-            steps = np.diff(lines, axis=0, append=lines[-1:])
-            lines = lines[before] + steps[before] * fraction[:, None, None, None]
-        values = np.moveaxis(lines, 0, axis)
+            change_to_next = np.diff(slices, axis=0, append=slices[-1:])
+            slices = slices[before] + change_to_next[before] * fraction[:, None, None, None]
+        values = np.moveaxis(slices, 0, axis)
     return rounded_to(stack.dtype, values)
 
 
-def padded(
+def pad_stack(
     spec: Spec, content: np.ndarray, placement: Placement, depth: Depth, fill: Sequence[float]
 ) -> np.ndarray:
-    """Pad a stack [depth, height, width, channels], first in the plane and then in depth."""
+    """Pad a stack's height and width, and then its depth, which may have another border."""
     rows, columns = placement.content
-    in_plane = [(rows.start, placement.canvas_height - rows.stop)]
-    in_plane.append((columns.start, placement.canvas_width - columns.stop))
-    in_depth = (depth.front, depth.canvas_depth - depth.content.stop)
+    top_and_bottom = (rows.start, placement.canvas_height - rows.stop)
+    left_and_right = (columns.start, placement.canvas_width - columns.stop)
+    front_and_back = (depth.front, depth.canvas_depth - depth.content.stop)
     passes = (
-        ([(0, 0), *in_plane], spec.pad.border),
-        ([in_depth, (0, 0), (0, 0)], spec.pad.depth_border or spec.pad.border),
+        ([(0, 0), top_and_bottom, left_and_right], spec.pad.border),
+        ([front_and_back, (0, 0), (0, 0)], spec.pad.depth_border or spec.pad.border),
     )
-    planes = []
-    for plane, value in zip(np.moveaxis(content, 3, 0), fill, strict=True):
+    channels = []
+    for channel, fill_value in zip(np.moveaxis(content, 3, 0), fill, strict=True):
         for widths, border in passes:
             if border == "constant":
-                plane = np.pad(plane, widths, constant_values=value)
+                channel = np.pad(channel, widths, constant_values=fill_value)
             else:
                 mode: Any = _NUMPY_MODES.get(border, border)
-                plane = np.pad(plane, widths, mode)
-        planes.append(plane)
-    return np.stack(planes, axis=3)
+                channel = np.pad(channel, widths, mode)
+        channels.append(channel)
+    return np.stack(channels, axis=3)

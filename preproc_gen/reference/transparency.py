@@ -7,21 +7,28 @@ from preproc_gen.spec.preprocess import Alpha
 
 def flatten(rgba: np.ndarray, alpha: Alpha | None) -> np.ndarray:
     """Return RGB of the same type: with alpha dropped, or composited onto a background."""
-    rgb, opacity, opaque = rgba[..., :3], rgba[..., 3:], np.iinfo(rgba.dtype).max
+    rgb = rgba[..., :3]
     if alpha is None or alpha in ("drop", "refuse"):
         return rgb
     colour = _contrasting_level(rgba) if alpha == "contrast" else alpha
-    background = np.multiply(colour, opaque / 255)
-    share = opacity / opaque
-    return np.rint(rgb * share + background * (1 - share)).astype(rgba.dtype)
+    max_value = np.iinfo(rgba.dtype).max
+    background = np.multiply(colour, max_value / 255)
+    opacity = rgba[..., 3:] / max_value
+    return np.rint(rgb * opacity + background * (1 - opacity)).astype(rgba.dtype)
 
 
 def _contrasting_level(rgba: np.ndarray) -> int:
-    """Return white, black or grey: the first that the visible content resembles least."""
-    red, green, blue = np.moveaxis(rgba[..., :3].astype(int) // 256 ** (rgba.itemsize - 1), 2, 0)
+    """Return the background that the visible content resembles least: white, black or grey."""
+    rgb = rgba[..., :3].astype(int)
+    if rgba.dtype == np.uint16:
+        rgb //= 256
+    red, green, blue = np.moveaxis(rgb, 2, 0)
     brightness = (299 * red + 587 * green + 114 * blue) // 1000
-    resemblance = {
-        level: int((rgba[..., 3] * (127 - abs(brightness - level)).clip(min=0)).sum())
-        for level in (255, 0, 128)
-    }
-    return min(resemblance, key=resemblance.__getitem__)
+
+    def resemblance(level: int) -> int:
+        """Sum how near each pixel's brightness is to this level, weighted by its alpha."""
+        nearness = (127 - abs(brightness - level)).clip(min=0)
+        return int((rgba[..., 3] * nearness).sum())
+
+    # At a tie, the earlier level wins.
+    return min((255, 0, 128), key=resemblance)
