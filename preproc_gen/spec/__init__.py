@@ -1,1 +1,1 @@
-"""This package describes a pipeline: its fields, where their values come from, and their rules."""
+"""This package defines the spec, which holds a pipeline's settings, and reads stored specs."""

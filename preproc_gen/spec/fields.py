@@ -10,7 +10,7 @@ U = TypeVar("U")
 
 
 class Section(BaseModel):
-    """Makes the spec and its sections immutable and makes them refuse unknown keys."""
+    """The spec and its sections derive from this frozen model, which refuses unknown keys."""
 
     # Defaults are validated too, so that 4 becomes 4.0 as it does when a manifest is read back.
     model_config = ConfigDict(
@@ -19,7 +19,7 @@ class Section(BaseModel):
 
 
 def _spelled_with(separator: str) -> BeforeValidator:
-    """Return a validator that accepts a word in any case, with '-', '_' or a space."""
+    """Return a validator that lower-cases a word, and turns '-', '_' and ' ' into `separator`."""
 
     def respell(value: object) -> object:
         if isinstance(value, str):
@@ -41,10 +41,10 @@ def _for_each_channel(value: object) -> object:
     values = _as_list(value)
     if not values:
         raise ValueError("give one number, or one for each channel")
-    return list(values) * (3 if len(values) == 1 else 1)
+    return values * 3 if len(values) == 1 else values
 
 
-def _model_name(name: str) -> str:
+def _checked_model_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
         raise ValueError(
             "a model name has up to 100 ASCII letters, digits, '_', '-' and '.', "
@@ -53,17 +53,20 @@ def _model_name(name: str) -> str:
     return name
 
 
+# A word is a choice from a list, however it is spelled: "Not Larger" becomes "not_larger".
 Word = Annotated[T, _spelled_with("_")]
 HyphenatedWord = Annotated[T, _spelled_with("-")]
+# These tuples may be written as a list, as text with commas, or as a single value.
 Several = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 Pair = Annotated[tuple[T, U], BeforeValidator(_as_list)]
 PerChannel = Annotated[tuple[T, ...], BeforeValidator(_for_each_channel)]
-ModelName = Annotated[str, AfterValidator(_model_name)]
+ModelName = Annotated[str, AfterValidator(_checked_model_name)]
 KubernetesName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
+# A side is an image's height or width, in pixels.
 LONGEST_SIDE = 16384
 Side = Annotated[int, Field(ge=1, le=LONGEST_SIDE)]
-# Only a signal may be longer than a side.
+# `resize.width` is also the length of a signal, which may be far longer than an image's side.
 Length = Annotated[int, Field(ge=1, le=100_000_000)]
-Margin = Annotated[int, Field(ge=0, le=16384)]
+Margin = Annotated[int, Field(ge=0, le=LONGEST_SIDE)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]

@@ -6,15 +6,22 @@ from collections import Counter
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import rapidjson
 import yaml
 
 from preproc_gen.protocol.errors import InputError
 
-_DEEPEST = 32
-_MOST_ALIASED_CHARACTERS = 1_000_000
+_MAX_DEPTH = 32
+_MAX_ALIASED_CHARACTERS = 1_000_000
+
+
+class _ExpandedSize(NamedTuple):
+    """Holds the size that a YAML node has once its aliases are expanded."""
+
+    depth: int
+    characters: int
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -23,43 +30,60 @@ class _TextLoader(yaml.SafeLoader):
     YAML itself would misread 1e-3, 25.10, 0640 and `no`.
     """
 
+    # Of PyYAML's rules for guessing a scalar's type, only those for null and `<<` are kept.
     yaml_implicit_resolvers: ClassVar[dict] = {  # type: ignore[misc]
-        first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
-        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+        first_character: [
+            (tag, pattern) for tag, pattern in rules if tag.endswith((":null", ":merge"))
+        ]
+        for first_character, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
     def __init__(self, stream: str | bytes) -> None:
         super().__init__(stream)
-        self._depth = self._aliased = 0
-        # For each finished node: its depth and its length once its aliases are expanded.
-        self._extents: dict[yaml.Node, tuple[int, int]] = {}
+        self._depth = 0
+        self._aliased_characters = 0
+        # A node is added here when it has been parsed to its end.
+        self._sizes: dict[yaml.Node, _ExpandedSize] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Parse one node, and refuse a file whose aliases or nesting would exhaust memory."""
-        mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
+        mark = self.peek_event().start_mark
+        is_alias = self.check_event(yaml.AliasEvent)
 
-        def refuse_if(wrong: bool, problem: str) -> None:
-            if wrong:
+        def refuse_if(is_wrong: bool, problem: str) -> None:
+            if is_wrong:
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
-        too_deep = f"it is nested over {_DEEPEST} levels deep; remove the nesting"
-        refuse_if(self._depth > _DEEPEST, too_deep)
+        too_deep = f"it is nested over {_MAX_DEPTH} levels deep; remove the nesting"
+        refuse_if(self._depth > _MAX_DEPTH, too_deep)
         self._depth += 1
         node: Any = super().compose_node(parent, index)
         self._depth -= 1
-        if is_alias:
-            refuse_if(node not in self._extents, "an alias refers to itself; write the value out")
-            depth, length = self._extents[node]
-            self._aliased += length
-            refuse_if(self._depth + depth > _DEEPEST, too_deep)
-            refuse_if(self._aliased > _MOST_ALIASED_CHARACTERS, "its aliases multiply; remove them")
-        elif isinstance(node, yaml.ScalarNode):
-            self._extents[node] = 0, len(node.value) + 1
-        else:
-            members = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
-            depths, lengths = zip((0, 1), *(self._extents[child] for child in members), strict=True)
-            self._extents[node] = max(depths) + 1, sum(lengths)
+        if not is_alias:
+            self._sizes[node] = self._expanded_size(node)
+            return node
+
+        # For an alias, `node` is the node that it refers to.
+        refuse_if(node not in self._sizes, "an alias refers to itself; write the value out")
+        size = self._sizes[node]
+        self._aliased_characters += size.characters
+        refuse_if(self._depth + size.depth > _MAX_DEPTH, too_deep)
+        refuse_if(
+            self._aliased_characters > _MAX_ALIASED_CHARACTERS,
+            f"its aliases multiply to over {_MAX_ALIASED_CHARACTERS:,} characters; remove them",
+        )
         return node
+
+    def _expanded_size(self, node: yaml.Node) -> _ExpandedSize:
+        """Measure a node from its children. Every node counts as at least one character."""
+        if isinstance(node, yaml.ScalarNode):
+            return _ExpandedSize(depth=0, characters=1 + len(node.value))
+        children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        child_sizes = [self._sizes[child] for child in children]
+        return _ExpandedSize(
+            depth=1 + max((size.depth for size in child_sizes), default=0),
+            characters=1 + sum(size.characters for size in child_sizes),
+        )
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         """Build a mapping, and refuse a repeated key, which YAML would silently overwrite."""
@@ -76,9 +100,11 @@ class _JsonDecoder(rapidjson.Decoder):  # type: ignore[misc]
     """Decodes JSON, and refuses a repeated key."""
 
     def start_object(self) -> list:
+        """Make rapidjson collect an object as a list of pairs, which keeps repeated keys."""
         return []
 
     def end_object(self, pairs: list[tuple[str, Any]]) -> dict:
+        """Turn the pairs into a dict. Raises ValueError if a key is repeated."""
         for key, count in Counter(key for key, _ in pairs).items():
             if count > 1:
                 raise ValueError(f"the key '{key}' appears twice; keep one")
@@ -118,6 +144,7 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
     except yaml.YAMLError as error:
         raise InputError(f"{origin} is not a text file in UTF-8. Save it as UTF-8.") from error
     except (ValueError, LookupError, AttributeError, TypeError) as error:
+        # PyYAML raises these for a value with an explicit tag, such as `!!int abc`.
         raise InputError(f"{origin}: a value does not fit its !!tag. Remove the tag.") from error
 
 

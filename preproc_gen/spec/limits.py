@@ -5,16 +5,17 @@ import math
 from preproc_gen.runtime.headers import UploadLimits
 from preproc_gen.spec.model import Spec
 
+# The default of `limits.output_megapixels` is at least this for an image, and at least the next
+# value for a clip, a volume or a signal.
 _MIN_OUTPUT_PIXELS = 17_000_000
 _MIN_OUTPUT_PIXELS_OF_A_STACK = 64_000_000
 # These filters resize the whole image, even when a crop keeps only a part.
 _WHOLE_IMAGE_FILTERS = ("opencv_area", "opencv_area_linear", "opencv_nearest", "pillow_nearest")
-# Where the client does not choose the batch, a batch full of phone photos must always fit.
 _PHONE_PHOTO_PIXELS = 15_000_000
 
 
 def upload_limits(spec: Spec) -> UploadLimits:
-    """Return what the SDK and the server check each upload against."""
+    """Return the limits against which the SDK and the server check each upload."""
     covered_side, spread_side = _enlarged_sides(spec)
     return UploadLimits(
         max_pixels=spec.limits.pixels,
@@ -35,7 +36,11 @@ def upload_limits(spec: Spec) -> UploadLimits:
 
 
 def _enlarged_sides(spec: Spec) -> tuple[int, int]:
-    """Return `covered_side` and `spread_side`, which say how a very thin image would grow."""
+    """Return `covered_side` and `spread_side`, which say how a very thin image would grow.
+
+    Each is the length to which the image's short side is enlarged, or 0 if it does not apply.
+    With `covered_side`, the long side grows in proportion. With `spread_side`, it keeps its length.
+    """
     resize, margins = spec.resize, spec.pad.margins
     if not spec.has_pictures or spec.pad.to_square:
         return 0, 0
@@ -54,6 +59,7 @@ def _enlarged_sides(spec: Spec) -> tuple[int, int]:
 
 
 def _max_output_pixels(spec: Spec) -> int:
+    """Return the most pixels that one input may be enlarged to."""
     limits = spec.limits
     if limits.output_megapixels:
         return round(limits.output_megapixels * 1e6)
@@ -62,14 +68,18 @@ def _max_output_pixels(spec: Spec) -> int:
     else:
         usual_output = math.prod(max(length, 1) for length in spec.extent)
         pixels = max(_MIN_OUTPUT_PIXELS_OF_A_STACK, usual_output)
-    return max(pixels, limits.request_size**2) if "size" in spec.per_request else pixels
+    if "size" in spec.per_request:
+        return max(pixels, limits.request_size**2)
+    return pixels
 
 
 def _max_batch_pixels(spec: Spec) -> int:
+    """Return the most pixels that the uploads of one batch may hold together."""
     if spec.limits.batch_megapixels:
         return round(spec.limits.batch_megapixels * 1e6)
     pixels = spec.limits.pixels * 3 // 2
     has_static_batch = spec.model and spec.model.inputs and spec.model.batching.exact > 1
     if spec.serving.dynamic_batching or has_static_batch:
+        # The client cannot choose a smaller batch, so a batch full of phone photos must fit.
         return max(pixels, _PHONE_PHOTO_PIXELS * spec.serving.max_batch_size)
     return pixels

@@ -18,7 +18,7 @@ from preproc_gen.protocol.errors import InputError
 from preproc_gen.spec.model import FORMAT, Spec
 
 # Formats 1 and 2 left a key out when it had its default, and some keys did not exist yet. These
-# values keep such a pipeline as it was, where today's default would change it.
+# values keep such a pipeline as it was, where the default of format 3 would change it.
 _VALUES_BEFORE_FORMAT_3: dict[str, dict[str, object]] = {
     "model": {"fuse": False},
 }
@@ -35,7 +35,10 @@ def check_format(content: Mapping[str, object], origin: str) -> None:
 
 
 def stored_spec(content: Mapping[str, object], origin: str) -> Spec:
-    """Return a stored spec with today's keys. Its `format` stays the one that it was stored in."""
+    """Parse and migrate a stored spec. Its `format` stays the one that it was stored in.
+
+    `origin` names the source in an error.
+    """
     check_format(content, origin)
     migrated = deepcopy(dict(content))
     if migrated.get("format") in (1, 2):

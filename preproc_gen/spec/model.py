@@ -17,7 +17,10 @@ FORMAT = 3
 
 
 class Spec(Section):
-    """Holds every setting of one pipeline, and the facts that follow from those settings."""
+    """Holds every setting of one pipeline, and the facts that follow from those settings.
+
+    docs/reference/spec.md describes each key. In docstrings, NAME stands for the pipeline's name.
+    """
 
     format: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
     name: ModelName = "letterbox"
@@ -26,9 +29,10 @@ class Spec(Section):
     preset: str | None = None
     input: Word[Literal["encoded", "raw", "clip", "volume", "signal"]] = "encoded"
     input_dtype: Word[Literal["uint8", "uint16", "float32"]] = "uint8"
-    # None means red, green and blue.
+    # The number of channels in the input. None means three: red, green and blue.
     channels: Annotated[int, Field(ge=1, le=1024)] | None = None
     engine: Word[Literal["dali", "python"]] = "dali"
+    # The settings that each request gives as input tensors.
     per_request: Several[Word[Literal["fill", "size"]]] = ()
     limits: Limits = Limits()
     decode: Decode = Decode()
@@ -41,6 +45,7 @@ class Spec(Section):
     tiles: Tiles | None = None
     # A later stage has a region: which of the earlier boxes it gets, and how they are cut out.
     region: Region | None = None
+    # The later stages. Each runs another network on the boxes that an earlier stage found.
     then: tuple["Spec", ...] = ()
     serving: Serving = Serving()
     kubernetes: Kubernetes | None = None
@@ -52,7 +57,10 @@ class Spec(Section):
 
     @property
     def stem(self) -> str:
-        """Return the prefix of its steps' names. Version 1 keeps the names that it had before."""
+        """Return the prefix of the steps' names, such as "yolo_v2" in "yolo_v2_model".
+
+        Version 1 has no suffix, because its steps were written before the pipeline had versions.
+        """
         return self.name if self.version == 1 else self.ensemble
 
     @property
@@ -67,7 +75,7 @@ class Spec(Section):
 
     @property
     def stages(self) -> list["Spec"]:
-        """Return this spec and its later stages, each later one named by its models' prefix."""
+        """Return this spec, and then its later stages, whose names get `stem` as a prefix."""
         later_stages = [
             stage.model_copy(update={"name": f"{self.stem}_{stage.name}"}) for stage in self.then
         ]
@@ -139,7 +147,7 @@ class Spec(Section):
 
     @property
     def fills(self) -> bool:
-        """Return whether any padding uses the fill, in place of copying pixels."""
+        """Return whether any padding has the constant value `fill`, and not copies of pixels."""
         if self.pads and self.pad.border == "constant":
             return True
         pads_depth = self.axes == 3 and (self.pads or bool(self.clip.frames))
@@ -166,34 +174,41 @@ class Spec(Section):
             return height + margins.top + margins.bottom, width + margins.left + margins.right
         if not self.pads or self.pad.margins or self.pad.stride or self.pad.to_square:
             return -1, -1
-        return (
-            -1 if self.pad.axes == "width" else height,
-            -1 if self.pad.axes == "height" else width,
-        )
+        # A side that is not padded keeps the length of the resized image.
+        if self.pad.axes == "width":
+            return -1, width
+        if self.pad.axes == "height":
+            return height, -1
+        return height, width
 
     @property
     def extent(self) -> tuple[int, ...]:
-        """Return the output's length along each of its `axes`, or -1 where that varies."""
+        """Return the output's shape without the batch and the channels. A dynamic length is -1.
+
+        It is (length,) for a signal, (height, width) for an image, and (depth, height, width) for
+        a clip or a volume.
+        """
         if self.axes < 3:
             return self.canvas[-self.axes :]
         depth = self.clip.frames
         if self.input == "volume":
             is_fixed = self.resize.mode == "stretch" or -1 not in self.canvas
             depth = self.resize.depth if is_fixed else None
+        if not depth:
+            return (-1, *self.canvas)
         margins = self.pad.margins or Margins()
-        return (depth + margins.front + margins.back if depth else -1, *self.canvas)
+        return (margins.front + depth + margins.back, *self.canvas)
 
     @property
     def normalizes_later(self) -> bool:
         """Return whether the engine outputs a uint8 canvas, which an ONNX graph then normalises."""
-        network = self.model
-        return bool(
-            network and (network.normalize_beside or network.fuse) and self.has_uint8_canvas
-        )
+        if not self.model or not self.has_uint8_canvas:
+            return False
+        return bool(self.model.normalize_beside or self.model.fuse)
 
     @property
     def has_uint8_canvas(self) -> bool:
-        """Return whether normalising a padded 8-bit image is all that makes the tensor."""
+        """Return whether the tensor can be made by normalising a padded 8-bit RGB image."""
         return self.takes_photos and self.tensor.dtype != "uint8" and not self.pad.after_normalize
 
     @property

@@ -50,7 +50,8 @@ def _parse_alpha(value: object) -> object:
         text = str(value).strip().lower()
     if text in ("drop", "contrast", "refuse"):
         return text
-    levels = [part.strip() for part in _NAMED_BACKGROUNDS.get(text, text).strip("()[]").split(",")]
+    colour = _NAMED_BACKGROUNDS.get(text, text)
+    levels = [part.strip() for part in colour.strip("()[]").split(",")]
     if len(levels) == 1:
         levels *= 3
     if len(levels) != 3 or not all(level.isdecimal() and int(level) <= 255 for level in levels):
@@ -87,6 +88,7 @@ class Limits(Section):
 
     megapixels: Annotated[float, Field(gt=0, le=700)] = 120
     megabytes: Annotated[float, Field(gt=0, le=2000)] = 128
+    # The longest side that a request's `size` input may ask for.
     request_size: Side = 4096
     # Where these two are None, spec/limits.py derives them from the other settings.
     output_megapixels: Annotated[float, Field(gt=0, le=2000)] | None = None
@@ -109,13 +111,16 @@ class Resize(Section):
     mode: Word[Mode] = "not_larger"
     height: Side = 640
     width: Length = 640
+    # Under not_smaller and at_least, the long side is never longer than this.
     max_size: Side | None = None
     upscale: bool = True
     rounding: Word[Literal["half_even", "half_up", "floor", "ceil", "dali"]] = "half_even"
     filter: Word[Filter] = "opencv_linear"
+    # Each resized side becomes a multiple of this.
     multiple: Side | None = None
     # Under fit_height, a long image widens the target up to this width.
     max_width: Side | None = None
+    # The target depth of a volume.
     depth: Side | None = None
 
 
@@ -146,11 +151,14 @@ class Pad(Section):
     # Which side gets the last pixel of an odd amount of padding. "drop" leaves that pixel out, as
     # the widely copied SquarePad transform does, and needs `to_square`.
     odd_pixel: Word[Literal["end", "start", "drop"]] = "end"
+    # The padding is taken modulo this, which gives YOLO's minimum rectangle.
     stride: Side | None = None
     margins: Margins | None = None
     border: Word[Border] = "constant"
     fill: PerChannel[float] | None = None
+    # Whether the padding is added after normalising, so that `fill` is a normalised value.
     after_normalize: bool = False
+    # The border along time or depth. None means the same as `border`.
     depth_border: Word[Border] | None = None
     # Pads the source image to a square before the resize, and adds no padding afterwards.
     to_square: bool = False
@@ -165,6 +173,7 @@ class Tensor(Section):
     divide_by: Positive = 255
     mean: PerChannel[float] = (0, 0, 0)
     std: PerChannel[Positive] = (1, 1, 1)
+    # Whether to also output a mask that is 1 on the image and 0 on the padding.
     mask: bool = False
     # None uses the formula of the library that the resize filter comes from.
     gray_formula: Word[Literal["opencv", "pillow"]] | None = None

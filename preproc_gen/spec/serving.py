@@ -14,7 +14,8 @@ class Serving(Section):
     device: Word[Literal["cpu", "gpu"]] = "cpu"
     triton: Tag = DEFAULT_TAG
     max_batch_size: Annotated[int, Field(ge=1, le=1024)] = 8
-    # It sets `threads` and `instances`, and stays None where both of those are explicit.
+    # The server's CPU cores, from which `threads` and `instances` get their defaults. This stays
+    # None if the user has set both of those.
     cores: Annotated[int, Field(ge=1, le=256)] | None = None
     threads: Annotated[int, Field(ge=1, le=256)] = 4
     instances: Annotated[int, Field(ge=1, le=64)] | None = None
@@ -29,7 +30,7 @@ class Serving(Section):
     queue_seconds: Annotated[float, Field(ge=0, le=86_400)] = 4.0
 
     def where_open(self, **values: object) -> dict[str, object]:
-        """Return those of `values` whose fields are still None."""
+        """Return only those of the given values whose fields are unset, which means None."""
         return {key: value for key, value in values.items() if getattr(self, key) is None}
 
     @property
@@ -49,5 +50,5 @@ class Serving(Section):
 
     @property
     def max_in_flight(self) -> int:
-        """Return how many requests the pipeline holds before it sheds, or 0 for no limit."""
+        """Return how many requests the pipeline holds before it refuses more, or 0 for no limit."""
         return self.queue_length + self.running_requests if self.queue_length else 0

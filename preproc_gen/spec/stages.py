@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field
 
 from preproc_gen.spec.fields import Fraction, ModelName, Section, Several, Word
 
-# Top-down pose models are trained on a box that is 1.25 times as large as the detection.
+# Top-down pose models are trained on a box that is 1.25 times as large as the detection, which
+# is this margin on each side.
 _POSE_MARGIN = 0.125
 
 
@@ -28,13 +29,18 @@ class Tiles(Section):
 class Region(Section):
     """Describes which boxes of an earlier stage a later stage receives, and how they are cut."""
 
+    # The name of that earlier stage. None means the first network.
     after: ModelName | None = None
+    # The names or numbers of the classes whose boxes are used. None means all.
     classes: Several[Annotated[str, BeforeValidator(str)]] | None = None
     cut: Word[Literal["box", "centered", "aligned", "quad"]] = "box"
+    # The space that is added on each side, as a fraction of the box's width or height.
     margin: Annotated[float, Field(ge=0, le=10)] | None = None
-    # Unless it is set, resolving replaces this with the detector's `max_detections`.
+    # Unless the user sets this, `generate` replaces it with the detector's `max_detections`.
     max_regions: Annotated[int, Field(ge=1, le=100_000)] = 300
+    # For "aligned": the x and y of a face's five points in the network's input.
     template: Annotated[Several[float], Field(min_length=10, max_length=10)] | None = None
+    # A region is turned by 180 degrees if the classifier in `after` scores class 1 above this.
     upside_down: Fraction | None = None
 
     @property

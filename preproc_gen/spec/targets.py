@@ -15,6 +15,7 @@ DEFAULT_TAG = "26.06"
 FIRST_DALI_2_TAG = "26.03"
 # The first tag whose server has the option --http-max-input-size.
 FIRST_TAG_WITH_HTTP_CAP = "25.06"
+# The lowest CUDA compute capability of a GPU that the image supports.
 LEAST_COMPUTE_CAPABILITY = 7.5
 
 # The first tag with each DALI version, from DALI_VERSION on the DALI backend's release branches.
