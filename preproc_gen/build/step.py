@@ -1,4 +1,4 @@
-"""This module describes one model of a pipeline: its config, its tensors and its files."""
+"""This module defines a step: one Triton model of a pipeline, with its config and its files."""
 
 import ast
 import re
@@ -15,6 +15,7 @@ from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.tensors import Signature
 from preproc_gen.runtime.operation import CLASS_KEY, Host, Operation, Run, as_json
 
+# The content of a file to write. A FileTail refers to bytes on disk, such as large weights.
 Content = bytes | FileTail
 
 
@@ -23,27 +24,30 @@ class Step:
     """Holds one Triton model, and what is needed to wire it into an ensemble."""
 
     config: pb.ModelConfig
-    # Each key is this model's name for a tensor, and each value is the pipeline's tensor. An input
-    # comes from the nearest earlier step that outputs that tensor, or else from the request.
+    # A tensor has two names. Each key is its name in this model's config. Each value has its name
+    # in the pipeline, by which steps are connected: an input comes from the nearest earlier step
+    # that outputs a tensor of that name, or else from the request.
     input_tensors: Mapping[str, Signature]
     output_tensors: Mapping[str, Signature]
-    # Returns the model's files by their paths in its folder. Building a graph takes a while.
+    # Returns the model's files by their paths in its folder. It is a function because building a
+    # graph is slow, and many callers need only the config.
     files: Callable[[], Mapping[str, Content]]
     # Starts an instance in this process.
     open: Callable[[Host], Run]
     # The most images that one request may hold.
     batch_size: int
-    # The pipeline's tensors that a client gets when this is the last step. Other outputs, such as
-    # `lane`, are only for later steps.
+    # The pipeline's names of the tensors that a client gets when this is the last step. Any other
+    # outputs are only for later steps.
     client_outputs: Sequence[str] = ()
     # This is False if some output has no batch axis. The outputs' dims are then whole shapes.
     batched: bool = True
-    # Only a model of the Python backend has an operation.
+    # The work that the model does, if it runs in Triton's Python backend. Otherwise this is None.
     operation: Operation | None = None
 
     def with_operation(self, operation: Operation) -> "Step":
         """Return a copy of this Python step that runs another operation."""
-        config, settings = deepcopy(self.config), as_json(operation)
+        config = deepcopy(self.config)
+        settings = as_json(operation)
         config.parameters[tensors.SETTINGS_PARAMETER].string_value = settings
         return replace(
             self,
@@ -108,7 +112,7 @@ def _runtime_files(settings: str) -> dict[str, bytes]:
     all that they import. That is why the runtime may import itself only by relative imports.
     """
     contents = {"1/model.py": (files("model_repo_templates") / "model.py").read_bytes()}
-    # The settings name each class as ".guard:Guard", of which this takes "guard".
+    # The settings name a class as ".guard:Guard". The pattern finds its module, here "guard".
     pending = ["triton_model", *re.findall(rf'"{CLASS_KEY}": "\.([\w.]+):', settings)]
     while pending:
         module = _read_runtime_module(pending.pop())
@@ -143,7 +147,9 @@ def _read_runtime_module(name: str) -> _RuntimeModule | None:
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom) and node.level:
             # In pixels/resize.py, `from ..headers import x` has level 2 and comes from "headers".
-            origin = [*parts[: -node.level], *filter(None, [node.module])]
+            origin = parts[: -node.level]
+            if node.module:
+                origin.append(node.module)
             dependencies.append(".".join(origin))
             # In `from . import canvas`, the imported name is itself a module.
             dependencies += [".".join([*origin, alias.name]) for alias in node.names]

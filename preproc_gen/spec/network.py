@@ -50,6 +50,7 @@ class BoxTable(Section):
     runtime/postprocessors/table.py lists the words that may name a column.
     """
 
+    # For each output of the network, the meaning of its columns, in order.
     columns: dict[str, Several[Word[str]]]
     nms: bool
     units: Word[Literal["pixels", "fractions"]] = "pixels"
@@ -71,7 +72,7 @@ class Batching:
     # The largest batch for which the network returns right results, where it has such a limit.
     limit: int | None
 
-    def most(self, max_batch_size: int) -> int:
+    def max_images_per_run(self, max_batch_size: int) -> int:
         """Return the most images that one run of the network may receive."""
         if not self.merges:
             return self.exact or 1
@@ -82,14 +83,14 @@ class Network(Section):
     """Holds the keys under `model`. docs/reference/spec.md describes each of them."""
 
     path: str
-    # The hub's name and commit, for a model that came from there.
+    # For a model from the Hugging Face Hub: its name and its commit.
     source: str | None = None
     decoder: Word[DecoderName] | None = None
     labels: tuple[str, ...] | None = None
     score_threshold: Fraction = 0.25
     iou_threshold: Fraction = 0.45
     class_agnostic: bool = False
-    # Resolving raises this default for tiles and for a text detector.
+    # `generate` uses a higher default for tiles and for a text detector.
     max_detections: Annotated[int, Field(ge=1, le=100_000)] = 300
     top_k: Annotated[int, Field(ge=1)] = 5
     softmax: bool = True
@@ -97,7 +98,8 @@ class Network(Section):
     blank: int | None = None
     inputs: tuple[Port, ...] = ()
     outputs: tuple[Port, ...] = ()
-    # With None, the boxes are in source pixels if the network receives the source's size.
+    # The image whose pixels the network's boxes are measured in. None means "source" if the
+    # network receives the source's size as an input.
     boxes_in: Word[Literal["canvas", "source"]] | None = None
     table: BoxTable | None = None
     # The number of keypoints, and the number of values for each.
@@ -114,14 +116,19 @@ class Network(Section):
     batch_axis: bool = True
     # The largest batch for which that trial gave right results.
     max_images: Annotated[int, Field(ge=1)] | None = None
+    # Whether clients get the network's raw outputs as well as the decoded result.
     keep_outputs: bool = False
     # How many axes the image input has besides the batch and the channels.
     input_axes: Annotated[int, Field(ge=1, le=3)] = 2
-    # With None, the score prefilter is a separate step only on a GPU.
+    # Whether a detector's low-scoring candidates are dropped before they reach the decoder. None
+    # means that they are dropped on a GPU, and in a fused network.
     prefilter: bool | None = None
-    # With None, the network is fused wherever that is possible and faster.
+    # Whether normalising and the score prefilter are added to the network's own ONNX graph. None
+    # means that they are, wherever that is possible and faster.
     fuse: bool | None = None
+    # Whether a separate ONNX step normalises, on the same device as the network.
     normalize_beside: bool = False
+    # The threads in each instance of a network on a CPU.
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
     # These three apply to a network on a GPU.
     instances: Annotated[int, Field(ge=1, le=16)] = 1
@@ -143,8 +150,13 @@ class Network(Section):
     def batching(self) -> Batching:
         """Return how the network takes a batch, by its shapes and the trial batch."""
         has_axis = len(self.image_input.shape) > self.input_axes + 1
-        static_size = max(self.image_input.shape[0], 0) if has_axis else 1
+        if not has_axis:
+            static_size = 1
+        elif self.image_input.shape[0] == -1:
+            static_size = 0
+        else:
+            static_size = self.image_input.shape[0]
         ports = (*self.inputs, *self.outputs)
         is_dynamic = all(len(port.shape) > 1 and port.shape[0] == -1 for port in ports)
         merges = is_dynamic and self.batch_axis and not static_size
-        return Batching(static_size, has_axis, merges, self.max_images)
+        return Batching(exact=static_size, has_axis=has_axis, merges=merges, limit=self.max_images)

@@ -1,4 +1,7 @@
-"""This module defines the interface of an engine, which is all that other packages see of it."""
+"""This module defines the interface of an engine, the library that does the preprocessing.
+
+Other packages use an engine only through this interface.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,22 +35,22 @@ class Engine(Protocol):
     """Builds the Triton model that turns images into the network's input."""
 
     def describe(self, spec: Spec) -> str:
-        """Return its name for the summary of `generate`, such as "DALI 2.1.1"."""
+        """Return the engine's name for the summary of `generate`, such as "DALI 2.1.1"."""
 
     def hints(self, spec: Spec) -> list[str]:
         """Return advice on how this spec could run faster."""
 
     def loads_in(self, spec: Spec, tag: str) -> bool:
-        """Return whether the model that it writes for this spec also loads in another container."""
+        """Return whether the model for this spec also loads in the Triton image with this tag."""
 
     def serving(self, spec: Spec) -> dict[str, object]:
-        """Return the values under `serving` that it chooses: unset ones, and ones that it needs."""
+        """Return the engine's defaults for unset `serving` keys, and values that it requires."""
 
     def lacks(self, spec: Spec) -> str | None:
-        """Return why it cannot serve this spec, as a sentence without a full stop, or None."""
+        """Return why the engine cannot serve this spec, without a full stop, or None if it can."""
 
     def requirements(self) -> list[str]:
-        """Return the pinned packages that its model needs and NVIDIA's image lacks."""
+        """Return the pinned packages that the engine needs and NVIDIA's image lacks."""
 
     def step(self, spec: Spec) -> Step:
         """Return the preprocessing model, with the tensors that spec/signatures.py defines."""
@@ -56,7 +59,7 @@ class Engine(Protocol):
         """Describe what runs when this spec is preprocessed in this process."""
 
     def cpu_twin(self, path: str, data: bytes) -> bytes:
-        """Return a file of its model, changed so that it does the same work without a GPU."""
+        """Return one of the model's files, changed so that it does the same work without a GPU."""
 
     def known_faults(self, spec: Spec, read: Reader) -> list[str]:
         """Return the known bugs of a model that an earlier release generated."""
@@ -65,4 +68,4 @@ class Engine(Protocol):
         """Return the conditions under which a model with this config would fail to serve."""
 
     def versions(self, spec: Spec) -> dict[str, str]:
-        """Return the versions of its libraries, for the manifest."""
+        """Return the versions of the engine's libraries, for the manifest."""

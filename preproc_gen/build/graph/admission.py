@@ -1,7 +1,9 @@
 """This module adds load shedding to an ensemble's steps. runtime/admission.py explains the method.
 
-It needs a Python step at the start, to admit requests, and one at the end, to report them. Where a
-pipeline lacks one of those, this module adds a small step.
+To shed a request is to refuse it at once, because the server is overloaded. The first step admits
+a request and gives it a ticket, which is a tensor that the later Python steps receive. The last
+step reports that the request has ended. Both must be Python steps, so where a pipeline starts or
+ends with another backend, this module adds a small step.
 """
 
 import math
@@ -34,6 +36,7 @@ _TYPICAL_LENGTH = 1000
 def with_admission(spec: Spec, steps: Sequence[Step]) -> list[Step]:
     """Return the steps of an ensemble that does the same work, and sheds load."""
     serving, steps = spec.serving, list(steps)
+    # Only a Python step has an operation.
     needs_exit = steps[-1].operation is None
     if needs_exit:
         steps.append(_exit_step(spec, steps[-1]))
@@ -52,25 +55,31 @@ def with_admission(spec: Spec, steps: Sequence[Step]) -> list[Step]:
         decodes = is_last and bool(spec.decoder)
         admission = Admission(step.operation, limits, thresholds, is_last=is_last, decodes=decodes)
         if step is not steps[0]:
-            return _taking_ticket(step, is_wired=True).with_operation(admission)
+            return _with_ticket_input(step, is_wired=True).with_operation(admission)
         if serving.base64 and not isinstance(step.operation, Guard):
             # In NAME_base64, this same model runs behind a guard that has admitted the request.
-            step = _taking_ticket(step, is_wired=False)
-        return _as_first(spec, step, admission, all_inputs.get(tensors.CUT_THRESHOLD))
+            step = _with_ticket_input(step, is_wired=False)
+        return _as_first_step(spec, step, admission, all_inputs.get(tensors.CUT_THRESHOLD))
 
     return [wrapped(step) for step in steps]
 
 
-def _as_first(
+def _as_first_step(
     spec: Spec, step: Step, admission: Admission, cut_threshold: Signature | None
 ) -> Step:
-    """Return the step as one that admits requests, and that feeds `cut_threshold` if given."""
+    """Return the step as one that admits requests and outputs their tickets.
+
+    `cut_threshold` is the score prefilter's input, if the pipeline has one. An ONNX model cannot
+    read a request's parameters, so this step then outputs the request's threshold as that tensor.
+    """
     takes_base64 = step.input_tensors[tensors.IMAGE].dtype == "object"
     # A guard that only reads headers is always quicker than the steps behind it.
     is_quick = isinstance(step.operation, Guard | Forward) and not takes_base64
     admission = replace(admission, is_first=True, is_slow=not is_quick, allows_empty=takes_base64)
     if admission.is_last:
         return step.with_operation(admission)
+    # The config declares both outputs, but the ensemble uses only the ticket. Only a client that
+    # calls this model directly asks for DIRECT_CALL, which is how the step recognises such a call.
     new_ticket = replace(_TICKET, name=NEW_TICKET)
     declared = step.with_tensors([], [new_ticket, Signature(DIRECT_CALL, "bool", (1,))])
     step = replace(declared, output_tensors={**step.output_tensors, NEW_TICKET: _TICKET})
@@ -80,10 +89,11 @@ def _as_first(
     return step.with_operation(admission)
 
 
-def _taking_ticket(step: Step, is_wired: bool) -> Step:
+def _with_ticket_input(step: Step, is_wired: bool) -> Step:
     """Return the step with an optional ticket input, which this ensemble feeds if `is_wired`."""
     ticket = replace(_TICKET, optional=True)
     if not step.config.max_batch_size:
+        # Without Triton's batching, the batch axis is part of the declared shape.
         ticket = replace(ticket, dims=(-1, *ticket.dims))
     declared = step.with_tensors([ticket], [])
     return declared if is_wired else replace(step, config=declared.config)
@@ -111,9 +121,10 @@ def _exit_step(spec: Spec, last: Step) -> Step:
             return math.inf
         return math.prod(_TYPICAL_LENGTH if length == -1 else length for length in tensor.dims)
 
-    smallest = min(last.output_tensors.values(), key=size)
     if tensors.GEOMETRY in last.output_tensors:
         smallest = last.output_tensors[tensors.GEOMETRY]
+    else:
+        smallest = min(last.output_tensors.values(), key=size)
     step = python_step(
         tensors.exit_model(spec.stem),
         Forward("output"),

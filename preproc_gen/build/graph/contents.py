@@ -7,18 +7,16 @@ from collections.abc import Mapping, Sequence
 from tritonclient.grpc import model_config_pb2 as pb
 
 from preproc_gen.build.graph.contract import contract_of
-from preproc_gen.build.graph.ensemble import ensemble
+from preproc_gen.build.graph.ensemble import KEEP_FILE_CONTENT, ensemble
 from preproc_gen.build.graph.steps import all_steps, ensembles_of
 from preproc_gen.build.step import Content, Step
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.spec.model import Spec
 
-KEEP = b"Triton needs this folder, which git and S3 drop when empty.\n"
-
 
 def pipeline_configs(spec: Spec) -> dict[str, pb.ModelConfig]:
-    """Return each model's config by its name. The ensembles' configs lack their parameters."""
+    """Return each model's config by its name, without the ensembles' contract and stored spec."""
     model_configs = {name: step.config for name, step in all_steps(spec).items()}
     for name, steps in ensembles_of(spec).items():
         model_configs[name] = ensemble(name, steps)
@@ -35,7 +33,7 @@ def pipeline_files(spec: Spec, network: NetworkFile | None) -> dict[str, Content
     fingerprint = _fingerprint(contents)
     for name, config in ensemble_configs(spec, ensembles_of(spec, network), fingerprint).items():
         contents[f"{name}/{configs.CONFIG}"] = configs.as_text(config)
-        contents[f"{name}/1/.keep"] = KEEP
+        contents[f"{name}/1/.keep"] = KEEP_FILE_CONTENT
     return contents
 
 

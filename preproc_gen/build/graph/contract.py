@@ -1,4 +1,4 @@
-"""This module builds the contract, which tells a client how to call a pipeline's ensemble."""
+"""This module builds the contract: JSON in an ensemble's config that says how to call it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,12 +25,16 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
         )
     if "size" in spec.per_request:
         options[tensors.SIZE] = Option.size(resize.height, resize.width, spec.limits.request_size)
-    if network and spec.decoder:
-        options |= kind.options(network, decoder_of(network))
-    needs_full_batch = bool(network and network.batching.exact)
     result_names = None
     if network and spec.decoder:
+        options |= kind.options(network, decoder_of(network))
         result_names = [*(tensor.name for tensor in kind.outputs(network)), tensors.GEOMETRY]
+    needs_full_batch = bool(network and network.batching.exact)
+    batch_size = batch_size_of(steps)
+    if kind.bulky and not needs_full_batch:
+        # A result as large as the photo, such as a depth map, would be padded to the largest one
+        # in its request. So each image is sent alone.
+        batch_size = 1
     fit = None
     if resize.mode == "not_larger" and spec.has_pictures:
         fit = Fit(resize.height, resize.width, resize.upscale)
@@ -40,8 +44,7 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
         input=spec.input,
         limits=upload_limits(spec),
         options=options,
-        # A result at the photo's size is padded to the largest in its request, so it goes alone.
-        batch_size=1 if kind.bulky and not needs_full_batch else batch_size_of(steps),
+        batch_size=batch_size,
         exact_batch=needs_full_batch,
         batched_outputs=steps[-1].batched,
         merges_requests=bool(spec.serving.dynamic_batching),
@@ -60,16 +63,13 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
 
 
 def _with_stages(contract: Contract, spec: Spec, step: Step) -> Contract:
-    """Return the contract of a pipeline with tiles or later stages, whose only job is `step`."""
-    later_stages = [
-        LaterStage(
-            stage.name,
-            kind_of(stage).name,
-            stage.model.labels if stage.model and kind_of(stage).locates else None,
-            sources_of(spec, stage)[0],
-        )
-        for stage in spec.then
-    ]
+    """Adapt a contract to a pipeline with tiles or later stages, all of which `step` runs."""
+    later_stages = []
+    for stage in spec.then:
+        kind = kind_of(stage)
+        labels = stage.model.labels if stage.model and kind.locates else None
+        detector, _classifier = sources_of(spec, stage)
+        later_stages.append(LaterStage(stage.name, kind.name, labels, detector))
     return replace(
         contract,
         # The step takes a request's images one after another, and fills a static batch itself.

@@ -14,7 +14,7 @@ BEST_OPSET = 18
 
 # ONNX Runtime 1.24.4, which Triton 26.06 holds, has no CUDA kernel for these operators from the
 # given opset on. An operator that ONNX defines as a function of others is not listed, because it
-# is replaced by those. A test compares this table with the provider's own list of kernels.
+# is replaced by those. A test compares this table with the CUDA provider's own list of kernels.
 _UNSUPPORTED_FROM_OPSET = {
     7: "Acos Asin Atan GlobalLpPool Hardmax LpNormalization LpPool MaxRoiPool Mean Multinomial Tan",
     9: "Acosh Asinh Atanh Cosh MaxUnpool Sinh TfIdfVectorizer",

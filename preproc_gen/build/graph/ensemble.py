@@ -9,6 +9,9 @@ from preproc_gen.build.step import Step
 from preproc_gen.protocol import configs
 from preproc_gen.protocol.tensors import Signature
 
+# An ensemble has no model file, so its version folder holds a `.keep` file with this text.
+KEEP_FILE_CONTENT = b"Triton needs this folder, which git and S3 drop when empty.\n"
+
 
 def batch_size_of(steps: Sequence[Step]) -> int:
     """Return the most images that a request to an ensemble of these steps may hold."""
@@ -49,13 +52,17 @@ def ensemble(name: str, steps: Sequence[Step]) -> pb.ModelConfig:
         schedule.append(entry)
 
     batch_size = batch_size_of(steps)
-    with_whole_shapes = [
+    unbatched_outputs = [
         tensor for step in steps if not step.batched for tensor in step.output_tensors.values()
     ]
 
     def as_declared(tensor: Signature) -> Signature:
-        """Spell out the batch axis if Triton's batching is off, because some output has none."""
-        if last.batched or tensor in with_whole_shapes:
+        """Return the tensor with the dims that the ensemble's config gives it.
+
+        If some output has no batch axis, the whole ensemble must turn Triton's batching off. Every
+        tensor that has a batch axis must then list that axis in its dims.
+        """
+        if last.batched or tensor in unbatched_outputs:
             return tensor
         return replace(tensor, dims=(batch_size, *tensor.dims))
 

@@ -1,5 +1,8 @@
 """This module writes normalising and the score prefilter as fragments of an ONNX graph.
 
+A detector outputs a table with thousands of candidate boxes. The score prefilter drops those that
+score too low, before the table is copied to the decoder.
+
 A fragment is fused into a network, or runs as a step of its own. It is written in opset 11, which
 ONNX's converter can take to any later opset.
 """
@@ -27,14 +30,18 @@ if TYPE_CHECKING:
 OPSET = 11
 # ONNX's numbers for these types.
 _FLOAT32, _FLOAT16 = 1, 10
-TABLE, ROWS = f"{NETWORK}predictions", f"{NETWORK}rows"
+# The prefilter's outputs: the candidates that it keeps, and their indices in the whole table.
+TABLE = f"{NETWORK}predictions"
+ROWS = f"{NETWORK}rows"
 
-# The score prefilter, in ONNX's text syntax, where # begins a comment.
+# The score prefilter, in ONNX's text syntax. There, # begins a comment, and Cast's types 1 and 7
+# are float32 and int64. `score_prefilter` fills in the braces, and defines the constants.
 #
 # It keeps every candidate that may pass the threshold, in the original order. The images of a batch
 # must keep equally many, so candidates that do not pass make up the difference. The decoder applies
 # the threshold again, and so finds exactly what it would have found in the whole table.
 _PREFILTER = """
+    # Compute `bounds`, an upper bound on each candidate's squared score. See `_score_bounds`.
     squares = Mul({values}, {values})
     table_shape = Shape(predictions)
     column_count = Gather(table_shape, column_axis)
@@ -106,10 +113,13 @@ class Fragment:
         return model
 
 
-def normalizing(spec: Spec, batch: tuple[int, ...], may_dequantize: bool = False) -> Fragment:
+def normalize_fragment(
+    spec: Spec, batch: tuple[int, ...], may_dequantize: bool = False
+) -> Fragment:
     """Return the fragment that turns the uint8 canvas into the network's tensor.
 
     `batch` holds the length of the batch axis, or is empty if there is no such axis.
+    `may_dequantize` allows the operator DequantizeLinear, which casts and scales in one pass.
     """
     tensor = spec.tensor
     channels_first = tensor.layout == "chw"
@@ -120,10 +130,9 @@ def normalizing(spec: Spec, batch: tuple[int, ...], may_dequantize: bool = False
     only_scales = not shift.any() and len(set(scale)) == 1 and scale[0] != 1
 
     # Each operator is a pass over megabytes, so one that would change nothing is left out.
-    # In each, {} stands for the output of the one before.
+    # In an operator's text, {} stands for the output of the operator before it.
     constants: dict[str, object] = {}
     if may_dequantize and only_scales and not uses_tensorrt:
-        # This casts and scales in one pass.
         operators = ["DequantizeLinear({}, step)"]
         constants["step"] = np.float32(1 / scale[0])
     else:
@@ -168,9 +177,12 @@ def score_prefilter(network: Network) -> Fragment | None:
     if network.keep_outputs or not network.batch_axis:
         return None
     is_one_table = set(table.columns) <= {"predictions", "prototypes"}
+    if not is_one_table or not table.nms or table.activation != "none":
+        return None
+    # A segmentation model's table has one mask coefficient for each of its prototype masks.
     prototypes = outputs.get(f"{NETWORK}prototypes")
     coefficient_count = prototypes.shape[1] if prototypes else 0
-    if not is_one_table or not table.nms or table.activation != "none" or coefficient_count == -1:
+    if coefficient_count == -1:
         return None
 
     candidate_axis, column_axis = (2, 1) if table.transposed else (1, 2)
@@ -217,7 +229,10 @@ def _score_bounds(table: Table, coefficient_count: int) -> tuple[str, dict[str, 
 
     A candidate's score is the product of its `score` columns and its best class. The sum of the
     squares of all its classes is at least the square of the best. That sum is a matrix product,
-    which is several times as fast as a maximum, and which keeps a NaN from any column.
+    which is several times as fast as a maximum, and which is NaN if any column is NaN.
+
+    The nodes read `squares`, `columns` (the numbers 0, 1, 2 and so on) and `last` (the number of
+    columns) from `_PREFILTER`, and write `bounds`.
     """
     fields = table.columns["predictions"]
     field_widths = {
@@ -230,7 +245,7 @@ def _score_bounds(table: Table, coefficient_count: int) -> tuple[str, dict[str, 
     constants: dict[str, object] = {}
 
     def add_first_column(name: str, field_index: int) -> None:
-        """Add a node for the column at which a field begins."""
+        """Add a node that gives the index of a field's first column. A field may have several."""
         # The number of classes may be dynamic, so a field after them is counted from the end.
         if field_index > classes_index:
             constants[f"{name}_offset"] = np.float32(sum(widths[field_index:]))
@@ -241,7 +256,8 @@ def _score_bounds(table: Table, coefficient_count: int) -> tuple[str, dict[str, 
 
     squares, product = "squares", "one"
     if not table.transposed:
-        # ONNX Runtime folds this into the product, which is far faster with a row on the left.
+        # The MatMul below is far faster with its row of weights on the left, which needs this
+        # layout. ONNX Runtime folds the Transpose into the MatMul.
         nodes.append("by_column = Transpose <perm = [0, 2, 1]> (squares)")
         squares = "by_column"
     for index, field in enumerate(fields):

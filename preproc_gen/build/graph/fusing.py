@@ -14,7 +14,7 @@ from preproc_gen.build.graph.fragments import (
     ROWS,
     TABLE,
     Fragment,
-    normalizing,
+    normalize_fragment,
     score_prefilter,
 )
 from preproc_gen.models.result_kinds.registry import decoded_outputs
@@ -34,9 +34,9 @@ _ADDED_PREFIX = "preproc_gen/"
 class Fusion:
     """Holds the fragments that go in front of a network and behind it."""
 
-    # Normalising.
+    # The fragment that normalises, if it is fused.
     front: Fragment | None
-    # The score prefilter.
+    # The score prefilter, if it is fused.
     back: Fragment | None
 
 
@@ -47,7 +47,7 @@ def fusion_of(spec: Spec, network: Network) -> Fusion:
     front = back = None
     if spec.normalizes_later:
         batch_shape = network.image_input.shape[:1] if network.batching.has_axis else ()
-        front = normalizing(spec, batch_shape)
+        front = normalize_fragment(spec, batch_shape)
     # The prefilter's output has a size that depends on the data, so it stays outside TensorRT.
     if spec.decoder and network.prefilter is not False and not network.accelerator:
         back = score_prefilter(network)
@@ -62,7 +62,8 @@ def served_network(spec: Spec, network: Network) -> Network:
         image_index = inputs.index(network.image_input)
         inputs[image_index] = _as_port(fusion.front.inputs[0], tensors.UINT8_CANVAS)
     if fusion.back:
-        inputs.append(_as_port(fusion.back.inputs[1], tensors.CUT_THRESHOLD))
+        _predictions, threshold = fusion.back.inputs
+        inputs.append(_as_port(threshold, tensors.CUT_THRESHOLD))
         outputs.remove(decoded_outputs(network)[TABLE])
         outputs += [_as_port(tensor, tensor.name) for tensor in fusion.back.outputs]
     return network.model_copy(update={"inputs": tuple(inputs), "outputs": tuple(outputs)})
@@ -89,7 +90,7 @@ def fuse_model(spec: Spec, network: Network, model: "ModelProto") -> "ModelProto
             "Quantize" in node.op_type or "Integer" in node.op_type for node in network_nodes
         )
         batch_shape = fusion.front.inputs[0].dims[:-3]
-        front = normalizing(spec, batch_shape, may_dequantize=not is_quantized)
+        front = normalize_fragment(spec, batch_shape, may_dequantize=not is_quantized)
         image_name = network.image_input.name
         names = {tensors.UINT8_CANVAS: tensors.UINT8_CANVAS, tensors.PIXELS: image_name}
         added = _add_fragment(graph, opset, front, names)
@@ -108,20 +109,20 @@ def fuse_model(spec: Spec, network: Network, model: "ModelProto") -> "ModelProto
             ROWS: ROWS,
         }
         added = _add_fragment(graph, opset, fusion.back, names)
-        graph.input.append(added.input[1])
+        _predictions, threshold = added.input
+        graph.input.append(threshold)
         graph.output.remove(next(tensor for tensor in graph.output if tensor.name == table_name))
         graph.output.extend(added.output)
     return model
 
 
 def _copy_sides(original: "ValueInfoProto", canvas: "ValueInfoProto", layout: str) -> None:
-    """Leave the canvas's height and width open if they were open in the original input.
+    """Give the canvas the original input's height and width, so that dynamic sides stay dynamic.
 
     With fixed sides, ONNX Runtime would infer other shapes for the outputs than the config has.
     """
-    original_dims, canvas_dims = (
-        tensor.type.tensor_type.shape.dim for tensor in (original, canvas)
-    )
+    original_dims = original.type.tensor_type.shape.dim
+    canvas_dims = canvas.type.tensor_type.shape.dim
     original_sides = original_dims[-2:] if layout == "chw" else original_dims[-3:-1]
     for original_side, canvas_side in zip(original_sides, canvas_dims[-3:-1], strict=False):
         canvas_side.CopyFrom(original_side)

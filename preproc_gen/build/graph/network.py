@@ -9,7 +9,7 @@ from preproc_gen.build.graph.fragments import ROWS, TABLE
 from preproc_gen.build.graph.fusing import served_network
 from preproc_gen.build.graph.served_copy import FUSED_FILE, GPU_FILE, served_copy
 from preproc_gen.build.graph.tensorrt import add_tensorrt
-from preproc_gen.build.graph.warmup import add_network_warmup, meets_unwarmed_shapes
+from preproc_gen.build.graph.warmup import add_network_warmup, can_receive_unwarmed_shapes
 from preproc_gen.build.step import Content, Step, by_name
 from preproc_gen.models.network_file import NetworkFile, is_plan, open_session, session_run
 from preproc_gen.models.result_kinds.registry import decoded_outputs
@@ -21,16 +21,17 @@ from preproc_gen.spec import signatures
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network, Port
 
+# The request's score threshold, as the first step passes it to the score prefilter.
 CUT_THRESHOLD = Signature(tensors.CUT_THRESHOLD, "float32", (1,))
 
 
-def placement(spec: Spec) -> Sequence[Signature]:
+def placement_tensors(spec: Spec) -> Sequence[Signature]:
     """Return the tensors that tell a client where its image lies on the canvas."""
     outputs = signatures.preprocess_outputs(spec)
     return [tensor for tensor in outputs if tensor.name in (tensors.GEOMETRY, tensors.MASK)]
 
 
-def read_outputs(spec: Spec, network: Network) -> dict[str, Port]:
+def outputs_for_decoder(spec: Spec, network: Network) -> dict[str, Port]:
     """Return the served outputs that the decoder reads, by their names in NAME_postprocess."""
     ports = {port.name: port for port in served_network(spec, network).outputs}
     prefiltered = {name: ports[name] for name in (TABLE, ROWS) if name in ports}
@@ -38,22 +39,21 @@ def read_outputs(spec: Spec, network: Network) -> dict[str, Port]:
 
 
 def network_step(spec: Spec, network: Network, file: NetworkFile | None) -> Step:
-    """Build the step. Without `file`, only its tensors and the rest of its config can be used."""
+    """Build NAME_model.
+
+    Without `file`, the step has no weights and cannot be opened, but its tensors are complete.
+    """
     served = served_network(spec, network)
     returns_raw_outputs = network.keep_outputs or not spec.decoder
     if returns_raw_outputs:
         outputs = {port.name: port for port in served.outputs}
     else:
-        outputs = read_outputs(spec, network)
+        outputs = outputs_for_decoder(spec, network)
     config = _declare(spec, served, outputs.values())
     _add_scheduling(config, spec, served)
 
     input_tensors = _input_tensors(spec, served)
-    batch_length = served.batching.exact or -1
-    is_batched = served.batch_axis and all(
-        len(port.shape) > 1 and (port.shape[0] == batch_length or not returns_raw_outputs)
-        for port in outputs.values()
-    )
+    is_batched = _has_batch_axis(served, outputs.values(), returns_raw_outputs)
     output_tensors = _output_tensors(spec, outputs, is_batched)
 
     files: dict[str, Content] = {}
@@ -61,10 +61,10 @@ def network_step(spec: Spec, network: Network, file: NetworkFile | None) -> Step
         files |= add_network_warmup(config, spec, served, input_tensors)
     if network.fuse:
         config.default_model_filename = FUSED_FILE
-    copy = served_copy(spec, network, file).data if file else None
-    if copy:
+    rewritten = served_copy(spec, network, file).data if file else None
+    if rewritten:
         config.default_model_filename = FUSED_FILE if network.fuse else GPU_FILE
-        files[f"1/{config.default_model_filename}"] = copy
+        files[f"1/{config.default_model_filename}"] = rewritten
     if file:
         files |= {f"1/{name}": content for name, content in file.files.items()}
         if file.ultralytics and not network.fuse:
@@ -73,11 +73,13 @@ def network_step(spec: Spec, network: Network, file: NetworkFile | None) -> Step
     if network.accelerator:
         stored_files = file.files.values() if file else ()
         chunks = (chunk for content in stored_files for chunk in content.chunks())
-        add_tensorrt(config, spec, network, input_tensors, chain([copy or b""], chunks))
+        add_tensorrt(config, spec, network, input_tensors, chain([rewritten or b""], chunks))
 
     def open_in_process(host: Host) -> Run:
         assert file
-        return session_run(open_session(copy, folder=file.path.parent) if copy else file.session)
+        if rewritten:
+            return session_run(open_session(rewritten, folder=file.path.parent))
+        return session_run(file.session)
 
     return Step(
         config,
@@ -85,10 +87,25 @@ def network_step(spec: Spec, network: Network, file: NetworkFile | None) -> Step
         output_tensors,
         files=lambda: files,
         open=open_in_process,
-        batch_size=served.batching.most(spec.serving.max_batch_size),
-        client_outputs=[tensor.name for tensor in (*output_tensors.values(), *placement(spec))],
+        batch_size=served.batching.max_images_per_run(spec.serving.max_batch_size),
+        client_outputs=[
+            tensor.name for tensor in (*output_tensors.values(), *placement_tensors(spec))
+        ],
         batched=is_batched,
     )
+
+
+def _has_batch_axis(served: Network, outputs: Iterable[Port], returns_raw_outputs: bool) -> bool:
+    """Return whether the pipeline treats the first axis of every output as the batch axis."""
+    if not served.batch_axis:
+        return False
+    batch_length = served.batching.exact or -1
+    for port in outputs:
+        if len(port.shape) < 2:
+            return False
+        if returns_raw_outputs and port.shape[0] != batch_length:
+            return False
+    return True
 
 
 def _input_tensors(spec: Spec, served: Network) -> dict[str, Signature]:
@@ -113,14 +130,12 @@ def _output_tensors(
         *by_name(signatures.preprocess_inputs(spec)),
         *by_name(signatures.preprocess_outputs(spec)),
     }
-    return {
-        port.name: Signature(
-            f"model_{name}" if name in names_in_use else name,
-            port.dtype,
-            port.shape[1:] if is_batched else port.shape,
-        )
-        for name, port in outputs.items()
-    }
+    output_tensors = {}
+    for name, port in outputs.items():
+        pipeline_name = f"model_{name}" if name in names_in_use else name
+        dims = port.shape[1:] if is_batched else port.shape
+        output_tensors[port.name] = Signature(pipeline_name, port.dtype, dims)
+    return output_tensors
 
 
 def _declare(spec: Spec, network: Network, outputs: Iterable[Port]) -> pb.ModelConfig:
@@ -128,13 +143,13 @@ def _declare(spec: Spec, network: Network, outputs: Iterable[Port]) -> pb.ModelC
     batching = network.batching
 
     def declared(port: Port) -> Signature:
-        # Triton owns a dynamic batch axis. A static one stays in the shape, because a model that
-        # is given more images than it was exported for may silently fold them into one.
+        # Triton adds a dynamic batch axis itself. A static one stays in the shape, because a model
+        # that is given more images than it was exported for may silently fold them into one.
         return Signature(port.name, port.dtype, port.shape[1:] if batching.merges else port.shape)
 
     config = configs.declare(
         tensors.network_model(spec.stem),
-        batching.most(spec.serving.max_batch_size) if batching.merges else 0,
+        batching.max_images_per_run(spec.serving.max_batch_size) if batching.merges else 0,
         map(declared, network.inputs),
         map(declared, outputs),
     )
@@ -161,6 +176,7 @@ def _add_scheduling(config: pb.ModelConfig, spec: Spec, network: Network) -> Non
         config.parameters["intra_op_thread_count"].string_value = str(network.threads or 1)
         return
     configs.add_instances(config, "gpu", network.instances)
-    if not is_plan(network.path) and meets_unwarmed_shapes(config, spec):
-        # 1 makes cuDNN use its heuristic, and not time every algorithm while a request waits.
+    if not is_plan(network.path) and can_receive_unwarmed_shapes(config, spec):
+        # With "1", cuDNN chooses by its heuristic. It would otherwise time every algorithm for a
+        # new shape, while the request waits.
         config.parameters["cudnn_conv_algo_search"].string_value = "1"

@@ -1,4 +1,7 @@
-"""This module decides whether to fuse each network, and says what will limit its speed on a GPU."""
+"""This module decides whether to fuse each network, and says what will limit its speed on a GPU.
+
+To fuse a network is to add normalising and the score prefilter to its ONNX graph. See fusing.py.
+"""
 
 from preproc_gen.build.graph.cuda_placement import BEST_OPSET
 from preproc_gen.build.graph.fusing import fusion_of
@@ -27,6 +30,7 @@ def choose_fusing(spec: Spec, file: NetworkFile | None) -> tuple[Spec, list[str]
 def _choose_for_stage(
     spec: Spec, file: NetworkFile, fuse_by_default: bool
 ) -> tuple[Spec, list[str]]:
+    """Settle `model.fuse` for one stage. If it is unset and fusing fails, it becomes False."""
     assert spec.model
     if spec.model.fuse:
         return spec, [_describe_fusion(spec)]
@@ -64,7 +68,8 @@ def _describe_fusion(spec: Spec) -> str:
     assert spec.model
     if is_plan(spec.model.path):
         raise InputError(
-            f"--fuse needs an ONNX file, but {spec.model.path} is a TensorRT plan. Leave it out."
+            f"--fuse needs an ONNX file, but {spec.model.path} is a TensorRT plan. "
+            "Leave --fuse out."
         )
     fusion = fusion_of(spec, spec.model)
     if fusion.front and fusion.back:
@@ -89,7 +94,7 @@ def _describe_fusion(spec: Spec) -> str:
 
 
 def gpu_notes(spec: Spec, file: NetworkFile | None) -> list[str]:
-    """Return what the user should know of each ONNX network that runs on a GPU."""
+    """Return notes and warnings on the speed and accuracy of each ONNX network on a GPU."""
     if file is None or spec.serving.device != "gpu":
         return []
     notes = []
@@ -102,7 +107,8 @@ def gpu_notes(spec: Spec, file: NetworkFile | None) -> list[str]:
 def _gpu_notes_for_stage(spec: Spec, file: NetworkFile) -> list[str]:
     network = spec.model
     assert network
-    copy, notes = served_copy(spec, network, file), []
+    copy = served_copy(spec, network, file)
+    notes = []
     if copy.converted_opset:
         notes.append(
             f"Triton serves a copy of {network.path} at opset {copy.converted_opset}, whose "
@@ -117,7 +123,8 @@ def _gpu_notes_for_stage(spec: Spec, file: NetworkFile) -> list[str]:
                 "quantisation, or try --accelerator tensorrt."
             )
         )
-    if network.batching.most(spec.serving.max_batch_size) == 1 < spec.serving.max_batch_size:
+    max_batch_size = spec.serving.max_batch_size
+    if max_batch_size > 1 and network.batching.max_images_per_run(max_batch_size) == 1:
         notes.append(
             WarningNote(
                 f"{network.path} takes one image at a time, so Triton cannot batch requests, and "
@@ -127,7 +134,7 @@ def _gpu_notes_for_stage(spec: Spec, file: NetworkFile) -> list[str]:
         )
     if network.accelerator:
         notes.append(
-            f"TensorRT in {network.precision} changes the results slightly. Prove the accuracy on "
+            f"TensorRT in {network.precision} changes the results slightly. Check the accuracy on "
             "your images with `preproc-gen compare`, against a server that does not use TensorRT. "
             "The first start builds an engine, which can take many minutes."
         )

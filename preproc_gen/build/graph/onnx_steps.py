@@ -1,4 +1,7 @@
-"""This module builds small ONNX steps on the network's device, so large tensors stay on it."""
+"""This module builds normalising and the score prefilter as separate ONNX steps.
+
+They run on the same device as the network, so that large tensors never leave that device.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,7 +9,13 @@ from functools import cache
 
 import numpy as np
 
-from preproc_gen.build.graph.fragments import ROWS, TABLE, Fragment, normalizing, score_prefilter
+from preproc_gen.build.graph.fragments import (
+    ROWS,
+    TABLE,
+    Fragment,
+    normalize_fragment,
+    score_prefilter,
+)
 from preproc_gen.build.graph.fusing import fusion_of
 from preproc_gen.build.step import Step, by_name
 from preproc_gen.models.network_file import open_session, session_run
@@ -28,8 +37,9 @@ def _onnx_step(
 ) -> Step:
     """Build a step that runs a fragment on the same device as the network's step.
 
-    The step spells out its batch axis and does not use Triton's batching, because the backend
-    allows an optional input only without it.
+    The step lists its batch axis in its dims and does not use Triton's batching, because the ONNX
+    Runtime backend allows an optional input only without batching. `default_inputs` holds the
+    values of the optional inputs.
     """
     inputs, outputs = _with_batch_axis(input_tensors), _with_batch_axis(output_tensors)
     config = configs.declare(name, 0, inputs, outputs)
@@ -72,7 +82,7 @@ def normalize_step(spec: Spec, network: Step, passed_on: Sequence[Signature] = (
     Every output of an ensemble must come from its last step, or Triton can deadlock. So where this
     is the last step, it also forwards the tensors in `passed_on`.
     """
-    fragment = normalizing(spec, (-1,))
+    fragment = normalize_fragment(spec, (-1,))
     input_tensors = by_name([signatures.uint8_canvas(spec), *passed_on])
     output_tensors = {tensors.PIXELS: signatures.preprocess_outputs(spec)[0]}
     nodes = [fragment.nodes]
@@ -84,8 +94,8 @@ def normalize_step(spec: Spec, network: Step, passed_on: Sequence[Signature] = (
     return _onnx_step(name, network, input_tensors, output_tensors, fragment, {})
 
 
-def candidates_step(spec: Spec, network: Network, network_step: Step) -> list[Step]:
-    """Return NAME_candidates, the score prefilter as a step of its own, or no step.
+def prefilter_steps(spec: Spec, network: Network, network_step: Step) -> list[Step]:
+    """Return a list with NAME_candidates, the score prefilter as a separate step, or an empty list.
 
     By default there is one only on a GPU. On a CPU, its copies cost more than it saves.
     """
@@ -93,7 +103,10 @@ def candidates_step(spec: Spec, network: Network, network_step: Step) -> list[St
     if is_wanted is None:
         is_wanted = configs.runs_on_gpu(network_step.config)
     fragment = score_prefilter(network)
-    if not fragment or not is_wanted or fusion_of(spec, network).back or not network_step.batched:
+    if not is_wanted or not fragment or not network_step.batched:
+        return []
+    if fusion_of(spec, network).back:
+        # The prefilter is already inside the network.
         return []
     table = network_step.output_tensors[decoded_outputs(network)[TABLE].name]
     threshold = Signature(tensors.SCORE_THRESHOLD, "float32", (1,), optional=True)

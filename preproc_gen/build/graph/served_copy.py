@@ -4,7 +4,6 @@ The copy is fused, or converted to an opset that stays on the GPU, or both. It l
 user's untouched file, and shares any external weights with it.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -32,9 +31,10 @@ FUSED_FILE = "fused.onnx"
 GPU_FILE = "gpu.onnx"
 REWRITTEN_FILES = (FUSED_FILE, GPU_FILE)
 
-# The mean error of an output, relative to its mean magnitude. Fused normalising differs in the last
-# bit of a float32, and the rounding steps of a quantised or float16 network magnify that.
-_TOLERANCE, _LOW_PRECISION_TOLERANCE = 1e-3, 5e-2
+# The largest allowed mean error of an output, relative to its mean magnitude. Fused normalising
+# differs in the last bit of a float32, and a quantised or float16 network magnifies that.
+_TOLERANCE = 1e-3
+_LOW_PRECISION_TOLERANCE = 5e-2
 
 
 class RewriteError(InputError):
@@ -58,7 +58,7 @@ def served_copy(spec: Spec, network: Network, file: NetworkFile) -> ServedCopy:
     on_gpu = spec.serving.device == "gpu"
     if is_plan(file.path) or not (network.fuse or on_gpu):
         return ServedCopy(None)
-    # Several steps ask for the copy, and making it runs the network twice.
+    # The copy is cached, because several steps ask for it and making it runs the network twice.
     sections = {"resize", "crop", "pad", "tensor", "model", "serving"}
     key = spec.model_dump_json(include=sections)
     if key not in file.served_copies:
@@ -70,16 +70,20 @@ def served_copy(spec: Spec, network: Network, file: NetworkFile) -> ServedCopy:
 
 
 def _copy_for_gpu(spec: Spec, network: Network, file: NetworkFile) -> ServedCopy:
-    """Use the lowest opset that the network converts to, if fewer operators then leave the GPU."""
-    best = _rewrite(spec, network, file)
-    if not best.cpu_operators:
-        return best
+    """Return the copy for a GPU, in an older opset if fewer operators then run on the CPU."""
+    unconverted = _rewrite(spec, network, file)
+    if not unconverted.cpu_operators:
+        return unconverted
     for opset in range(BEST_OPSET, opset_of(_load(file))):
-        # An operator that is newer than the opset cannot be converted, so try the next one.
-        with suppress(RewriteError):
+        try:
             converted = _rewrite(spec, network, file, opset)
-            return converted if len(converted.cpu_operators) < len(best.cpu_operators) else best
-    return best
+        except RewriteError:
+            # An operator that is newer than the opset cannot be converted, so try the next opset.
+            continue
+        if len(converted.cpu_operators) < len(unconverted.cpu_operators):
+            return converted
+        break
+    return unconverted
 
 
 def _load(file: NetworkFile) -> "ModelProto":
@@ -102,7 +106,8 @@ def _rewrite(
             model = convert_version(model, opset)
         if network.fuse:
             model = fuse_model(spec, network, model)
-        # Later IR versions add only types that these opsets do not use; see `for_container`.
+        # Lowering the IR version is safe, because later ones add only types that these opsets
+        # do not use.
         model.ir_version = min(model.ir_version, onnx_runtime(spec.serving.triton).ir_version)
         data = model.SerializeToString()
         _check_outputs(spec, network, file, data)
@@ -149,6 +154,7 @@ def _check_outputs(spec: Spec, network: Network, file: NetworkFile, data: bytes)
 
 
 def _is_close(actual: np.ndarray, expected: np.ndarray, tolerance: float, any_order: bool) -> bool:
+    """Return whether the mean error is within `tolerance` times the mean expected magnitude."""
     if actual.shape != expected.shape:
         return False
     actual, expected = np.nan_to_num(actual.astype(float)), np.nan_to_num(expected.astype(float))

@@ -1,8 +1,8 @@
 """This module builds the models of a pipeline that has tiles or later stages.
 
-One Python step decodes the photo, cuts it, and calls each network through Triton's business logic
-scripting (BLS). An ensemble cannot do that work, because it fails when there is no region, or when
-there are more regions than a batch holds.
+One Python step, NAME_stages, decodes the photo and cuts it into crops: tiles, or the regions around
+detected boxes. It calls each network through Triton's business logic scripting (BLS). An ensemble
+cannot do that work, because it fails when there is no region, or more than a batch holds.
 """
 
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from preproc_gen.build.engines.python.settings import settings_of
 from preproc_gen.build.engines.registry import engine_for
-from preproc_gen.build.graph.ensemble import batch_size_of, ensemble
-from preproc_gen.build.graph.network import network_step, read_outputs
+from preproc_gen.build.graph.ensemble import KEEP_FILE_CONTENT, batch_size_of, ensemble
+from preproc_gen.build.graph.network import network_step, outputs_for_decoder
 from preproc_gen.build.step import Step, by_name, python_step
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.result_kinds.kind import postprocessor_of
@@ -31,11 +31,11 @@ from preproc_gen.spec.model import Spec
 
 # The most BLS requests that one instance has in flight. Each needs a thread.
 _MAX_CONCURRENT_REQUESTS = 16
-# A recogniser still reads a line that is squeezed to half of its width.
+# A text recogniser still reads a line that is squeezed to half of its width.
 _MAX_SQUEEZE = 2
-# Its attention layers grow with the square of a line's length, so a longer line is divided too.
+# A line that is longer than this many times its height is divided, even if the recogniser accepts
+# it, because the cost of attention grows with the square of the length.
 _MAX_LINE_ASPECT = 100
-_KEEP_FILE = b"Triton needs this folder, which git and S3 drop when empty.\n"
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class _StageModels:
     # None under the Python engine, whose code runs inside the step.
     engine: Step | None
     network: Step
-    # The ensemble of those two, where it keeps the pixels on a GPU.
+    # An ensemble of the engine and the network, if that can keep the pixels on a GPU.
     device_ensemble: Step | None
 
 
@@ -54,17 +54,20 @@ def called_steps(spec: Spec, file: NetworkFile | None = None) -> Iterator[Step]:
     if not spec.is_staged:
         return
     files = [file, *file.later] if file else [None] * len(spec.stages)
-    for stage, stage_file in zip(_stages_on_crops(spec), files, strict=True):
+    for stage, stage_file in zip(_stages_with_raw_input(spec), files, strict=True):
         models = _models_of(stage, stage_file)
         yield from filter(None, (models.engine, models.network, models.device_ensemble))
 
 
 def stages_step(spec: Spec) -> tuple[Step, Step]:
-    """Return the model NAME_stages twice: as the whole pipeline, and as the preprocessing alone."""
+    """Return two steps that share the model NAME_stages, and ask it for different outputs.
+
+    The first gives the pipeline's results. The second gives only the preprocessing's outputs.
+    """
     assert spec.model
     preprocessed = by_name(signatures.preprocess_outputs(spec))
     results = by_name(_result_tensors(spec))
-    # Only `verify` asks for these.
+    # Only `verify` asks for the pixels that each later stage receives.
     crop_pixels = []
     for stage in spec.then:
         results |= by_name(_later_stage_tensors(stage))
@@ -76,7 +79,8 @@ def stages_step(spec: Spec) -> tuple[Step, Step]:
         lines = {f"lines.{output.name}": output for output in result_of(spec).outputs(spec.model)}
         lines[tensors.GEOMETRY] = preprocessed[tensors.GEOMETRY]
 
-    (image,), serving = signatures.preprocess_inputs(spec), spec.serving
+    (image,) = signatures.preprocess_inputs(spec)
+    serving = spec.serving
     step = python_step(
         tensors.stages_model(spec.stem),
         cascade_of(spec),
@@ -97,7 +101,7 @@ def stages_step(spec: Spec) -> tuple[Step, Step]:
 def cascade_of(spec: Spec) -> Cascade:
     """Return the settings with which NAME_stages runs."""
     names = [spec.name, *(stage.name for stage in spec.then)]
-    stages = zip(names, _stages_on_crops(spec), strict=True)
+    stages = zip(names, _stages_with_raw_input(spec), strict=True)
     return Cascade(
         upload=settings_of(spec),
         tiling=Tiling(**dict(spec.tiles), finds_lines=spec.decoder == "db") if spec.tiles else None,
@@ -112,15 +116,15 @@ def _with_outputs(step: Step, outputs: dict[str, Signature]) -> Step:
     return replace(step, output_tensors=outputs, client_outputs=client_outputs)
 
 
-def _stages_on_crops(spec: Spec) -> list[Spec]:
-    """Return every stage's spec. The first stage also receives pixels, since the step decodes."""
+def _stages_with_raw_input(spec: Spec) -> list[Spec]:
+    """Return every stage's spec. Even the first takes raw pixels, because NAME_stages decodes."""
     first, *later = spec.stages
     return [first.model_copy(update={"input": "raw"}), *later]
 
 
 def _models_of(stage: Spec, file: NetworkFile | None) -> _StageModels:
     assert stage.model
-    # The step screens each crop, as a guard would, so the engine needs no checks of its own.
+    # NAME_stages checks each crop, as a guard would, so the engine needs no checks of its own.
     engine = engine_for(stage).step(stage.changed("serving", guard=True))
     network = network_step(stage, stage.model, file)
     if engine.operation:
@@ -146,7 +150,7 @@ def _device_ensemble(stage: Spec, engine: Step, network: Step) -> Step | None:
         config=ensemble(f"{stage.stem}_crops", steps),
         input_tensors=engine.input_tensors,
         output_tensors=network.output_tensors,
-        files=lambda: {"1/.keep": _KEEP_FILE},
+        files=lambda: {"1/.keep": KEEP_FILE_CONTENT},
         open=_open_ensemble,
         batch_size=batch_size_of(steps),
     )
@@ -157,12 +161,14 @@ def _open_ensemble(host: Host) -> Run:
 
 
 def _stage_settings(spec: Spec, name: str, stage: Spec) -> Stage:
+    """Return the settings with which NAME_stages runs one stage of the pipeline `spec`."""
     assert stage.model
     models, serving = _models_of(stage, None), stage.serving
     network = models.network
+    # A role is the decoder's name for an output of the network, such as "boxes".
     roles = {
         role.removeprefix(NETWORK): port.name
-        for role, port in read_outputs(stage, stage.model).items()
+        for role, port in outputs_for_decoder(stage, stage.model).items()
     }
     device_ensemble = None
     if models.device_ensemble:
@@ -186,7 +192,9 @@ def _stage_settings(spec: Spec, name: str, stage: Spec) -> Stage:
         exact_batch=bool(stage.model.batching.exact),
         device_ensemble=device_ensemble,
         postprocessor=postprocessor_of(stage.model),
-        outputs={out.name: Output(out.dtype, out.dims) for out in _result_tensors(stage)},
+        outputs={
+            output.name: Output(output.dtype, output.dims) for output in _result_tensors(stage)
+        },
         regions=_region_settings(spec, stage),
     )
 
@@ -219,10 +227,11 @@ def _max_line_aspect(recogniser: Spec) -> float:
 
 
 def _result_tensors(stage: Spec) -> list[Signature]:
-    """Return the tensors of one stage's result for one window."""
+    """Return the tensors of one stage's result for one photo or region."""
     assert stage.model
     outputs = kind_of(stage).outputs(stage.model)
     if tensors.MASK_GRID in by_name(outputs):
+        # Each mask has a row with its crop's geometry (8), grid (2) and place in the photo (2).
         outputs.append(Signature(tensors.MASK_VIEWS, "int32", (-1, 12)))
     return [*outputs, by_name(signatures.preprocess_outputs(stage))[tensors.GEOMETRY]]
 

@@ -27,7 +27,8 @@ def add_tensorrt(
 ) -> None:
     """Add the accelerator to a network's config.
 
-    `input_tensors` has the pipeline's tensor for each input of the served network.
+    `input_tensors` has the pipeline's tensor for each input of the served network. `model_bytes`
+    yields the content of the network's files, whose hash names the folder of the engine cache.
     """
     parameters = {
         "precision_mode": "FP16" if network.precision == "float16" else "FP32",
@@ -54,7 +55,7 @@ def _shape_profiles(
 ) -> dict[str, str]:
     """Return the range of each dynamic input. Without it, a new shape would rebuild the engine."""
     smallest_extent, largest_extent = _extent_range(spec)
-    largest_batch = network.batching.most(spec.serving.max_batch_size)
+    largest_batch = network.batching.max_images_per_run(spec.serving.max_batch_size)
     smallest, largest = [], []
     for port in served_network(spec, network).inputs:
         if -1 not in port.shape:
@@ -90,14 +91,16 @@ def _extent_range(spec: Spec) -> tuple[tuple[int, ...], tuple[int, ...]]:
             "--stretch, or leave --accelerator out."
         )
     largest = (spec.resize.height, spec.resize.width)
-    # The padding is cut by whole strides, so a side keeps its remainder.
+    # The padding shrinks only by whole strides. So the shortest that a side can be is its remainder
+    # after dividing by the stride, or one stride if that remainder is 0.
     smallest = tuple(side % stride or stride for side in largest)
     return smallest, largest
 
 
 def _with_extent(
-    dims: tuple[int, ...], declared: tuple[int, ...], actual: tuple[int, ...]
+    dims: tuple[int, ...], declared_extent: tuple[int, ...], actual_extent: tuple[int, ...]
 ) -> list[int]:
-    """Replace each -1 in `dims` with the length that the same side of the canvas has."""
-    open_sides = (side for side, length in zip(actual, declared, strict=True) if length == -1)
-    return [next(open_sides) if length == -1 else length for length in dims]
+    """Replace each -1 in `dims` with the actual length of the canvas's next dynamic side."""
+    sides = zip(declared_extent, actual_extent, strict=True)
+    dynamic_lengths = (actual for declared, actual in sides if declared == -1)
+    return [next(dynamic_lengths) if length == -1 else length for length in dims]

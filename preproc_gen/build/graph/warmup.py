@@ -12,13 +12,14 @@ from preproc_gen.reference.samples import sample, usual_depth
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
-_MOST_WARMED_BATCH_SIZES = 16
+# The warm-up runs the largest batch, and every smaller size below this.
+_MAX_WARMED_BATCH_SIZES = 16
 
 
-def meets_unwarmed_shapes(config: pb.ModelConfig, spec: Spec) -> bool:
+def can_receive_unwarmed_shapes(config: pb.ModelConfig, spec: Spec) -> bool:
     """Return whether a request can give the network a shape that the warm-up did not."""
     has_dynamic_size = -1 in spec.extent
-    has_many_batch_sizes = config.max_batch_size > _MOST_WARMED_BATCH_SIZES
+    has_many_batch_sizes = config.max_batch_size > _MAX_WARMED_BATCH_SIZES
     return not spec.serving.warmup or has_dynamic_size or has_many_batch_sizes
 
 
@@ -37,12 +38,13 @@ def add_network_warmup(
     # cuDNN searches for its algorithms again for each new shape, so every batch size is run. The
     # largest comes first, so that the buffers are allocated only once.
     largest = config.max_batch_size or 1
-    smaller = range(min(largest, _MOST_WARMED_BATCH_SIZES) - 1, 0, -1)
+    smaller = range(min(largest, _MAX_WARMED_BATCH_SIZES) - 1, 0, -1)
     files = {}
     for batch_size in (largest, *smaller):
         warmup = config.model_warmup.add(name="black", batch_size=batch_size)
         for declared in config.input:
-            name, warmup_input = input_tensors[declared.name].name, warmup.inputs[declared.name]
+            name = input_tensors[declared.name].name
+            warmup_input = warmup.inputs[declared.name]
             warmup_input.data_type = declared.data_type
             warmup_input.dims.extend((*batch_shape, *values[name].shape))
             if name in (tensors.PIXELS, tensors.UINT8_CANVAS):

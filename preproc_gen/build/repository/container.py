@@ -19,7 +19,8 @@ GIBIBYTE = 1 << 30
 
 # These settings make glibc reuse the memory of a large image, instead of paging it in again.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(256 * MEBIBYTE)}
-# A version that loads, unloads or fails must neither stop the server nor take it out of service.
+# These options let clients load and unload models. With the last two, a version that loads, unloads
+# or fails neither stops the server nor takes it out of service.
 MODEL_CONTROL = [
     "--model-control-mode=explicit",
     "--load-model=*",
@@ -31,6 +32,7 @@ QUANTILES = [
     "--metrics-config=summary_latencies=true",
     "--metrics-config=summary_quantiles=0.5:0.01,0.99:0.001",
 ]
+# This script runs Triton, stops it when a Python worker dies, and is also the readiness probe.
 WATCHDOG = "triton_watchdog.py"
 # The entry point of NVIDIA's image. It sets up CUDA and then runs its arguments.
 ENTRYPOINT = "/opt/nvidia/nvidia_entrypoint.sh"
@@ -43,8 +45,8 @@ _TRITON_DEFAULT_POOL_BYTES = 64 * MEBIBYTE
 # Triton reserves the CUDA pool when it starts, so the networks cannot use that memory.
 LARGEST_POOL_BYTES = 2 * GIBIBYTE
 _LARGEST_HTTP_REQUEST_BYTES = 2047 * MEBIBYTE
-_LEAST_SHARED_MEMORY_BYTES = 2 * GIBIBYTE
-# The SDK sends only images of up to this many values in one request with others.
+_MIN_SHARED_MEMORY_BYTES = 2 * GIBIBYTE
+# The SDK sends an image of more than this many values in a request of its own.
 _LARGEST_BATCHED_IMAGE = 8_000_000
 # With these modes, the longer side of the output depends on the image's aspect ratio.
 _UNBOUNDED_RESIZE_MODES = ("not_smaller", "at_least", "least_change", "none")
@@ -157,14 +159,15 @@ def _largest_request_bytes(spec: Spec) -> int:
     """Return the size of the largest allowed image, or of the SDK's largest batch if greater."""
     value_bytes = np.dtype(spec.input_dtype).itemsize
     if spec.input != "encoded":
-        one_image = spec.limits.pixels * spec.source_channels * value_bytes
+        image_bytes = spec.limits.pixels * spec.source_channels * value_bytes
     elif spec.serving.base64:
         # Base64 adds a third, and JSON may escape some of its characters.
-        one_image = spec.limits.bytes * 3 // 2
+        image_bytes = spec.limits.bytes * 3 // 2
     else:
-        one_image = spec.limits.bytes
-    one_batch = spec.serving.max_batch_size * _LARGEST_BATCHED_IMAGE * value_bytes
-    return max(one_image, one_batch) + MEBIBYTE
+        image_bytes = spec.limits.bytes
+    sdk_batch_bytes = spec.serving.max_batch_size * _LARGEST_BATCHED_IMAGE * value_bytes
+    # The extra mebibyte is for the rest of the request.
+    return max(image_bytes, sdk_batch_bytes) + MEBIBYTE
 
 
 def _shared_memory_bytes(specs: Sequence[Spec]) -> int:
@@ -174,7 +177,7 @@ def _shared_memory_bytes(specs: Sequence[Spec]) -> int:
         for spec in specs
         for stage in spec.stages
     )
-    return max(needed, _LEAST_SHARED_MEMORY_BYTES)
+    return max(needed, _MIN_SHARED_MEMORY_BYTES)
 
 
 def _needed_pool_bytes(specs: Sequence[Spec]) -> int:
@@ -202,27 +205,30 @@ def _bytes_in_flight(spec: Spec) -> int:
         # Any number of requests may wait, so no pool is large enough.
         return max(running, LARGEST_POOL_BYTES)
     # A waiting request usually has one image, and holds the output of one step.
-    outputs = _image_bytes_by_step(spec)
-    outputs_on_gpu = outputs if spec.preprocesses_on_gpu else outputs[1:]
-    return running + spec.serving.max_in_flight * max(outputs_on_gpu, default=0)
+    step_bytes = _image_bytes_by_step(spec)
+    if not spec.preprocesses_on_gpu:
+        # The first step's output is then in host memory.
+        step_bytes = step_bytes[1:]
+    return running + spec.serving.max_in_flight * max(step_bytes, default=0)
 
 
 def _image_bytes_by_step(spec: Spec) -> list[int]:
     """Return the size of each step's outputs for one image, from preprocessing to network."""
-    steps = [[(tensor.dtype, tensor.dims) for tensor in signatures.engine_outputs(spec)]]
-    if network := spec.model:
-        if network.normalize_beside:
-            normalized = signatures.preprocess_outputs(spec)[0]
-            steps.append([(normalized.dtype, normalized.dims)])
-        ports = served_network(spec, network).outputs
-        steps.append([(port.dtype, port.shape[1:]) for port in ports])
     longest_side = _longest_side(spec)
 
     def tensor_bytes(dtype: str, dims: Sequence[int]) -> int:
         lengths = [longest_side if length == -1 else length for length in dims]
         return np.dtype(dtype).itemsize * math.prod(lengths)
 
-    return [sum(tensor_bytes(dtype, dims) for dtype, dims in tensors) for tensors in steps]
+    engine_outputs = signatures.engine_outputs(spec)
+    step_bytes = [sum(tensor_bytes(tensor.dtype, tensor.dims) for tensor in engine_outputs)]
+    if network := spec.model:
+        if network.normalize_beside:
+            normalized = signatures.preprocess_outputs(spec)[0]
+            step_bytes.append(tensor_bytes(normalized.dtype, normalized.dims))
+        ports = served_network(spec, network).outputs
+        step_bytes.append(sum(tensor_bytes(port.dtype, port.shape[1:]) for port in ports))
+    return step_bytes
 
 
 def _longest_side(spec: Spec) -> int:

@@ -87,9 +87,9 @@ def plan_files(
         container = Container.for_pipelines(specs)
         bodies |= _container_files(container)
         plan.notes += _pool_notes(container)
-        if candidates := _kubernetes_settings(specs):
-            pipeline, settings = next(iter(candidates.items()))
-            plan.notes += _overridden_settings_warnings(candidates)
+        if sections := _kubernetes_settings(specs):
+            pipeline, settings = next(iter(sections.items()))
+            plan.notes += _overridden_settings_warnings(sections)
             workload = Workload(
                 name=resource_name(settings, pipeline, previous_resources),
                 container=container,
@@ -111,9 +111,16 @@ def plan_files(
 
 
 def in_container_order(folder: Path, specs: Sequence[Spec]) -> list[Spec]:
-    """Sort specs so that those for the Triton tag in the repository's Compose file come first."""
+    """Sort specs so that those for the Triton tag in the repository's Compose file come first.
+
+    The first spec chooses the container's image, so this order keeps the current image.
+    """
     compose = _read(folder / COMPOSE) or b""
-    return sorted(specs, key=lambda spec: f":{spec.serving.triton}".encode() not in compose)
+
+    def has_another_tag(spec: Spec) -> bool:
+        return f":{spec.serving.triton}".encode() not in compose
+
+    return sorted(specs, key=has_another_tag)
 
 
 def _kubernetes_settings(specs: Sequence[Spec]) -> dict[str, Kubernetes]:
@@ -129,12 +136,15 @@ def _kubernetes_settings(specs: Sequence[Spec]) -> dict[str, Kubernetes]:
             if spec.kubernetes:
                 sections[name] = spec.kubernetes
     defaults = Kubernetes()
-    return dict(sorted(sections.items(), key=lambda item: item[1] == defaults))
+    customised = {name: section for name, section in sections.items() if section != defaults}
+    plain = {name: section for name, section in sections.items() if section == defaults}
+    return customised | plain
 
 
 def _overridden_settings_warnings(sections: dict[str, Kubernetes]) -> Iterator[str]:
-    (chosen_pipeline, chosen), *others = sections.items()
-    for pipeline, section in others:
+    """Warn of each pipeline that has settings which differ from the first pipeline's."""
+    (chosen_pipeline, chosen), *overridden = sections.items()
+    for pipeline, section in overridden:
         keys = [
             f"kubernetes.{key}"
             for key, value in section.model_dump(exclude_defaults=True).items()
@@ -174,20 +184,20 @@ def _plan_file(plan: SharedFiles, path: Path, body: bytes | None, keep_edits: bo
     """Add one file to the plan. `body` is None if the repository does not need the file."""
     name = path.name
     existing = _read(path)
-    wanted = None if body is None else _sealed(name, body)
+    generated = None if body is None else _sealed(name, body)
     if existing is not None and _SEAL not in existing:
-        if wanted:
+        if generated:
             plan.notes.append(f"Kept your own {name}. Remove it to have one generated.")
         return
     if existing is not None and _is_edited(name, existing):
         if keep_edits:
             # The seal is the hash of what was generated, so it shows whether that has changed.
-            if wanted is None or wanted.partition(b"\n")[0] not in existing:
+            if generated is None or _first_line(generated) not in existing:
                 plan.notes.append(_outdated_warning(name))
             return
         plan.edited.append(name)
-    if wanted:
-        plan.contents[name] = wanted
+    if generated:
+        plan.contents[name] = generated
     elif existing is not None:
         plan.removed.append(name)
 
@@ -210,7 +220,12 @@ def _sealed(name: str, body: bytes) -> bytes:
     return first_line % seal + b"\n" + body
 
 
+def _first_line(content: bytes) -> bytes:
+    return content.partition(b"\n")[0]
+
+
 def _is_edited(name: str, content: bytes) -> bool:
+    """Return whether the seal in a file's first line does not match the rest of the file."""
     _, _, body = content.partition(b"\n")
     return content != _sealed(name, body)
 
@@ -235,11 +250,11 @@ def _pool_notes(container: Container) -> Iterator[str]:
 
 def _incompatible_pipeline_warnings(specs: Sequence[Spec]) -> Iterator[str]:
     """Warn of each pipeline that will not load in the container that the first spec chooses."""
-    for other in specs[1:]:
+    for spec in specs[1:]:
         tag = specs[0].serving.triton
-        if not engine_for(other).loads_in(other, tag):
+        if not engine_for(spec).loads_in(spec, tag):
             warning = (
-                f"'{other.ensemble}' was written for Triton {other.serving.triton} and will not "
+                f"'{spec.ensemble}' was written for Triton {spec.serving.triton} and will not "
                 f"load in {tag}. Generate it again with --triton {tag}."
             )
             yield WarningNote(warning)

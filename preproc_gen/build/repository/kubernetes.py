@@ -42,6 +42,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
+    """Write a string as a block if it has several lines, and in quotes if it could be misread."""
     style = None
     if "\n" in text:
         style = "|"
@@ -58,7 +59,9 @@ def resources_in(text: bytes) -> list[ResourceId]:
     """Return the resources in a kubernetes.yaml. The list is empty if the file is malformed."""
     try:
         documents = filter(None, yaml.safe_load_all(text))
-        return [(str(item["kind"]), str(item["metadata"]["name"])) for item in documents]
+        return [
+            (str(document["kind"]), str(document["metadata"]["name"])) for document in documents
+        ]
     except (yaml.YAMLError, KeyError, TypeError):
         return []
 
@@ -146,7 +149,9 @@ class Workload:
 
     def leftover_warnings(self, previous: Sequence[ResourceId]) -> list[str]:
         """Warn of resources that the new file drops, because `kubectl apply` never deletes."""
-        current = [(item["kind"], item["metadata"]["name"]) for item in self._documents()]
+        current = [
+            (document["kind"], document["metadata"]["name"]) for document in self._documents()
+        ]
         leftovers = [
             f"{kind.lower()}/{name}"
             for kind, name in previous
@@ -163,6 +168,7 @@ class Workload:
         return [WarningNote(warning)]
 
     def _documents(self) -> list[Document]:
+        """Fill in the template's resources, and drop those that the settings do not need."""
         text = Template(template_bytes("kubernetes.yaml").decode()).substitute(name=self.name)
         by_kind = {document["kind"]: document for document in yaml.safe_load_all(text)}
         settings = self.settings
@@ -259,7 +265,7 @@ class Workload:
         }
 
     def _readiness_check(self) -> Document:
-        """Return a plain HTTP check where one URL tells everything, and otherwise a command."""
+        """Return an HTTP probe if one URL shows that all is ready, and otherwise a command."""
         container = self.container
         # With model control, `deploy` can give a pipeline stages while the pod is running.
         may_call_models = container.has_stages or container.model_control

@@ -59,7 +59,7 @@ class Manifest:
 
     @property
     def original_weights(self) -> set[str]:
-        """Return the hashes of the user's own model files, without the rewritten copies."""
+        """Return the hashes of the user's own model files, without fused or converted copies."""
         return {
             digest
             for path, digest in self.weights.items()
@@ -73,11 +73,15 @@ class Manifest:
 
 def engine_folder(repository: Path, spec: Spec) -> Path:
     """Return the folder of the model that does the preprocessing."""
-    alone = repository / preprocess_model(spec.stem)
-    steps = read_config(alone).ensemble_scheduling.step
+    preprocess_folder = repository / preprocess_model(spec.stem)
+    steps = read_config(preprocess_folder).ensemble_scheduling.step
     if not steps:
-        return alone
-    return repository / steps[1 if len(steps) > 1 else 0].model_name
+        # NAME_preprocess is the engine's own model, and not an ensemble.
+        return preprocess_folder
+    if len(steps) == 1:
+        return repository / steps[0].model_name
+    # The first of several steps is the guard.
+    return repository / steps[1].model_name
 
 
 def known_faults(spec: Spec, repository: Path) -> list[str]:
@@ -104,7 +108,7 @@ def sha256(path: Path) -> str | None:
 
 
 def check_inside(names: Iterable[str], listing: Path) -> None:
-    """Refuse a list of files that names a path outside the repository."""
+    """Raise InputError if any of these paths, from the file `listing`, leaves the repository."""
     for name in map(PurePosixPath, names):
         if name.is_absolute() or ".." in name.parts:
             raise InputError(f"{listing} lists {name}, outside the repository. Remove that entry.")
@@ -148,22 +152,24 @@ def pipeline_names(repository: Path) -> list[str]:
         for path in repository.glob(f"*/{VERSIONS}")
         if _TOOL.encode() in path.read_bytes()
     }
-    plain = [
+    without_versions = [
         name
         for name in manifest_names(repository)
         if re.sub(r"_v\d+$", "", name) not in with_versions
     ]
-    return sorted({*with_versions, *plain})
+    return sorted({*with_versions, *without_versions})
 
 
 @dataclass(frozen=True)
 class Versions:
     """Holds NAME/versions.json, which a pipeline has once it has several versions."""
 
+    # The version that clients get when they call NAME.
     live: int
     # The versions that were live before, with the most recent last.
     earlier: Sequence[int]
-    # A number is never used twice, since a server may still hold the version that had it.
+    # The highest number so far. A number is never used twice, even after its version is removed,
+    # because a server may still hold that version.
     newest: int
 
     def as_bytes(self) -> bytes:
@@ -186,9 +192,9 @@ def read_versions(repository: Path, name: str) -> Versions | None:
 
 
 def find_manifest(repository: Path, name: str | None) -> Manifest:
-    """Return the manifest of the named pipeline. NAME means its live version.
+    """Return the manifest of a pipeline's live version, or of one version such as "yolo_v2".
 
-    With no name, this is the only pipeline or, among several, the one with the default name.
+    With no name, this chooses the only pipeline or, among several, the one with the default name.
     """
     names = pipeline_names(repository)
     if not names:
@@ -196,7 +202,12 @@ def find_manifest(repository: Path, name: str | None) -> Manifest:
             f"{repository} holds no generated pipeline. Run `preproc-gen generate` first, "
             "or name the folder that it wrote."
         )
-    chosen = name or (names[0] if len(names) == 1 else Spec().name)
+    if name:
+        chosen = name
+    elif len(names) == 1:
+        chosen = names[0]
+    else:
+        chosen = Spec().name
     if chosen not in (*names, *manifest_names(repository)):
         problem = f"has no pipeline '{name}'" if name else "holds several pipelines"
         raise InputError(f"{repository} {problem}. Choose with --name. {suggest(chosen, names)}")
@@ -219,7 +230,7 @@ def stray_folders(repository: Path) -> list[str]:
 
 
 def stray_advice(repository: Path, names: Sequence[str]) -> str:
-    """Return the message for a repository that has stray folders."""
+    """Return the message for a repository in which these folders are not models."""
     return (
         f"{repository} holds {', '.join(names)}, which Triton would take for a model and fail to "
         "start on. Move that out, or keep the repository in a folder of its own below this one."

@@ -1,6 +1,7 @@
 """This module writes Prometheus' alert rules and Grafana's dashboard.
 
-Their queries count requests in the same way as `unanswered` in the watchdog, which `status` uses.
+Their queries count requests in the same way as model_repo_templates/triton_watchdog.py does for
+`status`. A request without a result is refused (a bad upload), shed (overload) or failed (a fault).
 """
 
 import json
@@ -44,6 +45,7 @@ def _rate(series: str) -> str:
 
 
 def _latency_ms(selector: str, quantile: str) -> str:
+    """Return a query for a quantile of each model's latency, on the slowest replica."""
     series = f'nv_inference_request_summary_us{{{selector},quantile="{quantile}"}}'
     return f"max by (model) ({series}) / 1000"
 

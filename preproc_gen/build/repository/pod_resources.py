@@ -21,7 +21,7 @@ _WORKER_BYTES = 384 * MEBIBYTE
 # The peak memory of one instance, for each pixel of the largest image that `limits` allows.
 _PEAK_BYTES_PER_PIXEL = 16
 # A network's activations cannot be known without running it, so the limit is never below this.
-_LEAST_LIMIT_BYTES = 16 * GIBIBYTE
+_MIN_LIMIT_BYTES = 16 * GIBIBYTE
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,9 @@ def pod_resources(specs: Sequence[Spec], folders: Sequence[Path]) -> PodResource
         specs: Every version of every pipeline. Triton loads them all.
         folders: Where to look for each network's files. The first folder that has them is used.
     """
-    # Pipelines share the pod's cores, so the request is that of the largest one. The target
-    # follows the smallest one, which would otherwise be overloaded without ever reaching it.
+    # Pipelines share the pod's cores, so the pod requests what the largest pipeline can use. The
+    # autoscaler's target follows the smallest pipeline. That one could otherwise be overloaded
+    # while the pod's CPU use stays below the target.
     cores = [usable_cores(spec) for spec in specs]
     target_cpu_percent = max(_BUSY_PERCENT * min(cores) // max(cores), 1)
 
@@ -57,7 +58,7 @@ def pod_resources(specs: Sequence[Spec], folders: Sequence[Path]) -> PodResource
         (spec.serving.instances or 1) * spec.limits.pixels * _PEAK_BYTES_PER_PIXEL for spec in specs
     )
     # Doubling leaves room for `deploy` to load another version into a running pod.
-    limit = max(2 * request + largest_uploads, _LEAST_LIMIT_BYTES)
+    limit = max(2 * request + largest_uploads, _MIN_LIMIT_BYTES)
     return PodResources(
         cores=max(cores),
         target_cpu_percent=target_cpu_percent,
@@ -99,8 +100,8 @@ def _weight_bytes(stage: Spec, folders: Sequence[Path]) -> int:
         version_folder = folder / network_model(stage.stem) / "1"
         if version_folder.is_dir():
             paths = [path for path in version_folder.rglob("*") if path.is_file()]
-            graphs = [path.stat().st_size for path in paths if path.suffix == ".onnx"]
-            others = [path.stat().st_size for path in paths if path.suffix != ".onnx"]
+            graph_sizes = [path.stat().st_size for path in paths if path.suffix == ".onnx"]
+            other_sizes = [path.stat().st_size for path in paths if path.suffix != ".onnx"]
             # The folder may hold the original graph and a served copy. Triton loads only one.
-            return max(graphs, default=0) + sum(others)
+            return max(graph_sizes, default=0) + sum(other_sizes)
     return 0

@@ -17,13 +17,13 @@ from preproc_gen.build.repository.manifest import (
 from preproc_gen.build.repository.swap import apply_in_place, locked
 from preproc_gen.build.repository.turns import finish_removals, removal_journal, turn
 from preproc_gen.build.repository.versions import is_live_copy
-from preproc_gen.build.repository.writing import changing, refuse_edited, stage
+from preproc_gen.build.repository.writing import refuse_edited, stage, staged_change
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.errors import InputError, WarningNote, suggest
 
 
 def remove(repository: Path, name: str, numbers: Collection[int], force: bool) -> list[str]:
-    """Delete the versions with these numbers, or with no numbers the whole pipeline.
+    """Delete the versions with these numbers. If `numbers` is empty, delete the whole pipeline.
 
     Returns messages for the user.
     """
@@ -46,13 +46,13 @@ def remove(repository: Path, name: str, numbers: Collection[int], force: bool) -
 def remove_in_turn(
     repository: Path, name: str, numbers: Collection[int], force: bool
 ) -> tuple[Sequence[Manifest], list[str]]:
-    """Do the work of `remove`, for a caller that already holds the pipeline's turn.
+    """Do the work of `remove`, for a caller that already holds the pipeline's lock from `turn`.
 
     Returns the manifests of the versions that were deleted, and notes for the user.
     """
-    with changing(repository) as (folder, staged):
-        manifests, record = all_manifests(folder), read_versions(folder, name)
-        removed = _manifests_to_remove(manifests, name, numbers, record)
+    with staged_change(repository) as (folder, staged):
+        manifests, versions = all_manifests(folder), read_versions(folder, name)
+        removed = _manifests_to_remove(manifests, name, numbers, versions)
         edited = [
             path
             for manifest in removed
@@ -67,15 +67,15 @@ def remove_in_turn(
         to_write = {
             path: data for path, data in shared.contents.items() if path not in shared.edited
         }
-        if record and numbers:
-            earlier = [number for number in record.earlier if number not in numbers]
-            to_write[f"{name}/{VERSIONS}"] = replace(record, earlier=earlier).as_bytes()
+        if versions and numbers:
+            earlier = [number for number in versions.earlier if number not in numbers]
+            to_write[f"{name}/{VERSIONS}"] = replace(versions, earlier=earlier).as_bytes()
         to_delete = _paths_to_delete(folder, name, removed, is_whole_pipeline=not numbers)
         to_delete += [path for path in shared.removed if path not in shared.edited]
         # The journal is written last, and nothing is deleted before it exists.
         to_write |= removal_journal(name, to_delete)
         stage(staged, to_write)
-        apply_in_place(staged, folder, list(to_write), [])
+        apply_in_place(staged, folder, list(to_write), removed=[])
     with locked(folder):
         finish_removals(folder)
 
@@ -92,7 +92,7 @@ def remove_in_turn(
 
 
 def _is_gone(repository: Path, name: str, numbers: Collection[int]) -> bool:
-    """Return whether these versions, or with no numbers the whole pipeline, no longer exist."""
+    """Return whether these versions are gone, or the whole pipeline if `numbers` is empty."""
     if not numbers:
         return name not in pipeline_names(repository)
     specs = [manifest.spec for manifest in all_manifests(repository)]
@@ -100,7 +100,7 @@ def _is_gone(repository: Path, name: str, numbers: Collection[int]) -> bool:
 
 
 def _manifests_to_remove(
-    manifests: Sequence[Manifest], name: str, numbers: Collection[int], record: Versions | None
+    manifests: Sequence[Manifest], name: str, numbers: Collection[int], versions: Versions | None
 ) -> list[Manifest]:
     """Return the chosen versions, and refuse one that does not exist or is live."""
     by_number = {
@@ -111,7 +111,7 @@ def _manifests_to_remove(
             f"'{name}' has no version {unknown[0]}. It has {', '.join(map(str, by_number))}. "
             "Choose one of those with --version."
         )
-    live = record.live if record else 1
+    live = versions.live if versions else 1
     if live in numbers:
         raise InputError(
             f"Version {live} of '{name}' is live, so it cannot be removed. Deploy another version "
@@ -126,6 +126,7 @@ def _paths_to_delete(
     """Return the files of these versions, in the order in which to delete them."""
     has_versions = read_versions(folder, name) is not None
     paths = []
+    # The names that clients call hold a copy of the live version's config. See versions.py.
     for public_name in (name, tensors.base64_ensemble(name)):
         if has_versions and is_live_copy(folder / public_name):
             if is_whole_pipeline:

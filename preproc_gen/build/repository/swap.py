@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+# These are Linux's constants for renameat2, which Python does not wrap.
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
@@ -34,6 +35,7 @@ def clear_scratch(folder: Path) -> None:
 @contextmanager
 def workspace(folder: Path) -> Iterator[Path]:
     """Lock the folder, and yield an empty scratch folder on the same file system."""
+    # Files cannot be renamed across a mount point, so the scratch folder then goes inside.
     can_be_beside = not folder.exists() or (
         os.access(folder.parent, os.W_OK) and not _is_mount_point(folder)
     )
@@ -49,6 +51,7 @@ def workspace(folder: Path) -> Iterator[Path]:
 
 def _is_mount_point(folder: Path) -> bool:
     # A bind mount keeps its device number, so only the kernel's table shows it.
+    # That table writes a space as \040.
     escaped = str(folder).replace(" ", "\\040")
     return folder.is_mount() or f" {escaped} " in Path("/proc/self/mountinfo").read_text()
 
@@ -61,8 +64,8 @@ def swap_in(staged: Path, folder: Path, removed: list[str], journal: tuple[str, 
     exchanged back, so that shells and bind mounts inside it stay valid.
 
     Where that is impossible, such as on a mount point, the files are replaced one by one. The
-    folder then holds the `journal` file until the end, which tells a later run what an interrupted
-    one wrote.
+    folder then holds a journal file until the end, which tells a later run what an interrupted
+    one wrote. `journal` is that file's name and content.
     """
     if not folder.exists():
         staged.rename(folder)
@@ -73,12 +76,12 @@ def swap_in(staged: Path, folder: Path, removed: list[str], journal: tuple[str, 
     if not copy.is_relative_to(folder) and _linked_copy(folder, copy):
         apply_in_place(staged, copy, names, [*removed, journal_name])
         if _exchange(folder, copy):
+            # The path `copy` leads to the real folder until the second exchange.
             apply_in_place(staged, copy, names, [*removed, journal_name])
             _exchange(folder, copy)
             return
     (staged / journal_name).write_bytes(journal_content)
-    apply_in_place(staged, folder, [], removed)
-    apply_in_place(staged, folder, [journal_name, *names], [])
+    apply_in_place(staged, folder, [journal_name, *names], removed)
     (folder / journal_name).unlink()
 
 
@@ -93,14 +96,16 @@ def _linked_copy(folder: Path, copy: Path) -> bool:
 
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two folders atomically, and return whether the file system allowed that."""
-    rename = ctypes.CDLL(None).renameat2
-    return not rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+    renameat2 = ctypes.CDLL(None).renameat2
+    status = renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+    return bool(status == 0)
 
 
 def delete(folder: Path, names: list[str]) -> None:
     """Delete files, and the folders that this leaves empty."""
     for name in names:
         (folder / name).unlink(missing_ok=True)
+        # The last parent is ".", which is `folder` itself.
         for parent in list(Path(name).parents)[:-1]:
             # Python leaves this behind when a server imports the model.
             shutil.rmtree(folder / parent / "__pycache__", ignore_errors=True)
@@ -119,5 +124,5 @@ def apply_in_place(staged: Path, folder: Path, names: list[str], removed: list[s
         except OSError:
             shutil.copyfile(staged / name, incoming)
         incoming.replace(folder / name)
-        # Renaming one link of a file onto another leaves both.
+        # If both names were already hard links to one file, the rename has left both in place.
         incoming.unlink(missing_ok=True)

@@ -1,5 +1,8 @@
 """This module lets only one deploy or removal work on a pipeline at a time.
 
+A command has its turn while it holds the pipeline's lock. That is not the repository's lock in
+swap.py, which a command holds only while it changes files.
+
 A removal first writes a journal that lists the files to delete. If it is killed after that, the
 next command that takes a turn finishes it.
 """
@@ -24,7 +27,7 @@ def removal_journal(name: str, paths: list[str]) -> dict[str, bytes]:
 def finish_removals(folder: Path) -> list[str]:
     """Delete the files that any journal lists, and return the names of their pipelines.
 
-    The caller must hold the folder's lock.
+    The caller must hold the repository's lock.
     """
     names = []
     for journal in sorted(folder.glob(".*.removing.json")):

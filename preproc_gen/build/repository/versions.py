@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen.build.graph.contents import KEEP
+from preproc_gen.build.graph.ensemble import KEEP_FILE_CONTENT
 from preproc_gen.build.repository.manifest import MANIFEST, VERSIONS, Manifest, Versions
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.contract import read_contract
@@ -57,11 +57,12 @@ def wrong_live_configs(repository: Path, spec: Spec) -> list[str]:
 
 
 def live_files(live: Mapping[str, pb.ModelConfig], versions: Versions) -> dict[str, bytes]:
-    """Return the files of the live configs and of the record of versions, by their paths."""
+    """Return the files of the live configs, and versions.json, by their paths."""
     files: dict[str, bytes] = {}
     for name, config in live.items():
-        files[f"{name}/{versions.live}/.keep"] = KEEP
+        files[f"{name}/{versions.live}/.keep"] = KEEP_FILE_CONTENT
         files[f"{name}/{configs.CONFIG}"] = configs.as_text(config)
+    # The pipeline's own name comes before NAME_base64.
     pipeline_name = next(iter(live))
     files[f"{pipeline_name}/{VERSIONS}"] = versions.as_bytes()
     return files
@@ -84,7 +85,7 @@ def as_first_version(repository: Path, manifest: Manifest) -> tuple[Manifest, di
             spec.model_dump(mode="json")
         )
         files[f"{ensemble}/{configs.CONFIG}"] = configs.as_text(config)
-        files[f"{ensemble}/1/.keep"] = KEEP
+        files[f"{ensemble}/1/.keep"] = KEEP_FILE_CONTENT
     step_hashes = {
         path: digest
         for path, digest in manifest.files.items()
@@ -103,8 +104,9 @@ def write_live_configs(repository: Path, spec: Spec) -> None:
     """
     live = live_configs(repository, spec)
     for name, config in live.items():
-        _write_atomically(repository / name / str(spec.version) / ".keep", KEEP)
+        _write_atomically(repository / name / str(spec.version) / ".keep", KEEP_FILE_CONTENT)
         _write_atomically(repository / name / configs.CONFIG, configs.as_text(config))
+    # If only the previous version had a base64 ensemble, its live config must go.
     base64_folder = repository / tensors.base64_ensemble(spec.name)
     if base64_folder.name not in live and is_live_copy(base64_folder):
         for version_folder in base64_folder.glob("[0-9]*"):
@@ -116,7 +118,7 @@ def write_live_configs(repository: Path, spec: Spec) -> None:
 
 
 def write_record(repository: Path, name: str, versions: Versions) -> None:
-    """Write the record of which version is live, and which were live before."""
+    """Write versions.json, which records which version is live, and which were live before."""
     _write_atomically(repository / name / VERSIONS, versions.as_bytes())
 
 

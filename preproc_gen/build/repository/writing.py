@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from preproc_gen.build.engines.registry import engine_for
-from preproc_gen.build.graph.contents import KEEP, pipeline_files
+from preproc_gen.build.graph.contents import pipeline_files
+from preproc_gen.build.graph.ensemble import KEEP_FILE_CONTENT
 from preproc_gen.build.repository import deployment, versions
 from preproc_gen.build.repository.manifest import (
     MANIFEST,
@@ -43,7 +44,7 @@ def write_pipeline(
 ) -> list[str]:
     """Write or replace a pipeline, and return notes for the user."""
     contents = pipeline_files(spec, network)
-    with changing(repository) as (folder, staged):
+    with staged_change(repository) as (folder, staged):
         if not spec.version and read_versions(folder, spec.name):
             raise InputError(
                 f"'{spec.name}' has versions, which servers may be running. Add --new-version, or "
@@ -59,19 +60,17 @@ def write_next_version(
 
     Returns the spec with its version number, and notes for the user.
     """
-    with changing(repository) as (folder, staged):
-        record, removed, edited = read_versions(folder, spec.name), [], []
+    with staged_change(repository) as (folder, staged):
+        record = read_versions(folder, spec.name)
         if not record and spec.name not in manifest_names(folder):
+            # This is the first pipeline of that name, so it needs no version.
             return spec, _write(spec, pipeline_files(spec, network), folder, staged, force)
         live = find_manifest(folder, spec.name)
+        removed = []
         if not record:
-            first, files = versions.as_first_version(folder, live)
-            edited = [path for path in live.edited(folder) if path not in first.files]
-            _check_unowned(folder, set(files), set())
-            stage(staged, files)
-            record, removed = Versions(1, [], 1), [f"{spec.name}/{MANIFEST}"]
-            stage(staged, versions.live_files(versions.live_configs(staged, first.spec), record))
-        refuse_edited(edited, folder, force)
+            record = _stage_as_first_version(live, folder, staged, force)
+            # The manifest moves to the folder NAME_v1.
+            removed.append(f"{spec.name}/{MANIFEST}")
         record = replace(record, newest=record.newest + 1)
         spec = spec.model_copy(update={"version": record.newest})
         # The version's folder is made now, so that a copy in a bucket has it before the deploy.
@@ -79,27 +78,46 @@ def write_next_version(
             staged,
             {
                 f"{spec.name}/{VERSIONS}": record.as_bytes(),
-                f"{spec.name}/{spec.version}/.keep": KEEP,
+                f"{spec.name}/{spec.version}/.keep": KEEP_FILE_CONTENT,
             },
         )
         notes = _write(spec, pipeline_files(spec, network), folder, staged, force, removed)
     return spec, notes
 
 
+def _stage_as_first_version(live: Manifest, folder: Path, staged: Path, force: bool) -> Versions:
+    """Stage the files that make an unversioned pipeline version 1, and return its versions."""
+    first, files = versions.as_first_version(folder, live)
+    _refuse_foreign_files(folder, set(files), owned=set())
+    stage(staged, files)
+    record = Versions(live=1, earlier=[], newest=1)
+    stage(staged, versions.live_files(versions.live_configs(staged, first.spec), record))
+    # The steps are kept as they are, so only edits to the ensembles could be lost.
+    edited = [path for path in live.edited(folder) if path not in first.files]
+    refuse_edited(edited, folder, force)
+    return record
+
+
 def refuse_edited(
-    edited: Sequence[str], folder: Path, force: bool, doing: str = "generating would replace"
+    edited: Sequence[str], folder: Path, force: bool, action: str = "generating would replace"
 ) -> None:
-    """Refuse to change files that the user has edited, unless `force` is set."""
+    """Refuse to change files that the user has edited, unless `force` is set.
+
+    `action` is the part of the message that says what would happen to the files.
+    """
     if edited and not force:
         raise InputError(
-            f"You have edited {', '.join(edited)} in {folder.name}, and {doing} "
-            "that. Nothing was changed. Keep a copy, then pass --force."
+            f"You have edited {', '.join(edited)} in {folder.name}, and {action} "
+            "your edits. Nothing was changed. Keep a copy, then pass --force."
         )
 
 
 @contextmanager
-def changing(repository: Path) -> Iterator[tuple[Path, Path]]:
-    """Lock the repository, and yield its real path and a folder to stage new files in."""
+def staged_change(repository: Path) -> Iterator[tuple[Path, Path]]:
+    """Lock the repository, and yield its real path and a folder to stage new files in.
+
+    An OSError inside the block becomes an error that tells the user what to do.
+    """
     folder = real_path(repository)
     try:
         if folder.exists() and not folder.is_dir():
@@ -140,21 +158,17 @@ def _write(
     # A run that could not swap atomically, and was killed, leaves a journal. The files that it
     # lists belong to this pipeline too.
     journal = folder / f".{spec.ensemble}.pending.json"
-    records = [previous] if previous else []
-    records += [read_manifest(journal)] if journal.exists() else []
+    old_manifests = [previous] if previous else []
+    if journal.exists():
+        old_manifests.append(read_manifest(journal))
 
     stage(staged, contents)
     manifest = Manifest(spec, {name: str(sha256(staged / name)) for name in contents})
-    replacement_notes = _check_replacement(previous, manifest, force)
-    owned = {name for record in records for name in record.files}
-    _check_unowned(folder, set(contents), owned)
-    edited = []
-    for name in sorted(owned):
-        generated_hashes = [record.files.get(name) for record in (*records, manifest)]
-        # A missing file has no hash, and nothing is lost by writing it.
-        if sha256(folder / name) not in (None, *generated_hashes):
-            edited.append(name)
-    specs = [spec, *(other.spec for other in pipelines.values())]
+    notes = _check_replacement(previous, manifest, force)
+    owned = {name for old_manifest in old_manifests for name in old_manifest.files}
+    _refuse_foreign_files(folder, set(contents), owned)
+    edited = _edited_files(folder, owned, [*old_manifests, manifest])
+    specs = [spec, *(pipeline.spec for pipeline in pipelines.values())]
     shared = deployment.plan_files(folder, specs, staged, keep_cluster_edits=not force)
     edited += shared.edited
     refuse_edited(edited, folder, force)
@@ -163,13 +177,30 @@ def _write(
     if (record := read_versions(folder, spec.name)) and record.live == spec.version:
         stage(staged, versions.live_files(versions.live_configs(staged, spec), record))
     stage(staged, {**shared.contents, manifest_path: manifest.as_bytes()})
-    pending = Manifest(spec, {**(records[-1].files if records else {}), **manifest.files})
+    # This run's journal lists the old files and the new ones, since a kill can leave both.
+    old_files = old_manifests[-1].files if old_manifests else {}
+    pending = Manifest(spec, old_files | manifest.files)
     removed = [*sorted(owned - set(contents)), *shared.removed, *also_removed]
     _log.debug("Writing %s; removing %s", sorted(contents), removed)
     swap_in(staged, folder, removed, (journal.name, pending.as_bytes()))
-    strays = [name for name in stray_folders(folder) if name != staged.parent.name]
-    notes = [WarningNote(stray_advice(folder, strays))] if strays else []
-    return [*replacement_notes, *shared.notes, *_warnings(spec), *notes]
+
+    notes += [*shared.notes, *_engine_warnings(spec)]
+    scratch_folder = staged.parent
+    strays = [name for name in stray_folders(folder) if name != scratch_folder.name]
+    if strays:
+        notes.append(WarningNote(stray_advice(folder, strays)))
+    return notes
+
+
+def _edited_files(folder: Path, names: set[str], manifests: Sequence[Manifest]) -> list[str]:
+    """Return those of the named files whose content matches none of the manifests."""
+    edited = []
+    for name in sorted(names):
+        generated_hashes = [manifest.files.get(name) for manifest in manifests]
+        # A missing file has no hash, and nothing is lost by writing it.
+        if sha256(folder / name) not in (None, *generated_hashes):
+            edited.append(name)
+    return edited
 
 
 def _check_replacement(previous: Manifest | None, new: Manifest, force: bool) -> list[str]:
@@ -190,23 +221,22 @@ def _check_replacement(previous: Manifest | None, new: Manifest, force: bool) ->
     return [f"Replaced the pipeline '{name}', which served another model ({previous_model})."]
 
 
-def _warnings(spec: Spec) -> list[str]:
+def _engine_warnings(spec: Spec) -> list[str]:
     """Return the engine's warnings about its step's config."""
     engine = engine_for(spec)
     config = engine.step(spec).config
     return [WarningNote(f"'{config.name}' {warning}.") for warning in engine.warnings(config)]
 
 
-def _check_unowned(folder: Path, wanted: set[str], owned: set[str]) -> None:
+def _refuse_foreign_files(folder: Path, to_write: set[str], owned: set[str]) -> None:
     """Refuse to write over a file or a model that this pipeline did not generate."""
 
-    def models(names: set[str]) -> set[str]:
+    def model_names(names: set[str]) -> set[str]:
         return {name.partition("/")[0] for name in names}
 
-    taken = [
-        name for name in models(wanted) - models(owned) if (folder / name / "config.pbtxt").exists()
-    ]
-    taken += [name for name in wanted - owned if os.path.lexists(folder / name)]
+    new_models = model_names(to_write) - model_names(owned)
+    taken = [name for name in new_models if (folder / name / "config.pbtxt").exists()]
+    taken += [name for name in to_write - owned if os.path.lexists(folder / name)]
     if taken:
         raise InputError(
             f"{folder.name}/{min(taken)} exists and does not belong to this pipeline, so it will "

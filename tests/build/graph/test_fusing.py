@@ -9,7 +9,7 @@ import pytest
 import tritonclient.grpc
 from onnxruntime.quantization import quantize_dynamic
 
-from preproc_gen.build.graph.fragments import normalizing
+from preproc_gen.build.graph.fragments import normalize_fragment
 from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.client import Client
 from preproc_gen.protocol.configs import read_config
@@ -24,18 +24,19 @@ DETECTOR = ["--decoder=yolov8", "--mean=0.1,0.2,0.3", "--std=0.9", FEWER_CASES]
 PHOTOS = [photo(40 + 9 * index, 70) for index in range(5)]
 
 
-def in_front(path, nodes, dtype, shape):
-    """The colour detector, behind some nodes that take `image`."""
+def detector_behind(path, nodes, dtype, shape):
+    """Return the colour detector, with extra nodes in front that turn `image` into its input."""
     model = onnx.load(networks.colour_detector(path, batch=1))
-    own = list(model.graph.node)
+    front = onnx.parser.parse_graph(f"g () => () {{ {nodes} }}")
+    all_nodes = [*front.node, *model.graph.node]
     del model.graph.node[:]
-    model.graph.node.extend([*onnx.parser.parse_graph(f"g () => () {{ {nodes} }}").node, *own])
+    model.graph.node.extend(all_nodes)
     model.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("image", dtype, shape))
     return model
 
 
-def half(path):
-    model = in_front(path, "x = Cast <to = 1> (image)", 10, [1, 3, 32, 32])
+def save_float16_detector(path):
+    model = detector_behind(path, "x = Cast <to = 1> (image)", 10, [1, 3, 32, 32])
     model.graph.node.append(onnx.helper.make_node("Cast", ["out"], ["halved"], to=10))
     model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("halved", 10, [1, 7, 21]))
     onnx.save(model, path)
@@ -54,14 +55,15 @@ def with_opset(version):
 
 
 FORMS = {
-    "open batch": networks.colour_detector,
+    "dynamic batch": networks.colour_detector,
     "batch of 3": lambda path: networks.colour_detector(path, batch=3),
-    "float16": half,
+    "float16": save_float16_detector,
     "channels last": lambda path: onnx.save(
-        in_front(path, "x = Transpose <perm = [0, 3, 1, 2]> (image)", 1, [1, 32, 32, 3]), path
+        detector_behind(path, "x = Transpose <perm = [0, 3, 1, 2]> (image)", 1, [1, 32, 32, 3]),
+        path,
     ),
     "no batch axis": lambda path: onnx.save(
-        in_front(
+        detector_behind(
             path, "z = Constant <value_ints = [0]> () x = Unsqueeze(image, z)", 1, [3, 32, 32]
         ),
         path,
@@ -88,17 +90,19 @@ def test_the_results_stay_the_same_at_every_threshold(form, engine, here):
     plain, fused = Client.local("models", "plain"), Client.local("models", "fused")
     for threshold in (None, 0, 0.3, 1):
         pairs = zip(
-            *(each.detect(PHOTOS, score_threshold=threshold) for each in (plain, fused)),
+            *(client.detect(PHOTOS, score_threshold=threshold) for client in (plain, fused)),
             strict=True,
         )
-        for wanted, actual in pairs:
-            assert np.array_equal(wanted.boxes, actual.boxes) and (len(wanted) or threshold != 0)
-            assert actual.scores == pytest.approx(wanted.scores, abs=1e-3)
+        for expected, actual in pairs:
+            assert np.array_equal(expected.boxes, actual.boxes) and (
+                len(expected) or threshold != 0
+            )
+            assert actual.scores == pytest.approx(expected.scores, abs=1e-3)
     assert (here / "models/fused_model/1/model.onnx").read_bytes() == (here / "m.onnx").read_bytes()
 
 
 @pytest.mark.slow
-def test_through_triton_on_both_engines_and_as_a_gpus_twin(here):
+def test_a_fused_network_is_served_on_both_engines_and_as_a_gpu_pipelines_cpu_twin(here):
     flags = ["--model", networks.colour_detector("m.onnx"), "--fuse", "--base64", *DETECTOR]
     for engine in ("dali", "python"):
         generate("models", engine, *flags, "--engine", engine)
@@ -115,12 +119,8 @@ def test_through_triton_on_both_engines_and_as_a_gpus_twin(here):
                     stock, f"{name}_base64", image=text, score_threshold=np.float32([[threshold]])
                 )
                 assert reply.as_numpy("count") >= count and reply.as_numpy("count") <= 9 * count
-            assert (
-                stock_infer(stock, f"{name}_preprocess", ["geometry"], image=PHOTOS[0]).as_numpy(
-                    "geometry"
-                )[0, 0]
-                == 40
-            )
+            reply = stock_infer(stock, f"{name}_preprocess", ["geometry"], image=PHOTOS[0])
+            assert reply.as_numpy("geometry")[0, 0] == 40
 
 
 @pytest.mark.slow
@@ -144,7 +144,7 @@ def test_verify_fails_a_prefilter_that_drops_faint_boxes(here):
     assert cli_json("verify", "models", status=1)["problems"][0]["cause"] == "fused"
 
 
-def test_what_cannot_be_fused_is_said(here):
+def test_generate_explains_what_it_cannot_fuse(here):
     after = ["--fuse", "--set=pad.after_normalize=true", "--std=2", "--pad=two-sided"]
     text = cli(
         "generate", "--model", networks.colour_detector("d.onnx"), "--decoder=yolov8", *after
@@ -157,9 +157,9 @@ def test_what_cannot_be_fused_is_said(here):
 
 def test_a_copy_whose_outputs_differ_is_not_served(here, monkeypatch):
     def with_wrong_scale(spec, *arguments, **options):
-        return normalizing(spec.changed("tensor", divide_by=250), *arguments, **options)
+        return normalize_fragment(spec.changed("tensor", divide_by=250), *arguments, **options)
 
-    monkeypatch.setattr("preproc_gen.build.graph.fusing.normalizing", with_wrong_scale)
+    monkeypatch.setattr("preproc_gen.build.graph.fusing.normalize_fragment", with_wrong_scale)
     flags = ["--model", networks.colour_classifier("m.onnx"), "--preset=vit"]
     assert "'logits' is different" in refusal("generate", *flags, "--fuse")
     assert "served unfused" in cli("generate", *flags).stdout
@@ -167,7 +167,7 @@ def test_a_copy_whose_outputs_differ_is_not_served(here, monkeypatch):
     assert "contradicts" in refusal("generate", *flags, "--fuse", "--no-fuse")
 
 
-def test_a_network_with_open_sides_keeps_the_output_shapes_of_its_config(here):
+def test_a_network_with_dynamic_sides_keeps_the_output_shapes_of_its_config(here):
     graph = "(float[N,3,H,W] x) => (float[N,3,H,W] out) { out = Relu(x) }"
     flags = ["--decoder=none", "--stretch", "--size=64"]
     cli("generate", "--model", networks.save("m.onnx", graph), *flags)

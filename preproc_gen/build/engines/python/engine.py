@@ -42,7 +42,8 @@ class PythonEngine:
         serving, outputs = spec.serving, signatures.preprocess_outputs(spec)
         if spec.normalizes_later:
             outputs.append(signatures.uint8_canvas(spec))
-        # Outputs of different sizes cannot share a response, but merged requests have one each.
+        # Outputs of different sizes cannot share a response, so a request then holds one image.
+        # Dynamic batching may still merge requests, because each gets its own response.
         takes_one_image = -1 in spec.extent and not serving.dynamic_batching
         step = python_step(
             tensors.preprocess_model(spec.stem),
@@ -55,6 +56,7 @@ class PythonEngine:
         if serving.dynamic_batching:
             step.config.input[0].allow_ragged_batch = True
             configs.merge_requests(step.config, serving.queue_delay_microseconds)
+        # The config may declare both `pixels` and the uint8 canvas. The next step gets only one.
         return replace(step, output_tensors=by_name(signatures.engine_outputs(spec)))
 
     def requirements(self) -> list[str]:

@@ -32,7 +32,8 @@ def settings_of(spec: Spec) -> Settings:
         channels=spec.tensor_channels,
         layout=tensor.layout,
         dtype=tensor.dtype,
-        # A default is an int, but a manifest returns it as a float. The JSON must not differ.
+        # These may be ints here, but are floats once read from a manifest. Converting them makes
+        # `generate` and `regenerate` write the same JSON.
         divide_by=float(tensor.divide_by),
         mean=[*map(float, spec.mean)],
         std=[*map(float, spec.std)],
