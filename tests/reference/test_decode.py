@@ -10,7 +10,7 @@ FILES = corpus.ordinary_files()
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_the_reference_sees_what_a_file_shows(name):
-    data, wanted, tolerance = FILES[name]
+def test_the_reference_decodes_a_file_to_its_pixels(name):
+    data, expected, tolerance = FILES[name]
     rgb = decode(data).rgb
-    assert rgb.shape == wanted.shape and cv2.absdiff(rgb, wanted).max() <= tolerance
+    assert rgb.shape == expected.shape and cv2.absdiff(rgb, expected).max() <= tolerance

@@ -15,14 +15,16 @@ from tests.support.commands import cli, cli_json, refusal, snapshot
 from tests.support.images import encoded
 
 STORED = ROOT / "tests" / "stored"
-FROM_0_1 = ["format1", "format1_detector"]
-LATER = sorted(f"{path.parent.parent.name}/{path.parent.name}" for path in STORED.glob("*/*/*.xz"))
+SAMPLES_FROM_0_1 = ["format1", "format1_detector"]
+LATER_SAMPLES = sorted(
+    f"{path.parent.parent.name}/{path.parent.name}" for path in STORED.glob("*/*/*.xz")
+)
 MAGENTA = np.full((64, 64, 3), (255, 0, 170), np.uint8)
 BOXES = [[0, 0, 32, 64], [32, 32, 64, 64]]
 
 
 def unpack(sample, folder):
-    if sample in FROM_0_1:
+    if sample in SAMPLES_FROM_0_1:
         return shutil.copytree(STORED / sample / "repository", folder / "repository")
     shutil.unpack_archive(STORED / sample / "repository.tar.xz", folder, filter="data")
     return folder / "repository"
@@ -46,6 +48,7 @@ def check_results(client, sample):
 
 
 def flattened(content, prefix=""):
+    """Return the values of nested dicts by their dotted paths."""
     if isinstance(content, list) and content and isinstance(content[0], dict):
         content = dict(enumerate(content))
     if not isinstance(content, dict):
@@ -65,15 +68,15 @@ def stored_settings(repository):
 
 
 def test_every_release_has_samples():
-    assert {sample.partition("/")[0] for sample in LATER} == {"d292b26", "64fcfa4"}
+    assert {sample.partition("/")[0] for sample in LATER_SAMPLES} == {"d292b26", "64fcfa4"}
 
 
-@pytest.mark.parametrize("sample", [*FROM_0_1, *LATER])
+@pytest.mark.parametrize("sample", [*SAMPLES_FROM_0_1, *LATER_SAMPLES])
 def test_regenerating_keeps_every_setting_and_the_results(sample, here):
     repository = unpack(sample, here)
     assert not any(row["edited"] for row in cli_json("status", repository)["pipelines"])
     before = stored_settings(repository)
-    if sample in FROM_0_1:
+    if sample in SAMPLES_FROM_0_1:
         with pytest.raises(InputError, match="preproc-gen regenerate"):
             Client.local(repository)
         assert "preproc-gen regenerate" in refusal("verify", repository)
@@ -84,11 +87,11 @@ def test_regenerating_keeps_every_setting_and_the_results(sample, here):
     cli("regenerate", repository)
     after = stored_settings(repository)
     changed = {key for key in before if after[key] != before[key]}
-    # Before release 0.3, a DALI graph made the checks that are now the guard's.
+    # Before release 0.3, a DALI graph made the guard's checks itself.
     assert all(key.endswith(".guard") and "64fcfa4" not in sample for key in changed)
     spec = find_manifest(repository, None).spec
     assert spec.format == FORMAT
-    # Fusing is the default now, but a stored pipeline keeps what it had.
+    # New pipelines are fused by default, but a stored one keeps its setting.
     assert not spec.model or spec.model.fuse == sample.endswith("/fused")
     with Client.local(repository) as client:
         check_results(client, sample)
@@ -97,7 +100,7 @@ def test_regenerating_keeps_every_setting_and_the_results(sample, here):
     assert snapshot(repository) == regenerated
 
 
-@pytest.mark.parametrize("sample", [*FROM_0_1, *LATER])
+@pytest.mark.parametrize("sample", [*SAMPLES_FROM_0_1, *LATER_SAMPLES])
 def test_a_stored_spec_file_still_generates_its_pipeline(sample, here):
     cli("generate", STORED / sample / "spec.yaml")
     with Client.local("model_repository") as client:
@@ -106,7 +109,7 @@ def test_a_stored_spec_file_still_generates_its_pipeline(sample, here):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "sample", ["d292b26/base64", *(name for name in LATER if "64fcfa4" in name)]
+    "sample", ["d292b26/base64", *(name for name in LATER_SAMPLES if "64fcfa4" in name)]
 )
 def test_a_stored_repository_serves_unchanged(sample, here):
     repository = unpack(sample, here)

@@ -5,4 +5,5 @@ from preproc_gen.build.engines.registry import ENGINES
 
 @pytest.fixture(scope="module", params=ENGINES, ids="{}_engine".format)
 def engine(request):
+    """Run a test once with the name of each engine."""
     return request.param

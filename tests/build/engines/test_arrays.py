@@ -19,11 +19,11 @@ from tests.support.images import encoded, noise, photo
 
 NUMPY_MODES = {"constant": "constant", "reflect": "reflect", "symmetric": "symmetric"}
 NUMPY_MODES |= {"replicate": "edge", "circular": "wrap"}
-AS_IT_IS = {"resize": {"mode": "none"}, "tensor": {"layout": "hwc", "divide_by": 1}}
+UNCHANGED = {"resize": {"mode": "none"}, "tensor": {"layout": "hwc", "divide_by": 1}}
 MARGINS = {"front": 5, "back": 1, "top": 0, "bottom": 9, "left": 11, "right": 2}
 
 
-def values(*shape, dtype="float32"):
+def random_array(*shape, dtype="float32"):
     return np.random.default_rng(shape).uniform(0, 250, shape).astype(dtype)
 
 
@@ -42,18 +42,21 @@ def values(*shape, dtype="float32"):
     ids=str,
 )
 def test_every_border_on_every_axis_equals_numpy_pad(kind, layout, shape, order, border):
+    # Each axis besides the channels takes two margins, counted from the end of MARGINS.
     margins = dict(list(MARGINS.items())[-2 * (len(shape) - 1) :])
-    widths, source = np.reshape([*margins.values()], (-1, 2)).tolist(), values(*shape)
+    widths = np.reshape([*margins.values()], (-1, 2)).tolist()
+    source = random_array(*shape)
     content = {"input": kind, "input_dtype": "float32", "channels": shape[-1]}
     content |= {"resize": {"mode": "none"}, "pad": {"margins": margins, "border": border}}
     output = pipeline(content | {"tensor": {"layout": layout, "mask": True}})[1].run(source)
-    wanted = np.pad(source, [*widths, (0, 0)], NUMPY_MODES[border]).transpose(order)
-    assert np.array_equal(output.pixels, wanted)
+    expected = np.pad(source, [*widths, (0, 0)], NUMPY_MODES[border]).transpose(order)
+    assert np.array_equal(output.pixels, expected)
     assert np.array_equal(output.mask, np.pad(np.ones(shape[:-1]), widths))
     assert len(output.geometry) == (12 if len(shape) == 4 else 8)
 
 
-def some(**optional):
+def any_subset(**optional):
+    """Return a strategy for a dict that has any of these keys."""
     return st.fixed_dictionaries({}, optional=optional)
 
 
@@ -65,38 +68,45 @@ SIDE, BORDER = st.integers(4, 24), one_of(*NUMPY_MODES)
 
 
 @st.composite
-def contents(draw):
+def spec_settings(draw):
+    """Draw the settings of a spec for any kind of array. Some of them contradict each other."""
     kind = draw(one_of("raw", "clip", "volume", "signal"))
-    planar, stacked = kind in ("raw", "clip"), kind in ("clip", "volume")
+    has_pictures, has_depth = kind in ("raw", "clip"), kind in ("clip", "volume")
     resize = {"mode": draw(one_of("not_larger", "stretch", "none")), "width": draw(SIDE)}
     resize |= {"height": draw(SIDE)} | ({"depth": draw(SIDE)} if kind == "volume" else {})
     resize["filter"] = draw(
-        one_of(*(TOLERANCES if planar else ("opencv_linear", "opencv_nearest")))
+        one_of(*(TOLERANCES if has_pictures else ("opencv_linear", "opencv_nearest")))
     )
-    edges = list(MARGINS)[0 if stacked else 2 if planar else 4 :]
-    pad = draw(some(border=BORDER, after_normalize=st.booleans()))
-    pad |= draw(some(depth_border=BORDER) if stacked else some())
+    edges = ["left", "right"]
+    if kind != "signal":
+        edges = ["top", "bottom", *edges]
+    if has_depth:
+        edges = ["front", "back", *edges]
+    pad = draw(any_subset(border=BORDER, after_normalize=st.booleans()))
+    pad |= draw(any_subset(depth_border=BORDER) if has_depth else any_subset())
     pad |= draw(
-        some(margins=some(**dict.fromkeys(edges, st.integers(0, 12))))
-        | some(sides=one_of("one-sided"), stride=st.just(4))
+        any_subset(margins=any_subset(**dict.fromkeys(edges, st.integers(0, 12))))
+        | any_subset(sides=one_of("one-sided"), stride=st.just(4))
     )
     content = {"input": kind, "resize": resize, "pad": pad}
-    content |= draw(some(channels=one_of(1, 2, 5), input_dtype=one_of("uint16", "float32")))
-    layouts = one_of("chw", "hwc", *["tchw"] * (kind == "clip"))
+    content |= draw(any_subset(channels=one_of(1, 2, 5), input_dtype=one_of("uint16", "float32")))
+    layouts = one_of("chw", "hwc", "tchw") if kind == "clip" else one_of("chw", "hwc")
     content["tensor"] = {"mask": True} | draw(
-        some(layout=layouts, mean=st.just(0.3), dtype=one_of("float16"))
+        any_subset(layout=layouts, mean=st.just(0.3), dtype=one_of("float16"))
     )
     if "channels" not in content:
-        content["tensor"] |= draw(some(color=one_of("bgr", "gray")))
+        content["tensor"] |= draw(any_subset(color=one_of("bgr", "gray")))
     if kind == "clip":
-        content["clip"] = draw(some(frames=st.integers(1, 6), sampling=one_of("first", "center")))
+        content["clip"] = draw(
+            any_subset(frames=st.integers(1, 6), sampling=one_of("first", "center"))
+        )
     return content
 
 
 @pytest.mark.slow
 @settings(max_examples=250)
 @given(
-    contents(),
+    spec_settings(),
     st.lists(st.tuples(*[st.integers(1, 40)] * 2, st.integers(1, 9)), min_size=3, max_size=3),
 )
 def test_any_valid_spec_matches_the_reference(content, shapes):
@@ -105,10 +115,10 @@ def test_any_valid_spec_matches_the_reference(content, shapes):
     except InputError:
         reject()
     for height, width, depth in shapes:
-        limited = spec.input == "signal" and spec.resize.mode == "not_larger"
-        source = sample(
-            spec, noise(height, min(width, spec.resize.width) if limited else width), depth
-        )
+        if spec.input == "signal" and spec.resize.mode == "not_larger":
+            # A longer signal would be refused.
+            width = min(width, spec.resize.width)
+        source = sample(spec, noise(height, width), depth)
         result = compare(spec, Decoded(source), model.run(source))
         assert result.ok, result
 
@@ -133,7 +143,7 @@ def test_each_channel_has_its_own_fill_mean_and_std():
 )
 def test_a_clip_is_sampled_or_padded_to_its_length(count, sampling, frames):
     content = {"input": "clip", "clip": {"frames": 4, "sampling": sampling}}
-    model = pipeline(AS_IT_IS | content | {"pad": {"depth_border": "replicate"}})[1]
+    model = pipeline(UNCHANGED | content | {"pad": {"depth_border": "replicate"}})[1]
     output = model.run(np.arange(count, dtype="u1").repeat(18).reshape(count, 2, 3, 3))
     assert output.pixels[:, 0, 0, 0].tolist() == frames
     assert output.geometry[8:] == (count, min(count, 4), 0, 4)
@@ -142,69 +152,73 @@ def test_a_clip_is_sampled_or_padded_to_its_length(count, sampling, frames):
 @pytest.mark.parametrize("kind", [".png", ".tiff"])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_file_keeps_its_16_bits(kind, channels):
-    deep = np.random.default_rng(0).integers(0, 65536, (9, 7, channels), np.uint16)
-    file, wanted = (
-        cv2.imencode(kind, deep[..., ::-1])[1].tobytes(),
-        np.broadcast_to(deep, (9, 7, 3)),
-    )
+    samples_16_bit = np.random.default_rng(0).integers(0, 65536, (9, 7, channels), np.uint16)
+    file = cv2.imencode(kind, samples_16_bit[..., ::-1])[1].tobytes()
+    expected = np.broadcast_to(samples_16_bit, (9, 7, 3))
     spec, model = pipeline(
         {"input_dtype": "uint16", "resize": {"mode": "none"}, "tensor": {"layout": "hwc"}}
     )
     assert spec.tensor.divide_by == 65535
-    as_pillow = [encoded(Image.fromarray(deep[..., 0]), kind[1:])] * (channels == 1)
-    for given_as in (file, np.array(wanted), *as_pillow):
-        assert np.array_equal(np.rint(model.run(given_as).pixels * 65535.0), wanted)
-    for shallow in (photo(), encoded(noise(4, 4)), encoded(noise(4, 4), "TIFF")):
+    uploads = [file, np.array(expected)]
+    if channels == 1:
+        uploads.append(encoded(Image.fromarray(samples_16_bit[..., 0]), kind[1:]))
+    for upload in uploads:
+        assert np.array_equal(np.rint(model.run(upload).pixels * 65535.0), expected)
+    for file_8_bit in (photo(), encoded(noise(4, 4)), encoded(noise(4, 4), "TIFF")):
         with pytest.raises(Refused, match="of 8 bits, and this pipeline takes 16"):
-            model.run(shallow)
+            model.run(file_8_bit)
 
 
 @pytest.mark.parametrize(
-    ("content", "source", "words"),
+    ("content", "source", "message"),
     [
         (
             {"input": "clip"},
-            values(4, 4, 3, dtype="u1"),
+            random_array(4, 4, 3, dtype="u1"),
             r"\(4, 4, 3\); pass RGB uint8 of shape \(T, H, W, 3\)",
         ),
         (
             {"channels": 5},
-            values(4, 4, 3, dtype="u1"),
+            random_array(4, 4, 3, dtype="u1"),
             r"\(4, 4, 3\); pass uint8 of shape \(H, W, 5\)",
         ),
-        ({"input": "raw", "input_dtype": "uint16"}, values(4, 4, 3), "a float32 array .*uint16"),
+        (
+            {"input": "raw", "input_dtype": "uint16"},
+            random_array(4, 4, 3),
+            "a float32 array .*uint16",
+        ),
         ({"input": "volume"}, photo(), "not a .npy file"),
-        ({"input": "clip"}, values(0, 4, 4, 3, dtype="u1"), "no pixels"),
+        ({"input": "clip"}, random_array(0, 4, 4, 3, dtype="u1"), "no pixels"),
         (
             {"input": "signal", "resize": {"width": 8}},
-            values(9, 3, dtype="u1"),
+            random_array(9, 3, dtype="u1"),
             "9 samples, over the length of 8",
         ),
-        ({"input_dtype": "float32"}, values(4, 4, 3) * np.nan, "NaN or infinity"),
+        ({"input_dtype": "float32"}, random_array(4, 4, 3) * np.nan, "NaN or infinity"),
         (
             {"input_dtype": "float32", "tensor": {"dtype": "float16"}},
-            values(4, 4, 3) * 1e4,
+            random_array(4, 4, 3) * 1e4,
             "largest float16",
         ),
         (
             {"input": "clip", "limits": {"megapixels": 0.001}},
-            values(11, 10, 10, 3, dtype="u1"),
+            random_array(11, 10, 10, 3, dtype="u1"),
             "10x10x11, over",
         ),
-        ({"input": "clip"}, values(200, 1, 1, 3, dtype="u1"), "limits.output_megapixels"),
+        ({"input": "clip"}, random_array(200, 1, 1, 3, dtype="u1"), "limits.output_megapixels"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_does_not_fit_is_refused_with_its_cause(content, source, words):
-    with pytest.raises(Refused, match=words):
+def test_an_input_that_does_not_fit_is_refused_with_its_cause(content, source, message):
+    with pytest.raises(Refused, match=message):
         pipeline(content)[1].run(source)
 
 
 def test_the_server_itself_counts_every_frame():
-    run = bare_graph({"input": "clip", "limits": {"megapixels": 0.001}} | AS_IT_IS, "python")
-    assert run(values(10, 10, 10, 3, dtype="u1"))[0][0].shape == (10, 10, 10, 3)
+    run = bare_graph({"input": "clip", "limits": {"megapixels": 0.001}} | UNCHANGED, "python")
+    assert run(random_array(10, 10, 10, 3, dtype="u1"))[0][0].shape == (10, 10, 10, 3)
     with pytest.raises(RuntimeError, match="image refused: it is 10x10x11"):
-        run(values(11, 10, 10, 3, dtype="u1"))
+        run(random_array(11, 10, 10, 3, dtype="u1"))
 
 
 @pytest.mark.parametrize(
@@ -218,11 +232,11 @@ def test_the_server_itself_counts_every_frame():
     ],
     ids=str,
 )
-def test_what_dali_lacks_names_the_engine_that_has_it(content):
+def test_a_feature_that_dali_lacks_selects_or_suggests_the_python_engine(content):
     assert spec_from(content).engine == "python"
-    for insisting in ({"engine": "dali"}, {"serving": {"device": "gpu"}}):
+    for needs_dali in ({"engine": "dali"}, {"serving": {"device": "gpu"}}):
         with pytest.raises(InputError, match=r"DALI.*--engine python"):
-            spec_from(content | insisting)
+            spec_from(content | needs_dali)
 
 
 @pytest.mark.parametrize(

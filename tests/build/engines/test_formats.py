@@ -22,6 +22,7 @@ from tests.support.images import encoded, noise, png_16_bit, tiff
 RGB = scene(37, 53)
 GREY, ALPHA = RGB[..., :1], noise(37, 53)[..., :1]
 RGBA = np.dstack([RGB, ALPHA])
+# These are the ways in which a file can reach an engine. A stock client sends it unchanged.
 ROUTES = ["stock client to DALI", "stock client to Python", "SDK", "SDK, raw pixels"]
 
 
@@ -41,15 +42,16 @@ def _open_route(route, decode):
 
 
 def pixels(route, file, **decode):
+    """Send a file along a route, with these `decode` settings, and return the decoded pixels."""
     return _open_route(route, json.dumps(decode))(file)
 
 
-def worst_error(actual, wanted):
-    assert actual.shape[:2] == wanted.shape[:2]
-    return np.abs(actual.astype(int) - wanted).max()
+def worst_error(actual, expected):
+    assert actual.shape[:2] == expected.shape[:2]
+    return np.abs(actual.astype(int) - expected).max()
 
 
-def widened(samples):
+def to_16_bits(samples):
     """Return 16-bit samples whose low bytes differ from their high bytes."""
     return samples.astype(np.uint16) << 8 | samples[::-1] >> 2
 
@@ -88,31 +90,31 @@ def tiff_layouts():
         {"bigtiff": True},
     ]
     for name, bits, planar, storage in product(contents, (8, 16), (False, True), storages):
-        bands, photometric, extras, wanted = contents[name]
-        bands = widened(bands) if bits == 16 else bands
+        bands, photometric, extras, expected = contents[name]
+        bands = to_16_bits(bands) if bits == 16 else bands
         file = tiff(bands, photometric, planar, extrasamples=extras or None, **storage)
-        yield f"{name}, {bits} bits, {planar=}, {storage}", file, wanted
+        yield f"{name}, {bits} bits, {planar=}, {storage}", file, expected
 
 
 @pytest.mark.parametrize("route", [*ROUTES, "reference"])
 def test_every_tiff_layout_gives_its_pixels(route):
-    wrong = [
-        name
-        for name, file, wanted in tiff_layouts()
-        if worst_error(pixels(route, file), wanted) > ("16 bits" in name)
-    ]
+    wrong = []
+    for name, file, expected in tiff_layouts():
+        tolerance = 1 if "16 bits" in name else 0
+        if worst_error(pixels(route, file), expected) > tolerance:
+            wrong.append(name)
     assert wrong == []
 
 
 @pytest.mark.parametrize("route", [*ROUTES, "reference"])
 def test_packed_rotated_and_premultiplied_tiffs_give_their_pixels(route):
     for bits in (10, 12, 14):
-        packed = packed_tiff(widened(RGB), bits)
+        packed = packed_tiff(to_16_bits(RGB), bits)
         assert worst_error(pixels(route, packed), RGB) == 0
         # The header gives the range, so decode.bits does not apply.
         assert worst_error(pixels(route, packed, bits=12), RGB) == 0
     for orientation, stored in {3: np.rot90(RGB, 2), 6: np.rot90(RGB), 8: np.rot90(RGB, 3)}.items():
-        file = tiff(widened(stored), planar=True, extratags=[(274, "H", 1, orientation)])
+        file = tiff(to_16_bits(stored), planar=True, extratags=[(274, "H", 1, orientation)])
         assert worst_error(pixels(route, file), RGB) == 0
     half = np.dstack([RGB // 2, np.full_like(GREY, 128)])
     assert worst_error(pixels(route, tiff(half, extrasamples=["assocalpha"])), RGB) <= 2
@@ -120,7 +122,7 @@ def test_packed_rotated_and_premultiplied_tiffs_give_their_pixels(route):
 
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("count", [2, 5, 13])
-def test_bands_that_are_no_image_are_refused(route, count):
+def test_a_tiff_with_2_or_many_bands_is_refused(route, count):
     file = tiff(np.tile(GREY, count), "minisblack", planar=True, extrasamples=[0] * (count - 1))
     with pytest.raises((Refused, RuntimeError), match=f"TIFF of {count} bands.*--channels {count}"):
         pixels(route, file)
@@ -129,14 +131,14 @@ def test_bands_that_are_no_image_are_refused(route, count):
 def test_a_16_bit_pipeline_keeps_every_bit_of_a_planar_tiff():
     settings = {"input_dtype": "uint16", "resize": {"mode": "none"}}
     spec, executor = pipeline(settings | {"tensor": {"layout": "hwc", "divide_by": 1}})
-    dark = widened(RGB) >> 4
+    dark = to_16_bits(RGB) >> 4
     for file in (tiff(dark, planar=True), tiff(dark, "minisblack", compression="lzw")):
         assert np.array_equal(executor.run(file).pixels, dark)
         assert np.array_equal(decode_for(spec, file).rgb, dark)
 
 
 def test_a_tiff_that_pillow_has_misread_is_refused():
-    image = Image.open(io.BytesIO(tiff(widened(RGB), planar=True)))
+    image = Image.open(io.BytesIO(tiff(to_16_bits(RGB), planar=True)))
     with pytest.raises(Refused, match="pass the file's path"):
         pixels("SDK", image)
 
@@ -185,28 +187,28 @@ def on_background(image, colour):
     return np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, colour), image))[..., :3]
 
 
-def is_beyond_the_guard(route, name):
+def guard_cannot_composite(route, name):
+    """Return whether this file reaches DALI's guard, which cannot give a WebP a background."""
     return route == "stock client to DALI" and "WebP" in name
 
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_content_that_is_all_in_alpha_is_refused_and_the_named_setting_shows_it(route):
-    wanted = on_background(text("black"), "white")
+    expected = on_background(text("black"), "white")
     for name, file in black_text_files().items():
         with pytest.raises((Refused, RuntimeError), match=r"alpha channel.*decode\.alpha="):
             pixels(route, file)
         assert pixels(route, file, alpha="drop").max() <= 1, name
-        if not is_beyond_the_guard(route, name):
-            assert worst_error(pixels(route, file, alpha="white"), wanted) <= ("lossy" in name), (
-                name
-            )
+        if not guard_cannot_composite(route, name):
+            tolerance = 1 if "lossy" in name else 0
+            assert worst_error(pixels(route, file, alpha="white"), expected) <= tolerance, name
 
 
 @pytest.mark.parametrize("route", [*ROUTES, "reference"])
 def test_a_background_equals_pillows_compositing(route):
     image = Image.fromarray(RGBA)
     for name, file in transparent_files(image).items():
-        if is_beyond_the_guard(route, name):
+        if guard_cannot_composite(route, name):
             with pytest.raises(RuntimeError, match=r"transparent WebP.*--engine python"):
                 pixels(route, file, alpha=[10, 200, 90])
         else:
@@ -214,8 +216,11 @@ def test_a_background_equals_pillows_compositing(route):
             assert worst_error(actual, on_background(image, (10, 200, 90))) == 0, name
     grey, rgb = Image.fromarray(GREY[..., 0] // 64 * 64), Image.fromarray(RGB // 64 * 64)
     for keyed in (encoded(grey, transparency=64), encoded(rgb, transparency=rgb.getpixel((0, 0)))):
-        wanted = on_background(Image.open(io.BytesIO(keyed)).convert("RGBA"), "white")
-        assert wanted.max() == 255 and worst_error(pixels(route, keyed, alpha="white"), wanted) == 0
+        expected = on_background(Image.open(io.BytesIO(keyed)).convert("RGBA"), "white")
+        assert (
+            expected.max() == 255
+            and worst_error(pixels(route, keyed, alpha="white"), expected) == 0
+        )
     turned = encoded(image.transpose(Image.Transpose.ROTATE_90), orientation=6)
     assert worst_error(pixels(route, turned, alpha="white"), on_background(image, "white")) == 0
 
@@ -233,7 +238,7 @@ def test_contrast_keeps_dark_and_light_text_readable(route, colours, level):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_refuse_takes_only_opaque_images(route):
+def test_the_alpha_setting_refuse_takes_only_opaque_images(route):
     opaque = Image.fromarray(RGB).convert("RGBA")
     for file in transparent_files(opaque).values():
         assert worst_error(pixels(route, file, alpha="refuse"), RGB) == 0
@@ -254,7 +259,7 @@ def test_the_sdk_applies_the_same_rules_to_pillow_images_and_gifs():
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("bits", [8, 10, 12, 14])
 def test_few_bits_in_16_are_refused_and_the_named_setting_scales_them(route, bits):
-    stored = widened(RGB) >> 16 - bits
+    stored = to_16_bits(RGB) >> (16 - bits)
     files = [png_16_bit(stored), tiff(stored, compression="lzw", rowsperstrip=4)]
     for file in [*files, png_16_bit(np.dstack([stored, np.full_like(stored[..., 0], 65535)]))]:
         with pytest.raises((Refused, RuntimeError), match=rf"decode\.bits=N.*probably {bits}\)"):
@@ -272,7 +277,7 @@ def test_a_cameras_12_bit_ramp_comes_out_mid_grey(route):
         pixels(route, file)
     assert pixels(route, file, bits=12).mean() == 127.5
     with pytest.raises((Refused, RuntimeError), match=r"decode\.bits=12 allows values up to 4095"):
-        pixels(route, png_16_bit(widened(RGB)), bits=12)
+        pixels(route, png_16_bit(to_16_bits(RGB)), bits=12)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -285,14 +290,14 @@ def test_a_thermal_cameras_narrow_range_is_refused(route):
 @pytest.mark.parametrize("route", ROUTES)
 def test_an_image_that_really_is_blank_or_dark_passes(route):
     black, grain = np.zeros_like(RGB), noise(37, 53).astype(np.uint16)
-    dark_with_a_lamp = widened(RGB) >> 5
+    dark_with_a_lamp = to_16_bits(RGB) >> 5
     dark_with_a_lamp[20, 20] = 60_000
     eight_bits = [black, RGB // 64, np.dstack([RGB // 8, ALPHA])]
     eight_bits += [np.dstack([black, np.full_like(ALPHA, opacity)]) for opacity in (0, 128, 255)]
     for samples in eight_bits:
         assert worst_error(pixels(route, encoded(samples)), samples[..., :3]) == 0
     sixteen_bits = [grain * 0, grain * 0 + 900, grain // 16, grain + 40_000, dark_with_a_lamp]
-    sixteen_bits += [(RGB // 32).astype(np.uint16) * 257, widened(RGB) // 7]
+    sixteen_bits += [(RGB // 32).astype(np.uint16) * 257, to_16_bits(RGB) // 7]
     for samples, write in product(sixteen_bits, (png_16_bit, tiff)):
         assert worst_error(pixels(route, write(samples)), samples >> 8) <= 1
 

@@ -20,8 +20,8 @@ from tests.support.graphs import UNRESIZED, bare_graph, pipeline
 from tests.support.images import bad_uploads, encoded, noise, photo
 
 FILES = corpus.ordinary_files()
-BAD = bad_uploads()
-ODD = corpus.odd_samples()
+BAD_UPLOADS = bad_uploads()
+ODD_SAMPLE_TIFFS = corpus.odd_samples()
 
 
 @pytest.fixture(scope="module")
@@ -30,60 +30,60 @@ def through_sdk(engine):
 
 
 @pytest.fixture(scope="module")
-def directly(engine):
+def without_sdk(engine):
     return bare_graph(UNRESIZED, engine)
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_an_ordinary_file_gives_its_pixels(through_sdk, name):
-    data, wanted, tolerance = FILES[name]
+    data, expected, tolerance = FILES[name]
     output = through_sdk.run(data)
-    assert output.geometry[:2] == wanted.shape[:2]
-    assert cv2.absdiff(output.pixels, wanted).max() <= tolerance
+    assert output.geometry[:2] == expected.shape[:2]
+    assert cv2.absdiff(output.pixels, expected).max() <= tolerance
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_sent_directly_a_file_is_right_or_refused(directly, name):
-    data, wanted, tolerance = FILES[name]
+def test_a_file_sent_without_the_sdk_is_right_or_refused(without_sdk, name):
+    data, expected, tolerance = FILES[name]
     try:
-        pixels = directly(data)[0][0]
+        pixels = without_sdk(data)[0][0]
     except RuntimeError as error:
         assert "image refused: " in str(error)
         assert name in ("GIF", "AVIF") or name.startswith("WEBP ")
     else:
-        assert pixels.shape == wanted.shape
-        assert cv2.absdiff(pixels, wanted).max() <= tolerance
+        assert pixels.shape == expected.shape
+        assert cv2.absdiff(pixels, expected).max() <= tolerance
 
 
 @pytest.mark.parametrize("name", ["GIF", "AVIF"])
-def test_a_format_that_the_decoder_lacks_is_refused_by_name(directly, name):
+def test_a_format_that_the_decoder_lacks_is_refused_by_name(without_sdk, name):
     with pytest.raises(RuntimeError, match=f"image refused: .*{name}"):
-        directly(FILES[name][0])
+        without_sdk(FILES[name][0])
 
 
-def test_a_rotated_webp_never_reaches_dali(directly, engine):
-    file, wanted, _ = FILES["WEBP 6"]
+def test_a_rotated_webp_never_reaches_dali(without_sdk, engine):
+    file, expected, _ = FILES["WEBP 6"]
     if engine == "python":
-        assert np.array_equal(directly(file)[0][0], wanted)
+        assert np.array_equal(without_sdk(file)[0][0], expected)
     else:
         with pytest.raises(RuntimeError, match="image refused: it is a WebP with EXIF"):
-            directly(file)
+            without_sdk(file)
 
 
-@pytest.mark.parametrize("name", BAD)
-def test_a_bad_upload_is_refused_with_its_cause_and_the_graph_recovers(directly, name):
-    data, cause = BAD[name]
+@pytest.mark.parametrize("name", BAD_UPLOADS)
+def test_a_bad_upload_is_refused_with_its_cause_and_the_graph_recovers(without_sdk, name):
+    data, cause = BAD_UPLOADS[name]
     with pytest.raises(RuntimeError, match=f"image refused: .*{cause}"):
-        directly(data)
-    assert directly(photo(30, 40))[0][0].shape == (30, 40, 3)
+        without_sdk(data)
+    assert without_sdk(photo(30, 40))[0][0].shape == (30, 40, 3)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "WEBP", "TIFF"])
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.95])
-def test_a_truncated_file_never_gives_a_tensor(directly, kind, share):
+def test_a_truncated_file_never_gives_a_tensor(without_sdk, kind, share):
     data = encoded(corpus.UPRIGHT, kind)
     with pytest.raises(RuntimeError, match="image refused: "):
-        directly(data[: int(len(data) * share)])
+        without_sdk(data[: int(len(data) * share)])
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
@@ -111,12 +111,12 @@ def test_all_nine_exif_photos_show_the_same_scene(engine, data):
     assert max(np.abs(output - outputs[1]).mean() for output in outputs) < 0.005
 
 
-@pytest.mark.parametrize("name", ODD)
-def test_a_tiff_of_floats_or_signed_samples_is_refused(through_sdk, directly, name):
+@pytest.mark.parametrize("name", ODD_SAMPLE_TIFFS)
+def test_a_tiff_of_floats_or_signed_samples_is_refused(through_sdk, without_sdk, name):
     with pytest.raises(Refused, match="scale it to unsigned"):
-        through_sdk.run(ODD[name])
+        through_sdk.run(ODD_SAMPLE_TIFFS[name])
     with pytest.raises(RuntimeError, match="image refused: "):
-        directly(ODD[name])
+        without_sdk(ODD_SAMPLE_TIFFS[name])
 
 
 @pytest.mark.parametrize(
@@ -164,19 +164,21 @@ def test_a_jpeg_is_turned_however_deep_its_xmp_lies(through_sdk):
 
 
 @pytest.mark.parametrize("preset", ["imagenet", "clip"])
-def test_the_python_engine_is_right_without_the_resizer_that_arm_lacks(preset, monkeypatch):
+def test_the_python_engine_is_right_without_cykooz_resizer_as_on_arm(preset, monkeypatch):
     monkeypatch.setitem(sys.modules, "cykooz_resizer", None)
     spec, model = pipeline({"preset": preset}, "python")
     assert compare(spec, decode(photo(400, 531)), model.run(photo(400, 531))).ok
 
 
-def test_a_deep_tiff_in_which_0_is_white_is_never_its_negative(through_sdk, directly):
+def test_a_16_bit_tiff_in_which_0_is_white_is_never_its_negative(through_sdk, without_sdk):
     stored = np.full((8, 8), 65535, np.uint16)
     stored[:4] = 5000
     file = encoded(Image.fromarray(stored), "TIFF", tiffinfo={262: 0})
-    wanted = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR)
-    assert wanted[0, 0, 0] > 200 and cv2.absdiff(through_sdk.run(file).pixels, wanted).max() <= 1
-    assert cv2.absdiff(directly(file)[0][0], wanted).max() <= 1
+    expected = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR)
+    assert (
+        expected[0, 0, 0] > 200 and cv2.absdiff(through_sdk.run(file).pixels, expected).max() <= 1
+    )
+    assert cv2.absdiff(without_sdk(file)[0][0], expected).max() <= 1
 
 
 @pytest.mark.parametrize("kind", ["TIFF", "GIF", "WEBP", "PNG"])
@@ -189,7 +191,7 @@ def test_pages_and_frames_that_are_left_out_are_reported(through_sdk, kind):
 
 @pytest.mark.parametrize("color", ["rgb", "bgr"])
 @pytest.mark.parametrize("preset", ["ultralytics", "imagenet"])
-def test_grey_in_three_channels(engine, preset, color):
+def test_grey_in_three_channels_matches_the_reference(engine, preset, color):
     settings = {"preset": preset, "decode": {"gray": "pillow"}, "tensor": {"color": color}}
     spec, model = pipeline(settings, engine)
     assert compare(spec, decode(photo(400, 531)), model.run(photo(400, 531))).ok

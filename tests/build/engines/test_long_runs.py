@@ -48,7 +48,7 @@ FILE_COUNT = 60
 
 
 @cache
-def near_sizes():
+def similar_sized_files():
     """Return small files of several formats, and their decoded images."""
     random = np.random.default_rng(0)
     formats = random.choice(["JPEG", "JPEG", "PNG", "BMP", "WEBP"], FILE_COUNT)
@@ -70,11 +70,12 @@ def count_wrong(spec, outputs, images):
 
 def count_wrong_and_different(spec, alone, batched, images):
     """Return how many single outputs are wrong, and how many batched outputs differ from them."""
-    different = sum(not one.equals(other) for one, other in zip(alone, batched, strict=True))
+    different = sum(not first.equals(second) for first, second in zip(alone, batched, strict=True))
     return count_wrong(spec, alone, images), different
 
 
 def wrong_in_process(repository, name, files, images):
+    """Run the files alone and then in batches, and count the wrong and the different outputs."""
     spec = find_manifest(repository, name).spec
     pipeline = Executor(of_repository(repository, name).pipeline(), spec)
     alone = [pipeline.run(file) for file in files]
@@ -102,7 +103,7 @@ def generate_with_stale_read(repository, name, *flags):
 @pytest.mark.parametrize("name", PIPELINES)
 def test_every_image_is_right_in_process(name, tmp_path):
     generate(tmp_path, name, *PIPELINES[name])
-    assert wrong_in_process(tmp_path, name, *near_sizes()) == (0, 0)
+    assert wrong_in_process(tmp_path, name, *similar_sized_files()) == (0, 0)
 
 
 @pytest.mark.parametrize("engine_name", ["dali", "python"])
@@ -121,7 +122,7 @@ def test_every_served_image_is_right_except_under_a_planted_stale_read(tmp_path)
     for manifest in manifests.values():
         write_cpu_twin(repository, manifest, twin)
 
-    (files, images), wrong = near_sizes(), {}
+    (files, images), wrong = similar_sized_files(), {}
     with LocalServer(twin) as server:
         for name, manifest in manifests.items():
             with Client(server.url, name) as client:
@@ -132,7 +133,7 @@ def test_every_served_image_is_right_except_under_a_planted_stale_read(tmp_path)
     assert wrong == dict.fromkeys(SERVED, (0, 0))
 
 
-@pytest.mark.parametrize("images", [near_sizes, camera_photos])
+@pytest.mark.parametrize("images", [similar_sized_files, camera_photos])
 def test_a_dali_graph_with_a_planted_stale_read_is_caught(images, tmp_path):
     generate_with_stale_read(tmp_path, "planted", *PIPELINES["corner_cpu"])
     assert wrong_in_process(tmp_path, "planted", *images())[0] > 0
@@ -153,4 +154,4 @@ class simplejpeg:
         return kept
 """
     path.write_text(path.read_text() + fault)
-    assert wrong_in_process(tmp_path, "planted", *near_sizes())[0] > 0
+    assert wrong_in_process(tmp_path, "planted", *similar_sized_files())[0] > 0

@@ -32,6 +32,7 @@ def one_of(*values):
 
 
 def section(required=None, **optional):
+    """Return a strategy for a section of a spec, with all required keys and any optional ones."""
     return st.fixed_dictionaries(required or {}, optional=optional)
 
 

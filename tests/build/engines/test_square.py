@@ -73,15 +73,15 @@ def test_a_thin_image_is_not_padded_without_limit():
         pipeline(SQUARE)[1].run(encoded(noise(1, 20_000)))
 
 
-def test_it_combines_with_a_preset_and_names_what_it_cannot_combine_with():
+def test_to_square_works_with_a_preset_and_conflicting_settings_are_named():
     spec = spec_from(SQUARE | {"preset": "clip"})
     assert (spec.engine, spec.pad.sides, spec.canvas) == ("python", "two-sided", (224, 224))
-    for other in (
+    for conflicting in (
         {"tensor": {"mask": True}},
         {"resize": {"mode": "not_larger"}},
         {"input": "clip"},
     ):
         with pytest.raises(InputError, match=r"pad\.to_square"):
-            spec_from(SQUARE | other)
+            spec_from(SQUARE | conflicting)
     with pytest.raises(InputError, match=r"pad\.odd_pixel.*pad\.to_square"):
         spec_from({"pad": {"odd_pixel": "drop"}})

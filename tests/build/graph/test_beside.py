@@ -1,4 +1,4 @@
-"""The small steps beside the network change how much travels, and never the answer."""
+"""Separate steps for normalising and the score prefilter copy less data, with equal results."""
 
 from contextlib import closing
 
@@ -12,18 +12,18 @@ from tests.support.commands import generate
 
 pytestmark = pytest.mark.slow
 
-SHAPES = ["yolov8_seg", "yolov8_pose", "yolov8_obb"]
+OTHER_TASKS = ["yolov8_seg", "yolov8_pose", "yolov8_obb"]
 
 
 @pytest.fixture(scope="module")
 def models(data, tmp_path_factory):
     folder, yolox = tmp_path_factory.mktemp("beside"), data / "yolox_nano/yolox_nano.onnx"
-    files = {name: data / f"exports/{name}_bare.onnx" for name in SHAPES}
+    files = {name: data / f"exports/{name}_bare.onnx" for name in OTHER_TASKS}
     files["yolox"] = yolox
     for name, model in files.items():
         flags = ["--model", model, "--decoder", name, "--preset=yolox", "--engine=python"]
         generate(folder / "models", name, *flags, "--set=model.prefilter=true")
-        generate(folder / "models", f"{name}_whole", *flags)
+        generate(folder / "models", f"{name}_unfiltered", *flags)
         generate(folder / "models", f"{name}_fused", *flags, "--fuse")
         if name == "yolox":
             generate(folder / "models", "levels", *flags, "--set=model.normalize_beside=true")
@@ -35,7 +35,7 @@ def photos(data):
     return sorted((data / "coco/images").iterdir())
 
 
-def same(first, second):
+def are_equal(first, second):
     fields = ("boxes", "scores", "classes", "masks", "keypoints", "corners")
     return all(
         np.array_equal(getattr(ours, field), getattr(theirs, field))
@@ -44,29 +44,34 @@ def same(first, second):
     )
 
 
-@pytest.mark.parametrize("name", ["yolox", *SHAPES])
-def test_cut_candidates_give_the_numpy_decoders_results_at_every_threshold(models, name, photos):
-    cut, whole, fused = (Client.local(models, name + each) for each in ("", "_whole", "_fused"))
-    some = photos[: 2 if name in SHAPES else 5]
-    # A candidate's very own score is the hardest threshold.
-    own = float(whole.detect(some[0])[0].scores[0])
-    for threshold in (None, 0, 0.001, 0.6, 1, own, np.nextafter(np.float32(own), np.float32(0))):
-        wanted, *others = (
-            each.detect(some, score_threshold=threshold) for each in (whole, cut, fused)
-        )
-        assert all(same(wanted, each) for each in others)
+@pytest.mark.parametrize("name", ["yolox", *OTHER_TASKS])
+def test_the_prefilter_keeps_the_results_the_same_at_every_threshold(models, name, photos):
+    separate = Client.local(models, name)
+    unfiltered = Client.local(models, f"{name}_unfiltered")
+    fused = Client.local(models, f"{name}_fused")
+    images = photos[: 2 if name in OTHER_TASKS else 5]
+    # The hardest thresholds are a candidate's exact score, and the number just below it.
+    score = float(unfiltered.detect(images[0])[0].scores[0])
+    just_below = np.nextafter(np.float32(score), np.float32(0))
+    for threshold in (None, 0, 0.001, 0.6, 1, score, just_below):
+        expected = unfiltered.detect(images, score_threshold=threshold)
+        for client in (separate, fused):
+            assert are_equal(expected, client.detect(images, score_threshold=threshold))
 
 
-def test_under_100_kb_reach_python_and_a_broken_row_is_among_them(models, photos):
-    with closing(Connection(lambda: of_repository(models, "yolox"))) as link:
-        for found in Client.local(models, "yolox").preprocess(photos):
-            (table,) = link.infer("yolox_model", {"images": found.pixels[None]}).values()
-            kept = link.infer("yolox_candidates", {"predictions": table})
-            assert sum(each.nbytes for each in kept.values()) < 100_000 < table.nbytes
+def test_the_prefilter_passes_on_under_100_kb_and_keeps_a_row_with_nan(models, photos):
+    with closing(Connection(lambda: of_repository(models, "yolox"))) as connection:
+        for preprocessed in Client.local(models, "yolox").preprocess(photos):
+            inputs = {"images": preprocessed.pixels[None]}
+            (table,) = connection.infer("yolox_model", inputs).values()
+            kept = connection.infer("yolox_candidates", {"predictions": table})
+            assert sum(output.nbytes for output in kept.values()) < 100_000 < table.nbytes
         table = np.zeros_like(table)
         table[0, 77, 2] = np.nan
-        assert link.infer("yolox_candidates", {"predictions": table})["network_rows"] == [[77]]
+        kept = connection.infer("yolox_candidates", {"predictions": table})
+        assert kept["network_rows"] == [[77]]
 
 
-def test_normalising_beside_the_network_gives_the_same(models, photos):
-    assert same(*(Client.local(models, name).detect(photos[:5]) for name in ("yolox", "levels")))
+def test_normalising_beside_the_network_gives_the_same_results(models, photos):
+    expected = Client.local(models, "yolox").detect(photos[:5])
+    assert are_equal(expected, Client.local(models, "levels").detect(photos[:5]))

@@ -1,4 +1,4 @@
-"""What NVIDIA's container would refuse is refused, or cured, here."""
+"""`generate` and `serve` refuse or fix a model that NVIDIA's container would not load."""
 
 import json
 
@@ -45,10 +45,13 @@ def test_a_plan_gets_no_larger_batches_than_it_was_built_for(here):
     metadata = json.dumps({"task": "detect", "imgsz": [64, 64], "batch": 4}).encode()
     (here / "known.engine").write_bytes(len(metadata).to_bytes(4, "little") + metadata + b"plan")
     (here / "bare.plan").write_bytes(b"ftrt plan")
-    for name, most in (("known.engine", 4), ("bare.plan", 1)):
-        told = cli("generate", "--device=gpu", "--model", name, "--force", *PORTS).stdout
-        assert "nvcr.io/nvidia/tensorrt:26.06-py3" in told
-        assert read_configs(here / "model_repository")["letterbox_model"].max_batch_size == most
+    for name, max_batch_size in (("known.engine", 4), ("bare.plan", 1)):
+        output = cli("generate", "--device=gpu", "--model", name, "--force", *PORTS).stdout
+        assert "nvcr.io/nvidia/tensorrt:26.06-py3" in output
+        assert (
+            read_configs(here / "model_repository")["letterbox_model"].max_batch_size
+            == max_batch_size
+        )
     too_many = "--set=serving.max_batch_size=8"
     assert "up to 4" in refusal(
         "generate", "--device=gpu", "--model=known.engine", *PORTS, too_many

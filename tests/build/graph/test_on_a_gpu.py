@@ -163,7 +163,7 @@ def test_a_fused_network_casts_first_and_keeps_the_prefilter_outside_tensorrt(he
     assert len(Client.local("model_repository").detect(photo())[0])
 
 
-def test_the_profile_covers_every_minimum_rectangle_and_open_sizes_are_refused(here):
+def test_the_profile_covers_every_minimum_rectangle_and_unbounded_sizes_are_refused(here):
     model = networks.colour_detector("m.onnx", side="S")
     flags = ["--model", model, *TENSORRT, "--decoder=yolov8"]
     cli("generate", *flags, "--height=72", "--width=96", "--stride=32")

@@ -1,4 +1,4 @@
-"""Models of grey images, many channels, clips, volumes and signals."""
+"""These tests cover models that take grey images, many channels, clips, volumes or signals."""
 
 import json
 
@@ -12,6 +12,7 @@ from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
 from tests.support.images import photo
 
+# Each kind has the flags for `generate`, and the shape of its array, or None if it takes a file.
 KINDS = {
     "gray": (["--color=gray", "--size=48"], None),
     "ocr": (["--preset=paddleocr"], None),
@@ -30,7 +31,7 @@ def sample(kind):
 
 
 @pytest.mark.parametrize(
-    ("shape", "wanted"),
+    ("shape", "expected"),
     [
         ("1,1,32,128", {"input": "encoded", "color": "gray", "layout": "chw"}),
         ("1,13,64,64", {"input": "raw", "channels": 13}),
@@ -40,15 +41,15 @@ def sample(kind):
         ("1,1,8,64,64", None),
     ],
 )
-def test_a_models_input_selects_the_kind_or_asks(shape, wanted, here):
+def test_a_models_input_selects_the_kind_or_asks(shape, expected, here):
     model = networks.with_outputs(here / "m.onnx", f"float[{shape}] x", out=(1, 7))
     command = ["generate", "--model", model, "--decoder=none", "--pad=two-sided", FEWER_CASES]
-    if wanted is None:
+    if expected is None:
         assert "--input clip or --input volume" in refusal(*command)
         return
     cli(*command)
     spec = json.loads((here / "model_repository/letterbox/manifest.json").read_text())["spec"]
-    assert wanted.items() <= (spec | spec["tensor"]).items()
+    assert expected.items() <= (spec | spec["tensor"]).items()
     cli("verify")
 
 
@@ -76,8 +77,8 @@ def test_verify_passes_a_server_and_fails_a_planted_fault(kind, served, here):
 def test_a_wrong_rank_type_or_channel_count_names_both_shapes(served):
     clip = sample("clip")
     with Client(served[1], "clip") as client:
-        (found,) = client.preprocess(clip)
-        assert (found.geometry.source_depth, found.mask.shape) == (6, (4, 48, 48))
+        (result,) = client.preprocess(clip)
+        assert (result.geometry.source_depth, result.mask.shape) == (6, (4, 48, 48))
         for wrong in (clip[0], clip.astype(np.float32), clip[..., :2]):
             with pytest.raises(ImageError, match=r"uint8 of shape \(T, H, W, 3\)") as error:
                 client.preprocess(wrong)
@@ -85,9 +86,12 @@ def test_a_wrong_rank_type_or_channel_count_names_both_shapes(served):
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "deep"])
-def test_preview_draws_it(kind, here):
+def test_preview_draws_every_kind_of_input(kind, here):
     flags, shape = KINDS[kind]
     name = "a.npy" if shape else "a.jpg"
-    np.save(name, sample(kind)) if shape else (here / name).write_bytes(photo())
-    cli("preview", name, *(each for each in flags if each != "--mask"), "-o", "p.png")
+    if shape:
+        np.save(name, sample(kind))
+    else:
+        (here / name).write_bytes(photo())
+    cli("preview", name, *(flag for flag in flags if flag != "--mask"), "-o", "p.png")
     assert np.asarray(Image.open("p.png")).std() > 10

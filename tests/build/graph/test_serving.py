@@ -1,3 +1,5 @@
+"""These tests serve small networks on a local Triton, and check how their steps are wired."""
+
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,11 +86,8 @@ def test_class_names_survive_every_output(url, here):
     command = ["infer", "white.png", "--url", url, "--name=counting"]
     assert cli_json(*command, "--draw=out", "--coco=coco.json")["labels"] == NAMES
     assert all(name in cli(*command).stdout for name in NAMES)
-    assert [entry["category_id"] for entry in json.loads((here / "coco.json").read_text())] == [
-        0,
-        1,
-        2,
-    ]
+    entries = json.loads((here / "coco.json").read_text())
+    assert [entry["category_id"] for entry in entries] == [0, 1, 2]
 
 
 def test_images_of_one_batch_have_their_own_number_of_boxes(url):
@@ -111,9 +110,8 @@ def test_second_inputs_are_wired_and_raw_outputs_pass_through(url):
 def test_outputs_without_a_batch_axis_pass_through_whole(url):
     with Client(url, "unbatched") as client:
         outputs = list(client.iter_outputs([photo(), photo()]))
-    assert [(each["table"].shape, each["geometry"].shape) for each in outputs] == [
-        ((5, 6), (8,))
-    ] * 2
+    shapes = [(output["table"].shape, output["geometry"].shape) for output in outputs]
+    assert shapes == [((5, 6), (8,))] * 2
 
 
 def test_the_onnx_backend_checks_a_config_against_its_model(tmp_path):
@@ -157,4 +155,4 @@ def test_the_onnx_backend_splits_every_output_along_its_first_axis(tmp_path):
 def test_a_static_batch_is_filled_up_within_the_batch_limit(url):
     large = np.tile(GREEN, (20, 20, 1))
     with Client(url, "limited") as client:
-        assert [each.classes[0] for each in client.classify([large, RED, large])] == [1, 0, 1]
+        assert [result.classes[0] for result in client.classify([large, RED, large])] == [1, 0, 1]

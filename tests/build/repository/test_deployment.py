@@ -110,8 +110,8 @@ def test_the_cuda_pool_holds_the_pixels_of_every_request_in_flight(flag, bytes_p
 
     next_version = spec.model_copy(update={"version": 2})
     assert Container.for_pipelines([spec, next_version]).needed_pool_bytes == pool
-    other_pipeline = spec.model_copy(update={"name": "other"})
-    assert Container.for_pipelines([spec, other_pipeline]).needed_pool_bytes >= 2 * pool - MEBIBYTE
+    second_pipeline = spec.model_copy(update={"name": "other"})
+    assert Container.for_pipelines([spec, second_pipeline]).needed_pool_bytes >= 2 * pool - MEBIBYTE
 
 
 def test_the_user_is_told_when_the_cuda_pool_is_capped(tmp_path):

@@ -1,3 +1,5 @@
+"""`generate` never loses a user's files, and an interrupted run leaves a whole repository."""
+
 import json
 import resource
 import shutil
@@ -14,7 +16,7 @@ CONFIG = "letterbox_dali/config.pbtxt"
 
 @pytest.fixture
 def repository(here):
-    """A generated pipeline beside a model of the user's."""
+    """Return a repository with a generated pipeline and a model of the user's."""
     folder = here / "model_repository"
     (folder / "mine" / "1").mkdir(parents=True)
     (folder / "mine" / "1" / "model.py").write_text("# mine")
@@ -35,11 +37,13 @@ def test_two_runs_give_the_same_bytes_with_no_local_path(here):
     assert b".py" not in files["letterbox_dali/1/model.dali"]
 
 
-def test_it_replaces_only_its_own_files(repository):
+def test_generate_replaces_only_its_own_files(repository):
     (repository / "letterbox" / "notes.txt").write_text("keep me")
     cli("generate", "--name=other", "--device=gpu")
     kept = {
-        name: data for name, data in snapshot(repository).items() if name[:4] in ("mine", "othe")
+        name: data
+        for name, data in snapshot(repository).items()
+        if name.startswith(("mine", "other"))
     }
     cli("generate", "--size=320", "--device=gpu", "--base64")
     assert (repository / "letterbox_base64_guard").exists()
@@ -111,7 +115,7 @@ def test_a_kill_at_any_point_leaves_the_old_or_the_new(repository, here):
 
 
 @pytest.mark.slow
-def test_runs_at_once_do_not_mix_their_files(here):
+def test_concurrent_runs_do_not_mix_their_files(here):
     runs = [["--size=320"], ["--size=416", "--device=gpu"], ["--name=other"]]
     processes = [subprocess.Popen([PROGRAM, "generate", *flags]) for flags in runs]
     assert [process.wait() for process in processes] == [0, 0, 0]
@@ -125,13 +129,13 @@ def test_runs_at_once_do_not_mix_their_files(here):
 
 def test_a_write_that_runs_out_of_room_loses_nothing(repository, here):
     before = snapshot(here)
-    done = subprocess.run(
+    process = subprocess.run(
         [PROGRAM, "generate", "--size=320"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, "Free some disk space" in done.stderr) == (3, True)
+    assert (process.returncode, "Free some disk space" in process.stderr) == (3, True)
     assert snapshot(here) == before
 
 
@@ -146,10 +150,10 @@ def test_a_full_volume_loses_nothing_and_a_rerun_succeeds(here):
         rm volume/filler; cp -r volume after
         "$0" generate -o volume --size 320; cp -r volume rerun
     """
-    done = subprocess.run(["unshare", "-rm", "sh", "-c", script, PROGRAM], capture_output=True)
+    process = subprocess.run(["unshare", "-rm", "sh", "-c", script, PROGRAM], capture_output=True)
     if not (here / "mounted").exists():
         pytest.skip("needs a mount namespace")
-    assert b"status 3" in done.stdout and b"No space left" in done.stderr
+    assert b"status 3" in process.stdout and b"No space left" in process.stderr
     assert snapshot("before") == snapshot("after")
     cli("generate", "--size=320")
     assert snapshot("rerun") == snapshot("model_repository")
