@@ -148,7 +148,7 @@ def _resolve(flags: dict[str, Any], free: str | None) -> "Resolved":
 @click.option("--rounds", type=_COUNT, default=5, show_default=True, help="The number of rounds.")
 @click.option(
     "--seconds",
-    type=click.FloatRange(0, 60),
+    type=options.NumberRange(0, 60),
     default=0.3,
     show_default=True,
     help="How long the pipeline and each baseline run in each round.",

@@ -28,19 +28,17 @@ criteria_options = options.combine_options(
     click.option(
         "--max-drop",
         metavar="POINTS",
-        type=click.FloatRange(0, 100),
+        type=options.NumberRange(0, 100),
         default=1.0,
         show_default=True,
-        callback=options.refuse_nan,
         help="The largest loss of accuracy that passes. From 0.40 to 0.38 mAP is 2 points.",
     ),
     click.option(
         "--min-agreement",
         metavar="FRACTION",
-        type=click.FloatRange(0, 1),
+        type=options.NumberRange(0, 1),
         default=0.5,
         show_default=True,
-        callback=options.refuse_nan,
         help="The fraction of the results that must agree.",
     ),
     click.option(

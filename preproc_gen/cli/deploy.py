@@ -36,7 +36,7 @@ from preproc_gen.protocol.errors import InputError
 )
 @click.option(
     "--load-timeout",
-    type=click.FloatRange(0, min_open=True),
+    type=options.NumberRange(0, min_open=True),
     help="Seconds that a server may take to load a model.  [default: 600; more for TensorRT]",
 )
 @options.connection_options

@@ -34,8 +34,7 @@ _MODEL_FLAGS = ("model", "labels", "decoder", "size", "height", "width")
 @click.option(
     "--min",
     "min_score",
-    type=click.FloatRange(0, 1),
-    callback=options.refuse_nan,
+    type=options.NumberRange(0, 1),
     help="Exit with status 1 if mAP, top-1 or text accuracy is lower. Classes must have names.",
 )
 @click.option("--search", is_flag=True, help="Find the preprocessing of --model, with no server.")

@@ -9,6 +9,7 @@ import click
 from preproc_gen.cli.options import (
     DEFAULT_URL,
     PATH,
+    NumberRange,
     class_map_option,
     connection_options,
     json_option,
@@ -19,7 +20,7 @@ from preproc_gen.cli.options import (
 )
 from preproc_gen.protocol.errors import InputError, warn
 
-_FRACTION = click.FloatRange(0, 1)
+_FRACTION = NumberRange(0, 1)
 
 
 @click.command("infer")

@@ -26,6 +26,17 @@ PATH = click.Path(path_type=Path)
 DEFAULT_REPOSITORY = "model_repository"
 DEFAULT_URL = "localhost:8001"
 
+
+class NumberRange(click.FloatRange):
+    """Accepts a float in a range. Unlike click's class it refuses NaN, which passes any limit."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail("expected a number, but found nan", param, ctx)
+        return number
+
+
 repository_argument = click.argument(
     "repository", metavar="[DIR]", type=PATH, default=DEFAULT_REPOSITORY
 )
@@ -38,18 +49,11 @@ repository_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
 start_timeout_option = click.option(
     "--start-timeout",
-    type=click.FloatRange(0, min_open=True),
+    type=NumberRange(0, min_open=True),
     default=120,
     show_default=True,
     help="Seconds that a local Triton may take to load its models.",
 )
-
-
-def refuse_nan(_context: object, _parameter: object, value: float | None) -> float | None:
-    """Refuse NaN as a limit. It passes click's range check, and no result would ever break it."""
-    if value is not None and math.isnan(value):
-        raise click.BadParameter("expected a number, but found nan")
-    return value
 
 
 def _check_chart_path(_context: object, _parameter: object, path: Path | None) -> Path | None:
@@ -263,7 +267,7 @@ def _parse_headers(_context: object, _parameter: object, lines: tuple[str, ...])
 connection_options = combine_options(
     click.option(
         "--timeout",
-        type=click.FloatRange(0, min_open=True),
+        type=NumberRange(0, min_open=True),
         default=60,
         show_default=True,
         help="Seconds to wait for the server.",

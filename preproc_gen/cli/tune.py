@@ -9,7 +9,7 @@ import click
 
 from preproc_gen.cli import options
 
-_POSITIVE = click.FloatRange(0, min_open=True)
+_POSITIVE = options.NumberRange(0, min_open=True)
 
 
 @click.command("tune", cls=options.CommandWithImageList)
