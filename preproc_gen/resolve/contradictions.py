@@ -38,21 +38,22 @@ _NEUTRAL_VALUES: dict[str, Any] = {
 _MODES_FOR_A_SQUARE = ("stretch", "not_smaller", "none")
 # These modes give an output whose size follows the image's proportions.
 _UNBOUNDED_MODES = ("not_smaller", "at_least", "least_change")
+_LONGEST_KUBERNETES_NAME = 253
 
 
 def settle(settings: Settings) -> Spec:
-    """Drop the defaults that conflict with explicit settings, and fill in what is left open.
+    """Return a complete spec: drop the defaults that conflict, and fill in the unset keys.
+
+    A setting is explicit if the user gave it. Only a setting that is not explicit can be dropped.
 
     Raises:
         InputError: Two settings conflict, and neither may be dropped; or a value is out of range.
     """
-    pads_after_normalizing = settings.spec.pad.after_normalize and settings.is_explicit(
-        "pad.after_normalize"
-    )
-    if pads_after_normalizing and not settings.is_explicit("pad.fill"):
+    if _has_fill_in_wrong_units(settings):
         # A preset's fill is in grey levels, which mean nothing after normalising.
         settings = settings.with_default("pad.fill", None, settings.origin("pad.fill"))
     settings = _with_square_defaults(with_input_defaults(settings))
+    # Dropping a default changes the spec, so the search for conflicts starts again each time.
     while conflict := next(_conflicts(settings.spec), None):
         key, other_key, reason = conflict
         if key not in _NEUTRAL_VALUES or settings.is_explicit(key):
@@ -65,11 +66,22 @@ def settle(settings: Settings) -> Spec:
     _check_fill(settings)
     _check_tensor_stays_finite(settings)
     _check_kubernetes_names(settings)
-    return _completed(with_cores(_with_capable_engine(settings), settings))
+    spec = _with_capable_engine(settings)
+    spec = with_cores(spec, settings)
+    return _completed(spec)
+
+
+def _has_fill_in_wrong_units(settings: Settings) -> bool:
+    """Return whether the user asked to pad after normalising, but gave no fill for that."""
+    return (
+        settings.spec.pad.after_normalize
+        and settings.is_explicit("pad.after_normalize")
+        and not settings.is_explicit("pad.fill")
+    )
 
 
 def _with_square_defaults(settings: Settings) -> Settings:
-    """Make `pad.to_square` work alone, on top of a letterbox or of a preset that does not pad."""
+    """Change the defaults that `pad.to_square` cannot work with, so it needs no other setting."""
     spec, origin = settings.spec, settings.origin("pad.to_square")
     if spec.pad.to_square:
         if spec.resize.mode == "not_larger" and not settings.is_explicit("resize.mode"):
@@ -82,9 +94,11 @@ def _with_square_defaults(settings: Settings) -> Settings:
 def _conflicts(spec: Spec) -> Iterator[Conflict]:
     rules = (
         _square_conflicts,
+        _square_order_conflicts,
         _size_limit_conflicts,
         _resize_mode_conflicts,
         _crop_conflicts,
+        _request_size_conflicts,
         _border_conflicts,
         _padding_conflicts,
         input_conflicts,
@@ -108,11 +122,20 @@ def _square_conflicts(spec: Spec) -> Iterator[Conflict]:
         yield Conflict("resize.mode", "pad.to_square", reason)
     if pad.sides == "none":
         yield Conflict("pad.to_square", "pad.sides", "the padding must be one-sided or two-sided")
-    shaping = {"pad.stride": pad.stride, "pad.margins": pad.margins, "pad.axes": pad.axes != "both"}
-    for key, is_set in shaping.items():
-        if is_set:
-            yield Conflict(key, "pad.to_square", "the square alone decides how much is padded")
-    if pad.after_normalize:
+    reason = "the square alone decides how much is padded"
+    if pad.stride:
+        yield Conflict("pad.stride", "pad.to_square", reason)
+    if pad.margins:
+        yield Conflict("pad.margins", "pad.to_square", reason)
+    if pad.axes != "both":
+        yield Conflict("pad.axes", "pad.to_square", reason)
+
+
+def _square_order_conflicts(spec: Spec) -> Iterator[Conflict]:
+    """Yield the settings that cannot apply because the square is padded before the resize."""
+    if not spec.pad.to_square:
+        return
+    if spec.pad.after_normalize:
         reason = "the square is padded before it is resized and normalised"
         yield Conflict("pad.after_normalize", "pad.to_square", reason)
     if spec.tensor.mask:
@@ -184,17 +207,18 @@ def _crop_conflicts(spec: Spec) -> Iterator[Conflict]:
             yield Conflict("resize.max_size", "crop", reason)
         if spec.pad.margins:
             yield Conflict("pad.margins", "crop", "a cropped image cannot have margins")
+
+
+def _request_size_conflicts(spec: Spec) -> Iterator[Conflict]:
+    resize = spec.resize
     if "size" in spec.per_request:
-        fixing_the_size = {
-            "crop": spec.crop,
-            "resize.max_size": resize.max_size,
-            "resize.mode": resize.mode == "none",
-        }
-        for key, is_set in fixing_the_size.items():
-            if is_set:
-                yield Conflict(
-                    "per_request", key, "with that setting, a request cannot set the size"
-                )
+        reason = "with that setting, a request cannot set the size"
+        if spec.crop:
+            yield Conflict("per_request", "crop", reason)
+        if resize.max_size:
+            yield Conflict("per_request", "resize.max_size", reason)
+        if resize.mode == "none":
+            yield Conflict("per_request", "resize.mode", reason)
         if max(resize.height, resize.width) > spec.limits.request_size:
             yield Conflict("limits.request_size", "resize", "the default size is over the limit")
 
@@ -221,22 +245,38 @@ def _padding_conflicts(spec: Spec) -> Iterator[Conflict]:
     if pad.odd_pixel == "drop" and not pad.to_square:
         reason = "padding after the resize must reach the canvas's exact size"
         yield Conflict("pad.odd_pixel", "pad.to_square", reason)
-    shaping = {"pad.stride": bool(pad.stride), "pad.axes": pad.axes != "both"}
     if pad.margins:
-        for key, is_set in (shaping | {"pad.sides": pad.sides == "one-sided"}).items():
-            if is_set:
-                yield Conflict(key, "pad.margins", "margins fix the padding on all four sides")
+        yield from _margin_conflicts(spec)
     elif pad.sides == "none":
-        needing_padding = dict(shaping)
-        # A short clip is padded in time, so its fill and border still apply.
-        if not spec.clip.frames:
-            needing_padding |= {"pad.fill": bool(pad.fill), "pad.border": pad.border != "constant"}
-        for key, is_set in needing_padding.items():
-            if is_set:
-                yield Conflict(key, "pad.sides", "there is no padding for it to act on")
+        yield from _no_padding_conflicts(spec)
     if "fill" in spec.per_request and not spec.pads and not spec.clip.frames:
         other_key = "pad.sides" if pad.sides == "none" else "resize.mode"
         yield Conflict("per_request", other_key, "there is no padding to fill")
+
+
+def _margin_conflicts(spec: Spec) -> Iterator[Conflict]:
+    pad, reason = spec.pad, "margins fix the padding on all four sides"
+    if pad.stride:
+        yield Conflict("pad.stride", "pad.margins", reason)
+    if pad.axes != "both":
+        yield Conflict("pad.axes", "pad.margins", reason)
+    if pad.sides == "one-sided":
+        yield Conflict("pad.sides", "pad.margins", reason)
+
+
+def _no_padding_conflicts(spec: Spec) -> Iterator[Conflict]:
+    pad, reason = spec.pad, "there is no padding for it to act on"
+    if pad.stride:
+        yield Conflict("pad.stride", "pad.sides", reason)
+    if pad.axes != "both":
+        yield Conflict("pad.axes", "pad.sides", reason)
+    if spec.clip.frames:
+        # A short clip is padded in time, so its fill and border still apply.
+        return
+    if pad.fill:
+        yield Conflict("pad.fill", "pad.sides", reason)
+    if pad.border != "constant":
+        yield Conflict("pad.border", "pad.sides", reason)
 
 
 def _uint8_conflicts(spec: Spec) -> Iterator[Conflict]:
@@ -297,15 +337,20 @@ def _kubernetes_conflicts(spec: Spec) -> Iterator[Conflict]:
 
 
 def _largest_input_value(spec: Spec) -> int:
-    """Return 0 for floating-point input, which has no bound; the server checks each result."""
+    """Return the largest value of the input's integer type, or 0 for floating-point input.
+
+    Floats have no such bound, so the server checks each result instead.
+    """
     return {"uint8": 255, "uint16": 65535, "float32": 0}[spec.input_dtype]
 
 
 def _check_fill(settings: Settings) -> None:
+    """Refuse a fill that the input's integer type cannot hold."""
     spec = settings.spec
     largest = _largest_input_value(spec)
     is_in_input_units = largest and not spec.pad.after_normalize
-    if is_in_input_units and any(value % 1 or not 0 <= value <= largest for value in spec.fill):
+    fits_input_type = all(value % 1 == 0 and 0 <= value <= largest for value in spec.fill)
+    if is_in_input_units and not fits_input_type:
         raise InputError(f"{settings.describe('pad.fill')}: use whole numbers from 0 to {largest}.")
 
 
@@ -318,9 +363,10 @@ def _check_tensor_stays_finite(settings: Settings) -> None:
     for mean, std in zip(spec.mean, spec.std, strict=True):
         # The engines compute (value - shift) / scale in float32, so those must fit as well.
         shift, scale = mean * tensor.divide_by, std * tensor.divide_by
-        farthest = max(abs(shift), abs(_largest_input_value(spec) - shift))
-        overflows_float32 = max(farthest, scale) > float(np.finfo(np.float32).max)
-        if overflows_float32 or farthest > largest_output * scale:
+        largest_shifted = max(abs(shift), abs(_largest_input_value(spec) - shift))
+        overflows_float32 = max(largest_shifted, scale) > float(np.finfo(np.float32).max)
+        if overflows_float32 or largest_shifted > largest_output * scale:
+            # The message names the first of these keys that the user set.
             keys = ("tensor.std", "tensor.mean", "tensor.divide_by")
             key = next(filter(settings.is_explicit, keys), keys[0])
             raise InputError(
@@ -337,10 +383,14 @@ def _check_tensor_stays_finite(settings: Settings) -> None:
 def _check_kubernetes_names(settings: Settings) -> None:
     for key in ("claim", "secret", "storage_class"):
         name = getattr(settings.spec.kubernetes, key, None)
-        if name and (len(name) > 253 or re.search(r"[.-]\.|\.-", name)):
+        if not name:
+            continue
+        has_misplaced_dot = re.search(r"[.-]\.|\.-", name)
+        if len(name) > _LONGEST_KUBERNETES_NAME or has_misplaced_dot:
             raise InputError(
-                f"{settings.describe(f'kubernetes.{key}')}: a Kubernetes name has up to 253 "
-                "characters, with a letter or a digit on each side of every '.'."
+                f"{settings.describe(f'kubernetes.{key}')}: a Kubernetes name has up to "
+                f"{_LONGEST_KUBERNETES_NAME} characters, with a letter or a digit on each side of "
+                "every '.'."
             )
 
 
@@ -358,7 +408,7 @@ def _with_capable_engine(settings: Settings) -> Spec:
 
 
 def _completed(spec: Spec) -> Spec:
-    """Return the spec with its open serving keys and its fill spelled out."""
+    """Return the spec with values for its fill and for the serving keys that are still unset."""
     serving = engine_for(spec).serving(spec)
     serving |= spec.serving.where_open(warmup=spec.serving.device == "gpu")
     fill = spec.fill if spec.fills else None

@@ -17,7 +17,7 @@ def machine_cores() -> int:
 
 
 def settings_for_cores(spec: Spec, cores: int) -> dict[str, int]:
-    """Return the values of `serving.instances` and `serving.threads` that fill so many cores."""
+    """Return the values of `serving.instances` and `serving.threads` that keep `cores` busy."""
     instances = min(cores, _MAX_INSTANCES)
     if spec.serving.device == "cpu":
         # The instances fill the cores, so more threads would only compete with one another.

@@ -67,13 +67,12 @@ def differences(first: Spec, second: Spec) -> dict[str, tuple[Any, Any]]:
     old, new = preprocessing_of(first), preprocessing_of(second)
 
     def differs(key: str) -> bool:
-        if (
-            key in ("tensor.mean", "tensor.std")
-            and first.tensor.divide_by == second.tensor.divide_by
-        ):
+        has_same_scale = first.tensor.divide_by == second.tensor.divide_by
+        if key in ("tensor.mean", "tensor.std") and has_same_scale:
             # A mean or a std that was measured from a transform is not exact.
-            scale = min(second.tensor.std)
-            return any(abs(a - b) > 1e-5 * scale for a, b in zip(old[key], new[key], strict=False))
+            tolerance = 1e-5 * min(second.tensor.std)
+            pairs = zip(old[key], new[key], strict=False)
+            return any(abs(old_value - new_value) > tolerance for old_value, new_value in pairs)
         return key not in old or old[key] != new[key]
 
     return {key: (old.get(key), new[key]) for key in new if differs(key)}
@@ -91,13 +90,13 @@ def show_differences(changed: Mapping[str, tuple[Any, Any]], first: str, second:
 
 def as_flags(values: Mapping[str, Any]) -> str:
     """Return the flags of `generate` that set these keys, quoted for a shell."""
-    flags = {key: flag for flag, key in VALUE_FLAGS.items()}
+    flag_by_key = {key: flag for flag, key in VALUE_FLAGS.items()}
     words = []
     for key, value in values.items():
         text = _flag_text(value)
         # A value that begins with '-' would be taken for another flag.
-        if key in flags and value is not None and not text.startswith("-"):
-            words += [f"--{flags[key].replace('_', '-')}", text]
+        if key in flag_by_key and value is not None and not text.startswith("-"):
+            words += [f"--{flag_by_key[key].replace('_', '-')}", text]
         else:
             words += ["--set", f"{key}={text}"]
     return shlex.join(words)
@@ -106,5 +105,7 @@ def as_flags(values: Mapping[str, Any]) -> str:
 def _flag_text(value: Any) -> str:
     """Format a value for a flag, with all the digits that a float32 has."""
     if isinstance(value, list | tuple):
-        return ",".join(map(_flag_text, value[:1] if len(set(value)) == 1 else value))
+        if len(set(value)) == 1:
+            return _flag_text(value[0])
+        return ",".join(map(_flag_text, value))
     return f"{value:.9g}" if isinstance(value, float) else show(value)

@@ -45,7 +45,7 @@ def from_checkpoint(
     """
     checkpoint, config = _open(str(last_value(explicit, "model.path")))
     task = task_of(config, checkpoint.name)
-    imported = origin or _own_preprocessing(checkpoint, explicit, recover)
+    imported = origin or _checkpoint_preprocessing(checkpoint, explicit, recover)
     prompts = _prompts(checkpoint, config, explicit) if task.has_text_encoder else []
     path, notes = _onnx_file(checkpoint, task, prompts, imported, explicit)
 
@@ -61,6 +61,7 @@ def from_checkpoint(
     location = {"model.path": str(path)}
     if isinstance(checkpoint, HubCheckpoint):
         location["model.source"] = checkpoint.source
+    # The user overrides the checkpoint's defaults, but the ONNX file replaces the user's path.
     layers = [
         Layer(checkpoint.name, defaults, explicit=False),
         *explicit,
@@ -84,7 +85,7 @@ def _open(reference: str) -> tuple[Checkpoint, Config]:
     return checkpoint, read_json(config_path)
 
 
-def _own_preprocessing(
+def _checkpoint_preprocessing(
     checkpoint: Checkpoint, explicit: Sequence[Layer], recover: RecoverProcessor | None
 ) -> Imported | None:
     """Return the checkpoint's preprocessing, or None if the user's settings take its place."""
@@ -104,7 +105,10 @@ def _own_preprocessing(
 
 
 def _prompts(checkpoint: Checkpoint, config: Config, explicit: Sequence[Layer]) -> list[str]:
-    """Return the labels that a CLIP-like model is to classify by. Without labels it embeds."""
+    """Return the prompts by which a CLIP-like model classifies, which are the user's labels.
+
+    Without labels the list is empty, and the model returns embeddings.
+    """
     labels, decoder = last_value(explicit, "model.labels"), last_value(explicit, "model.decoder")
     if not labels and decoder == "classifier":
         raise InputError(
@@ -162,6 +166,7 @@ def _output_settings(checkpoint: Checkpoint, config: Config, task: Task) -> dict
 
 
 def _task_notes(checkpoint: Checkpoint, config: Config, task: Task) -> list[str]:
+    """Return a note if the model returns embeddings or raw values where classes may be expected."""
     if task.has_text_encoder:
         return [
             f"Only the image encoder of {checkpoint.name} is served, and it returns embeddings. "

@@ -29,21 +29,26 @@ def with_input_defaults(settings: Settings) -> Settings:
 
 
 def _value_defaults(settings: Settings) -> dict[str, Any]:
-    spec, defaults = settings.spec, dict[str, Any]()
+    """Return the defaults for an input whose channels or type are not those of 8-bit RGB."""
+    spec = settings.spec
+    defaults: dict[str, Any] = {}
     if not settings.layer_of("input") and (spec.channels or spec.input_dtype == "float32"):
         defaults["input"] = "raw"
     if spec.input_dtype != "uint8":
         # A preset's scale and fill are meant for 8-bit images.
         if not settings.is_explicit("tensor.divide_by"):
-            full_range = 65535 if spec.input_dtype == "uint16" else 1
-            defaults["tensor.divide_by"] = full_range if spec.tensor.divide_by == 255 else 1
+            scales_to_1 = spec.tensor.divide_by == 255
+            is_16_bit = spec.input_dtype == "uint16"
+            defaults["tensor.divide_by"] = 65535 if scales_to_1 and is_16_bit else 1
         if spec.pad.fill and not settings.is_explicit("pad.fill"):
             defaults["pad.fill"] = spec.pad.fill if spec.pad.after_normalize else None
     return defaults
 
 
 def _size_defaults(settings: Settings) -> dict[str, Any]:
-    spec, defaults = settings.spec, dict[str, Any]()
+    """Return the defaults for the size of a volume or a signal."""
+    spec = settings.spec
+    defaults: dict[str, Any] = {}
     if not spec.has_pictures:
         size_keys = ("resize.mode", "resize.width", "resize.height", "resize.depth")
         if not any(map(settings.layer_of, size_keys)):
@@ -117,6 +122,7 @@ def _type_conflicts(spec: Spec) -> Iterator[Conflict]:
 
 
 def _third_axis_conflicts(spec: Spec) -> Iterator[Conflict]:
+    """Yield the settings for a clip's time axis or a volume's depth, if the input lacks it."""
     if spec.input != "clip":
         if spec.clip.frames:
             yield Conflict("clip.frames", "input", "only a clip has frames")
@@ -125,7 +131,8 @@ def _third_axis_conflicts(spec: Spec) -> Iterator[Conflict]:
     if spec.input != "volume" and spec.resize.depth:
         yield Conflict("resize.depth", "input", "only a volume is resized in depth")
     if spec.axes != 3:
-        margins, reason = spec.pad.margins or Margins(), "only a clip or a volume has that axis"
+        margins = spec.pad.margins or Margins()
+        reason = "only a clip or a volume has that axis"
         if spec.pad.depth_border:
             yield Conflict("pad.depth_border", "input", reason)
         if margins.front or margins.back:

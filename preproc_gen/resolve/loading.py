@@ -1,4 +1,7 @@
-"""This module reads spec files and `--set` assignments into layers of settings."""
+"""This module reads spec files and `--set` assignments into layers of settings.
+
+A layer holds the settings from one source. settings.py merges the layers.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -85,14 +88,15 @@ def last_value(layers: Sequence[Layer], key: str) -> Any:
 
 
 def over_preset(layers: Sequence[Layer]) -> Settings:
-    """Merge the layers, lowest priority first, on top of the preset that they name."""
+    """Merge the layers, lowest priority first, on top of the preset that they name, if any."""
     name = last_value(layers, "preset")
     if name is None:
         return Settings(layers)
     preset = load_preset(str(name))
-    return Settings([preset.layer(), *layers]).with_default(
-        "preset", preset.name, preset.layer().origin
-    )
+    preset_layer = preset.layer()
+    settings = Settings([preset_layer, *layers])
+    # The spec records the preset's name as its file spells it.
+    return settings.with_default("preset", preset.name, preset_layer.origin)
 
 
 def spec_from(content: Mapping[str, Any]) -> Spec:
@@ -116,11 +120,15 @@ def as_yaml(spec: Spec) -> str:
     }
     if spec.takes_photos:
         shown -= {"input_dtype", "channels", "clip"}
-    content = json.loads(
-        spec.model_dump_json(include=shown, exclude_none=True),
-        parse_float=lambda text: int(float(text)) if float(text).is_integer() else float(text),
-    )
+    as_json = spec.model_dump_json(include=shown, exclude_none=True)
+    content = json.loads(as_json, parse_float=_int_if_whole)
     return yaml.dump(content, Dumper=_SpecDumper, sort_keys=False)
+
+
+def _int_if_whole(text: str) -> int | float:
+    """Parse a number, so that 114.0 is printed as 114."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 class _SpecDumper(yaml.SafeDumper):
@@ -128,5 +136,8 @@ class _SpecDumper(yaml.SafeDumper):
 
 
 _SpecDumper.add_representer(
-    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
+    list,
+    lambda dumper, items: dumper.represent_sequence(
+        "tag:yaml.org,2002:seq", items, flow_style=True
+    ),
 )

@@ -10,8 +10,8 @@ from preproc_gen.resolve.presets import load_preset, preset_names
 from preproc_gen.resolve.settings import Layer, Settings
 from preproc_gen.spec.model import Spec
 
-# The size, type and layout of the tensor are not among these keys. The model's file gives them
-# too, and they say nothing about what training did to an image.
+# Setting a key from either of these two lists shows that the user knows the preprocessing. The
+# tensor's size, type and layout are left out: they say nothing about what training did to an image.
 _GEOMETRY_KEYS = (
     "resize.mode",
     "resize.upscale",
@@ -35,6 +35,7 @@ _VALUE_KEYS = (
 _PRESET_BY_DECODER = {"yolox": "yolox", "yolox_decoded": "yolox", "yunet": "yunet"}
 # The models with these outputs are trained on YOLO's letterbox, which is the default.
 _LETTERBOX_DECODER_PREFIXES = ("yolov5", "yolov7", "yolov8", "yolov9", "end2end")
+_MAX_SUGGESTED_PRESETS = 4
 
 
 def describes_preprocessing(explicit: Sequence[Layer]) -> bool:
@@ -88,22 +89,28 @@ def unknown_preprocessing(spec: Spec, file: NetworkFile) -> InputError:
 
 
 def _likely_presets(spec: Spec) -> list[str]:
-    """Return up to four presets whose families have the model's outputs, best fit first."""
+    """Return a few presets whose families have the model's outputs, those of its size first."""
     assert spec.model
     decoder = spec.decoder or ""
-    if decoder:
-        fitting_decoders = {"rtdetr" if decoder.startswith("rtdetr") else decoder}
+    if decoder.startswith("rtdetr"):
+        fitting_decoders = {"rtdetr"}
+    elif decoder:
+        fitting_decoders = {decoder}
     else:
         outputs = spec.model.outputs
         fitting_decoders = {name for name in DECODERS if DECODERS[name].roles(outputs)}
     # A backbone is trained like the classifier that it was cut from.
     if fitting_decoders & {"classifier", "embedding"}:
         fitting_decoders |= {"classifier", "embedding"}
-    has_same_size = {}
-    for name in preset_names():
+    same_size, other_size = [], []
+    # `imagenet` is the commonest convention, so it comes first among equals.
+    for name in sorted(preset_names(), key=lambda name: name != "imagenet"):
         preset = load_preset(name)
         preset_spec = over_preset([Layer("the preset", {"preset": name})]).spec
-        if fitting_decoders & set(preset.decoders) and preset_spec.axes == spec.axes:
-            has_same_size[name] = preset_spec.canvas == spec.canvas
-    # Among equals, the commonest convention comes first.
-    return sorted(has_same_size, key=lambda name: (not has_same_size[name], name != "imagenet"))[:4]
+        if not fitting_decoders & set(preset.decoders) or preset_spec.axes != spec.axes:
+            continue
+        if preset_spec.canvas == spec.canvas:
+            same_size.append(name)
+        else:
+            other_size.append(name)
+    return [*same_size, *other_size][:_MAX_SUGGESTED_PRESETS]

@@ -44,9 +44,15 @@ def _read_shape(port: Port, is_signal: bool) -> _InputShape | None:
     allowed_ranks = (2, 3) if is_signal else (3, 4, 5)
     if rank not in allowed_ranks or port.dtype not in _PIXEL_TYPES:
         return None
-    image_axes = 3 if rank == 5 else 2
-    axes = 1 if is_signal else image_axes
+    # `axes` counts the axes other than the batch and the channels.
+    if is_signal:
+        axes = 1
+    elif rank == 5:
+        axes = 3
+    else:
+        axes = 2
     has_batch_axis = rank > axes + 1
+    # `shape` is the shape of one image, without the batch axis.
     shape = port.shape[-axes - 1 :]
     if set(shape) == {-1}:
         return _InputShape(None, -1, shape[1:]) if has_batch_axis else None
@@ -58,22 +64,38 @@ def _read_shape(port: Port, is_signal: bool) -> _InputShape | None:
         if shape[-1] == -1 and min(shape[:-1]) >= _SHORTEST_USUAL_SIDE:
             return _InputShape("hwc", -1, shape[:-1])
 
-    layouts = ("chw", "tchw", "hwc") if axes == 3 else ("chw", "hwc")
-    channels_by_layout = {name: shape[tensors.channel_axis(name, axes)] for name in layouts}
-    static = {name: length for name, length in channels_by_layout.items() if length != -1}
-    if not static:
+    layout = _find_layout(shape, axes)
+    if layout is None:
         return None
-    # An axis of length 3 holds the channels. If there is none, the shortest axis does.
-    layout = min(static, key=lambda name: (static[name] != 3, static[name]))
-    channels, channel_axis = static[layout], tensors.channel_axis(layout, axes)
+    channel_axis = tensors.channel_axis(layout, axes)
+    channels = shape[channel_axis]
     extent = shape[:channel_axis] + shape[channel_axis + 1 :]
     is_flat = not is_signal and any(0 <= side < _SHORTEST_IMAGE_SIDE for side in extent[-2:])
+    # Without three channels, only a batch axis and long sides show that this is an image.
     if channels != 3 and (is_flat or not has_batch_axis):
         return None
     return _InputShape(layout, channels, extent)
 
 
-def find_image(inputs: Sequence[Port], name: str, is_signal: bool = False) -> Port:
+def _find_layout(shape: tuple[int, ...], axes: int) -> str | None:
+    """Return the layout of one image's shape, or None if no static axis can hold the channels.
+
+    An axis of length 3 holds the channels. If there is none, the shortest axis does.
+    """
+    layouts = ("chw", "tchw", "hwc") if axes == 3 else ("chw", "hwc")
+    channels_by_layout = {}
+    for layout in layouts:
+        channels = shape[tensors.channel_axis(layout, axes)]
+        if channels == 3:
+            return layout
+        if channels != -1:
+            channels_by_layout[layout] = channels
+    if not channels_by_layout:
+        return None
+    return min(channels_by_layout, key=lambda name: channels_by_layout[name])
+
+
+def find_image_input(inputs: Sequence[Port], name: str, is_signal: bool = False) -> Port:
     """Return the network's image input. Raises InputError unless all its inputs can be fed."""
     candidates = [port for port in inputs if port.name not in tensors.SECOND_INPUTS]
     images = [port for port in candidates if _read_shape(port, is_signal)]
@@ -95,8 +117,11 @@ def find_image(inputs: Sequence[Port], name: str, is_signal: bool = False) -> Po
 def input_layer(image: Port, name: str, base: Spec, with_explicit: Settings) -> Layer:
     """Return the settings that follow from the input's size, type and layout.
 
-    `base` has the preset and any imported settings, which this layer overrides. `with_explicit`
-    has those with the user's own settings on top.
+    Args:
+        image: The network's image input.
+        name: The network's file, for messages.
+        base: The preset and any imported settings, which the new layer overrides.
+        with_explicit: The settings of `base`, with the user's own settings on top.
     """
     requested = with_explicit.spec
     shape = _read_shape(image, requested.input == "signal")
@@ -144,22 +169,21 @@ def _size_settings(
     """Return the settings that give the network the height and the width that it takes."""
     width = shape.extent[-1]
     height = shape.extent[-2] if len(shape.extent) > 1 else -1
+    fits_height = with_explicit.spec.resize.mode == "fit_height"
     values: dict[str, Any] = {}
     if height != -1:
         values[NETWORK_HEIGHT] = height
     if width != -1:
         values[NETWORK_WIDTH] = width
-    elif with_explicit.spec.resize.mode == "fit_height" and not with_explicit.is_explicit(
-        "resize.width"
-    ):
-        # A recogniser cannot read a line that was squeezed, and this one takes any width.
+    elif fits_height and not with_explicit.is_explicit("resize.width"):
+        # A text recogniser cannot read a line that was squeezed, and this one takes any width.
         values["resize.max_width"] = LONGEST_SIDE
     if height == width == -1:
         return values
     # The input has a static size, so settings that follow each image's size must change.
     values["pad.stride"] = None
     if base.resize.mode == "not_smaller" and not base.crop:
-        # DETR's own batches are padded like this.
+        # The image is padded to the static size, in the way that DETR pads its own batches.
         values |= {"resize.mode": "not_larger", "resize.max_size": None}
         values |= {"pad.sides": "one-sided", "pad.after_normalize": image.dtype != "uint8"}
     elif base.resize.mode in ("least_change", "at_least"):
@@ -169,8 +193,8 @@ def _size_settings(
 
 def check_fit(settings: Settings, spec: Spec, inputs: Sequence[Port], name: str) -> None:
     """Refuse a spec whose preprocessing makes tensors that the network cannot take."""
-    image = find_image(inputs, name, spec.input == "signal")
-    if key := _key_that_misfits(settings, spec, image):
+    image = find_image_input(inputs, name, spec.input == "signal")
+    if key := _mismatching_key(settings, spec, image):
         raise InputError(
             f"{settings.describe(key)} contradicts {name}, whose input is {describe([image])}. "
             "Remove the setting, or export the model to match."
@@ -186,7 +210,7 @@ def check_fit(settings: Settings, spec: Spec, inputs: Sequence[Port], name: str)
             raise InputError(f"Cannot feed {describe([port])} of {name}: {problem}.")
 
 
-def _key_that_misfits(settings: Settings, spec: Spec, image: Port) -> str | None:
+def _mismatching_key(settings: Settings, spec: Spec, image: Port) -> str | None:
     """Return the key that makes the tensor differ from the network's input, if one does."""
     shape = _read_shape(image, spec.input == "signal")
     if shape is None or len(shape.extent) != spec.axes:
@@ -197,6 +221,7 @@ def _key_that_misfits(settings: Settings, spec: Spec, image: Port) -> str | None
         return "tensor.dtype"
     if shape.layout not in (None, spec.tensor.layout):
         return "tensor.layout"
+    # The sides are compared from the last axis, because a signal has only a width.
     sides = zip(("width", "height", "depth"), shape.extent[::-1], spec.extent[::-1], strict=False)
     for side, expected, actual in sides:
         if expected in (-1, actual):
@@ -205,6 +230,7 @@ def _key_that_misfits(settings: Settings, spec: Spec, image: Port) -> str | None
             size_key = "clip.frames"
         else:
             size_key = f"crop.{side}" if spec.crop else f"resize.{side}"
+        # Of the keys that can cause the difference, the message names one that the user set.
         suspects = _DYNAMIC_SIZE_KEYS if actual == -1 else (size_key, "pad.margins")
         return next(filter(settings.is_explicit, suspects), size_key)
     return None
@@ -212,14 +238,14 @@ def _key_that_misfits(settings: Settings, spec: Spec, image: Port) -> str | None
 
 def _problem_with_second_input(port: Port, spec: Spec) -> str | None:
     """Say why the preprocessing cannot feed an input such as `pixel_mask`, if it cannot."""
-    dims = port.shape[1:]
+    shape_without_batch = port.shape[1:]
     if port.name == tensors.PIXEL_MASK:
-        if len(dims) != 2:
+        if len(shape_without_batch) != 2:
             return "a mask has the shape [N,H,W]"
-        if spec.pads and -1 not in dims and dims != spec.canvas:
+        if spec.pads and -1 not in shape_without_batch and shape_without_batch != spec.canvas:
             return "a padded image needs a mask of its own size"
         return None
-    if dims not in ((2,), (-1,)):
+    if shape_without_batch not in ((2,), (-1,)):
         return "it must have the shape [N,2]"
     if (spec.pads or spec.crop) and port.name == tensors.ORIG_TARGET_SIZES:
         ignored = "padding" if spec.pads else "crop"

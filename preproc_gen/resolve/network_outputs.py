@@ -61,7 +61,7 @@ def with_decoder(
     return network.model_copy(update=changes), notes
 
 
-def without_effect(network: Network) -> list[str]:
+def ignored_model_keys(network: Network) -> list[str]:
     """Return the keys under `model` that are set, although the decoder cannot use them."""
     if network.decoder == NO_DECODER:
         return []
@@ -73,6 +73,7 @@ def without_effect(network: Network) -> list[str]:
 def _collect_evidence(
     spec: Spec, network: Network, file: NetworkFile, family: Sequence[str], probes: Probes
 ) -> Evidence:
+    """Return what the decoders examine: the file, the settings and the probes' shapes."""
     outputs = network.outputs
     if probes.runs:
         shapes = {name: values.shape for name, values in probes.runs[0].items()}
@@ -119,10 +120,11 @@ def _describe_outputs(evidence: Evidence) -> str:
 def _check_explicit_decoder(
     name: str, network: Network, file: NetworkFile, evidence: Evidence, probes: Probes
 ) -> Match:
+    """Test the decoder that the settings name. Refuse it if it cannot read the outputs."""
     if name == "table":
-        problem = (
-            problem_with_table(table_of(network)) if network.table else "it is missing; add it"
-        )
+        problem: str | None = "it is missing; add it"
+        if network.table:
+            problem = problem_with_table(table_of(network))
         if problem:
             raise InputError(f"model.table: {problem}. See docs/reference/decoders.md.")
     match = match_decoder(name, network, evidence, probes.runs)
@@ -155,7 +157,8 @@ def _choose_decoder(
         )
 
     chosen = best[0]
-    sentences = [f"Why: the model's {'metadata and ' if evidence.ultralytics else ''}shapes fit."]
+    fitting_evidence = "metadata and shapes" if evidence.ultralytics else "shapes"
+    sentences = [f"Why: the model's {fitting_evidence} fit."]
     if probes.runs:
         sentences.append(f"So do its values on {len(probes.runs)} probe images.")
     for match in matches:
@@ -166,6 +169,7 @@ def _choose_decoder(
 
 
 def _unrecognised_outputs(outputs: str, closest: Match | None) -> InputError:
+    """Return the error for outputs that no decoder fits. `outputs` describes them."""
     message = f"Could not recognise the outputs of {outputs}. Choose a decoder with --decoder"
     if closest:
         message += f"; the closest is `{closest.name}`"
@@ -199,6 +203,7 @@ def _with_settings_of(match: Match, network: Network, evidence: Evidence) -> Net
 
 
 def _check_outputs_can_be_kept(network: Network) -> None:
+    """Refuse `model.keep_outputs` if a raw output cannot be returned beside the result."""
     kind = KINDS[decoder_of(network).kind]
     decoder_tensors = {tensor.name for tensor in (*kind.inputs(), *kind.outputs(network))}
     for port in network.outputs:
@@ -215,6 +220,7 @@ def _check_outputs_can_be_kept(network: Network) -> None:
 
 
 def _with_labels(network: Network, file: NetworkFile, match: Match) -> tuple[Network, list[str]]:
+    """Return the network with its class names, and notes. Refuse labels that have no use."""
     kind = KINDS[match.decoder.kind]
     if not kind.has_class_names:
         if network.labels and "labels" not in kind.keys:

@@ -9,7 +9,9 @@ from preproc_gen.spec.model import Spec
 def fit_plan(settings: Settings, spec: Spec, file: NetworkFile) -> tuple[Spec, list[str]]:
     """Return the spec with a batch size that Triton can load the plan with, and notes."""
     assert spec.model
-    name, tag, metadata = file.path.name, spec.serving.triton, file.ultralytics
+    name = file.path.name
+    tag = spec.serving.triton
+    metadata = file.ultralytics
     notes = [
         f"A plan loads only under the TensorRT version that built it. For Triton {tag}, build "
         f"{name} in nvcr.io/nvidia/tensorrt:{tag}-py3, on the kind of GPU that will serve it."

@@ -26,7 +26,8 @@ class Preset:
     # The decoders that the family's models need.
     decoders: list[str]
     spec: dict[str, Any]
-    # Settings for a later stage that is given as a bare model, chosen by the rank of its output.
+    # The settings for a later stage for which the user gives only a model. The rank of that model's
+    # first output chooses the entry.
     then: Sequence[dict[str, Any]] = ()
 
     def layer(self) -> Layer:
@@ -52,5 +53,5 @@ def load_preset(name: str) -> Preset:
 
 @cache
 def _parse(name: str) -> dict[str, Any]:
-    """Parse a preset's file. `audit` asks for every preset many times."""
+    """Parse a preset's file, once only, because `audit` asks for every preset many times."""
     return yaml.safe_load((_FOLDER / f"{name}.yaml").read_bytes())

@@ -41,6 +41,7 @@ def with_resolved_region(pipeline: Spec, stage: Spec) -> Spec:
                 f"region.after = {region.after} (in '{stage.name}'): no earlier stage has that "
                 f"name. {suggest(region.after, [pipeline.name, *earlier_names])}"
             )
+        # The user has named the first network.
         stage = stage.changed("region", after=None)
     if region.cut == "aligned" and not region.template:
         template = _arcface_template(stage.resize.height, stage.resize.width)
@@ -66,7 +67,7 @@ def _default_max_regions(pipeline: Spec, stage: Spec) -> int:
 
 def _arcface_template(height: int, width: int) -> tuple[float, ...] | None:
     """Return the five points for a crop of this size, or None if insightface has no rule for it."""
-    # The sizes of 96 and 128 cut or add 8 columns on each side of the 112 that ArcFace uses.
+    # ArcFace's crop is 112 wide. A width of 96 cuts 8 columns from each side, and 128 adds 8.
     if (height, width) == (112, 96):
         points = _ARCFACE_POINTS - (8, 0)
     elif height == width and height % 112 == 0:
@@ -101,7 +102,7 @@ def _check_source(pipeline: Spec, stage: Spec) -> None:
     detector = stage_named(pipeline, detector_name).model
     assert detector
     point_count = layout_of(detector).point_count
-    if point_count != 5:
+    if point_count != len(_ARCFACE_POINTS):
         raise InputError(
             f"The stage '{stage.name}' has region.cut = aligned, which needs five points for "
             f"each box, but {detector.path} returns {point_count} points. "

@@ -33,7 +33,7 @@ from preproc_gen.resolve.model_family import (
     refuse_to_guess,
     unknown_preprocessing,
 )
-from preproc_gen.resolve.network_outputs import with_decoder, without_effect
+from preproc_gen.resolve.network_outputs import ignored_model_keys, with_decoder
 from preproc_gen.resolve.plans import fit_plan
 from preproc_gen.resolve.presets import load_preset
 from preproc_gen.resolve.settings import (
@@ -126,7 +126,7 @@ def _resolve_with_model(
     if preset or imported:
         spec, notes = _with_network(file, base, explicit, family)
     else:
-        spec, notes = _with_unnamed_network(file, base, explicit, allow_guess)
+        spec, notes = _with_network_of_unknown_family(file, base, explicit, allow_guess)
         if family_preset := preset_of_family(spec):
             layer = Layer(file.path.name, {"preset": family_preset}, explicit=False)
             resolved = _resolve_with_model(file, [layer, *explicit], None, allow_guess)
@@ -150,19 +150,20 @@ def _resolve_with_model(
     return Resolved(spec, file, [*imported_notes, *notes, *container_notes], imported)
 
 
-def _with_unnamed_network(
+def _with_network_of_unknown_family(
     file: NetworkFile, base: list[Layer], explicit: Sequence[Layer], allow_guess: bool
 ) -> tuple[Spec, list[str]]:
-    """Resolve a model of no known family. If its outputs are unknown too, ask for the family."""
-    spec_without_decoder = settled_for(file, base, explicit)[1]
+    """Return the spec and notes for a model that has no preset and no imported settings.
+
+    If its outputs cannot be recognised either, the error asks for the preprocessing first, because
+    a preset often settles both.
+    """
+    _, spec_without_decoder, _ = settled_for(file, base, explicit)
     try:
         return _with_network(file, base, explicit, ())
     except InputError as error:
-        if (
-            allow_guess
-            or describes_preprocessing(explicit)
-            or last_value(explicit, "model.decoder")
-        ):
+        names_decoder = last_value(explicit, "model.decoder")
+        if allow_guess or names_decoder or describes_preprocessing(explicit):
             raise
         advice = unknown_preprocessing(spec_without_decoder, file)
         raise InputError(f"{advice}\nIts outputs need attention too. {error}") from error
@@ -172,7 +173,7 @@ def _notes_on(spec: Spec, explicit: Sequence[Layer]) -> list[str]:
     """Return the notes and warnings that follow from a complete spec."""
     notes: list[str] = []
     has_fixed_width = spec.resize.mode == "fit_height" and not spec.resize.max_width
-    # On a page, a long line is divided, and so is not squeezed.
+    # As a later stage, a recogniser divides a long line into parts instead of squeezing it.
     reads_single_lines = spec.preset == "paddleocr" and not spec.region
     if reads_single_lines and has_fixed_width and spec.decoder != "classifier":
         notes.append(
@@ -209,7 +210,10 @@ def _check_transform_is_kept(
         # Another layout, or another float type, holds the same values.
         if final == measured or key == "tensor.layout":
             continue
-        if key == "tensor.dtype" and (sets_scale or "uint8" not in (measured, final)):
+        if key == "tensor.dtype" and "uint8" not in (measured, final):
+            continue
+        # With tensor.divide_by, the user has said how uint8 pixels become floats.
+        if key == "tensor.dtype" and sets_scale:
             continue
         advice = "Name the transform that makes this model's whole input"
         if key == "tensor.dtype" and measured == "uint8":
@@ -253,7 +257,7 @@ def settled_for(
         size = dict(zip((NETWORK_HEIGHT, NETWORK_WIDTH), file.metadata["imgsz"], strict=True))
         base = [*base, Layer(name, size, explicit=False)]
 
-    image = inputs.find_image(ports["inputs"], name, with_explicit.spec.input == "signal")
+    image = inputs.find_image_input(ports["inputs"], name, with_explicit.spec.input == "signal")
     input_layer = inputs.input_layer(image, name, over_preset(base).spec, with_explicit)
     settings = over_preset([*base, input_layer, *explicit])
     spec = settle(settings)
@@ -275,7 +279,7 @@ def _with_network(
     settings, spec, input_notes = settled_for(file, base, explicit)
     assert spec.model
     network, decoder_notes = with_decoder(spec, spec.model, file, family)
-    if ignored := without_effect(network):
+    if ignored := ignored_model_keys(network):
         raise InputError(
             f"{settings.describe(f'model.{ignored[0]}')} has no effect: {name} selects its own "
             "boxes, and no NMS follows it. Remove the setting, or export the model with it."
@@ -297,12 +301,14 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
     spec = settle(settings).model_copy(update={"preset": stored.preset})
     if spec.model is None:
         return Resolved(spec, None, [], None)
-    file = for_container(read_network(stored_network(repository, spec)), spec.serving.triton)[0]
+    file = read_network(stored_network(repository, spec))
+    file, _ = for_container(file, spec.serving.triton)
     inputs.check_fit(settings, spec, spec.model.inputs, spec.model.path)
     network, notes = with_decoder(spec, spec.model, file, ())
     notes = [note for note in notes if isinstance(note, WarningNote)]
     has_fixed_width = spec.preset == "paddleocr" and not spec.resize.max_width
-    if has_fixed_width and spec.resize.width == 320 and spec.model.image_input.shape[-1] == -1:
+    takes_any_width = spec.model.image_input.shape[-1] == -1
+    if has_fixed_width and spec.resize.width == 320 and takes_any_width:
         notes.append(
             WarningNote(
                 f"'{spec.name}' squeezes long lines to 320 pixels, although its model takes "
@@ -316,6 +322,7 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
         if after[key] != before.get(key)
     ]
     notes += [
-        WarningNote(f"model.{key} has no effect on this model.") for key in without_effect(network)
+        WarningNote(f"model.{key} has no effect on this model.")
+        for key in ignored_model_keys(network)
     ]
     return Resolved(spec.model_copy(update={"model": network}), file, notes, None)

@@ -17,6 +17,7 @@ NETWORK_HEIGHT = "network height"
 NETWORK_WIDTH = "network width"
 _NETWORK_SIDES = {NETWORK_HEIGHT: "height", NETWORK_WIDTH: "width"}
 
+# A section is a group of keys, such as `resize`. These sections may be absent from a spec.
 _OPTIONAL_SECTIONS = ("crop", "pad.margins", "model", "tiles", "region", "kubernetes")
 _SIDE: TypeAdapter[int] = TypeAdapter(Side)
 
@@ -29,7 +30,7 @@ class Layer:
     origin: str
     # The values by dotted key, such as "resize.height".
     values: Mapping[str, Any]
-    # Whether the user gave these values. Other values are dropped where they contradict them.
+    # Whether the user gave these values. An explicit value is never dropped to resolve a conflict.
     explicit: bool = True
 
 
@@ -38,7 +39,7 @@ _Entries = dict[str, tuple[Any, Layer]]
 
 
 class Settings:
-    """Holds layers that are merged, lowest priority first. Only the merged result is validated."""
+    """Merges layers of settings, lowest priority first. Only the merged result is validated."""
 
     def __init__(self, layers: Iterable[Layer]) -> None:
         self._layers = tuple(layers)
@@ -141,6 +142,7 @@ def _names_in(section: str) -> list[str]:
 
 
 def _unknown_key(key: str, value: Any, origin: str) -> InputError:
+    """Return the error for a key that the spec does not have, with the likeliest correction."""
     section, _, name = key.rpartition(".")
     in_other_sections = [known for known in KEYS if known.endswith(f".{name}")]
     if in_other_sections:
@@ -170,6 +172,7 @@ def flatten(content: Mapping[str, Any], origin: str, prefix: str = "") -> dict[s
 
 
 def _is_within(key: str, section: str) -> bool:
+    """Return whether a key is the section itself, or lies anywhere below it."""
     return key == section or key.startswith(f"{section}.")
 
 
@@ -187,7 +190,7 @@ def _merge(layers: Iterable[Layer]) -> _Entries:
 
 
 def _with_value(entries: _Entries, key: str, value: Any, layer: Layer) -> _Entries:
-    """Return the entries with a value that replaces any earlier one, or a whole section."""
+    """Return the entries with one more value, which replaces the key's earlier value or section."""
     if key in _SECTIONS and value in (None, {}):
         # For an optional section, null turns it off and {} turns it on. For any other section, an
         # empty heading changes nothing.
@@ -197,6 +200,7 @@ def _with_value(entries: _Entries, key: str, value: Any, layer: Layer) -> _Entri
         )
         if key not in _OPTIONAL_SECTIONS or (value == {} and is_on):
             return entries
+    # The value replaces the keys below it, and any value that was given for a section above it.
     kept = {
         name: entry
         for name, entry in entries.items()
@@ -218,7 +222,7 @@ def _network_side(entries: _Entries, side: str, length: Any) -> dict[str, Any]:
     except ValidationError:
         # The invalid value is reported when the merged spec is validated.
         return {crop_key: length}
-    # The crop keeps the same share of the resized image.
+    # The resize is scaled too, so that the crop keeps the same fraction of the resized image.
     return {crop_key: new_crop, resize_key: new_crop * old_resize // old_crop}
 
 
@@ -226,7 +230,9 @@ def show(value: Any) -> str:
     """Format a value as a user would write it. Three equal channels are shown as one number."""
     if isinstance(value, list | tuple):
         parts = [show(item) for item in value]
-        return parts[0] if len(parts) == 3 and len(set(parts)) == 1 else f"[{', '.join(parts)}]"
+        if len(parts) == 3 and len(set(parts)) == 1:
+            return parts[0]
+        return f"[{', '.join(parts)}]"
     if isinstance(value, float):
         return f"{value:g}"
     if value is None:

@@ -1,4 +1,8 @@
-"""This module resolves a whole pipeline: its first network, and then each later stage."""
+"""This module resolves a whole pipeline: its first network, and then each later stage.
+
+A later stage is a network under `then`, which runs on regions cut from the photo. The first spec is
+the spec of the first network, and it also holds what all stages share.
+"""
 
 import re
 from collections.abc import Sequence
@@ -23,6 +27,8 @@ from preproc_gen.spec.stages import Tiles
 _SHARED_KEYS = ("serving", "kubernetes", "input", "decode.exif_orientation", "limits", "version")
 # The tile size for a text detector that takes a page of any size without shrinking it.
 _TILE_SIZE_WITHOUT_SHRINKING = 4000
+# This is the lowest value that `tiles.size` accepts.
+_SMALLEST_TILE_SIZE = 32
 
 
 def resolve_pipeline(
@@ -34,13 +40,14 @@ def resolve_pipeline(
 
     The arguments are those of `resolve`, which handles one network.
     """
-    stage_layers: list[Layer] = [
-        stage for layer in explicit for stage in layer.values.get("then") or ()
-    ]
+    stage_layers: list[Layer] = []
+    for layer in explicit:
+        stage_layers += layer.values.get("then") or ()
     first_layers = [_without(layer, "then") for layer in explicit]
     preset, labels = last_value(explicit, "preset"), last_value(explicit, "model.labels")
     if stage_layers and labels and preset and load_preset(str(preset)).then:
-        # A text detector has no classes to name, so these labels are the recogniser's dictionary.
+        # A preset with later stages is one for reading text. A text detector has no classes to
+        # name, so these labels are the recogniser's dictionary.
         first_layers = [_without(layer, "model.labels") for layer in first_layers]
         recogniser = stage_layers[-1]
         stage_layers[-1] = replace(recogniser, values={**recogniser.values, "model.labels": labels})
@@ -90,7 +97,7 @@ def _with_page_tiles(resolved: Resolved, explicit: Sequence[Layer]) -> Resolved:
     if resize.max_size:
         size = resize.max_size
     elif resize.mode in ("stretch", "not_larger"):
-        size = max(resize.height, resize.width, 32)
+        size = max(resize.height, resize.width, _SMALLEST_TILE_SIZE)
     else:
         size = _TILE_SIZE_WITHOUT_SHRINKING
     tiles = Tiles(size=size, pages=True, larger=False)
@@ -151,6 +158,7 @@ def _resolve_stage(first: Spec, layer: Layer, recover: RecoverProcessor | None) 
             f"a spec file, such as: {{preset: NAME, model: {{path: {path.name}}}}}"
         ) from error
 
+    # Each note keeps its class, so that a warning stays a warning.
     notes = [type(note)(f"{resolved.spec.name}: {note}") for note in resolved.notes]
     if unused_keys := sorted(layer.values.keys() - explicit.values.keys()):
         notes.append(
@@ -168,7 +176,9 @@ def _layers_from_preset(first: Spec, path: Path) -> list[Layer]:
     A preset tells its later stages apart by the rank of the model's first output.
     """
     templates = load_preset(first.preset).then if first.preset else ()
-    outputs = read_network(path).outputs if templates else ()
+    if not templates:
+        return []
+    outputs = read_network(path).outputs
     for template in templates:
         if outputs and template["output_rank"] == len(outputs[0].shape):
             origin = f"preset {first.preset}"
@@ -184,7 +194,7 @@ def _with_stage(pipeline: Resolved, stage: Resolved) -> Resolved:
     """Return the pipeline with this stage added at its end."""
     spec = pipeline.spec
     assert pipeline.network and stage.network
-    # The outputs of a text pipeline are named "lines.texts" and so on.
+    # The name "lines" is reserved: the outputs of a text pipeline are "lines.texts" and so on.
     if stage.spec.name in ("lines", *(earlier.name for earlier in spec.then)):
         raise InputError(
             f"Every stage needs its own name, and '{stage.spec.name}' is taken. Set another "
@@ -231,7 +241,7 @@ def _unsupported_setting(stage: Spec) -> str | None:
 
 
 def _check_settings(spec: Spec) -> None:
-    """Refuse the settings that the step which runs tiles and later stages does not support."""
+    """Refuse the settings that cannot be combined with tiles or later stages."""
     for stage in (spec, *spec.then):
         if key := _unsupported_setting(stage):
             raise InputError(

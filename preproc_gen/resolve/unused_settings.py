@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import reduce
-from itertools import chain
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -21,7 +19,8 @@ from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
-# Keys that have no effect, separated by spaces, and the reason.
+# Each `_unused_by_*` function yields these pairs. The first string lists the keys that have no
+# effect on a spec, separated by spaces, and the second gives the reason.
 Unused = tuple[str, str]
 
 # The keys under `model` that only some decoders read.
@@ -57,12 +56,21 @@ _OVERRIDE_REASONS = {
 def unused_setting_warnings(spec: Spec, explicit: Settings) -> list[str]:
     """Return one warning for each group of explicit settings that have no effect."""
     reason_by_key: dict[str, str] = {}
-    checks = (_unused_by_input, _unused_by_resize, _unused_by_padding, _unused_by_network)
-    for check in (*checks, _unused_by_serving, _unused_by_deployment, _unused_by_region):
+    checks = (
+        _unused_by_input,
+        _unused_by_resize,
+        _unused_by_padding,
+        _unused_by_network,
+        _unused_by_serving,
+        _unused_by_deployment,
+        _unused_by_region,
+    )
+    for check in checks:
         for keys, reason in check(spec):
             for key in keys.split():
                 reason_by_key.setdefault(key, reason)
 
+    # Keys with the same source and the same reason share one warning.
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for key, layer in explicit.explicit_keys().items():
         if _was_overridden(spec, key, layer.values.get(key)):
@@ -80,10 +88,13 @@ def unused_setting_warnings(spec: Spec, explicit: Settings) -> list[str]:
 
 
 def _is_deliberate(spec: Spec, key: str, layer: Layer) -> bool:
-    """Return False for a default that a file only spells out, as `presets NAME` prints them."""
+    """Return whether the user chose this key's value, and did not only repeat a default.
+
+    A spec file that `preproc-gen presets NAME` printed spells out many defaults.
+    """
     if key in layer.values and layer.values[key] is None:
         return False
-    # An unused fill has been removed from the spec by now, so it cannot be compared.
+    # A flag is always deliberate. A complete spec holds no unused fill to compare with the default.
     if layer.origin.startswith("--") or key == "pad.fill":
         return True
     value, field = _value_and_field(spec, key)
@@ -91,16 +102,21 @@ def _is_deliberate(spec: Spec, key: str, layer: Layer) -> bool:
 
 
 def _was_overridden(spec: Spec, key: str, explicit_value: object) -> bool:
+    """Return whether resolving has replaced the user's value of this key with another."""
     if key not in _OVERRIDE_REASONS or explicit_value is None:
         return False
     value, field = _value_and_field(spec, key)
-    return TypeAdapter(field.rebuild_annotation()).validate_python(explicit_value) != value
+    # The user's value is converted as the spec converts it, so that "8" equals 8.
+    converted = TypeAdapter(field.rebuild_annotation()).validate_python(explicit_value)
+    return converted != value
 
 
 def _value_and_field(spec: Spec, key: str) -> tuple[Any, FieldInfo]:
     """Return a dotted key's resolved value, and its declaration."""
     *parents, name = key.split(".")
-    section: BaseModel = reduce(getattr, parents, spec)
+    section: BaseModel = spec
+    for parent in parents:
+        section = getattr(section, parent)
     return getattr(section, name), type(section).model_fields[name]
 
 
@@ -150,7 +166,8 @@ def _unused_by_padding(spec: Spec) -> Iterator[Unused]:
     if not spec.fills:
         yield "pad.after_normalize", "no border is a constant"
     default_fill = spec.changed("pad", fill=None, after_normalize=False).fill
-    if not any(chain(spec.fill, default_fill, spec.mean)) and "fill" not in spec.per_request:
+    are_all_zero = not any([*spec.fill, *default_fill, *spec.mean])
+    if are_all_zero and "fill" not in spec.per_request:
         yield "pad.after_normalize", "a fill of 0 is 0 before normalising and after it"
     if spec.resize.mode == "fit_height" and pad.axes == "width":
         yield "pad.axes", "only the width is ever padded"
@@ -193,13 +210,15 @@ def _unused_by_decoder(spec: Spec, network: Network) -> Iterator[Unused]:
         yield "model.multi_label", "the model's outputs are probabilities already"
     if kind.name == "segments" and not network.multi_label:
         class_count = decoder.class_count(decoder.roles(network.outputs) or {})
+        # Two classes may be a single channel, whose threshold depends on model.softmax.
         if class_count != 2:
             yield "model.softmax", "each pixel gets its highest class either way"
 
 
 def _unused_by_serving(spec: Spec) -> Iterator[Unused]:
     serving, network = spec.serving, spec.model
-    on_gpu, has_guard = serving.device == "gpu", serving.guard or serving.base64
+    on_gpu = serving.device == "gpu"
+    has_guard = serving.guard or serving.base64
     if spec.engine != "dali":
         if not (on_gpu and has_guard):
             yield "serving.threads", "only DALI uses these threads"

@@ -40,7 +40,7 @@ _IRRELEVANT_KEYS = (
 )
 # The classes give these keys different defaults, so a config without a class must state them all.
 _KEYS_WITHOUT_A_COMMON_DEFAULT = ("size", "resample", "do_normalize", "image_mean", "image_std")
-# By Pillow's numbers for its filters.
+# A config's `resample` is one of Pillow's numbers for its filters.
 _FILTERS = {0: "pillow_nearest", 1: "pillow_lanczos", 2: "pillow_bilinear", 3: "pillow_bicubic"}
 # YOLOS cuts each side down to a multiple of its patch size.
 _YOLOS_PATCH = 16
@@ -96,6 +96,7 @@ def class_name(content: Mapping[str, Any]) -> str | None:
 
 
 def _processor_class(content: Mapping[str, Any], source: str) -> ProcessorClass:
+    """Return the class that a config names. A config without one must state all that varies."""
     if name := class_name(content):
         processor = find_processor_class(name)
         if processor is None:
@@ -108,13 +109,15 @@ def _processor_class(content: Mapping[str, Any], source: str) -> ProcessorClass:
             f"{source} describes no preprocessing. Expected a preprocessor_config.json or "
             "processor_config.json from transformers, or a config.json from timm."
         )
-    unclear = [key for key in _KEYS_WITHOUT_A_COMMON_DEFAULT if content.get(key) is None]
+    unclear_keys = [key for key in _KEYS_WITHOUT_A_COMMON_DEFAULT if content.get(key) is None]
     size = content.get("size")
     # One number may be the side of a square or the short side, and a short side may imply a crop.
     has_clear_size = isinstance(size, dict) and ("height" in size or "do_center_crop" in content)
-    if unclear or not has_clear_size:
+    if not has_clear_size:
+        unclear_keys.append("size")
+    if unclear_keys:
         raise InputError(
-            f"{source} does not name its processor class, and '{(unclear or ['size'])[0]}' depends "
+            f"{source} does not name its processor class, and '{unclear_keys[0]}' depends "
             'on the class. Add a line such as "image_processor_type": "ViTImageProcessor", or put '
             "the model's config.json beside it."
         )
@@ -131,6 +134,7 @@ def _resize(config: ConfigReader, processor: ProcessorClass) -> Values:
 
 
 def _resize_rule(config: ConfigReader, processor: ProcessorClass) -> Values:
+    """Return the resize's mode and size. The keys under `size` and the class decide them."""
     size = _size(config)
     keys = set(size)
     if processor.name == "convnext":
@@ -139,14 +143,14 @@ def _resize_rule(config: ConfigReader, processor: ProcessorClass) -> Values:
     elif processor.name == "sam":
         if keys == {"longest_edge"}:
             side = size["longest_edge"]
-            return _mode("not_larger", side, side) | {"resize.rounding": "half_up"}
+            return _resize_values("not_larger", side, side) | {"resize.rounding": "half_up"}
     elif processor.name == "dpt":
         if keys == {"height", "width"}:
             return _dpt_rule(config, size["height"], size["width"])
     elif keys == {"height", "width"}:
-        return _mode("stretch", size["height"], size["width"])
+        return _resize_values("stretch", size["height"], size["width"])
     elif keys == {"max_height", "max_width"}:
-        return _mode("not_larger", size["max_height"], size["max_width"])
+        return _resize_values("not_larger", size["max_height"], size["max_width"])
     elif keys in ({"shortest_edge"}, {"shortest_edge", "longest_edge"}):
         return _short_side_rule(config, processor, size)
     raise config.unsupported("size", f"the {processor.name} processor has no rule for these keys")
@@ -168,7 +172,7 @@ def _short_side_rule(
     config: ConfigReader, processor: ProcessorClass, size: Mapping[str, int]
 ) -> Values:
     side, longest = size["shortest_edge"], size.get("longest_edge")
-    values = _mode("not_smaller", side, side) | {"resize.max_size": longest}
+    values = _resize_values("not_smaller", side, side) | {"resize.max_size": longest}
     if processor.name == "yolos":
         if not longest:
             raise config.unsupported("size", "YOLOS needs a longest_edge too")
@@ -177,21 +181,26 @@ def _short_side_rule(
 
 
 def _convnext_rule(config: ConfigReader, side: int) -> Values:
+    """Return ConvNeXt's resize: to `side / crop_pct` with a crop, or a stretch at large sizes."""
     if side >= _CONVNEXT_STRETCH_SIZE:
-        return _mode("stretch", side, side)
+        return _resize_values("stretch", side, side)
     resized_side = int(side / config.get("crop_pct", PositiveFloat))
-    return _mode("not_smaller", resized_side, resized_side) | _crop(side, side)
+    return _resize_values("not_smaller", resized_side, resized_side) | _crop_values(side, side)
 
 
 def _dpt_rule(config: ConfigReader, height: int, width: int) -> Values:
+    """Return DPT's resize, whose sides are rounded to a multiple."""
     multiple = config.get("ensure_multiple_of", PositiveInt)
     if config.get("keep_aspect_ratio", bool):
         rounding = {"resize.multiple": multiple, "resize.rounding": "half_even"}
-        return _mode("least_change", height, width) | rounding
-    return _mode("stretch", round(height / multiple) * multiple, round(width / multiple) * multiple)
+        return _resize_values("least_change", height, width) | rounding
+    return _resize_values(
+        "stretch", round(height / multiple) * multiple, round(width / multiple) * multiple
+    )
 
 
 def _center_crop(config: ConfigReader, processor: ProcessorClass, resize: Values) -> Values:
+    """Return the settings of the crop. Refuse one that the resized image may not cover."""
     if not processor.can_crop:
         raise config.unsupported("do_center_crop", f"the {processor.name} processor has no crop")
     height, width = _height_and_width(config, "crop_size")
@@ -203,7 +212,7 @@ def _center_crop(config: ConfigReader, processor: ProcessorClass, resize: Values
     )
     if not covers_crop:
         raise config.unsupported("crop_size", "the resized image may be smaller than the crop")
-    return _crop(height, width)
+    return _crop_values(height, width)
 
 
 def _padding(config: ConfigReader, resize: Values) -> Values:
@@ -231,6 +240,7 @@ def _pixel_values(config: ConfigReader, processor: ProcessorClass) -> Values:
         mean, std = _per_channel(config, "image_mean"), _per_channel(config, "image_std")
     if processor.name == "efficientnet":
         if rescales and config.get("rescale_offset", bool):
+            # The processor subtracts 1 after rescaling, which is the same as a mean higher by 1.
             mean = [channel_mean + 1 for channel_mean in mean]
         if config.get("include_top", bool):
             # The classifier's preprocessing divides by the deviation a second time.
@@ -244,7 +254,7 @@ def _per_channel(config: ConfigReader, key: str) -> list[float]:
     values = value if isinstance(value, list) else [value]
     if len(values) not in (1, 3):
         raise config.unsupported(key, "it should have one value, or one for each of R, G and B")
-    return values * (3 // len(values))
+    return values * 3 if len(values) == 1 else values
 
 
 def _height_and_width(config: ConfigReader, key: str) -> tuple[int, int]:
@@ -256,9 +266,9 @@ def _height_and_width(config: ConfigReader, key: str) -> tuple[int, int]:
     return size["height"], size["width"]
 
 
-def _mode(mode: str, height: int, width: int) -> Values:
+def _resize_values(mode: str, height: int, width: int) -> Values:
     return {"resize.mode": mode, "resize.height": height, "resize.width": width}
 
 
-def _crop(height: int, width: int) -> Values:
+def _crop_values(height: int, width: int) -> Values:
     return {"crop.height": height, "crop.width": width, "crop.rounding": "floor"}

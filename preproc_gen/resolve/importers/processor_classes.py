@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+# These are Pillow's numbers for its filters.
 _BILINEAR, _BICUBIC = 2, 3
 
 _COMMON_DEFAULTS = {
@@ -34,7 +35,7 @@ class ProcessorClass:
     # The class's name in lower case, without "ImageProcessor".
     name: str
     # The settings that differ from the common defaults, or that only this class has.
-    own_defaults: Mapping[str, Any]
+    class_defaults: Mapping[str, Any]
     # The decoders of the models that usually come with this processor.
     decoders: tuple[str, ...] = ("classifier",)
     # Whether `do_center_crop` is a plain crop after the resize.
@@ -42,8 +43,8 @@ class ProcessorClass:
 
     @property
     def defaults(self) -> dict[str, Any]:
-        """Every setting of the class, with its default. None means that it has no default."""
-        return _COMMON_DEFAULTS | dict(self.own_defaults)
+        """Return every setting of the class with its default, or with None if it has none."""
+        return _COMMON_DEFAULTS | dict(self.class_defaults)
 
     @property
     def is_detector(self) -> bool:
@@ -107,6 +108,7 @@ _RT_DETR = {
     "do_normalize": False,
     "pad_size": None,
 }
+_SEGFORMER = {**_IMAGENET, "size": _square(512)}
 _SAM = {**_IMAGENET, "size": {"longest_edge": 1024}, "do_pad": True, "pad_size": _square(1024)}
 
 PROCESSOR_CLASSES = {
@@ -127,7 +129,7 @@ PROCESSOR_CLASSES = {
         ProcessorClass("mobilevit", _MOBILEVIT),
         ProcessorClass("rtdetr", _RT_DETR, ("rtdetr",), can_crop=False),
         ProcessorClass("sam", _SAM, (), can_crop=False),
-        ProcessorClass("segformer", {**_IMAGENET, "size": _square(512)}, ("semantic",), False),
+        ProcessorClass("segformer", _SEGFORMER, ("semantic",), can_crop=False),
         ProcessorClass("siglip", {"resample": _BICUBIC}, ("embedding",)),
         ProcessorClass("vit", {}),
         ProcessorClass("yolos", _DETR, ("detr",), can_crop=False),

@@ -43,20 +43,21 @@ class Imported:
     model_settings: Mapping[str, Any] = field(default_factory=dict)
 
 
-# Finds the settings of a transformers image processor by running it. The arguments are the
-# processor's config and a name for messages. The code is in `checks`, which hands it in from above.
+# Such a function finds the settings of a transformers image processor by running it. Its arguments
+# are the processor's config and a name for messages. The caller passes it in, because its code is
+# in `checks`, which this package may not import.
 RecoverProcessor = Callable[[Mapping[str, Any], str], Imported]
 
 
 class UnsupportedConfig(InputError):
-    """The importer does not understand a config. Running its library may still reveal it."""
+    """Reports a config that the importer cannot read. Running the processor may still work."""
 
 
 class ConfigReader:
-    """Reads a config over its library's defaults, and records where each value came from."""
+    """Reads a config, with its library's defaults for missing keys, and records what it used."""
 
     def __init__(self, source: str, content: Mapping[str, Any], defaults: Mapping[str, Any]):
-        """`source` names the config in messages."""
+        """Start to read a config's `content`. `source` names the config in messages."""
         self.source = source
         self.assumptions: list[str] = []
         self._content = content
@@ -92,7 +93,7 @@ class ConfigReader:
         )
 
     def reject_unknown_keys(self, known_keys: Iterable[str]) -> None:
-        """Raise an error for any other key, because ignoring it could change the pixels."""
+        """Refuse a key that is not a known one, because ignoring it could change the pixels."""
         names = sorted(known_keys)
         for key, value in self._content.items():
             if key not in names and value is not None:

@@ -61,7 +61,10 @@ def from_timm(content: Mapping[str, Any], source: str) -> Imported:
 def _transform_settings(content: Mapping[str, Any], source: str) -> dict[str, Any]:
     """Return the part of the config that describes the transform, at the model's real size."""
     # transformers' wrapper for timm saves these settings as `data_config`. Old configs are flat.
-    settings = content.get("pretrained_cfg", content.get("data_config", content))
+    if "pretrained_cfg" in content:
+        settings = content["pretrained_cfg"]
+    else:
+        settings = content.get("data_config", content)
     model_arguments = content.get("model_args") or {}
     if not isinstance(settings, dict) or not isinstance(model_arguments, dict):
         raise InputError(
