@@ -34,15 +34,18 @@ def columns(count, *parts):
 
 
 def transposed(table):
+    """Return a table of [batch, rows, columns] with its last two axes swapped."""
     return np.ascontiguousarray(table.transpose(0, 2, 1))
 
 
 def resolved(path, preset=None, **model_keys):
+    """Resolve a model with a preset or, without one, with an explicit letterbox."""
     settings = {"preset": preset} if preset else {"pad": {"sides": "two-sided"}}
     return resolve([user_layer(settings | {"model": {"path": str(path), **model_keys}}, "test")])
 
 
 def resolved_without_settings(path, **model_keys):
+    """Return the spec of a model for which the user gives no preprocessing."""
     return resolve([user_layer({"model": {"path": str(path), **model_keys}}, "test")]).spec
 
 
@@ -76,12 +79,10 @@ CASES = {
 def test_the_values_choose_the_decoder_and_a_note_says_why(decoder, tmp_path):
     result = resolved(networks.constant(tmp_path / "m.onnx", CASES[decoder]))
     assert result.spec.decoder == decoder
-    assert f"Decoder: {decoder}." in "".join(result.notes) and "probe images" in "".join(
-        result.notes
-    )
-    assert result.spec.model.keypoints == {"yolov8_pose": (2, 3), "end2end_pose": (2, 2)}.get(
-        decoder
-    )
+    notes = "".join(result.notes)
+    assert f"Decoder: {decoder}." in notes and "probe images" in notes
+    keypoints_by_decoder = {"yolov8_pose": (2, 3), "end2end_pose": (2, 2)}
+    assert result.spec.model.keypoints == keypoints_by_decoder.get(decoder)
     assert not result.spec.model.swapped_axes
 
 
@@ -93,7 +94,9 @@ def test_the_values_choose_the_decoder_and_a_note_says_why(decoder, tmp_path):
         (columns(300, "fractions", "scores:3"), "rtdetr_scores", "stretch", 0.45),
     ],
 )
-def test_an_older_dynamic_ultralytics_export(table, decoder, mode, iou, tmp_path):
+def test_an_older_dynamic_ultralytics_export_gets_its_decoder_and_its_settings(
+    table, decoder, mode, iou, tmp_path
+):
     # The output's shape is hidden from ONNX Runtime, as in a real dynamic export.
     graph = """(float[1,3,H,W] x) => (float[A,B,C] out) {
         peak = ReduceMax <keepdims = 0> (x)
@@ -129,7 +132,7 @@ def test_unrecognised_outputs_are_refused_with_the_closest_decoder(tmp_path):
     )
 
 
-def test_a_row_is_a_classifiers_only_if_something_says_so(tmp_path):
+def test_a_row_of_values_is_read_as_classes_only_with_evidence(tmp_path):
     with pytest.raises(InputError, match="names no classes"):
         resolved(networks.constant(tmp_path / "m.onnx", {"out": columns(1, "normal:9")[0]}))
     probabilities = networks.constant(tmp_path / "m.onnx", {"out": np.float32([[0.2, 0.8]])})

@@ -19,30 +19,33 @@ from tests.support.decoding import as_rows, decoded
 from tests.support.images import photo
 from tests.support.servers import stock_infer
 
-# A 128x64 photo lies at the top of 64x64, from row 16 to row 48.
+# A 128x64 photo lies on a 64x64 canvas, from row 16 to row 48.
 GEOMETRY = [64, 128, 32, 64, 16, 0, 64, 64]
 ON_CANVAS = np.array([[8, 20, 24, 44], [40, 24, 56, 32], [2, 18, 6, 22]], np.float32)
 SCORES, CLASSES = np.float32([0.9, 0.6, 0.1]), np.array([2, 0, 1])
-RIGHT = [[16, 8, 48, 56, 0.9, 2], [80, 16, 112, 32, 0.6, 0]]
+EXPECTED_ROWS = [[16, 8, 48, 56, 0.9, 2], [80, 16, 112, 32, 0.6, 0]]
 CENTRED = np.hstack(
     [(ON_CANVAS[:, :2] + ON_CANVAS[:, 2:]) / 2, ON_CANVAS[:, 2:] - ON_CANVAS[:, :2]]
 )
 PROBABILITIES = np.eye(3)[CLASSES] * SCORES[:, None]
+# Each row has the x, the y and the stride of one grid cell of a 64x64 canvas.
 CELLS = np.array([(x, y, s) for s in (8, 16, 32) for y, x in np.ndindex(64 // s, 64 // s)])
 
 
 def grid(*columns):
     """Return a head's 84 rows, which hold the three objects and a weaker copy of each."""
     rows = np.hstack(columns)
-    twins = rows * np.where(np.arange(rows.shape[1]) < 4, 1.01, 0.9)
-    return np.vstack([np.zeros((78, rows.shape[1])), twins, rows])
+    weaker_copies = rows * np.where(np.arange(rows.shape[1]) < 4, 1.01, 0.9)
+    return np.vstack([np.zeros((78, rows.shape[1])), weaker_copies, rows])
 
 
 def with_classes(rows):
+    """Return the rows with one more column, which holds a class number."""
     return np.column_stack([rows, np.resize(CLASSES, len(rows))])
 
 
 def raw_yolox():
+    """Return the rows of `grid` as YOLOX's raw head encodes them, relative to their cells."""
     rows = grid(CENTRED, np.ones((3, 1)), PROBABILITIES)
     rows[:, :2] = rows[:, :2] / CELLS[:, 2:] - CELLS[:, :2]
     rows[:, 2:4] = np.log(rows[:, 2:4].clip(1) / CELLS[:, 2:])
@@ -95,6 +98,7 @@ OUTPUTS = {
         "count": np.float32(2),
     },
 }
+# This network maps its boxes to the source image itself.
 SCALED = """(float[1,3,64,64] x, float[1,2] scale_factor)
     => (int32[1,1] num_dets, float[1,3,4] det_boxes,
         float[1,3] det_scores, int32[1,3] det_classes) {
@@ -106,6 +110,7 @@ SCALED = """(float[1,3,64,64] x, float[1,2] scale_factor)
 
 
 def batched(outputs):
+    """Return one image's outputs as a batch of one, in 32-bit types."""
     return {
         name: np.ascontiguousarray(values[None], "i4" if values.dtype.kind == "i" else "f4")
         for name, values in outputs.items()
@@ -124,7 +129,7 @@ def test_every_decoder_is_tested():
 @pytest.mark.parametrize("decoder", OUTPUTS)
 def test_boxes_come_back_in_the_photos_pixels(decoder):
     result = decoded(decoder, OUTPUTS[decoder], GEOMETRY, labels=["a", "b", "c"])
-    np.testing.assert_allclose(as_rows(result), RIGHT, atol=1e-4)
+    np.testing.assert_allclose(as_rows(result), EXPECTED_ROWS, atol=1e-4)
     assert (result["labels"].tolist(), result["count"].tolist()) == ([b"c", b"a"], [2])
     assert len(decoded(decoder, OUTPUTS[decoder], GEOMETRY, score_threshold=0.95)["boxes"]) == 0
 
@@ -132,14 +137,14 @@ def test_boxes_come_back_in_the_photos_pixels(decoder):
 def test_with_a_mask_detrs_boxes_are_fractions_of_the_content():
     outputs = OUTPUTS["detr"] | {"boxes": (CENTRED - [0, 16, 0, 0]) / [64, 32, 64, 32]}
     result = decoded("detr", outputs, GEOMETRY, ["pixel_mask"])
-    np.testing.assert_allclose(as_rows(result), RIGHT, atol=1e-4)
+    np.testing.assert_allclose(as_rows(result), EXPECTED_ROWS, atol=1e-4)
 
 
 def test_rtdetrs_own_postprocessing_is_left_as_it_is():
-    boxes, scores, classes = np.split(np.float32(RIGHT), [4, 5], axis=1)
+    boxes, scores, classes = np.split(np.float32(EXPECTED_ROWS), [4, 5], axis=1)
     outputs = {"boxes": boxes, "scores": scores[:, 0], "classes": classes[:, 0]}
     result = decoded("rtdetr", outputs, [64, 128, 64, 64, 0, 0, 64, 64], ["orig_target_sizes"])
-    np.testing.assert_allclose(as_rows(result), RIGHT, atol=1e-4)
+    np.testing.assert_allclose(as_rows(result), EXPECTED_ROWS, atol=1e-4)
 
 
 @pytest.mark.parametrize("softmax", [True, False])
@@ -151,7 +156,7 @@ def test_a_classifier_ranks_its_classes(softmax):
     assert (result["classes"].tolist(), result["labels"].tolist()) == ([2, 0], [b"2", b"0"])
 
 
-def test_one_logit_and_several_labels_take_a_sigmoid():
+def test_a_single_logit_and_a_multi_label_classifier_get_a_sigmoid():
     logits = np.log([4, 1 / 9, 9])
     assert decoded("classifier", {"logits": logits[:1]}, GEOMETRY)["scores"] == pytest.approx([0.8])
     several = decoded("classifier", {"logits": logits}, GEOMETRY, multi_label=True)
@@ -177,6 +182,7 @@ def test_nan_and_infinity_are_refused_not_taken_for_an_empty_scene(decoder, valu
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
+    """Serve a few pipelines whose networks return constants, and yield the server's address."""
     folder = tmp_path_factory.mktemp("decoders")
 
     def add(name, model, *flags):
@@ -200,7 +206,7 @@ def url(tmp_path_factory):
 def test_served_boxes_are_mapped_back_once(url, name):
     with Client(url, name) as client:
         (detections,) = client.detect(photo(64, 128))
-    np.testing.assert_allclose(as_rows(vars(detections)), RIGHT, atol=1e-4)
+    np.testing.assert_allclose(as_rows(vars(detections)), EXPECTED_ROWS, atol=1e-4)
 
 
 def test_boxes_are_mapped_back_if_the_model_ignores_its_scale_factor(here):
@@ -209,7 +215,7 @@ def test_boxes_are_mapped_back_if_the_model_ignores_its_scale_factor(here):
     generate("models", "unscaled", "--model", model, "--pad=two-sided")
     with Client.local("models", "unscaled") as client:
         (detections,) = client.detect(photo(64, 128))
-    np.testing.assert_allclose(as_rows(vars(detections)), RIGHT, atol=1e-4)
+    np.testing.assert_allclose(as_rows(vars(detections)), EXPECTED_ROWS, atol=1e-4)
 
 
 @pytest.mark.slow
@@ -225,7 +231,7 @@ def test_any_subset_of_the_outputs_can_be_asked_for(url, name):
 
 
 @pytest.mark.slow
-def test_an_iou_threshold_that_cannot_act_is_refused(url, here):
+def test_an_iou_threshold_that_has_no_effect_is_refused(url, here):
     with Client(url, "end2end") as client, pytest.raises(InputError, match="its own boxes"):
         client.detect(photo(), iou_threshold=0.5)
     stock = tritonclient.grpc.InferenceServerClient(url)
@@ -261,4 +267,4 @@ def test_a_new_layout_needs_only_an_entry_in_the_data_file(here, monkeypatch):
     assert "score_first" in generate("models", "new", "--model=m.onnx", "--pad=two-sided").stdout
     with Client.local("models", "new") as client:
         (detections,) = client.detect(photo(64, 128))
-    np.testing.assert_allclose(detections.boxes, np.array(RIGHT)[:, :4], atol=1e-4)
+    np.testing.assert_allclose(detections.boxes, np.array(EXPECTED_ROWS)[:, :4], atol=1e-4)

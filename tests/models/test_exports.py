@@ -37,11 +37,11 @@ DETECTORS = {
     "yolov8_pose_bare": ("yolov8_pose", [0, 0, 0], []),
     "yolov8_obb_bare": ("yolov8_obb", [0, 2, 1], []),
 }
-OTHERS = {"one_logit": ["--decoder=classifier"], "softmax_identity": [], "embedding": []}
+NOT_DETECTORS = {"one_logit": ["--decoder=classifier"], "softmax_identity": [], "embedding": []}
 # These have unusual inputs or batches, so they run on DALI and on a real server. The others run in
 # this process, on the Python engine, which is much quicker.
 SERVED = ("ultralytics_nms_dynamic", "tf_ssd", "paddle", "torchvision_unbatched", "yolov7_end2end")
-# Twice the canvas, but for padding above and below.
+# The photo is twice as large as the canvas, apart from the padding above and below it.
 PHOTO, GREY = noise(448, 640), np.full((448, 640, 3), 114, np.uint8)
 IN_PHOTO = (BOXES - [0, 16, 0, 16]) * 2
 
@@ -51,7 +51,7 @@ def folder(tmp_path_factory):
     """Return a folder with two repositories, `served` and `local`."""
     folder = tmp_path_factory.mktemp("exports")
     pipelines = {name: ["--pad=two-sided", *flags] for name, (*_, flags) in DETECTORS.items()}
-    pipelines |= {name: ["--preset=imagenet", *flags] for name, flags in OTHERS.items()}
+    pipelines |= {name: ["--preset=imagenet", *flags] for name, flags in NOT_DETECTORS.items()}
     for name, flags in pipelines.items():
         engine = f"--engine={'dali' if name in SERVED else 'python'}"
         model = write_export(name, folder)
@@ -62,11 +62,13 @@ def folder(tmp_path_factory):
 
 
 def repository_of(folder, name):
+    """Return the repository that holds the pipeline of this name."""
     return folder / ("served" if name in SERVED else "local")
 
 
 @pytest.fixture(scope="module")
 def url(folder):
+    """Serve the repository `served`, and yield the server's address."""
     with LocalServer(folder / "served", start_timeout=400) as server:
         yield server.url
 
@@ -82,9 +84,9 @@ def test_the_decoder_is_recognised_and_every_image_gets_the_three_objects(folder
     photo, boxes = (noise(576, 576), BOXES * 1.5) if name == "rf_detr" else (PHOTO, IN_PHOTO)
     with client, ThreadPoolExecutor(4) as pool:
         runs = list(pool.map(client.detect, [[photo, GREY, photo, photo, photo]] * client_count))
-    for first, nothing, *others in runs:
-        assert len(nothing) == 0
-        for detections in (first, *others):
+    for first_photo, grey_image, *later_photos in runs:
+        assert len(grey_image) == 0
+        for detections in (first_photo, *later_photos):
             assert detections.classes.tolist() == classes
             assert detections.scores == pytest.approx([0.9, 0.75, 0.5], abs=1e-4)
             if detections.corners is None:
@@ -133,13 +135,12 @@ def test_masks_keypoints_and_corners_reach_the_sdk_json_coco_and_pictures(folder
     np.testing.assert_allclose(entries["obb"][0]["segmentation"], [corners[0].ravel()], atol=0.01)
 
 
-def test_classifiers_and_the_embedding(folder):
+def test_the_classifiers_and_the_embedding_return_their_known_values(folder):
     local = partial(Client.local, folder / "local")
     assert local("one_logit").classify(PHOTO)[0].scores == pytest.approx([0.8])
     (top,) = local("softmax_identity").classify(PHOTO)
-    assert top.classes.tolist() == [2, 0, 3, 1] and top.scores == pytest.approx(
-        [0.7, 0.15, 0.1, 0.05]
-    )
+    assert top.classes.tolist() == [2, 0, 3, 1]
+    assert top.scores == pytest.approx([0.7, 0.15, 0.1, 0.05])
     np.testing.assert_allclose(local("embedding").embed(PHOTO), [[1, -1] * 192], atol=1e-4)
 
 

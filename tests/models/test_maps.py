@@ -1,4 +1,4 @@
-"""Embeddings, class maps and depth maps."""
+"""These tests check embeddings, class maps and depth maps."""
 
 import json
 
@@ -23,11 +23,11 @@ from tests.support.images import encoded
 def test_maps_equal_opencvs_resize_of_the_content(seed, height, width, count):
     logits = np.random.default_rng(seed).normal(size=(count, 16, 16)).astype(np.float32)
     geometry = [height, width, 32, 64, 16, 0, 64, 64]
-    wanted = np.array([cv2.resize(plane[4:12], (width, height)) for plane in logits])
+    expected = np.array([cv2.resize(plane[4:12], (width, height)) for plane in logits])
     depth = decoded("depth", {"map": logits[:1]}, geometry)["depth_map"]
-    np.testing.assert_allclose(depth, wanted[0], atol=1e-4)
+    np.testing.assert_allclose(depth, expected[0], atol=1e-4)
     classes = decoded("semantic", {"map": logits}, geometry)["class_map"]
-    assert (wanted.max(axis=0) - np.take_along_axis(wanted, classes[None], 0)).max() < 1e-4
+    assert (expected.max(axis=0) - np.take_along_axis(expected, classes[None], 0)).max() < 1e-4
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -60,39 +60,42 @@ def test_an_embedding_is_the_pooled_row_or_the_first_token():
 GRAPHS = {
     "segmenter": """(float[N,3,32,32] x) => (float[N,3,16,16] logits) {
         logits = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (x) }""",
-    "ranger": """(float[N,3,32,32] x) => (float[N,32,32] predicted_depth) {
+    "depth_estimator": """(float[N,3,32,32] x) => (float[N,32,32] predicted_depth) {
         zero = Constant <value_int = 0> ()
         predicted_depth = Gather <axis = 1> (x, zero) }""",
     "embedder": """(float[N,3,32,32] x) => (float[N,3] out) {
         pooled = GlobalAveragePool(x)
         out = Flatten(pooled) }""",
 }
+# The left half of this image is red, and the right half is blue.
 HALVES = np.zeros((40, 80, 3), np.uint8)
 HALVES[:, :40, 0], HALVES[:, 40:, 2] = 255, 255
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
+    """Serve a pipeline for each graph, and yield the repository and the server's address."""
     folder = tmp_path_factory.mktemp("maps")
     for name, graph in GRAPHS.items():
-        labels = ["--set=model.labels=[red, green, blue]"] * (name == "segmenter")
         model = networks.save(folder / "m.onnx", graph)
-        flags = ["--preset=ultralytics", "--engine=python", FEWER_CASES, *labels]
-        flags += ["--set=model.keep_outputs=true"] * (name == "embedder")
+        flags = ["--preset=ultralytics", "--engine=python", FEWER_CASES]
+        if name == "segmenter":
+            flags.append("--set=model.labels=[red, green, blue]")
+        if name == "embedder":
+            flags.append("--set=model.keep_outputs=true")
         generate(folder / "models", name, "--model", model, *flags)
     with LocalServer(folder / "models") as server:
         yield folder / "models", server.url
 
 
 @pytest.mark.slow
-def test_they_come_back_at_the_sources_size_without_the_padding(served):
+def test_maps_have_the_sources_size_and_embeddings_equal_the_raw_output(served):
     _, url = served
     wide, tall = Client(url, "segmenter").segment([HALVES, HALVES.transpose(1, 0, 2)])
-    assert np.array_equal(wide.classes, HALVES.argmax(axis=2)) and np.array_equal(
-        tall.classes, wide.classes.T
-    )
+    assert np.array_equal(wide.classes, HALVES.argmax(axis=2))
+    assert np.array_equal(tall.classes, wide.classes.T)
     assert wide.labels == {0: "red", 2: "blue"}
-    (depth,) = Client(url, "ranger").depth(HALVES)
+    (depth,) = Client(url, "depth_estimator").depth(HALVES)
     assert depth.values[:, [0, 35, 45, 79]].tolist() == [[1, 1, 0, 0]] * 40
     with Client(url, "embedder") as client:
         plain, unit = (client.embed([HALVES, HALVES], normalize=flag) for flag in (False, True))
@@ -103,7 +106,7 @@ def test_they_come_back_at_the_sources_size_without_the_padding(served):
 
 
 @pytest.mark.slow
-def test_infer_saves_and_draws_them(served, here):
+def test_infer_saves_and_draws_embeddings_and_maps(served, here):
     url = f"--url={served[1]}"
     for name, data in (
         ("a.png", encoded(HALVES)),
@@ -127,14 +130,16 @@ def test_infer_saves_and_draws_them(served, here):
     line = cli_json("infer", "a.png", url, "--name=segmenter", "--npy=maps", "--draw=classes")
     assert (line["labels"], line["pixels"]) == (["red", "blue"], [1600, 1600])
     assert np.array_equal(np.load("maps/a.png.npy"), HALVES.argmax(axis=2))
-    assert cli_json("infer", "a.png", url, "--name=ranger", "--draw=depth")["max"] == 1
+    assert cli_json("infer", "a.png", url, "--name=depth_estimator", "--draw=depth")["max"] == 1
     shades = np.asarray(Image.open("depth/a.png"))[-1, 80:].sum(axis=1)
     assert shades[0] > 600 > 50 > shades[-1]
-    assert "--coco does not apply" in refusal("infer", "a.png", url, "--name=ranger", "--coco=c")
+    assert "--coco does not apply" in refusal(
+        "infer", "a.png", url, "--name=depth_estimator", "--coco=c"
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", GRAPHS)
-def test_verify_compares_them(served, name):
+def test_verify_compares_embeddings_and_maps(served, name):
     report = cli_json("verify", served[0], "--url", served[1], "--name", name)
     assert report["cases"][-1]["detections"] == {"matched": 1, "unmatched": 0}

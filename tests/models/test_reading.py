@@ -1,3 +1,5 @@
+"""These tests check what `generate` reads from an ONNX file or a TensorRT plan."""
+
 import json
 
 import numpy as np
@@ -11,11 +13,13 @@ ULTRALYTICS = {"task": "detect", "imgsz": [64, 96], "names": {0: "cat", 1: "dog"
 
 
 def generated_spec(here, *flags):
+    """Run `generate`, and return the spec in the manifest that it wrote."""
     cli("generate", *flags)
     return json.loads((here / "model_repository/letterbox/manifest.json").read_text())["spec"]
 
 
 def refused(here, *flags):
+    """Return the error of a `generate` that must fail and write nothing."""
     message = refusal("generate", *flags)
     assert not (here / "model_repository").exists()
     return message
@@ -37,7 +41,7 @@ def test_an_ultralytics_export_needs_no_other_flag(metadata, shape, decoder, mod
     assert [spec["resize"][key] for key in ("mode", "height", "width")] == [mode, 64, 96]
 
 
-def test_the_model_overrides_a_preset_and_refuses_a_flag(here):
+def test_the_models_input_overrides_a_preset_and_a_contradicting_flag_is_refused(here):
     networks.with_outputs("m.onnx", "float16[1,48,80,3] x", out=(1, 7))
     for flag, shown in (("--size=640", "640"), ("--layout=chw", "chw"), ("--stride=32", "32")):
         message = refused(here, "--model=m.onnx", flag)
@@ -116,7 +120,7 @@ def test_paths_in_a_spec_are_relative_to_it(here):
 
 
 @pytest.mark.slow
-def test_a_plan_is_wired_from_the_spec_and_loses_its_prefix(here):
+def test_a_plan_gets_its_tensors_from_the_spec_and_loses_its_metadata_prefix(here):
     prefix, plan = json.dumps(ULTRALYTICS).encode(), b"ftrt" + np.random.default_rng(0).bytes(99)
     (here / "m.engine").write_bytes(len(prefix).to_bytes(4, "little") + prefix + plan)
     assert "model.inputs" in refused(here, "--model=m.engine")
@@ -145,7 +149,7 @@ def test_a_section_may_be_completed_by_a_later_layer(here):
 
 
 @pytest.mark.parametrize("preset", ["imagenet", "detr", "sam", "rtmdet"])
-def test_nothing_of_a_presets_pixels_shows_through_an_import(preset, here):
+def test_imported_settings_replace_all_of_a_presets_preprocessing(preset, here):
     networks.with_outputs("m.onnx", "float[1,3,64,96] images", ULTRALYTICS, out=(1, 6, 126))
     alone = generated_spec(here, "--from=m.onnx")
     assert (

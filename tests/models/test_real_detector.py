@@ -24,16 +24,19 @@ BLANK = encoded(np.full((50, 80, 3), 114, np.uint8))
 
 @pytest.fixture(scope="module")
 def model(data):
+    """Return the path of YOLOX-nano."""
     return data / "yolox_nano" / "yolox_nano.onnx"
 
 
 @pytest.fixture(scope="module")
 def photos(data):
+    """Return the paths of the COCO photos, sorted."""
     return sorted((data / "coco" / "images").iterdir())
 
 
 @pytest.fixture(scope="module")
 def repository(model, tmp_path_factory):
+    """Generate a right pipeline, two wrong ones, and one for each layout of outputs."""
     folder = tmp_path_factory.mktemp("detectors")
     common = ["--preset=yolox", "--labels=coco", FEWER_CASES]
     generate(folder / "models", "letterbox", "--model", model, *common)
@@ -49,7 +52,7 @@ def repository(model, tmp_path_factory):
     )
     for layout in networks.LAYOUTS:
         path = networks.rearranged_yolox(model, layout, folder / f"{layout}.onnx")
-        flags = ["--stretch"] * (layout == "rtdetr")
+        flags = ["--stretch"] if layout == "rtdetr" else []
         repository = folder / ("models" if layout in SERVED_LAYOUTS else "local")
         generate(repository, layout, "--model", path, *common, "--decoder", layout, *flags)
     return folder / "models"
@@ -57,6 +60,7 @@ def repository(model, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(repository):
+    """Serve the repository, and yield the server's address."""
     with LocalServer(repository) as server:
         yield server.url
 
@@ -104,7 +108,7 @@ def test_each_layout_gives_the_boxes_of_a_local_run(url, repository, model, phot
     assert total > 10
 
 
-def test_coco_gets_faint_boxes_that_the_lines_leave_out(url, photos, here):
+def test_the_coco_file_has_low_scoring_boxes_that_the_json_lines_leave_out(url, photos, here):
     command = ["infer", photos[4], "--url", url]
     line = cli_json(*command, "--coco=c.json")
     assert line == cli_json(*command)
@@ -117,8 +121,8 @@ def test_every_photo_of_a_long_run_gets_its_own_boxes(url, photos):
     with Client(url, concurrency=1) as client:
         detections = client.detect([photos[index] for index in order], score_threshold=0.05)
     for index in range(len(photos)):
-        first, *others = (detections[place].boxes for place in np.flatnonzero(order == index))
-        assert len(first) and all(np.array_equal(first, boxes) for boxes in others)
+        first, *repeats = (detections[place].boxes for place in np.flatnonzero(order == index))
+        assert len(first) and all(np.array_equal(first, boxes) for boxes in repeats)
 
 
 def test_thresholds_are_optional_and_a_request_overrides_them(url, photos):
@@ -151,7 +155,7 @@ def test_a_static_model_takes_any_number_of_images_in_order(url, photos):
     ],
 )
 def test_verify_compares_detections(url, repository, photos, name, through):
-    flags = ["--url", url] * (through == "server")
+    flags = ["--url", url] if through == "server" else []
     report = cli_json("verify", repository, "--name", name, "--images", photos[0].parent, *flags)
     assert sum(case["detections"]["matched"] for case in report["cases"][-len(photos) :]) > 50
 

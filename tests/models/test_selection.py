@@ -1,3 +1,5 @@
+"""These tests check how a detector's boxes are selected and mapped back to the source image."""
+
 import cv2
 import numpy as np
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support.decoding import decoded
 
+# With this geometry, mapping a box back to the source image does not change it.
 IDENTITY = [9999, 9999, 9999, 9999, 0, 0, 9999, 9999]
 
 
@@ -16,9 +19,8 @@ def test_nms_equals_opencvs(count, class_count, iou, agnostic):
     classes = random.integers(0, class_count, count)
     probabilities = np.eye(class_count)[classes] * scores[:, None]
     columns = np.hstack([xywh[:, :2] + xywh[:, 2:] / 2, xywh[:, 2:], probabilities]).T
-    expected = (
-        cv2.dnn.NMSBoxesBatched(xywh, scores, classes * (not agnostic), 0, iou) if count else []
-    )
+    nms_classes = np.zeros_like(classes) if agnostic else classes
+    expected = cv2.dnn.NMSBoxesBatched(xywh, scores, nms_classes, 0, iou) if count else []
     settings = {"score_threshold": 0, "iou_threshold": iou, "class_agnostic": agnostic}
     kept = decoded("yolov8", {"predictions": columns}, IDENTITY, **settings)["scores"]
     assert kept.tolist() == scores[list(expected)][:300].tolist()

@@ -12,7 +12,7 @@ from preproc_gen.checks.evaluate.coco_format import run_lengths
 from preproc_gen.protocol.replies import detections_in
 from tests.support.decoding import decoded
 
-# A 256x128 photo on 64x64, from row 16 to row 48.
+# A 256x128 photo lies on a 64x64 canvas, from row 16 to row 48.
 GEOMETRY = [128, 256, 32, 64, 16, 0, 64, 64]
 FORMS = ["yolov8", "end2end"]
 
@@ -28,11 +28,13 @@ def decode(
     score_columns = [scores, np.ones(count)] if form == "end2end" else [np.zeros(count), scores]
     table = np.column_stack([boxes, *score_columns, np.reshape(extras, (count, -1))])
     outputs = {"predictions": table if form == "end2end" else table.T}
-    outputs |= {} if prototypes is None else {"prototypes": prototypes}
+    if prototypes is not None:
+        outputs["prototypes"] = prototypes
     return decoded(f"{form}_{task}", outputs, geometry, **settings)
 
 
 def random_masks(form, seed, count=6):
+    """Return the result for random boxes and masks, with the boxes and the masks' logits."""
     random = np.random.default_rng(seed)
     corners = random.uniform((-4, 12), (60, 44), (count, 2))
     boxes = np.hstack([corners, corners + random.uniform(0.1, 40, (count, 2))])
@@ -88,9 +90,8 @@ def test_keypoints_are_mapped_back_and_clipped(form, values):
 def test_a_faces_landmarks_are_its_keypoints():
     row = [20, 30, 10, 10, 0.9, *[18, 28] * 5, 0.8]
     detections = detections_in(decoded("yolov5_face", {"predictions": [row]}, GEOMETRY))
-    assert detections.scores == pytest.approx([0.72]) and detections.keypoints.tolist() == [
-        [[72, 48, 1]] * 5
-    ]
+    assert detections.scores == pytest.approx([0.72])
+    assert detections.keypoints.tolist() == [[[72, 48, 1]] * 5]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -120,6 +121,7 @@ def test_verify_notices_different_shapes_in_equal_boxes():
         [decode("yolov8", "pose", box, point, keypoints=(1, 2)) for point in ([10, 20], [28, 38])],
         [decode("yolov8", "obb", [[12, 30, 52, 34]], [angle]) for angle in (0.7, -0.7)],
     ]
-    for one, other in pairs:
-        assert vars(detection_agreement(one, one, 0.25, 0.1)) == {"matched": 1, "unmatched": 0}
-        assert detection_agreement(one, other, 0.25, 0.1).unmatched
+    for result, changed in pairs:
+        with_itself = detection_agreement(result, result, 0.25, 0.1)
+        assert vars(with_itself) == {"matched": 1, "unmatched": 0}
+        assert detection_agreement(result, changed, 0.25, 0.1).unmatched

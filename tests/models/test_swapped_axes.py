@@ -18,6 +18,7 @@ from tests.support import exports, networks
 from tests.support.commands import generate
 from tests.support.images import noise
 
+# The three grids of a 64x64 canvas have this many cells.
 CELLS = 84
 
 
@@ -37,10 +38,12 @@ def with_swapped_axes(source, path):
 
 
 def resolved_model(path, *settings):
+    """Return the resolved `model` section for a file and some `key=value` settings."""
     return resolve(list(map(assignment_layer, [f"model.path={path}", *settings]))).spec.model
 
 
 def detect(model, image, *flags):
+    """Generate a pipeline for a model, and return its detections in one image."""
     name = model.stem
     generate(model.parent / "models", name, "--model", model, "--engine=python", *flags)
     with Client.local(model.parent / "models", name) as client:
@@ -48,6 +51,7 @@ def detect(model, image, *flags):
 
 
 def assert_same_detections(actual, expected):
+    """Assert that two results are equal and not empty."""
     assert len(expected) > 0
     for field in ("boxes", "scores", "classes", "masks", "keypoints", "corners"):
         np.testing.assert_equal(getattr(actual, field), getattr(expected, field))
@@ -70,7 +74,8 @@ def test_a_swapped_export_gives_the_same_detections(name, tmp_path):
     usual = exports.write_export(name, tmp_path)
     swapped = with_swapped_axes(usual, tmp_path / "swapped.onnx")
     image = noise(128, 160)
-    assert_same_detections(*(detect(m, image, "--pad=two-sided") for m in (swapped, usual)))
+    flag = "--pad=two-sided"
+    assert_same_detections(detect(swapped, image, flag), detect(usual, image, flag))
 
 
 @pytest.mark.slow
@@ -84,7 +89,8 @@ def test_a_trained_detector_is_recognised_in_either_order(layout, data, tmp_path
         networks.rearranged_yolox(source, layout, usual)
     swapped = with_swapped_axes(usual, tmp_path / "swapped.onnx")
     photo = data / "coco" / "images" / "000000001000.jpg"
-    assert_same_detections(*(detect(m, photo, "--preset=yolox") for m in (swapped, usual)))
+    flag = "--preset=yolox"
+    assert_same_detections(detect(swapped, photo, flag), detect(usual, photo, flag))
     wrong_decoder = "yolov5" if layout == "yolov8" else "yolov8"
     for model in (usual, swapped):
         if layout != "yolox":
@@ -147,7 +153,10 @@ def test_a_plan_is_recognised_only_if_its_preset_settles_the_shape(preset, famil
     network = Network(path="model.plan", inputs=inputs, outputs=outputs)
     evidence = Evidence(inputs, outputs, (640, 640), family=family, preset=preset)
     names = [match.name for match in best_matches(all_matches(network, evidence, []), evidence)]
-    assert names == expected if expected else len(names) != 1
+    if expected:
+        assert names == expected
+    else:
+        assert len(names) != 1
 
 
 def test_swapped_axes_is_refused_where_it_has_no_effect(tmp_path):

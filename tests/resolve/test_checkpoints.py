@@ -49,6 +49,7 @@ def constant_model(logits):
 
 
 def checkpoint_files(config=CLASSIFIER, logits=(1, 2)):
+    """Return the contents of a checkpoint that comes with an ONNX file, by file name."""
     return {
         "config.json": config,
         "preprocessor_config.json": PROCESSOR,
@@ -57,10 +58,12 @@ def checkpoint_files(config=CLASSIFIER, logits=(1, 2)):
 
 
 def as_bytes(content):
+    """Return bytes as they are, and anything else as JSON."""
     return content if isinstance(content, bytes) else json.dumps(content).encode()
 
 
 def write_folder(folder, files):
+    """Write these files into a folder, and return the folder."""
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(as_bytes(content))
@@ -68,6 +71,7 @@ def write_folder(folder, files):
 
 
 def stored_spec():
+    """Return the spec in the manifest that `generate` wrote."""
     return json.loads(Path("model_repository/model/manifest.json").read_text())["spec"]
 
 
@@ -75,8 +79,9 @@ class HubHandler(BaseHTTPRequestHandler):
     """Serves `server.files` as the model own/model. A number in place of a file is a status."""
 
     def do_GET(self):
-        _, found, rest = self.path.partition("/own/model/resolve/")
-        content = self.server.files.get(rest.partition("/")[2], 404) if found else 401
+        _, is_known_model, revision_and_name = self.path.partition("/own/model/resolve/")
+        _, _, file_name = revision_and_name.partition("/")
+        content = self.server.files.get(file_name, 404) if is_known_model else 401
         body = b"" if isinstance(content, int) else as_bytes(content)
         self.send_response(content if isinstance(content, int) else 200)
         if content == 404 and self.server.explains_missing_files:
@@ -104,6 +109,7 @@ def isolated(here, monkeypatch):
 
 @pytest.fixture
 def hub(monkeypatch):
+    """Yield a local stand-in for the hub, and point huggingface_hub at it."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), HubHandler)
     server.files, server.explains_missing_files = checkpoint_files(), True
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,4 +1,4 @@
-"""Settings for TensorRT are refused where they cannot take effect."""
+"""These tests check that settings for TensorRT are refused where they cannot take effect."""
 
 import pytest
 

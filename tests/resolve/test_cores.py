@@ -1,4 +1,4 @@
-"""How `--cores` sets instances and threads, whatever machine the tests run on."""
+"""These tests check how `--cores` sets instances and threads, on a machine of any size."""
 
 import pytest
 
@@ -20,7 +20,9 @@ from tests.support.commands import cli, snapshot
         (6, {"instances": 2, "threads": 4}, (None, 2, 4)),
     ],
 )
-def test_cores_instances_and_threads(machine, settings, expected, monkeypatch):
+def test_the_cores_decide_the_instances_and_threads_that_are_not_set(
+    machine, settings, expected, monkeypatch
+):
     monkeypatch.setattr("loky.cpu_count", lambda: machine)
     serving = spec_from({"serving": settings}).serving
     assert (serving.cores, serving.instances, serving.threads) == expected

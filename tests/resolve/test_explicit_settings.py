@@ -1,3 +1,5 @@
+"""These tests check how spec files, flags and `--set` are read, merged and refused."""
+
 import json
 
 import pytest
@@ -23,10 +25,12 @@ tensor:
   color: bgr
   std: 0.001
 """
+# Each alias repeats the one before it nine times, so this text expands to 9**9 values.
 ALIASES = "a0: &a0 {x: y}\n" + "".join(
     f"a{level}: &a{level} [{', '.join([f'*a{level - 1}'] * 9)}]\n" for level in range(1, 10)
 )
-AS_TYPED = {
+# Each of these files means the same as CLEAN.
+SPELLINGS = {
     "BOM": b"\xef\xbb\xbf" + CLEAN.encode(),
     "UTF-16": CLEAN.encode("utf-16"),
     "CRLF": CLEAN.replace("\n", "\r\n").encode(),
@@ -42,18 +46,20 @@ AS_TYPED = {
 
 
 def generated(folder, *arguments):
+    """Run `generate` into a folder, and return the contents of its files."""
     cli("generate", "-o", folder, *arguments)
     return snapshot(folder)
 
 
 def resolved(*flags):
+    """Run `generate`, and return the spec in the manifest that it wrote."""
     return json.loads(generated("out", *flags)["letterbox/manifest.json"])["spec"]
 
 
-@pytest.mark.parametrize("form", AS_TYPED)
+@pytest.mark.parametrize("form", SPELLINGS)
 def test_a_spec_as_people_type_it_gives_the_same_repository(form, here):
     (here / "clean.yaml").write_text(CLEAN)
-    (here / "my spéc 仕様.yaml").write_bytes(AS_TYPED[form])
+    (here / "my spéc 仕様.yaml").write_bytes(SPELLINGS[form])
     assert generated("a b", "my spéc 仕様.yaml") == generated("clean", "clean.yaml")
 
 
@@ -165,9 +171,10 @@ def test_a_printed_preset_is_a_spec_for_the_same_graph(name, here):
     assert load_preset(name).source in printed
     assert name in cli("presets").stdout
     (here / "spec.yaml").write_text(printed)
-    graph = "dali/1/model.dali"
-    graph = graph if name in DALI_PRESETS else "preprocess/config.pbtxt"
-    graph = f"letterbox_{graph}"
+    if name in DALI_PRESETS:
+        graph = "letterbox_dali/1/model.dali"
+    else:
+        graph = "letterbox_preprocess/config.pbtxt"
     assert generated("a", "spec.yaml")[graph] == generated("b", "--preset", name)[graph]
 
 

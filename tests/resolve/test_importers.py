@@ -30,16 +30,19 @@ FIXED_CANVAS = {
 
 @pytest.fixture(autouse=True)
 def without_transformers(monkeypatch):
+    """Make importing transformers fail, so that no test can run a processor."""
     monkeypatch.setitem(sys.modules, "transformers", None)
 
 
 def write_config(folder, content, name="preprocessor_config.json"):
+    """Write bytes or JSON to a config file, and return its path."""
     path = folder / name
     path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
     return path
 
 
 def spec_of(folder, content):
+    """Return the spec that a processor's config resolves to."""
     return resolve([], write_config(folder, content)).spec
 
 

@@ -1,4 +1,4 @@
-"""`generate` never guesses how a model was trained, and never replaces a model by accident."""
+"""These tests check that `generate` guesses no preprocessing, and replaces no model unasked."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from tests.support.commands import cli, refusal, snapshot
 
 
 def resnet(output="output"):
+    """Save a model that has the tensors of an ImageNet classifier and no metadata."""
     logits = np.random.default_rng(0).normal(size=(1, 1000)).astype(np.float32)
     return networks.constant("resnet18.onnx", {output: logits}, "float[1,3,224,224] input")
 
@@ -20,7 +21,7 @@ def resnet(output="output"):
     "flags",
     [[], ["--size=224", "--layout=chw", "--dtype=float32", "--engine=python"], ["--decoder=none"]],
 )
-def test_a_model_that_says_nothing_is_refused_with_the_ways_to_say_it(output, flags, here):
+def test_a_model_of_unknown_preprocessing_is_refused_with_the_ways_to_give_it(output, flags, here):
     message = refusal("generate", "--model", resnet(output), *flags)
     assert message.index("imagenet:") < message.index("vit:")
     assert "--from" in message and "eval --search" in message and "yolo" not in message
@@ -47,16 +48,17 @@ def test_a_recognised_family_brings_its_own_preprocessing(flags, data, here):
 
 @pytest.mark.parametrize("consent", ["--force", "--name=letterbox"])
 def test_another_model_replaces_the_first_only_when_asked(consent, here):
-    first, other = networks.colour_detector("a.onnx"), networks.colour_detector("b.onnx", gain=0.5)
+    first = networks.colour_detector("a.onnx")
+    second = networks.colour_detector("b.onnx", gain=0.5)
     cli("generate", "--engine=python", "--model", first)
     cli("generate", "--engine=python", "--model", first, "--fill=0", "--no-fuse")
     before = snapshot("model_repository")
-    for flags in (["--model", other], []):
+    for flags in (["--model", second], []):
         assert "another model (a.onnx)" in refusal("generate", "--engine=python", *flags)
     with pytest.raises(InputError, match="another model"):
-        preproc_gen.generate({"engine": "python", "model": {"path": other}})
+        preproc_gen.generate({"engine": "python", "model": {"path": second}})
     assert snapshot("model_repository") == before
-    assert "Replaced" in cli("generate", "--engine=python", "--model", other, consent).stdout
+    assert "Replaced" in cli("generate", "--engine=python", "--model", second, consent).stdout
 
 
 def test_the_reasoning_is_printed_only_under_verbose(data, here):

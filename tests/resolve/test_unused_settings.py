@@ -1,4 +1,7 @@
-"""Every key against every kind of pipeline: it changes something, is refused, or is warned of."""
+"""These tests set every key on every kind of pipeline.
+
+Each key must change something, be refused, or get a warning that it has no effect.
+"""
 
 import pytest
 
@@ -19,6 +22,7 @@ from tests.support import networks
 from tests.support.commands import cli
 from tests.support.images import noise
 
+# This table has a value to try for each key.
 VALUES = dict(
     pair.split("=")
     for pair in """
@@ -52,10 +56,11 @@ VALUES = dict(
     kubernetes.storage_class=s kubernetes.sub_path=p kubernetes.queue_milliseconds=9
     """.split()  # noqa: SIM905
 )
-# These choose the kind itself, or only record something.
-OF_THE_KIND = ("format", "version", "preset", "input", "resize.mode", "model.path", "model.decoder")
-OF_THE_KIND += ("then",)
-OF_THE_FILE = ("model.inputs", "model.outputs", "model.table", "model.source")
+# These keys are not tried. They choose the kind of pipeline, describe the model's file, or
+# only record something.
+KIND_KEYS = ("format", "version", "preset", "input", "resize.mode", "model.path", "model.decoder")
+KIND_KEYS += ("then",)
+MODEL_FILE_KEYS = ("model.inputs", "model.outputs", "model.table", "model.source")
 SIZED = "resize.height=32 resize.width=32"
 KINDS = {
     "letterbox": SIZED,
@@ -80,7 +85,7 @@ KINDS = {
 
 
 def behaviour(spec, folder):
-    """All that a client or a server could notice."""
+    """Return everything about a spec that a client or a server could notice, the pixels first."""
     pixels = []
     sizes = [(1, 21, 1), (1, 50, 1)] if spec.axes == 1 else [(11, 50, 9), (67, 45, 2), (13, 9, 3)]
     for height, width, depth in sizes:
@@ -99,16 +104,22 @@ def behaviour(spec, folder):
     )
 
 
-def test_the_sweep_has_every_key():
-    leaves = {key for key in KEYS if not any(other.startswith(f"{key}.") for other in KEYS)}
-    assert {
-        key for key in leaves - {*VALUES, *OF_THE_KIND} if not key.startswith(OF_THE_FILE)
-    } == set()
+def value_as_text(spec, key):
+    """Return a key's value as `VALUES` would spell it, or "" if the spec lacks its section."""
+    section_name, _, name = key.rpartition(".")
+    section = getattr(spec, section_name, spec)
+    return str(getattr(section, name, "")).lower()
+
+
+def test_the_table_of_values_has_every_key():
+    leaves = {key for key in KEYS if not any(child.startswith(f"{key}.") for child in KEYS)}
+    untried = leaves - {*VALUES, *KIND_KEYS}
+    assert {key for key in untried if not key.startswith(MODEL_FILE_KEYS)} == set()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-def test_no_key_is_taken_in_silence_and_none_that_acts_is_warned_of(kind, here):
+def test_every_ignored_key_gets_a_warning_and_no_key_that_changes_pixels_does(kind, here):
     networks.colour_detector("detector.onnx")
     networks.colour_classifier("classifier.onnx")
     networks.save(
@@ -116,7 +127,8 @@ def test_no_key_is_taken_in_silence_and_none_that_acts_is_warned_of(kind, here):
     )
     layers = list(map(assignment_layer, KINDS[kind].split()))
     base = resolve_pipeline(layers)
-    plain, silent, unfair = behaviour(base.spec, here), [], []
+    base_behaviour = behaviour(base.spec, here)
+    silently_ignored, wrongly_warned = [], []
     assert not [note for note in base.notes if "no effect" in note]
     for key, value in VALUES.items():
         try:
@@ -126,22 +138,17 @@ def test_no_key_is_taken_in_silence_and_none_that_acts_is_warned_of(kind, here):
         # A first spec's region is warned of as a whole.
         named = "region" if key.startswith("region.") else key
         is_warned = any(named in note and "no effect" in note for note in changed.notes)
-        changed_behaviour, section, last = behaviour(changed.spec, here), *key.rpartition(".")[::2]
-        is_as_before = key != "serving.guard" and changed.spec == base.spec and not is_warned
-        was_so = (
-            is_as_before
-            and str(getattr(getattr(base.spec, section, base.spec), last, "")).lower() == value
-        )
-        if (
-            changed_behaviour == plain
-            and not is_warned
-            and not was_so
-            and (key, base.spec.engine) != ("serving.guard", "python")
-        ):
-            silent.append(key)
-        if is_warned and changed_behaviour[0] != plain[0]:
-            unfair.append(key)
-    assert (silent, unfair) == ([], [])
+        changed_behaviour = behaviour(changed.spec, here)
+        if key == "serving.guard":
+            needs_no_warning = base.spec.engine == "python"
+        else:
+            needs_no_warning = changed.spec == base.spec and value_as_text(base.spec, key) == value
+        if changed_behaviour == base_behaviour and not is_warned and not needs_no_warning:
+            silently_ignored.append(key)
+        changes_pixels = changed_behaviour[0] != base_behaviour[0]
+        if is_warned and changes_pixels:
+            wrongly_warned.append(key)
+    assert (silently_ignored, wrongly_warned) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -163,12 +170,12 @@ def test_the_command_warns_and_goes_on(flags, warning, here):
     assert warning in cli("generate", "--engine=python", *flags).stderr
 
 
-def test_a_flag_without_the_one_that_it_serves_is_warned_of(here):
+def test_a_flag_that_depends_on_a_missing_flag_gets_a_warning(here):
     warnings = cli("infer", "a.jpg", "--font=a.ttf", "--url=bad", status=2).stderr
     assert "--font has no effect without --draw" in warnings
 
 
 @pytest.mark.parametrize("name", preset_names())
-def test_a_printed_preset_is_warned_of_nothing(name, here):
+def test_a_printed_preset_gets_no_warning(name, here):
     (here / "spec.yaml").write_text(cli("presets", name).stdout)
     assert "no effect" not in cli("generate", "spec.yaml", "--engine=python").stderr
