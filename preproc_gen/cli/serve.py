@@ -98,7 +98,7 @@ def _print_banner(server: "LocalServer", repository: Path) -> None:
     for name in pipeline_names(repository):
         lines.append(f"  preproc-gen verify --url {server.url} --name {name} {folder}")
         result_kind = kind_of(find_manifest(repository, name).spec)
-        if format_named(result_kind.name).draws:
+        if format_named(result_kind.name).can_draw:
             lines.append(
                 f"  preproc-gen infer photo.jpg --url {server.url} --name {name} --draw out"
             )

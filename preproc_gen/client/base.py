@@ -117,7 +117,7 @@ class BaseClient(ABC):
 
 def preprocess_job(fill: ArrayLike | None, size: ArrayLike | None) -> JobFactory[Preprocessed]:
     """Return the job of `preprocess`."""
-    return lambda pipeline: pipeline.preprocessing({"fill": fill, "size": size})
+    return lambda pipeline: pipeline.preprocessing_job({"fill": fill, "size": size})
 
 
 def detect_job(
@@ -143,4 +143,4 @@ def embed_job(normalize: bool) -> JobFactory[np.ndarray]:
 
 def outputs_job(pipeline: ServedPipeline) -> Job[dict[str, np.ndarray]]:
     """Return the job of `iter_outputs`."""
-    return pipeline.outputs({})
+    return pipeline.outputs_job({})

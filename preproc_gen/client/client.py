@@ -16,7 +16,7 @@ from preproc_gen.client.base import (
     outputs_job,
     preprocess_job,
 )
-from preproc_gen.client.core import ServedPipeline, all_good, stack_vectors
+from preproc_gen.client.core import ServedPipeline, results_or_raise, stack_vectors
 from preproc_gen.client.feed import Feed, Images
 from preproc_gen.client.job import Item, Job
 from preproc_gen.protocol.errors import ImageError
@@ -106,7 +106,7 @@ class Client(BaseClient):
             (result,) = client.preprocess("photo.jpg")
             print(result.pixels.shape, result.geometry.ratio)
         """
-        return all_good(self._run(preprocess_job(fill, size), images))
+        return results_or_raise(self._run(preprocess_job(fill, size), images))
 
     def detect(
         self,
@@ -139,7 +139,9 @@ class Client(BaseClient):
             (detections,) = client.detect("photo.jpg", score_threshold=0.5)
             print(detections.labels, detections.boxes)
         """
-        return all_good(self._run(detect_job(score_threshold, iou_threshold, fill, size), images))
+        return results_or_raise(
+            self._run(detect_job(score_threshold, iou_threshold, fill, size), images)
+        )
 
     def classify(self, images: Images) -> list[Classification]:
         """Find the most probable classes of one or more images.
@@ -159,7 +161,7 @@ class Client(BaseClient):
             (top,) = client.classify("photo.jpg")
             print(top.labels[0], top.scores[0])
         """
-        return all_good(self._run(ServedPipeline.classification_job, images))
+        return results_or_raise(self._run(ServedPipeline.classification_job, images))
 
     def embed(self, images: Images, *, normalize: bool = False) -> np.ndarray:
         """Compute an embedding for each image.
@@ -180,7 +182,7 @@ class Client(BaseClient):
             vectors = client.embed("photos/", normalize=True)
             similarities = vectors @ vectors.T
         """
-        return stack_vectors(all_good(self._run(embed_job(normalize), images)))
+        return stack_vectors(results_or_raise(self._run(embed_job(normalize), images)))
 
     def segment(self, images: Images) -> list[ClassMap]:
         """Assign a class to each pixel of one or more images.
@@ -200,7 +202,7 @@ class Client(BaseClient):
             (class_map,) = client.segment("street.jpg")
             print(class_map.labels[class_map.classes[0, 0]])
         """
-        return all_good(self._run(ServedPipeline.segmentation_job, images))
+        return results_or_raise(self._run(ServedPipeline.segmentation_job, images))
 
     def depth(self, images: Images) -> list[DepthMap]:
         """Estimate the depth of each pixel of one or more images.
@@ -220,7 +222,7 @@ class Client(BaseClient):
             (depth_map,) = client.depth("room.jpg")
             print(depth_map.values.max())
         """
-        return all_good(self._run(ServedPipeline.depth_job, images))
+        return results_or_raise(self._run(ServedPipeline.depth_job, images))
 
     def read(self, images: Images) -> list[Text]:
         """Read the text in one or more images.
@@ -240,7 +242,7 @@ class Client(BaseClient):
             (page,) = client.read("page.png")
             print(*page.texts)
         """
-        return all_good(self._run(ServedPipeline.text_job, images))
+        return results_or_raise(self._run(ServedPipeline.text_job, images))
 
     def pose(self, images: Images) -> list[Pose]:
         """Find the keypoints of the single object that each image shows.
@@ -260,7 +262,7 @@ class Client(BaseClient):
             (person,) = client.pose("person.jpg")
             print(person.keypoints[:, :2])
         """
-        return all_good(self._run(ServedPipeline.pose_job, images))
+        return results_or_raise(self._run(ServedPipeline.pose_job, images))
 
     def iter_preprocess(
         self, images: Images, *, fill: ArrayLike | None = None, size: ArrayLike | None = None

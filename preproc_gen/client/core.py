@@ -90,7 +90,7 @@ def result_or_raise(result: T | ImageError) -> T:
     return result
 
 
-def all_good(image_results: Iterable[T | ImageError]) -> list[T]:
+def results_or_raise(image_results: Iterable[T | ImageError]) -> list[T]:
     """Return every image's result, or raise the first image's error."""
     return [result_or_raise(result) for result in image_results]
 
@@ -238,7 +238,7 @@ class ServedPipeline:
         """Return the resolved spec, in the shape of a spec file."""
         return spec_in(self.ensemble)
 
-    def preprocessing(self, options: OptionValues) -> Job[Preprocessed]:
+    def preprocessing_job(self, options: OptionValues) -> Job[Preprocessed]:
         """Return the job that returns each image as the network would receive it."""
         if self.contract.result == "pixels":
             return self._job(self.name, self.contract, options, replies.preprocessed)
@@ -276,11 +276,11 @@ class ServedPipeline:
         """Return the job that finds the keypoints of one object."""
         return self._result_job("points", "top-down pose model", replies.pose, {})
 
-    def outputs(self, options: OptionValues) -> Job[Tensors]:
+    def outputs_job(self, options: OptionValues) -> Job[Tensors]:
         """Return the job that returns every output tensor of the ensemble."""
         return self._job(self.name, self.contract, options, _unchanged_outputs)
 
-    def result_tensors(self) -> Job[Tensors]:
+    def result_tensors_job(self) -> Job[Tensors]:
         """Return the job that returns only the output tensors which make up the result."""
         return self._job(self.name, self.contract, {}, _unchanged_outputs, self.contract.answer)
 
@@ -297,7 +297,7 @@ class ServedPipeline:
             "depth": self.depth_job,
             "text": self.text_job,
             "points": self.pose_job,
-            "pixels": lambda: self.preprocessing({}),
+            "pixels": lambda: self.preprocessing_job({}),
         }
         if result in jobs:
             return jobs[result]()

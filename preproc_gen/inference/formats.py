@@ -47,7 +47,7 @@ class ResultFormat(Generic[Result]):
     # The columns that a table always has. Rows may add others, such as a vector's values.
     columns: Sequence[str] = ()
     # Whether `draw` is implemented.
-    draws = False
+    can_draw = False
     # What `--npy` writes: one array with a row for each image, or a file for each image.
     npy_layout: Literal["rows", "files"] | None = None
 
@@ -78,7 +78,7 @@ class DetectionsFormat(ResultFormat[Detections]):
     name = "boxes"
     result_type = Detections
     columns = ("width", "height", "label", "class", "score", *_BOX_COLUMNS, "truncated")
-    draws = True
+    can_draw = True
 
     def as_json(self, result: Detections) -> dict[str, Any]:
         fields: dict[str, Any] = {
@@ -166,7 +166,7 @@ class ClassMapFormat(ResultFormat[ClassMap]):
     name = "segments"
     result_type = ClassMap
     columns = ("width", "height", "label", "class", "pixels")
-    draws = True
+    can_draw = True
     npy_layout = "files"
 
     def as_json(self, result: ClassMap) -> dict[str, Any]:
@@ -206,7 +206,7 @@ class DepthMapFormat(ResultFormat[DepthMap]):
     name = "depth"
     result_type = DepthMap
     columns = ("width", "height", "min", "max")
-    draws = True
+    can_draw = True
     npy_layout = "files"
 
     def as_json(self, result: DepthMap) -> dict[str, Any]:
@@ -232,7 +232,7 @@ class TextFormat(ResultFormat[Text]):
     name = "text"
     result_type = Text
     columns = ("text", "score", *_CORNER_COLUMNS, "truncated")
-    draws = True
+    can_draw = True
 
     def as_json(self, result: Text) -> dict[str, Any]:
         return {
@@ -265,7 +265,7 @@ class PoseFormat(ResultFormat[Pose]):
     name = "points"
     result_type = Pose
     columns = ("keypoint", "x", "y", "score")
-    draws = True
+    can_draw = True
 
     def as_json(self, result: Pose) -> dict[str, Any]:
         return {"keypoints": rounded(result.keypoints, 3)}

@@ -36,7 +36,7 @@ class InferOptions:
         is_embedding = result_format.npy_layout == "rows"
         # For each flag: whether it was given, whether it applies, and what it is for.
         flags = {
-            "--draw": (self.draw, result_format.draws, "boxes, text, keypoints or maps"),
+            "--draw": (self.draw, result_format.can_draw, "boxes, text, keypoints or maps"),
             "--coco": (self.coco, is_detector, "a detector"),
             "--score-threshold": (self.score_threshold is not None, is_detector, "a detector"),
             "--iou-threshold": (self.iou_threshold is not None, is_detector, "a detector"),

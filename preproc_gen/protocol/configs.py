@@ -66,7 +66,7 @@ def add_instances(config: pb.ModelConfig, device: str, count: int | None) -> Non
     config.instance_group.add(kind=f"KIND_{device.upper()}", count=count)
 
 
-def merge_requests(config: pb.ModelConfig, delay_microseconds: int) -> None:
+def enable_dynamic_batching(config: pb.ModelConfig, delay_microseconds: int) -> None:
     """Turn on dynamic batching. A request waits at most `delay_microseconds` for others."""
     config.dynamic_batching.max_queue_delay_microseconds = delay_microseconds
     # This keeps the section in the config even if the delay is 0, which is protobuf's default.

@@ -75,7 +75,9 @@ def detections_in(
     )
 
 
-def stage_answers(name: str, outputs: Mapping[str, np.ndarray]) -> dict[tuple[int, int], Tensors]:
+def stage_outputs_by_region(
+    name: str, outputs: Mapping[str, np.ndarray]
+) -> dict[tuple[int, int], Tensors]:
     """Split a later stage's outputs by region, which is the crop that it received for one box.
 
     The stage's outputs are named STAGE.OUTPUT, and have a row for each region. Each key of the
@@ -106,7 +108,9 @@ def _attach_stages(first: Detections, contract: Contract, outputs: Tensors) -> N
         for parent in parents:
             parent.stages[stage.name] = [None] * len(parent)
         results_by_stage[stage.name] = []
-        for (parent_index, box_index), region in stage_answers(stage.name, outputs).items():
+        for (parent_index, box_index), region in stage_outputs_by_region(
+            stage.name, outputs
+        ).items():
             if stage.result == "boxes":
                 result: Any = detections_in(region, stage.labels, first.geometry)
             else:

@@ -168,7 +168,7 @@ def _add_scheduling(config: pb.ModelConfig, spec: Spec, network: Network) -> Non
     on_gpu = serving.device == "gpu" or is_plan(network.path)
     # On a CPU, a merged batch costs a copy and leaves the other instances idle.
     if network.batching.merges and (on_gpu or serving.dynamic_batching):
-        configs.merge_requests(config, serving.queue_delay_microseconds)
+        configs.enable_dynamic_batching(config, serving.queue_delay_microseconds)
     if not on_gpu:
         configs.add_instances(config, "cpu", serving.instances)
         # The backend's waiting threads spin, on cores that the other steps need. With one thread

@@ -135,7 +135,7 @@ class CaseRunner:
         """
         if not self._spec.is_staged and self._served.contract.result != "text":
             return True
-        (outputs,) = run_to_end(self._served.outputs({}), [case.file])
+        (outputs,) = run_to_end(self._served.outputs_job({}), [case.file])
         return bool(outputs[tensors.COUNT].any())
 
     def _note_what_was_not_compared(self, photo_names: list[str]) -> None:

@@ -40,7 +40,7 @@ class Executor:
         self, images: Sequence[ImageInput], fill: Any = None, size: Any = None
     ) -> list[Tensors]:
         """Return each image's outputs, in as few requests as possible. Raises Refused."""
-        job: Job = self._served.preprocessing({tensors.FILL: fill, tensors.SIZE: size})
+        job: Job = self._served.preprocessing_job({tensors.FILL: fill, tensors.SIZE: size})
         return run_to_end(replace(job, result=lambda outputs, _: outputs), images)
 
     def source(self, spec: Spec, image: ImageInput) -> Decoded:

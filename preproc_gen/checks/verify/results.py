@@ -229,7 +229,7 @@ class ResultChecker:
 
     def _run_pipeline(self, image: ImageInput, options: dict[str, float]) -> Tensors:
         """Return the whole pipeline's outputs for an image."""
-        return run_to_end(self._served.outputs(options), [image])[0]
+        return run_to_end(self._served.outputs_job(options), [image])[0]
 
     def _call_network(self, inputs: Tensors) -> Tensors:
         """Return the outputs of the served NAME_model."""

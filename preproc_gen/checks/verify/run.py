@@ -114,7 +114,7 @@ def _check_base64(report: Verification, spec: Spec, served: ServedPipeline) -> N
         texts = [[base64.b64encode(file)] for file in inputs[tensors.IMAGE]]
         return served.connection.infer(name, inputs | {tensors.IMAGE: np.array(texts, object)})
 
-    job, files = served.outputs({}), long_run(spec)[:1]
+    job, files = served.outputs_job({}), long_run(spec)[:1]
     try:
         (expected,) = executors.run_to_end(job, files)
         (actual,) = executors.run_to_end(replace(job, infer=infer_base64), files)

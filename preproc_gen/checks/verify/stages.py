@@ -27,7 +27,7 @@ from preproc_gen.models.result_kinds.kind import postprocessor_of
 from preproc_gen.models.result_kinds.registry import decode_outputs, kind_of
 from preproc_gen.models.stage_sources import class_numbers, sources_of
 from preproc_gen.protocol import tensors
-from preproc_gen.protocol.replies import stage_answers
+from preproc_gen.protocol.replies import stage_outputs_by_region
 from preproc_gen.reference.decode import Decoded
 from preproc_gen.reference.geometry import Placement
 from preproc_gen.reference.pixels import preprocess, reference_inputs
@@ -88,7 +88,7 @@ class StagedResultChecker:
         # The first network has one result, for the whole photo.
         results: dict[str | None, StageResults] = {None: {(0, 0): _without_padding(response)}}
         for stage in self._spec.then:
-            rows = stage_answers(stage.name, response)
+            rows = stage_outputs_by_region(stage.name, response)
             results[stage.name] = {parent: _without_padding(row) for parent, row in rows.items()}
             cuts = dict(self._expected_cuts(stage, source.rgb, results))
             pixels = response[f"{stage.name}.{tensors.PIXELS}"]
@@ -108,7 +108,7 @@ class StagedResultChecker:
 
         Unlike the ensemble, that model also returns the pixels that each later network received.
         """
-        job, step = self._served.outputs(options), tensors.stages_model(self._spec.stem)
+        job, step = self._served.outputs_job(options), tensors.stages_model(self._spec.stem)
         (from_ensemble,) = run_to_end(job, [image])
         direct_job = replace(job, infer=partial(self._served.connection.infer, step))
         (from_step,) = run_to_end(direct_job, [image])

@@ -14,7 +14,7 @@ from preproc_gen.build.graph.network_choices import choose_fusing
 from preproc_gen.build.repository.writing import write_pipeline
 from preproc_gen.client import Client
 from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
-from preproc_gen.client.core import ServedPipeline, all_good
+from preproc_gen.client.core import ServedPipeline, results_or_raise
 from preproc_gen.performance.bench import baselines, measurement
 from preproc_gen.performance.bench.load_patterns import measure_bursts
 from preproc_gen.performance.bench.measurement import (
@@ -46,8 +46,8 @@ class EndpointResults:
 
 def sdk_sender(served: ServedPipeline) -> Callable[[bytes], object]:
     """Return a function that sends one file through the SDK, and waits for its result."""
-    job = served.result_tensors()
-    return lambda file: all_good(run_job(job, [file]))
+    job = served.result_tensors_job()
+    return lambda file: results_or_raise(run_job(job, [file]))
 
 
 def bare_sender(served: ServedPipeline, model: str) -> Callable[[bytes], object]:

@@ -137,7 +137,7 @@ class DaliEngine:
         config.input[0].allow_ragged_batch = True
         configs.add_instances(config, serving.device, serving.instances)
         if serving.dynamic_batching:
-            configs.merge_requests(config, serving.queue_delay_microseconds)
+            configs.enable_dynamic_batching(config, serving.queue_delay_microseconds)
         else:
             # The backend turns dynamic batching on by itself, and without an NVIDIA driver it
             # fails every merged batch. This keeps requests apart.

@@ -55,7 +55,7 @@ class PythonEngine:
         )
         if serving.dynamic_batching:
             step.config.input[0].allow_ragged_batch = True
-            configs.merge_requests(step.config, serving.queue_delay_microseconds)
+            configs.enable_dynamic_batching(step.config, serving.queue_delay_microseconds)
         # The config may declare both `pixels` and the uint8 canvas. The next step gets only one.
         return replace(step, output_tensors=by_name(signatures.engine_outputs(spec)))
 
