@@ -30,7 +30,7 @@ def engine(tensor: dict[str, str]):
 
 def stages(workload: Workload) -> list[str]:
     """Return the table's row for one size of image."""
-    file, decode = np.frombuffer(workload.files[0], np.uint8), baselines_in_process.floor()
+    file, decode = np.frombuffer(workload.files[0], np.uint8), baselines_in_process.decode_only()
     image = decode(file).copy()
     size = resized_size(spec_from({}).resize, *image.shape[:2])[::-1]
     calls = [lambda: decode(file), lambda: cv2.resize(image, size)]

@@ -244,11 +244,11 @@ def explicit_layers(spec_file: Path | None, flags: dict[str, Any]) -> list["Laye
 
 def resolve_spec(spec_file: Path | None, flags: dict[str, Any]) -> "Resolved":
     """Resolve a command's spec file and flags into a complete pipeline."""
-    from preproc_gen.checks.training.origins import imported_from, recover_processor
+    from preproc_gen.checks.training.origins import import_preprocessing, recover_processor
     from preproc_gen.resolve.stages import resolve_pipeline
 
     layers = explicit_layers(spec_file, flags)
-    imported = imported_from(flags["from_file"], flags["takes"])
+    imported = import_preprocessing(flags["from_file"], flags["takes"])
     return resolve_pipeline(layers, imported, recover=recover_processor)
 
 

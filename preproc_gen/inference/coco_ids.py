@@ -77,7 +77,7 @@ def _category_ids(
     `names` holds the annotations' class names, by category id.
     """
     classes.warn_of_unused(names.values())
-    shared = {category_id: name for category_id, name in names.items() if classes.knows(name)}
+    shared = {category_id: name for category_id, name in names.items() if classes.has_class(name)}
     # If no class is shared, by_name raises the error that names one and says what to do.
     numbers = classes.by_name((shared or names).values(), annotations)
     if unknown := [name for category_id, name in names.items() if category_id not in shared]:

@@ -18,7 +18,7 @@ class Agreement:
         return cls(matched=int(agrees), unmatched=int(not agrees))
 
     @classmethod
-    def of(cls, expected: np.ndarray, actual: np.ndarray, tolerance: float) -> "Agreement":
+    def from_arrays(cls, expected: np.ndarray, actual: np.ndarray, tolerance: float) -> "Agreement":
         """Compare two arrays. The tolerance is relative to the L2 norm of the expected one."""
         if expected.shape != actual.shape:
             return cls.from_verdict(False)

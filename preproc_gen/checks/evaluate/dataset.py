@@ -98,7 +98,7 @@ class ModelClasses:
                 return model_name
         return name
 
-    def knows(self, name: str) -> bool:
+    def has_class(self, name: str) -> bool:
         """Return whether the model has the class that the set calls `name`."""
         return _normalized(self._model_name(name)) in map(_normalized, self.labels or ())
 

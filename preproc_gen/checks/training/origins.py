@@ -25,7 +25,7 @@ _HUB_ID = r"(?:hf(?:[-_]hub)?:)?(?P<name>\w[\w.-]*/\w[\w.-]*|\w+\.\w+)(?P<revisi
 _FILE_SUFFIXES = (".json", ".onnx", ".engine", ".plan", ".trt", ".yaml", ".yml", ".py")
 
 
-def imported_from(origin: str | None, takes: str | None) -> Path | Imported | None:
+def import_preprocessing(origin: str | None, takes: str | None) -> Path | Imported | None:
     """Return the preprocessing that `--from` names, or the path of a file that is yet to be read.
 
     Args:
@@ -89,7 +89,7 @@ def _from_callable(target: str, takes: str | None) -> Imported:
         "Assumed: photos are turned upright by their EXIF data before the transform. If training "
         "used a plain Image.open, add --set decode.exif_orientation=false.",
     ]
-    if recovered.minds_transparency:
+    if recovered.refuses_transparency:
         notes.append(
             f"No background colour reproduces what {target} does to a transparent image, so the "
             "pipeline refuses such images. To accept them, add --set decode.alpha=drop."

@@ -47,7 +47,7 @@ class Recovered:
     worst_error: float
     # Whether the transform treats transparency in a way that no background expresses. The spec
     # then refuses transparent images.
-    minds_transparency: bool
+    refuses_transparency: bool
 
 
 def recover(transform: Transform, preferred: Spec | None = None) -> Recovered:
@@ -80,8 +80,8 @@ def recover(transform: Transform, preferred: Spec | None = None) -> Recovered:
 
     errors, failure = _check_on_unseen_images(transform, layout, spec)
     if errors and not failure and not is_random:
-        spec, minds_transparency = _with_transparency_setting(transform, layout, spec)
-        return Recovered(spec, len(errors), max(errors), minds_transparency)
+        spec, refuses_transparency = _with_transparency_setting(transform, layout, spec)
+        return Recovered(spec, len(errors), max(errors), refuses_transparency)
 
     # The probes assume that padding follows the resize, so for a transform that pads to a square
     # first, what they leave unexplained is no real reason.
@@ -167,11 +167,11 @@ def _with_transparency_setting(transform: Transform, layout: str, spec: Spec) ->
     them in any other way than by dropping the alpha channel, the spec refuses them.
     """
     rgba = fading_picture()
-    output = transform.with_transparency(rgba, layout)
+    output = transform.output_for_rgba(rgba, layout)
     if output is None or np.array_equal(output, transform.tensor(rgba[..., :3], layout)):
         return spec, False
     # The output for a fully transparent image shows the background colour.
-    blank = transform.with_transparency(np.zeros((64, 64, 4), np.uint8), layout)
+    blank = transform.output_for_rgba(np.zeros((64, 64, 4), np.uint8), layout)
     if blank is not None:
         levels = to_levels(blank, spec.tensor)
         centre = levels[levels.shape[0] // 2, levels.shape[1] // 2]

@@ -77,7 +77,7 @@ class Transform:
             return values
         return np.moveaxis(values, 0, 2) if actual_layout == "chw" else np.moveaxis(values, 2, 0)
 
-    def with_transparency(self, rgba: np.ndarray, layout: str) -> np.ndarray | None:
+    def output_for_rgba(self, rgba: np.ndarray, layout: str) -> np.ndarray | None:
         """Return the output for an RGBA Pillow image, or None if the transform cannot take one."""
         if self.takes == "pillow":
             with suppress(TransformFailed):

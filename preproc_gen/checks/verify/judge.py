@@ -59,7 +59,7 @@ class Judge:
         except Inexpressible as error:
             report.notes.append(str(error))
             return
-        if recovered.minds_transparency:
+        if recovered.refuses_transparency:
             report.notes.append(
                 "Your transform treats a transparent image in a way that no background colour "
                 "expresses. Set decode.alpha=refuse, and flatten such images before sending them."
@@ -76,12 +76,12 @@ class Judge:
         """Return whether the pipeline adds a background, and the transform accepts RGBA."""
         rgba = np.zeros((64, 64, 4), np.uint8)
         has_background = self.spec.decode.alpha not in (None, "drop", "refuse")
-        return has_background and transform.with_transparency(rgba, "chw") is not None
+        return has_background and transform.output_for_rgba(rgba, "chw") is not None
 
     def _run_transform(self, transform: Transform, case: Case, image: Decoded) -> np.ndarray:
         """Return the transform's tensor, from RGBA if the file and the transform both have it."""
         layout, rgba = self.spec.tensor.layout, self._transparent_pixels(case)
-        output = None if rgba is None else transform.with_transparency(rgba, layout)
+        output = None if rgba is None else transform.output_for_rgba(rgba, layout)
         return transform.tensor(image.rgb, layout) if output is None else output
 
     def _transparent_pixels(self, case: Case) -> np.ndarray | None:

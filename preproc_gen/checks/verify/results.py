@@ -179,7 +179,7 @@ class ResultChecker:
             actual = np.nan_to_num(actual.astype(float)).ravel()
             if any_order:
                 expected, actual = np.sort(expected), np.sort(actual)
-            agreement = Agreement.of(expected, actual, tolerance)
+            agreement = Agreement.from_arrays(expected, actual, tolerance)
             matched, unmatched = matched + agreement.matched, unmatched + agreement.unmatched
         return Agreement(matched, unmatched)
 

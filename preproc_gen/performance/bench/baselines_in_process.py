@@ -16,7 +16,7 @@ from preproc_gen.spec.model import Spec
 Prepare = Callable[[np.ndarray], np.ndarray]
 
 
-def floor() -> Prepare:
+def decode_only() -> Prepare:
     """Return a function that only decodes a file, in the fastest exact way.
 
     Its time is a lower bound for any preprocessing. It reuses one buffer for its results.

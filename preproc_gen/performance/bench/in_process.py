@@ -51,7 +51,7 @@ def _contender_names(spec: Spec) -> list[str]:
 def _open_contender(name: str, spec: Spec, threads: int, batch_size: int) -> RunBatch:
     """Return one instance of a contender."""
     if name == DECODING:
-        decode = baselines_in_process.floor()
+        decode = baselines_in_process.decode_only()
         return lambda files: [decode(file) for file in files]
     if name in (OPENCV, PILLOW):
         prepare = baselines_in_process.by_library(spec)

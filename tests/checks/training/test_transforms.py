@@ -134,4 +134,4 @@ def test_a_background_for_transparent_images_is_recovered(here):
 
 def test_other_handling_of_transparency_gives_a_spec_that_refuses_it():
     recovered = recover(Transform.load(f"{FILE}:multiplies_by_alpha_twice"))
-    assert recovered.minds_transparency and recovered.spec.decode.alpha == "refuse"
+    assert recovered.refuses_transparency and recovered.spec.decode.alpha == "refuse"

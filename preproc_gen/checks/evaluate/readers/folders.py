@@ -39,7 +39,7 @@ def _class_numbers(
     labels = classes.labels or ()
     # Matching by number would ignore --class-map, so a mapped folder makes all of them need names.
     is_mapped = any(folder in classes.class_map for folder in folders)
-    if is_mapped or (labels and all(map(classes.knows, folders))):
+    if is_mapped or (labels and all(map(classes.has_class, folders))):
         return classes.by_name(folders, root), None
     fix = GIVE_LABELS_ADVICE + ", spelled as the folders are"
     if labels:
