@@ -130,7 +130,9 @@ def _with_all_16_bits(limits: UploadLimits, data: bytes, samples: np.ndarray) ->
     if samples.dtype == np.uint16 or limits.bits == 16:
         return samples
     # If the high bytes alone prove that the file uses the full 16-bit range, they are enough.
-    if limits.bits is None and flatten.needs_16_bits(samples[..., :3].astype(np.uint16) << 8):
+    if limits.bits is None and flatten.uses_full_16_bit_range(
+        samples[..., :3].astype(np.uint16) << 8
+    ):
         return samples
     return Png(memoryview(data)).read_samples()
 

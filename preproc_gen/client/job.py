@@ -16,7 +16,7 @@ from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import ImageError
 from preproc_gen.protocol.transport import Tensors
-from preproc_gen.runtime.batches import filled
+from preproc_gen.runtime.batches import fill_batch
 from preproc_gen.runtime.refusals import Refused, is_about_a_limit
 
 T = TypeVar("T")
@@ -207,7 +207,7 @@ class Job(Generic[T]):
         item, filler = group[-1]
         if not self.uploader.raw and self._is_large(filler):
             filler = self.uploader.prepare(np.zeros((1, 1, 3), self.contract.input_dtype))
-        return filled(group, self.contract.batch_size, (item, filler))
+        return fill_batch(group, self.contract.batch_size, (item, filler))
 
 
 def _may_succeed_next_time(error: BaseException) -> bool:

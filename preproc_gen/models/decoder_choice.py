@@ -111,7 +111,7 @@ def _samples(match: Match, network: Network, runs: Sequence[Tensors]) -> list[Ou
         first_axes = {values.shape[:1] for values in batch.values()}
         if match.decoder.batch_axis and first_axes != {(batch_size,)}:
             raise ValueError("the first axis of the outputs does not count images")
-        sample = as_float32(match.decoder.share(batch, 0))
+        sample = as_float32(match.decoder.outputs_for_image(batch, 0))
         # NaN and infinity say nothing about the layout. The server refuses such a result.
         if all(np.isfinite(values).all() for values in sample.values()):
             samples.append(sample)

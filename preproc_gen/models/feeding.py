@@ -7,7 +7,7 @@ import numpy as np
 
 from preproc_gen.models.network_file import session_run
 from preproc_gen.protocol import tensors
-from preproc_gen.runtime.batches import filled
+from preproc_gen.runtime.batches import fill_batch
 from preproc_gen.runtime.operation import Tensors
 from preproc_gen.spec.network import Network
 
@@ -22,7 +22,7 @@ def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
 
     If the model needs a fixed number of images, the batch is filled up with repeated images.
     """
-    batch = filled(images, network.batching.exact)
+    batch = fill_batch(images, network.batching.exact)
     inputs = {}
     for port in network.inputs:
         tensor_name = tensors.PIXELS if port == network.image_input else port.name

@@ -9,7 +9,7 @@ from typing import TypeVar
 _Sample = TypeVar("_Sample")
 
 
-def filled(
+def fill_batch(
     samples: Sequence[_Sample], batch_size: int, filler: _Sample | None = None
 ) -> list[_Sample]:
     """Return the samples, followed by as many fillers as it takes to reach `batch_size`.

@@ -49,7 +49,7 @@ def _png_low_bytes_may_matter(limits: UploadLimits, png: Png, header: Header) ->
     if limits.bits is not None:
         return True
     first_row_colours, _ = flatten.split_alpha(png.read_first_row())
-    return not flatten.needs_16_bits(first_row_colours)
+    return not flatten.uses_full_16_bit_range(first_row_colours)
 
 
 def convert_other(limits: UploadLimits, data: memoryview, header: Header) -> bytes | None:
@@ -87,7 +87,7 @@ def _dali_decodes_correctly(limits: UploadLimits, tiff: Tiff, header: Header) ->
     if header.has_alpha and limits.alpha != "drop":
         setting, has_visible_content = limits.alpha, flatten.colours_vary
     elif header.bits == 16 and limits.bits != 16:
-        setting, has_visible_content = limits.bits, flatten.needs_16_bits
+        setting, has_visible_content = limits.bits, flatten.uses_full_16_bit_range
     else:
         return True
     # DALI does only what the default settings do. Those are right unless the result is blank.

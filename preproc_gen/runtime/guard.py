@@ -21,7 +21,7 @@ import numpy as np
 from .base64_text import decode_base64
 from .headers import UploadLimits
 from .operation import Host, Run, Tensors
-from .refusals import blaming
+from .refusals import reporting_refusal
 from .screening import screen_request
 
 _SHARED_LANE = 1
@@ -86,7 +86,7 @@ def _decode_base64_files(texts: np.ndarray) -> np.ndarray:
     """Return the files that a request holds as base64 strings."""
     files = []
     for index, (text,) in enumerate(texts):
-        with blaming(index, len(texts)):
+        with reporting_refusal(index, len(texts)):
             files.append(decode_base64(text))
     return _as_padded_rows(files)
 

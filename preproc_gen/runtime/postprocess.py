@@ -37,7 +37,7 @@ class Postprocess:
         for index, geometry in enumerate(inputs["geometry"]):
             thresholds = thresholds_for_image(inputs, index)
             postprocessor = self.postprocessor.for_request(thresholds)
-            results.append(postprocessor.read(network_outputs, index, geometry))
+            results.append(postprocessor.result_for_image(network_outputs, index, geometry))
         outputs = stack_with_padding(results)
         for name, values in inputs.items():
             if FORWARDED + name in wanted:

@@ -20,7 +20,7 @@ class Unsupported(Refused):
 
 
 @contextmanager
-def blaming(index: int = 0, count: int = 1) -> Iterator[None]:
+def reporting_refusal(index: int = 0, count: int = 1) -> Iterator[None]:
     """Turn a `Refused` that the block raises into a `BadRequest` for the client.
 
     The block handles image number `index` of a request that has `count` images. If there are

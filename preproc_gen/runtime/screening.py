@@ -13,7 +13,7 @@ from . import conversion
 from .formats import jpeg
 from .formats.png import Png
 from .headers import Header, UploadLimits
-from .refusals import blaming
+from .refusals import reporting_refusal
 
 
 class ScreeningResult(NamedTuple):
@@ -45,9 +45,9 @@ def screen_request(
     """
     headers = []
     for index, image in enumerate(images):
-        with blaming(index, len(images)):
+        with reporting_refusal(index, len(images)):
             headers.append(check_image(limits, image, None if sizes is None else sizes[index]))
-    with blaming():
+    with reporting_refusal():
         limits.check_batch(sum(header.width * header.height for header in headers if header))
     results = []
     for index, (image, header) in enumerate(zip(images, headers, strict=True)):
@@ -55,7 +55,7 @@ def screen_request(
             results.append(ScreeningResult(None, is_safe_to_batch=False))
             continue
         is_small = header.width * header.height <= shared_pixels
-        with blaming(index, len(images)):
+        with reporting_refusal(index, len(images)):
             results.append(_prepare_for_dali(limits, image, header, is_small))
     return results
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from preproc_gen.client import Client, InputError
 from preproc_gen.runtime.postprocessors import class_maps
-from preproc_gen.runtime.postprocessors.interpolation import sampled
+from preproc_gen.runtime.postprocessors.interpolation import interpolate
 from preproc_gen.serving.server.local import LocalServer
 from tests.support import networks
 from tests.support.commands import FEWER_CASES, cli, cli_json, generate, refusal
@@ -41,7 +41,7 @@ def test_best_classes_equal_the_argmax_of_all_logits_with_ties_and_crops(seed, m
     # Under a crop, many pixels lie beyond the map and share its edge.
     rows = np.arange(-3, 9, generator.choice([0.125, 0.5, 2.25])).clip(seed % 3, 6)
     columns = np.arange(-4, 7, generator.choice([0.125, 0.75, 3])).clip(0, 5)
-    expected = sampled(sampled(logits, columns, -1), rows, -2).argmax(axis=0)
+    expected = interpolate(interpolate(logits, columns, -1), rows, -2).argmax(axis=0)
     assert np.array_equal(class_maps.best_classes(logits, rows, columns), expected)
 
 

@@ -23,7 +23,9 @@ def decoded(decoder, outputs, geometry, second_inputs=(), **settings):
     # The roles are given, so the decoder need not recognise them.
     decoder.roles = lambda ports: roles
     geometry = np.array(geometry)
-    return decoder.postprocessor(network).read(outputs, 0, geometry) | {"geometry": geometry}
+    return decoder.postprocessor(network).result_for_image(outputs, 0, geometry) | {
+        "geometry": geometry
+    }
 
 
 def as_rows(result):

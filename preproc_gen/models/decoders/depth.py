@@ -2,7 +2,7 @@
 
 from preproc_gen.models.recognition.maps import MapDecoder
 from preproc_gen.runtime.postprocessors.base import Outputs
-from preproc_gen.runtime.postprocessors.maps import DepthPostprocessor, planes
+from preproc_gen.runtime.postprocessors.maps import DepthPostprocessor, to_channels_first
 from preproc_gen.spec.network import Network, Port
 
 
@@ -19,7 +19,7 @@ class Depth(MapDecoder):
 
     def value_problem(self, outputs: Outputs) -> str | None:
         """Return a reason if the map turns out to have several channels."""
-        if len(planes(outputs["map"], self.channels_last)) != 1:
+        if len(to_channels_first(outputs["map"], self.channels_last)) != 1:
             return "the map has several values for each pixel"
         return None
 

@@ -8,7 +8,7 @@ from preproc_gen.models.recognition.decoder import Evidence, Roles, static_lengt
 from preproc_gen.models.recognition.maps import MapDecoder
 from preproc_gen.models.recognition.vectors import SIGMOIDS, could_be_probabilities
 from preproc_gen.runtime.postprocessors.base import Outputs, are_probabilities, are_whole
-from preproc_gen.runtime.postprocessors.maps import SegmentPostprocessor, planes
+from preproc_gen.runtime.postprocessors.maps import SegmentPostprocessor, to_channels_first
 from preproc_gen.spec.network import Network, Port
 
 
@@ -55,7 +55,7 @@ class Semantic(MapDecoder):
         if not samples or not port.dtype.startswith("float"):
             return layout
         channels_last = self.channels_last or "channels_last" in layout
-        maps = [planes(outputs["map"], channels_last) for outputs in samples]
+        maps = [to_channels_first(outputs["map"], channels_last) for outputs in samples]
         return layout | self._activation_settings(port, maps, evidence)
 
     def _activation_settings(

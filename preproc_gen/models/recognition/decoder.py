@@ -78,7 +78,7 @@ class Decoder:
         """Return the outputs that it reads, or None if the network does not have them."""
         raise NotImplementedError
 
-    def share(self, outputs: Outputs, index: int) -> Outputs:
+    def outputs_for_image(self, outputs: Outputs, index: int) -> Outputs:
         """Return the part of a batch's outputs that belongs to one image."""
         return {role: values[index] for role, values in outputs.items()}
 

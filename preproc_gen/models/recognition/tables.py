@@ -116,9 +116,9 @@ class TableDecoder(BoxDecoder):
         """Return the table, which is the same for all outputs that match."""
         return self.table
 
-    def share(self, outputs: Outputs, index: int) -> Outputs:
+    def outputs_for_image(self, outputs: Outputs, index: int) -> Outputs:
         """Return the part of a batch's outputs that belongs to one image."""
-        return self.table.share(outputs, index)
+        return self.table.outputs_for_image(outputs, index)
 
     def class_count(self, roles: Roles) -> int | None:
         """Return how many columns hold class scores, or None if the shapes do not show it."""
@@ -153,7 +153,7 @@ class TableDecoder(BoxDecoder):
                 return problem
         elif 0 < np.abs(coordinates).max(initial=0) <= LARGEST_FRACTION:
             return "the boxes are fractions, not pixels"
-        confident_rows, _, _ = self.table.passing(fields, _CONFIDENT_SCORE)
+        confident_rows, _, _ = self.table.rows_above_threshold(fields, _CONFIDENT_SCORE)
         boxes = self.table.boxes(fields, confident_rows)
         inverted_count = np.sum(~_are_ordered(boxes))
         if inverted_count > len(boxes) / 10:
@@ -190,7 +190,7 @@ class TableDecoder(BoxDecoder):
         for fields in map(self.table.fields, samples):
             if np.any(np.diff(fields["score"][0]) > 0):
                 return False
-            rows, _, classes = self.table.passing(fields, _CONFIDENT_SCORE)
+            rows, _, classes = self.table.rows_above_threshold(fields, _CONFIDENT_SCORE)
             kept = nms(self.table.boxes(fields, rows), classes, _DUPLICATE_IOU, len(rows))
             if len(kept) < len(rows):
                 return False

@@ -57,5 +57,9 @@ def decode_outputs(
     assert spec.model
     roles = decoder_of(spec.model).roles(spec.model.outputs) or {}
     outputs_by_role = {role: outputs[port.name] for role, port in roles.items()}
-    result = postprocessor_of(spec.model).for_request(options).read(outputs_by_role, 0, geometry)
+    result = (
+        postprocessor_of(spec.model)
+        .for_request(options)
+        .result_for_image(outputs_by_role, 0, geometry)
+    )
     return result | {tensors.GEOMETRY: geometry}

@@ -52,7 +52,7 @@ def _round(files: Sequence[bytes], seconds: float, _: int) -> Round:
         outputs = run_network(_worker["session"], network, [inputs])
         if postprocessor:
             by_role = {role: outputs[port.name] for role, port in roles.items()}
-            postprocessor.read(by_role, 0, inputs[tensors.GEOMETRY])
+            postprocessor.result_for_image(by_role, 0, inputs[tensors.GEOMETRY])
         return 1
 
     # The barrier makes every process take one task, and start it at the same moment.

@@ -90,7 +90,7 @@ def colours_vary(colours: np.ndarray) -> bool:
     )
 
 
-def needs_16_bits(colours: np.ndarray) -> bool:
+def uses_full_16_bit_range(colours: np.ndarray) -> bool:
     """Return True if these 16-bit samples prove that the image's high bytes hold its content.
 
     The samples may be only a part of the image. False then proves nothing.

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from ..headers import Header
 from ..operation import Host, Run, Tensors
-from ..refusals import BadRequest, Refused, blaming
+from ..refusals import BadRequest, Refused, reporting_refusal
 from ..screening import check_image
 from . import canvas, geometry, resize, square
 from .decode import Decoder, to_gray
@@ -64,13 +64,13 @@ class Preprocessor:
         ]
         headers, results = [], []
         for index, sample in enumerate(samples):
-            with blaming(index, len(samples)):
+            with reporting_refusal(index, len(samples)):
                 headers.append(self.check(sample))
-        with blaming():
+        with reporting_refusal():
             file_pixels = sum(header.width * header.height for header in headers if header)
             self._limits.check_batch(file_pixels)
         for index, (sample, header) in enumerate(zip(samples, headers, strict=True)):
-            with blaming(index, len(samples)):
+            with reporting_refusal(index, len(samples)):
                 results.append(self.process(sample, header, wanted))
         return stack_results(results)
 

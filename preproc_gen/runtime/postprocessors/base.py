@@ -15,7 +15,7 @@ Outputs = Mapping[str, np.ndarray]
 class Postprocessor:
     """Turns a network's outputs into the result tensors of one image."""
 
-    def share(self, outputs: Outputs, index: int) -> Outputs:
+    def outputs_for_image(self, outputs: Outputs, index: int) -> Outputs:
         """Return the part of a batch's outputs that belongs to one image."""
         return {role: values[index] for role, values in outputs.items()}
 
@@ -27,9 +27,9 @@ class Postprocessor:
         """Return this postprocessor with a request's thresholds in place of its defaults."""
         return self
 
-    def read(self, outputs: Outputs, index: int, geometry: np.ndarray) -> Tensors:
+    def result_for_image(self, outputs: Outputs, index: int, geometry: np.ndarray) -> Tensors:
         """Return the result for one image of a batch."""
-        image_outputs = as_float32(self.share(outputs, index))
+        image_outputs = as_float32(self.outputs_for_image(outputs, index))
         with np.errstate(all="ignore"):
             return self.compute_result(image_outputs, Geometry.of(geometry))
 

@@ -33,9 +33,9 @@ class BoxPostprocessor(Postprocessor):
     # The number of rows in the network's own top-k table, if it has one of a fixed size.
     top_k_rows: int | None = None
 
-    def share(self, outputs: Outputs, index: int) -> Outputs:
+    def outputs_for_image(self, outputs: Outputs, index: int) -> Outputs:
         """Return the part of a batch's outputs that belongs to one image."""
-        return self.layout.share(outputs, index)
+        return self.layout.outputs_for_image(outputs, index)
 
     def for_request(self, options: Mapping[str, float]) -> "BoxPostprocessor":
         """Return a copy that uses the thresholds of one request. Raises BadRequest."""

@@ -10,7 +10,7 @@ def _neighbours(positions: np.ndarray, length: int) -> tuple[np.ndarray, np.ndar
     return before, after, (positions - before).astype(np.float32)
 
 
-def sampled(values: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
+def interpolate(values: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
     """Return the values at these fractional positions along `axis`, which is -1 or -2."""
     before, after, weights = _neighbours(positions, values.shape[axis])
     result, difference = values.take(before, axis), values.take(after, axis)

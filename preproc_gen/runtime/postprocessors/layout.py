@@ -46,7 +46,7 @@ class Layout:
         """Return the number of keypoints of each box."""
         return 0
 
-    def share(self, outputs: Outputs, index: int) -> Outputs:
+    def outputs_for_image(self, outputs: Outputs, index: int) -> Outputs:
         """Return the part of a batch's outputs that belongs to one image."""
         return {role: values[index] for role, values in outputs.items()}
 

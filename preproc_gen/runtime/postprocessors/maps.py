@@ -9,10 +9,10 @@ from ..operation import Tensors
 from .base import Outputs, Postprocessor, require_finite
 from .class_maps import best_classes
 from .geometry import Geometry
-from .interpolation import sampled
+from .interpolation import interpolate
 
 
-def planes(values: np.ndarray, channels_last: bool) -> np.ndarray:
+def to_channels_first(values: np.ndarray, channels_last: bool) -> np.ndarray:
     """Return one image's map as [channels, rows, columns]."""
     if values.ndim == 2:
         return values[None]
@@ -40,7 +40,7 @@ class SegmentPostprocessor(Postprocessor):
 
     def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         """Return the class of each pixel of the source image."""
-        values = planes(outputs["map"], self.channels_last)
+        values = to_channels_first(outputs["map"], self.channels_last)
         require_finite(np.isfinite(values).all())
         rows, columns = _source_grid(geometry, values.shape)
         if self.class_numbers and len(values) == 1:
@@ -68,7 +68,7 @@ class DepthPostprocessor(Postprocessor):
 
     def compute_result(self, outputs: Outputs, geometry: Geometry) -> Tensors:
         """Return the depth of each pixel of the source image."""
-        (values,) = planes(outputs["map"], self.channels_last)
+        (values,) = to_channels_first(outputs["map"], self.channels_last)
         require_finite(np.isfinite(values).all())
         rows, columns = _source_grid(geometry, values.shape)
-        return {"depth_map": sampled(sampled(values, columns, -1), rows, -2)}
+        return {"depth_map": interpolate(interpolate(values, columns, -1), rows, -2)}

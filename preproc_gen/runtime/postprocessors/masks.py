@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from .geometry import Geometry
-from .interpolation import sampled
+from .interpolation import interpolate
 
 _INT16_MAX = 32767
 
@@ -24,7 +24,7 @@ def _has_any_pixel(logits: np.ndarray, row_range: np.ndarray, column_range: np.n
         return True
     rows = np.arange(logits.shape[0]).clip(*row_range)
     columns = np.arange(logits.shape[1]).clip(*column_range)
-    return bool(sampled(sampled(logits, columns, -1), rows, -2).max() > 0)
+    return bool(interpolate(interpolate(logits, columns, -1), rows, -2).max() > 0)
 
 
 def pack_masks(

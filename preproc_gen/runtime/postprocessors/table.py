@@ -138,10 +138,10 @@ class Table(Layout):
             for word, blocks in blocks_by_word.items()
         }
 
-    def share(self, outputs: Outputs, index: int) -> Outputs:
+    def outputs_for_image(self, outputs: Outputs, index: int) -> Outputs:
         """Return the part of a batch's outputs that belongs to one image."""
         if self.batch_axis:
-            image_outputs = dict(super().share(outputs, index))
+            image_outputs = dict(super().outputs_for_image(outputs, index))
         else:
             image_outputs = dict(outputs)
             if prototypes_role := self.role_of("prototypes"):
@@ -172,7 +172,7 @@ class Table(Layout):
     def candidates(self, outputs: Outputs, canvas: tuple[int, int], threshold: float) -> Candidates:
         """Return the boxes in one image's outputs that score above the threshold."""
         fields = self.fields(outputs)
-        rows, scores, classes = self.passing(fields, threshold)
+        rows, scores, classes = self.rows_above_threshold(fields, threshold)
         extras = None
         if self.extra == "masks":
             extras = fields["coefficients"].T[rows]
@@ -185,7 +185,7 @@ class Table(Layout):
             extras[..., : self.keypoints[1]] = points
         return Candidates(self.boxes(fields, rows), scores, classes, _UNITS[self.units], extras)
 
-    def passing(self, fields: Fields, threshold: float) -> tuple[np.ndarray, ...]:
+    def rows_above_threshold(self, fields: Fields, threshold: float) -> tuple[np.ndarray, ...]:
         """Return the indices, the scores and the classes of the rows above the threshold."""
         if "score" in fields:
             # The `score` columns are multiplied. A class's probability can only lower the product,

@@ -41,7 +41,7 @@ class YoloxTable(Table):
     def candidates(self, outputs: Outputs, canvas: tuple[int, int], threshold: float) -> Candidates:
         """Return the boxes in one image's outputs that score above the threshold."""
         fields = self.fields(outputs)
-        rows, scores, classes = self.passing(fields, threshold)
+        rows, scores, classes = self.rows_above_threshold(fields, threshold)
         if "rows" in outputs:
             # The score prefilter has removed rows. This output has the original index of the rest.
             cells = _grid_cells(canvas, None)[outputs["rows"][rows].astype(int)]

@@ -13,7 +13,7 @@ from ..pixels.settings import Settings
 from ..postprocess import stack_with_padding, thresholds_for_image
 from ..postprocessors.bidirectional import is_right_to_left
 from ..postprocessors.boxes import BoxPostprocessor
-from ..refusals import blaming
+from ..refusals import reporting_refusal
 from .lines import divide_long_lines, merge_lines
 from .merging import merge_objects
 from .reading_order import reading_order, text_direction
@@ -84,7 +84,7 @@ class _CascadeRunner:
         runs_networks = not set(wanted) <= set(self._cascade.upload.outputs)
         images, results = inputs["image"], []
         for index, image in enumerate(images):
-            with blaming(index, len(images)):
+            with reporting_refusal(index, len(images)):
                 photo = self._decode(image, runs_networks)
                 outputs = {}
                 if runs_networks:

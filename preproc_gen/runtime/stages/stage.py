@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..batches import filled
+from ..batches import fill_batch
 from ..operation import Host, Tensors
 from ..pixels.preprocess import Preprocessor, stack_results
 from ..pixels.settings import Output, Settings
@@ -98,7 +98,9 @@ class StageRunner:
         for indices, geometries, outputs in batches:
             for row, index in enumerate(indices):
                 geometry = geometries[row]
-                result = postprocessor.read(outputs, row, geometry) | {"geometry": geometry}
+                result = postprocessor.result_for_image(outputs, row, geometry) | {
+                    "geometry": geometry
+                }
                 results[index] = windows[index].result_in_photo(result, photo)
         return [results[index] for index in range(len(windows))]
 
@@ -124,7 +126,7 @@ class StageRunner:
         def run(indices: list[int]) -> _Batch:
             crops = [self._checked_crop(photo, windows[index]) for index in indices]
             if self.stage.exact_batch:
-                crops = filled(crops, ensemble.batch_size)
+                crops = fill_batch(crops, ensemble.batch_size)
             wanted = ["geometry", *ensemble.roles.values()]
             outputs = self._host.call(ensemble.ensemble_model, {"image": np.stack(crops)}, wanted)
             by_role = {role: outputs[name] for role, name in ensemble.roles.items()}
@@ -163,7 +165,7 @@ class StageRunner:
         stage = self.stage
         batch = list(samples.values())
         if stage.exact_batch:
-            batch = filled(batch, stage.batch_size)
+            batch = fill_batch(batch, stage.batch_size)
         prepared = stack_results(batch)
         # A fused network filters its candidates by this input.
         prepared["cut_threshold"] = np.full((len(batch), 1), threshold, np.float32)

@@ -182,7 +182,7 @@ FAULTS = {
         "zip(windows_by_parent, stage_results,",
         "zip(reversed(windows_by_parent), stage_results,",
     ),
-    "wrong result": ("stage", "stage.py", ".read(outputs, row,", ".read(outputs, 0,"),
+    "wrong result": ("stage", "stage.py", "_image(outputs, row,", "_image(outputs, 0,"),
     "wrong class": ("regions", "regions.py", "in self.classes", "not in self.classes"),
 }
 
