@@ -19,13 +19,13 @@ from preproc_gen.performance.bench.measurement import keep_freed_memory
 from preproc_gen.performance.bench.workloads import Workload, workloads
 from preproc_gen.reference.geometry import resized_size
 from preproc_gen.resolve.loading import spec_from
-from preproc_gen.serving.in_process.transport import of_spec
+from preproc_gen.serving.in_process.transport import open_spec
 
 
 def engine(tensor: dict[str, str]):
     """Return a function that runs the letterbox with these keys under `tensor`."""
     spec = spec_from({"engine": "python", "tensor": tensor})
-    return partial(of_spec(spec).runner.run, spec.ensemble)
+    return partial(open_spec(spec).runner.run, spec.ensemble)
 
 
 def stages(workload: Workload) -> list[str]:

@@ -104,7 +104,7 @@ def _output_names(roles: Roles) -> list[str]:
 
 def _samples(match: Match, network: Network, runs: Sequence[Tensors]) -> list[Outputs]:
     """Return each probe image's outputs by role. Raise ValueError if they cannot be separated."""
-    batch_size = network.batching.exact or 1
+    batch_size = network.batching.static_size or 1
     samples: list[Outputs] = []
     for run in runs:
         batch = {role: run[port.name] for role, port in match.roles.items()}

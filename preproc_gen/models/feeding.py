@@ -22,7 +22,7 @@ def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
 
     If the model needs a fixed number of images, the batch is filled up with repeated images.
     """
-    batch = fill_batch(images, network.batching.exact)
+    batch = fill_batch(images, network.batching.static_size)
     inputs = {}
     for port in network.inputs:
         tensor_name = tensors.PIXELS if port == network.image_input else port.name

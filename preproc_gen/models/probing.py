@@ -99,7 +99,7 @@ def _after_failures(
     batching: dict[str, Any] = {}
     if runs and not _has_batch_axis(network, runs):
         batching = {"batch_axis": False}
-    elif network.batching.merges:
+    elif network.batching.is_dynamic:
         batching = {"max_images": 1}
     warning = WarningNote(
         f"{failure}. Requests with such images will get an error. Check that --height and --width "
@@ -114,14 +114,14 @@ def _batching_from_metadata(network: Network, file: NetworkFile) -> dict[str, An
     Ultralytics unrolls the NMS for a fixed number of images, and returns zeros for any others.
     """
     arguments = file.ultralytics.get("args", {})
-    if arguments.get("nms") and not network.batching.exact:
+    if arguments.get("nms") and not network.batching.static_size:
         return {"max_images": int(file.ultralytics.get("batch", arguments.get("batch", 1)))}
     return {}
 
 
 def _has_batch_axis(network: Network, runs: list[Tensors]) -> bool:
     """Return whether each output's dynamic first axis had the length of the batch in every run."""
-    batch_size = network.batching.exact or 1
+    batch_size = network.batching.static_size or 1
     dynamic_outputs = [port.name for port in network.outputs if port.shape[:1] == (-1,)]
     return all(len(run[name]) == batch_size for run in runs for name in dynamic_outputs)
 
@@ -135,7 +135,7 @@ def _batching_from_trial(
     """
     if not _has_batch_axis(network, runs):
         return {"batch_axis": False}
-    if not network.batching.merges or spec.serving.max_batch_size == 1:
+    if not network.batching.is_dynamic or spec.serving.max_batch_size == 1:
         return {}
     has_nms = "NonMaxSuppression" in file.operators
     if has_nms and _all_equal_the_grey_run(runs):

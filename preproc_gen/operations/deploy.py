@@ -23,9 +23,9 @@ from preproc_gen.build.repository.manifest import (
     pipeline_names,
     read_versions,
 )
-from preproc_gen.build.repository.removing import remove_in_turn
+from preproc_gen.build.repository.removing import remove_while_locked
 from preproc_gen.build.repository.swap import locked
-from preproc_gen.build.repository.turns import turn
+from preproc_gen.build.repository.turns import pipeline_lock
 from preproc_gen.build.repository.versions import write_live_configs, write_record
 from preproc_gen.checks.compare.run import Criteria
 from preproc_gen.checks.verify.run import verify_url
@@ -63,7 +63,7 @@ def deploy(
         # This finds the only pipeline or the owner of a name such as NAME_v2, or raises an error.
         name = find_manifest(repository, name).spec.name
     # `turn` waits until no other deploy or removal is working on this pipeline.
-    with turn(repository, name), ExitStack() as stack:
+    with pipeline_lock(repository, name), ExitStack() as stack:
         rollout = _Rollout(repository, name, connection, options)
         yield from rollout.check_files()
         rollout.connect(url, stack)
@@ -279,7 +279,7 @@ class _Rollout:
                 for number in excess:
                     replica.unload_version(self._manifests[number])
             try:
-                _, notes = remove_in_turn(self._repository, self._name, excess, force=False)
+                _, notes = remove_while_locked(self._repository, self._name, excess, force=False)
             except InputError as error:
                 yield WarningNote(f"no version was pruned. {error}")
             else:

@@ -206,8 +206,8 @@ def _check_gpus(host: Host, tag: str, models: ModelConfigs) -> Iterator[Finding]
         yield Finding("gpu", "ok", "No model needs a GPU.")
         yield from _check_runs_without_driver(models)
         return
-    min_driver = targets.least_driver(tag)
-    min_capability = targets.LEAST_COMPUTE_CAPABILITY
+    min_driver = targets.min_driver(tag)
+    min_capability = targets.MIN_COMPUTE_CAPABILITY
     if not host.gpus:
         fix = f"Install NVIDIA's driver {min_driver} or later, or generate with --device cpu."
         yield Finding("driver", "error", "The models need a GPU, but nvidia-smi finds none.", fix)

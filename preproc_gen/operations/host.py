@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from preproc_gen.protocol.errors import SetupError
-from preproc_gen.serving.server.preflight import Ports, claim
+from preproc_gen.serving.server.preflight import Ports, find_free_ports
 
 # The ports that the generated Compose file publishes.
 PORTS = Ports(8000, 8001, 8002)
@@ -95,7 +95,7 @@ def _output_of(*command: str) -> str | None:
 
 def _is_taken(port: int) -> bool:
     try:
-        claim(Ports(port))
+        find_free_ports(Ports(port))
     except SetupError:
         return True
     return False

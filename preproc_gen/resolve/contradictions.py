@@ -397,10 +397,10 @@ def _check_kubernetes_names(settings: Settings) -> None:
 def _with_capable_engine(settings: Settings) -> Spec:
     """Return the spec, switched to another engine if its default one lacks a feature."""
     spec = settings.spec
-    missing_feature = engine_for(spec).lacks(spec)
+    missing_feature = engine_for(spec).unsupported_reason(spec)
     if not missing_feature:
         return spec
-    capable = next(name for name, engine in ENGINES.items() if not engine.lacks(spec))
+    capable = next(name for name, engine in ENGINES.items() if not engine.unsupported_reason(spec))
     # A user who asked for a GPU must agree before preprocessing moves to the CPU.
     if settings.is_explicit("engine") or spec.serving.device == "gpu":
         raise InputError(f"{missing_feature}. Use --engine {capable}, which runs on the CPU.")
@@ -410,8 +410,8 @@ def _with_capable_engine(settings: Settings) -> Spec:
 def _completed(spec: Spec) -> Spec:
     """Return the spec with values for its fill and for the serving keys that are still unset."""
     serving = engine_for(spec).serving(spec)
-    serving |= spec.serving.where_open(warmup=spec.serving.device == "gpu")
-    fill = spec.fill if spec.fills else None
+    serving |= spec.serving.only_unset(warmup=spec.serving.device == "gpu")
+    fill = spec.fill if spec.uses_fill else None
     if fill and len(fill) == 1:
         # Loading a spec turns one value into three, and a stored spec must equal this one.
         fill *= 3

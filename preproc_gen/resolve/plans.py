@@ -25,7 +25,7 @@ def fit_plan(settings: Settings, spec: Spec, file: NetworkFile) -> tuple[Spec, l
                 "`trtexec --loadEngine` prints the type."
             )
         )
-    if spec.model.batching.exact:
+    if spec.model.batching.static_size:
         return spec, notes
 
     # Triton refuses a max_batch_size that is larger than the plan's profile allows.

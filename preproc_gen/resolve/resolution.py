@@ -185,7 +185,7 @@ def _notes_on(spec: Spec, explicit: Sequence[Layer]) -> list[str]:
         )
     notes += unused_setting_warnings(spec, Settings(explicit))
     default_engine = ENGINES[Spec().engine]
-    if not last_value(explicit, "engine") and (reason := default_engine.lacks(spec)):
+    if not last_value(explicit, "engine") and (reason := default_engine.unsupported_reason(spec)):
         notes.append(f"{reason}. So this pipeline uses --engine {spec.engine}.")
     if not targets.is_known(spec.serving.triton):
         notes.append(
@@ -287,7 +287,7 @@ def _with_network(
     plan_notes: list[str] = []
     if is_plan(name):
         spec, plan_notes = fit_plan(settings, spec, file)
-    batch_size = max(spec.serving.max_batch_size, network.batching.exact)
+    batch_size = max(spec.serving.max_batch_size, network.batching.static_size)
     # Only the file's name is stored, so that no path of this machine goes into the repository.
     spec = spec.model_copy(update={"model": network}).changed("model", path=name)
     spec = spec.changed("serving", max_batch_size=batch_size)

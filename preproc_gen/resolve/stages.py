@@ -118,7 +118,7 @@ def _without_region(resolved: Resolved) -> Resolved:
 def _with_serving_of(first: Spec, stage: Spec) -> Spec:
     """Return the stage with the first spec's `serving` section, and room for a static batch."""
     assert stage.model
-    batch_size = max(first.serving.max_batch_size, stage.model.batching.exact)
+    batch_size = max(first.serving.max_batch_size, stage.model.batching.static_size)
     serving = first.serving.model_copy(update={"max_batch_size": batch_size, "base64": False})
     return stage.model_copy(update={"serving": serving})
 

@@ -163,7 +163,7 @@ def _unused_by_padding(spec: Spec) -> Iterator[Unused]:
         yield "pad.sides pad.odd_pixel", "margins fix the padding on each side"
     if pad.sides == "one-sided":
         yield "pad.odd_pixel", "all of the padding is on one side"
-    if not spec.fills:
+    if not spec.uses_fill:
         yield "pad.after_normalize", "no border is a constant"
     default_fill = spec.changed("pad", fill=None, after_normalize=False).fill
     are_all_zero = not any([*spec.fill, *default_fill, *spec.mean])
@@ -193,7 +193,7 @@ def _unused_by_network(spec: Spec) -> Iterator[Unused]:
         yield "model.instances", "the network runs on the CPU, where --cores sets its instances"
     if not network.accelerator:
         yield "model.precision", "only --accelerator tensorrt chooses a precision"
-    if not network.batching.merges:
+    if not network.batching.is_dynamic:
         yield "model.max_images", "Triton cannot choose the size of this network's batch"
     if spec.decoder:
         yield from _unused_by_decoder(spec, network)
@@ -226,7 +226,7 @@ def _unused_by_serving(spec: Spec) -> Iterator[Unused]:
             yield "serving.warmup", "the Python engine needs no warm-up"
         if not network and not has_guard:
             yield "serving.device", "the Python engine runs on the CPU"
-    network_merges = on_gpu and network and network.batching.merges
+    network_merges = on_gpu and network and network.batching.is_dynamic
     if not serving.dynamic_batching and not network_merges:
         yield "serving.queue_delay_microseconds", "no step merges requests"
 

@@ -78,7 +78,7 @@ def _max_batch_pixels(spec: Spec) -> int:
     if spec.limits.batch_megapixels:
         return round(spec.limits.batch_megapixels * 1e6)
     pixels = spec.limits.pixels * 3 // 2
-    has_static_batch = spec.model and spec.model.inputs and spec.model.batching.exact > 1
+    has_static_batch = spec.model and spec.model.inputs and spec.model.batching.static_size > 1
     if spec.serving.dynamic_batching or has_static_batch:
         # The client cannot choose a smaller batch, so a batch full of phone photos must fit.
         return max(pixels, _PHONE_PHOTO_PIXELS * spec.serving.max_batch_size)

@@ -146,7 +146,7 @@ class Spec(Section):
         return self.for_each_channel(self.pad.fill or (default,))
 
     @property
-    def fills(self) -> bool:
+    def uses_fill(self) -> bool:
         """Return whether any padding has the constant value `fill`, and not copies of pixels."""
         if self.pads and self.pad.border == "constant":
             return True

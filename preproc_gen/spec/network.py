@@ -64,18 +64,18 @@ class Batching:
     """Describes how a network takes a batch of images."""
 
     # The size of a static batch, or 0 if the batch is dynamic.
-    exact: int
+    static_size: int
     # Whether the image input has a batch axis.
     has_axis: bool
     # Whether the first axis of every tensor counts images, so that Triton can merge requests.
-    merges: bool
+    is_dynamic: bool
     # The largest batch for which the network returns right results, where it has such a limit.
     limit: int | None
 
     def max_images_per_run(self, max_batch_size: int) -> int:
         """Return the most images that one run of the network may receive."""
-        if not self.merges:
-            return self.exact or 1
+        if not self.is_dynamic:
+            return self.static_size or 1
         return min(max_batch_size, self.limit or max_batch_size)
 
 
@@ -158,5 +158,7 @@ class Network(Section):
             static_size = self.image_input.shape[0]
         ports = (*self.inputs, *self.outputs)
         is_dynamic = all(len(port.shape) > 1 and port.shape[0] == -1 for port in ports)
-        merges = is_dynamic and self.batch_axis and not static_size
-        return Batching(exact=static_size, has_axis=has_axis, merges=merges, limit=self.max_images)
+        can_merge = is_dynamic and self.batch_axis and not static_size
+        return Batching(
+            static_size=static_size, has_axis=has_axis, is_dynamic=can_merge, limit=self.max_images
+        )

@@ -29,7 +29,7 @@ class Serving(Section):
     max_queue: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
     queue_seconds: Annotated[float, Field(ge=0, le=86_400)] = 4.0
 
-    def where_open(self, **values: object) -> dict[str, object]:
+    def only_unset(self, **values: object) -> dict[str, object]:
         """Return only those of the given values whose fields are unset, which means None."""
         return {key: value for key, value in values.items() if getattr(self, key) is None}
 

@@ -16,7 +16,7 @@ FIRST_DALI_2_TAG = "26.03"
 # The first tag whose server has the option --http-max-input-size.
 FIRST_TAG_WITH_HTTP_CAP = "25.06"
 # The lowest CUDA compute capability of a GPU that the image supports.
-LEAST_COMPUTE_CAPABILITY = 7.5
+MIN_COMPUTE_CAPABILITY = 7.5
 
 # The first tag with each DALI version, from DALI_VERSION on the DALI backend's release branches.
 _DALI_SINCE = {
@@ -75,7 +75,7 @@ def onnx_runtime(tag: str) -> Runtime:
     return _value_for(tag, _ONNX_RUNTIME_SINCE)
 
 
-def least_driver(tag: str) -> int:
+def min_driver(tag: str) -> int:
     """Return the oldest major version of NVIDIA's driver that the image runs on."""
     return _value_for(tag, _DRIVER_SINCE)
 

@@ -23,7 +23,7 @@ from model_repo_templates import triton_watchdog
 from preproc_gen.cli import status as status_command
 from preproc_gen.client import Client
 from preproc_gen.serving.server.local import LocalServer
-from preproc_gen.serving.server.preflight import Ports, claim
+from preproc_gen.serving.server.preflight import Ports, find_free_ports
 from tests.support import networks
 from tests.support.commands import cli, cli_json, eventually, generate
 from tests.support.images import encoded, photo

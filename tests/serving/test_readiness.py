@@ -12,7 +12,7 @@ from preproc_gen.build.graph.stages import called_steps
 from preproc_gen.build.repository.manifest import find_manifest
 from preproc_gen.protocol.configs import read_config
 from preproc_gen.serving.server.local import LocalServer
-from preproc_gen.serving.server.preflight import Ports, claim
+from preproc_gen.serving.server.preflight import Ports, find_free_ports
 from tests.support import ROOT
 from tests.support.commands import FEWER_CASES, cli, eventually
 

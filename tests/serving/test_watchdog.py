@@ -15,7 +15,7 @@ import tritonclient.grpc
 from model_repo_templates import triton_watchdog as watchdog
 from preproc_gen.build.repository.container import MODEL_CONTROL
 from preproc_gen.serving.server.installation import Installation
-from preproc_gen.serving.server.preflight import Ports, claim
+from preproc_gen.serving.server.preflight import Ports, find_free_ports
 from tests.support.commands import eventually
 from tests.support.servers import is_alive, shared_memory_of
 
@@ -49,7 +49,7 @@ def container(scratch, tmp_path):
 
     @contextmanager
     def start(wait=True):
-        ports = claim(Ports())
+        ports = find_free_ports(Ports())
         command = [sys.executable, watchdog.__file__, installation.executable, *MODEL_CONTROL]
         command += [f"--model-repository={tmp_path}", f"--backend-directory={scratch}"]
         command += ["--allow-gpu-metrics=false", "--disable-auto-complete-config"]

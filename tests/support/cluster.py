@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from preproc_gen.serving.server.preflight import Ports, claim
+from preproc_gen.serving.server.preflight import Ports, find_free_ports
 from tests.support.commands import eventually
 
 
@@ -69,7 +69,7 @@ class Kubectl:
 def api_server(folder):
     """Run etcd and kube-apiserver with their files in `folder`, and yield a `Kubectl`."""
     require("etcd", "kube-apiserver", "kubectl", "openssl")
-    client_port, peer_port, api_port = claim(Ports())
+    client_port, peer_port, api_port = find_free_ports(Ports())
     etcd_url, peer_url = f"http://127.0.0.1:{client_port}", f"http://127.0.0.1:{peer_port}"
     token = secrets.token_hex(16)
     (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")

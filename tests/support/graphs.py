@@ -8,7 +8,7 @@ from preproc_gen.checks.verify.executors import in_process
 from preproc_gen.client.uploads import stack
 from preproc_gen.resolve.loading import spec_from
 from preproc_gen.resolve.presets import preset_names
-from preproc_gen.serving.in_process.transport import of_spec
+from preproc_gen.serving.in_process.transport import open_spec
 
 PLAIN_PIXELS = {"tensor": {"layout": "hwc", "dtype": "uint8"}}
 UNRESIZED = PLAIN_PIXELS | {"resize": {"mode": "none"}}
@@ -24,7 +24,7 @@ def pipeline(settings, engine=None):
 def bare_graph(settings, engine="dali"):
     """Return a function that sends files or arrays as they are, and returns every output."""
     spec = spec_from(settings | {"engine": engine})
-    runner = of_spec(spec).runner
+    runner = open_spec(spec).runner
 
     def run(*files):
         samples = [np.frombuffer(file, "u1") if isinstance(file, bytes) else file for file in files]
@@ -42,6 +42,6 @@ def merged(spec, files):
     samples = [np.frombuffer(file, "u1") for file in files]
     if spec.engine == "dali":
         return Runner(build_model(spec), len(files), 2).run({"image": samples})
-    runner = of_spec(spec).runner
+    runner = open_spec(spec).runner
     replies = [runner.run(spec.ensemble, {"image": sample[None]}) for sample in samples]
     return [[reply[name][0] for reply in replies] for name in replies[0]]

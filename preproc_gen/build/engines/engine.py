@@ -13,7 +13,7 @@ from preproc_gen.build.step import Step
 from preproc_gen.spec.model import Spec
 
 # A function that returns a file of the preprocessing model, by its path in that model's folder.
-Reader = Callable[[str], bytes]
+ReadFile = Callable[[str], bytes]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Engine(Protocol):
     def serving(self, spec: Spec) -> dict[str, object]:
         """Return the engine's defaults for unset `serving` keys, and values that it requires."""
 
-    def lacks(self, spec: Spec) -> str | None:
+    def unsupported_reason(self, spec: Spec) -> str | None:
         """Return why the engine cannot serve this spec, without a full stop, or None if it can."""
 
     def requirements(self) -> list[str]:
@@ -61,7 +61,7 @@ class Engine(Protocol):
     def cpu_twin(self, path: str, data: bytes) -> bytes:
         """Return one of the model's files, changed so that it does the same work without a GPU."""
 
-    def known_faults(self, spec: Spec, read: Reader) -> list[str]:
+    def known_faults(self, spec: Spec, read: ReadFile) -> list[str]:
         """Return the known bugs of a model that an earlier release generated."""
 
     def warnings(self, config: pb.ModelConfig) -> list[str]:

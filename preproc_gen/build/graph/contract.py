@@ -29,7 +29,7 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
     if network and spec.decoder:
         options |= kind.options(network, decoder_of(network))
         result_names = [*(tensor.name for tensor in kind.outputs(network)), tensors.GEOMETRY]
-    needs_full_batch = bool(network and network.batching.exact)
+    needs_full_batch = bool(network and network.batching.static_size)
     batch_size = batch_size_of(steps)
     if kind.bulky and not needs_full_batch:
         # A result as large as the photo, such as a depth map, would be padded to the largest one

@@ -99,7 +99,7 @@ def _has_batch_axis(served: Network, outputs: Iterable[Port], returns_raw_output
     """Return whether the pipeline treats the first axis of every output as the batch axis."""
     if not served.batch_axis:
         return False
-    batch_length = served.batching.exact or -1
+    batch_length = served.batching.static_size or -1
     for port in outputs:
         if len(port.shape) < 2:
             return False
@@ -145,11 +145,13 @@ def _declare(spec: Spec, network: Network, outputs: Iterable[Port]) -> pb.ModelC
     def declared(port: Port) -> Signature:
         # Triton adds a dynamic batch axis itself. A static one stays in the shape, because a model
         # that is given more images than it was exported for may silently fold them into one.
-        return Signature(port.name, port.dtype, port.shape[1:] if batching.merges else port.shape)
+        return Signature(
+            port.name, port.dtype, port.shape[1:] if batching.is_dynamic else port.shape
+        )
 
     config = configs.declare(
         tensors.network_model(spec.stem),
-        batching.max_images_per_run(spec.serving.max_batch_size) if batching.merges else 0,
+        batching.max_images_per_run(spec.serving.max_batch_size) if batching.is_dynamic else 0,
         map(declared, network.inputs),
         map(declared, outputs),
     )
@@ -167,7 +169,7 @@ def _add_scheduling(config: pb.ModelConfig, spec: Spec, network: Network) -> Non
     serving = spec.serving
     on_gpu = serving.device == "gpu" or is_plan(network.path)
     # On a CPU, a merged batch costs a copy and leaves the other instances idle.
-    if network.batching.merges and (on_gpu or serving.dynamic_batching):
+    if network.batching.is_dynamic and (on_gpu or serving.dynamic_batching):
         configs.enable_dynamic_batching(config, serving.queue_delay_microseconds)
     if not on_gpu:
         configs.add_instances(config, "cpu", serving.instances)

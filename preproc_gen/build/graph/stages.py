@@ -141,7 +141,7 @@ def _device_ensemble(stage: Spec, engine: Step, network: Step) -> Step | None:
     assert stage.model
     if not stage.preprocesses_on_gpu:
         return None
-    static_batch = stage.model.batching.exact
+    static_batch = stage.model.batching.static_size
     crops_differ_in_size = stage.region is not None and stage.region.cut in ("box", "quad")
     if static_batch > 1 and (crops_differ_in_size or engine.batch_size < static_batch):
         return None
@@ -189,7 +189,7 @@ def _stage_settings(spec: Spec, name: str, stage: Spec) -> Stage:
         feeds={input_name: source.name for input_name, source in network.input_tensors.items()},
         roles=roles,
         batch_size=network.batch_size,
-        exact_batch=bool(stage.model.batching.exact),
+        exact_batch=bool(stage.model.batching.static_size),
         device_ensemble=device_ensemble,
         postprocessor=postprocessor_of(stage.model),
         outputs={

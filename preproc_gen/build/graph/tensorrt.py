@@ -64,7 +64,7 @@ def _shape_profiles(
         smallest_shape = _with_extent(dims, spec.extent, smallest_extent)
         largest_shape = _with_extent(dims, spec.extent, largest_extent)
         if len(port.shape) > len(dims):
-            smallest_shape.insert(0, network.batching.exact or 1)
+            smallest_shape.insert(0, network.batching.static_size or 1)
             largest_shape.insert(0, largest_batch)
         smallest.append(f"{port.name}:{'x'.join(map(str, smallest_shape))}")
         largest.append(f"{port.name}:{'x'.join(map(str, largest_shape))}")

@@ -33,7 +33,7 @@ def add_network_warmup(
     if spec.normalizes_later:
         values[tensors.UINT8_CANVAS] = preprocess(spec.as_uint8_canvas(), black).pixels
     # Where Triton does not batch, the batch axis is part of each input's shape.
-    batch_shape = () if config.max_batch_size else (network.batching.exact or 1,)
+    batch_shape = () if config.max_batch_size else (network.batching.static_size or 1,)
 
     # cuDNN searches for its algorithms again for each new shape, so every batch size is run. The
     # largest comes first, so that the buffers are allocated only once.

@@ -15,9 +15,9 @@ from preproc_gen.build.repository.manifest import (
     read_versions,
 )
 from preproc_gen.build.repository.swap import apply_in_place, locked
-from preproc_gen.build.repository.turns import finish_removals, removal_journal, turn
+from preproc_gen.build.repository.turns import finish_removals, pipeline_lock, removal_journal
 from preproc_gen.build.repository.versions import is_live_copy
-from preproc_gen.build.repository.writing import refuse_edited, stage, staged_change
+from preproc_gen.build.repository.writing import refuse_edited, staged_change, write_files
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.errors import InputError, WarningNote, suggest
 
@@ -31,19 +31,19 @@ def remove(repository: Path, name: str, numbers: Collection[int], force: bool) -
         raise InputError(
             f"{repository} has no pipeline '{name}', because it is not a folder. Check the path."
         )
-    with turn(repository, name) as finished_removal:
+    with pipeline_lock(repository, name) as finished_removal:
         if finished_removal and _is_gone(repository, name, numbers):
             return [f"Finished an interrupted removal from '{name}'."]
         names = pipeline_names(repository)
         if name not in names:
             advice = suggest(name, names) if names else "It holds no generated pipeline."
             raise InputError(f"{repository} has no pipeline '{name}'. {advice}")
-        removed, notes = remove_in_turn(repository, name, numbers, force)
+        removed, notes = remove_while_locked(repository, name, numbers, force)
     ensembles = ", ".join(f"'{manifest.spec.ensemble}'" for manifest in removed)
     return [*notes, f"Removed {ensembles}. A running server keeps it until it restarts."]
 
 
-def remove_in_turn(
+def remove_while_locked(
     repository: Path, name: str, numbers: Collection[int], force: bool
 ) -> tuple[Sequence[Manifest], list[str]]:
     """Do the work of `remove`, for a caller that already holds the pipeline's lock from `turn`.
@@ -74,7 +74,7 @@ def remove_in_turn(
         to_delete += [path for path in shared.removed if path not in shared.edited]
         # The journal is written last, and nothing is deleted before it exists.
         to_write |= removal_journal(name, to_delete)
-        stage(staged, to_write)
+        write_files(staged, to_write)
         apply_in_place(staged, folder, list(to_write), removed=[])
     with locked(folder):
         finish_removals(folder)

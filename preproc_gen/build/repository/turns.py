@@ -40,7 +40,7 @@ def finish_removals(folder: Path) -> list[str]:
 
 
 @contextmanager
-def turn(repository: Path, name: str) -> Iterator[bool]:
+def pipeline_lock(repository: Path, name: str) -> Iterator[bool]:
     """Wait until no other command works on this pipeline, and keep others waiting.
 
     Yields whether an interrupted removal from this pipeline had to be finished first.

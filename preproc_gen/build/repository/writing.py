@@ -74,7 +74,7 @@ def write_next_version(
         record = replace(record, newest=record.newest + 1)
         spec = spec.model_copy(update={"version": record.newest})
         # The version's folder is made now, so that a copy in a bucket has it before the deploy.
-        stage(
+        write_files(
             staged,
             {
                 f"{spec.name}/{VERSIONS}": record.as_bytes(),
@@ -89,9 +89,9 @@ def _stage_as_first_version(live: Manifest, folder: Path, staged: Path, force: b
     """Stage the files that make an unversioned pipeline version 1, and return its versions."""
     first, files = versions.as_first_version(folder, live)
     _refuse_foreign_files(folder, set(files), owned=set())
-    stage(staged, files)
+    write_files(staged, files)
     record = Versions(live=1, earlier=[], newest=1)
-    stage(staged, versions.live_files(versions.live_configs(staged, first.spec), record))
+    write_files(staged, versions.live_files(versions.live_configs(staged, first.spec), record))
     # The steps are kept as they are, so only edits to the ensembles could be lost.
     edited = [path for path in live.edited(folder) if path not in first.files]
     refuse_edited(edited, folder, force)
@@ -162,7 +162,7 @@ def _write(
     if journal.exists():
         old_manifests.append(read_manifest(journal))
 
-    stage(staged, contents)
+    write_files(staged, contents)
     manifest = Manifest(spec, {name: str(sha256(staged / name)) for name in contents})
     notes = _check_replacement(previous, manifest, force)
     owned = {name for old_manifest in old_manifests for name in old_manifest.files}
@@ -175,8 +175,8 @@ def _write(
 
     manifest_path = f"{spec.ensemble}/{MANIFEST}"
     if (record := read_versions(folder, spec.name)) and record.live == spec.version:
-        stage(staged, versions.live_files(versions.live_configs(staged, spec), record))
-    stage(staged, {**shared.contents, manifest_path: manifest.as_bytes()})
+        write_files(staged, versions.live_files(versions.live_configs(staged, spec), record))
+    write_files(staged, {**shared.contents, manifest_path: manifest.as_bytes()})
     # This run's journal lists the old files and the new ones, since a kill can leave both.
     old_files = old_manifests[-1].files if old_manifests else {}
     pending = Manifest(spec, old_files | manifest.files)
@@ -244,7 +244,7 @@ def _refuse_foreign_files(folder: Path, to_write: set[str], owned: set[str]) -> 
         )
 
 
-def stage(staged: Path, contents: Mapping[str, Content]) -> None:
+def write_files(staged: Path, contents: Mapping[str, Content]) -> None:
     """Write files into the staging folder, and flush them to the disk."""
     for name, content in contents.items():
         (staged / name).parent.mkdir(parents=True, exist_ok=True)

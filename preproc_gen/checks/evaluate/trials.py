@@ -25,7 +25,7 @@ from preproc_gen.resolve.resolution import resolve, settled_for
 from preproc_gen.resolve.settings import Layer
 from preproc_gen.runtime.operation import ModelFault
 from preproc_gen.runtime.refusals import Refused
-from preproc_gen.serving.in_process.transport import of_spec
+from preproc_gen.serving.in_process.transport import open_spec
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
@@ -108,7 +108,7 @@ class TrialRunner:
         raw_spec = spec.model_copy(update={"input": "raw", "engine": "python"})
         raw_spec = raw_spec.changed("serving", guard=False, base64=False, warmup=False)
         options = {tensors.SCORE_THRESHOLD: threshold} if self.is_detector else {}
-        return of_spec(raw_spec, self._network).pipeline().job_for(kind_of(spec).name, options)
+        return open_spec(raw_spec, self._network).pipeline().job_for(kind_of(spec).name, options)
 
     def _predict(self, job: Job, rgb: np.ndarray) -> Any:
         """Return the model's result, or an empty one if its outputs cannot be decoded.

@@ -147,7 +147,7 @@ def _unseen_trials(transform: Transform, layout: str, spec: Spec) -> Iterator[Tr
 
 def _suggestion(spec: Spec, fill: np.ndarray | None) -> str:
     """Return the flags of the nearest spec, with the fill that the transform was seen to use."""
-    if spec.fills:
+    if spec.uses_fill:
         if fill is None:
             return "No spec is near it, because it does not pad with one fixed colour."
         fill_of_spec = measure_fill(

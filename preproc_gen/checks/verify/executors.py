@@ -21,7 +21,7 @@ from preproc_gen.protocol.transport import Tensors
 from preproc_gen.reference.decode import Decoded, decode_for
 from preproc_gen.reference.pixels import to_levels
 from preproc_gen.runtime.refusals import Refused
-from preproc_gen.serving.in_process.transport import of_spec
+from preproc_gen.serving.in_process.transport import open_spec
 from preproc_gen.spec.model import Spec
 
 
@@ -70,7 +70,7 @@ def run_to_end(job: Job[Tensors], images: Sequence[ImageInput]) -> list[Tensors]
 
 def in_process(spec: Spec) -> Executor:
     """Return an executor for a spec, with no files and no server."""
-    return Executor(of_spec(spec).pipeline(), spec)
+    return Executor(open_spec(spec).pipeline(), spec)
 
 
 def _on_server(served: ServedPipeline, spec: Spec) -> Executed:

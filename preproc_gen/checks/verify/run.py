@@ -22,7 +22,7 @@ from preproc_gen.client.core import ServedPipeline
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.transport import Tensors
 from preproc_gen.runtime.refusals import Refused
-from preproc_gen.serving.in_process.transport import of_repository
+from preproc_gen.serving.in_process.transport import open_repository
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.serving.server.twin import write_cpu_twin
 from preproc_gen.spec.migrations import stored_spec
@@ -35,7 +35,7 @@ def verify_files(
     """Verify a pipeline by running its files in this process."""
     manifest = find_manifest(repository, name)
     spec = manifest.spec
-    with closing(of_repository(repository, spec.ensemble).pipeline()) as served:
+    with closing(open_repository(repository, spec.ensemble).pipeline()) as served:
         runner = CaseRunner(spec, served, against)
         report = runner.report
         _check_files(report, repository, manifest, on_triton=False)

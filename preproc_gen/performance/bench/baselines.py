@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen.build.repository.writing import stage
+from preproc_gen.build.repository.writing import write_files
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.protocol.tensors import Signature
@@ -121,4 +121,4 @@ def _write_ensemble(
 
 def _write_files(repository: Path, config: pb.ModelConfig, code: Mapping[str, bytes]) -> None:
     contents = {**code, configs.CONFIG: configs.as_text(config)}
-    stage(repository, {f"{config.name}/{path}": data for path, data in contents.items()})
+    write_files(repository, {f"{config.name}/{path}": data for path, data in contents.items()})

@@ -23,7 +23,7 @@ from preproc_gen.performance.bench.workloads import Workload
 from preproc_gen.protocol import tensors
 from preproc_gen.reference.filters import PILLOW_FILTERS
 from preproc_gen.runtime.screening import screen_request
-from preproc_gen.serving.in_process.transport import of_spec
+from preproc_gen.serving.in_process.transport import open_spec
 from preproc_gen.spec.limits import upload_limits
 from preproc_gen.spec.model import Spec
 
@@ -60,7 +60,7 @@ def _open_contender(name: str, spec: Spec, threads: int, batch_size: int) -> Run
         return _open_dali(name, spec, threads, batch_size)
     # This runs the Python engine's step alone. There is no server, so no request is queued or shed.
     model = tensors.preprocess_model(spec.stem)
-    run = partial(of_spec(spec).runner.run, model, wanted=[tensors.PIXELS])
+    run = partial(open_spec(spec).runner.run, model, wanted=[tensors.PIXELS])
     return lambda files: [run({tensors.IMAGE: file[None]})[tensors.PIXELS][0] for file in files]
 
 

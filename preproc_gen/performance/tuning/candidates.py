@@ -25,7 +25,7 @@ def present_settings(spec: Spec) -> dict[str, int]:
         values["model.instances"] = network.instances
     elif network:
         values["model.threads"] = network.threads or 1
-    network_batches = network and network_on_gpu and network.batching.merges
+    network_batches = network and network_on_gpu and network.batching.is_dynamic
     if serving.dynamic_batching or network_batches or spec.is_staged:
         values["serving.max_batch_size"] = serving.max_batch_size
     return values

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.build.repository.container import needs_gpu
-from preproc_gen.build.repository.turns import turn
-from preproc_gen.build.repository.writing import stage, write_next_version, write_pipeline
+from preproc_gen.build.repository.turns import pipeline_lock
+from preproc_gen.build.repository.writing import write_files, write_next_version, write_pipeline
 from preproc_gen.client.folders import find_images
 from preproc_gen.performance.bench.workloads import workloads
 from preproc_gen.performance.tuning.candidates import Choice, candidates, with_choice
@@ -31,7 +31,7 @@ def _empty_server(stack: ExitStack) -> tuple[Path, str]:
     config = configs.declare("nothing", 0, nothing, nothing)
     config.backend = "python"
     code = b"class TritonPythonModel:\n    def execute(self, requests): ...\n"
-    stage(
+    write_files(
         folder, {f"nothing/{configs.CONFIG}": configs.as_text(config), "nothing/1/model.py": code}
     )
     return folder, stack.enter_context(LocalServer(folder, model_control=True)).url
@@ -66,7 +66,7 @@ def tune(
     concurrencies = [1, 4, 16, 64] if needs_gpu(spec) else sorted({1, cores, 2 * cores, 4 * cores})
     with ExitStack() as stack:
         if url:
-            stack.enter_context(turn(repository, spec.name))
+            stack.enter_context(pipeline_lock(repository, spec.name))
             folder = repository
         else:
             folder, url = _empty_server(stack)

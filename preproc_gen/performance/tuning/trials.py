@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from preproc_gen.build.graph.contents import pipeline_files
-from preproc_gen.build.repository.writing import stage
+from preproc_gen.build.repository.writing import write_files
 from preproc_gen.client.connection import Connection
 from preproc_gen.client.core import ServedPipeline
 from preproc_gen.performance.bench.measurement import closed_loop
@@ -96,7 +96,7 @@ class Trials:
         with closing(Connection(self.url, **self.connection)) as connection:
             try:
                 self._remove(connection)
-                stage(self.folder, contents)
+                write_files(self.folder, contents)
                 models = {path.partition("/")[0] for path in contents}
                 # In reverse order of names, the main ensemble comes after the models that it runs.
                 for model in sorted(models, reverse=True):

@@ -90,7 +90,7 @@ class LocalTransport:
         return ServedPipeline(lambda: self, self.ensemble)
 
 
-def of_repository(
+def open_repository(
     repository: Path, name: str | None, threads: int = 0, version: int | None = None
 ) -> LocalTransport:
     """Open a pipeline from its files, whichever release wrote them."""
@@ -113,7 +113,7 @@ def open_for_client(
     concurrency = concurrency or core_count()
     # The requests that run at the same time share the cores.
     threads = max(core_count() // concurrency, 1)
-    transport = of_repository(repository, name, threads, version)
+    transport = open_repository(repository, name, threads, version)
     owner_pid = os.getpid()
 
     def connect() -> LocalTransport:
@@ -123,7 +123,7 @@ def open_for_client(
     return connect, transport.ensemble, concurrency
 
 
-def of_spec(spec: Spec, file: NetworkFile | None = None) -> LocalTransport:
+def open_spec(spec: Spec, file: NetworkFile | None = None) -> LocalTransport:
     """Open the pipeline that `generate` would write for a spec, without writing any file."""
     ensembles, steps = ensembles_of(spec), all_steps(spec, file)
     configs = {name: step.config for name, step in steps.items()}

@@ -53,7 +53,7 @@ class LocalServer:
         self._no_driver = no_driver
         self._model_control = model_control
         self._start_timeout = start_timeout
-        self.ports = preflight.claim(ports or Ports())
+        self.ports = preflight.find_free_ports(ports or Ports())
         self.url = f"{HOST}:{self.ports.grpc}"
 
     def __enter__(self) -> "LocalServer":

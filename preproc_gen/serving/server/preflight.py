@@ -36,7 +36,7 @@ class Ports(NamedTuple):
     metrics: int = 0
 
 
-def claim(ports: Ports) -> Ports:
+def find_free_ports(ports: Ports) -> Ports:
     """Check that the ports are free, and return them with a free port in place of each 0."""
     explicit_ports = [port for port in ports if port]
     if len(set(explicit_ports)) < len(explicit_ports):

@@ -18,7 +18,7 @@ from preproc_gen.checks.verify.comparison import Output, compare
 from preproc_gen.checks.verify.executors import Executor
 from preproc_gen.client import Client
 from preproc_gen.reference.decode import decode
-from preproc_gen.serving.in_process.transport import of_repository
+from preproc_gen.serving.in_process.transport import open_repository
 from preproc_gen.serving.server.local import LocalServer
 from preproc_gen.serving.server.twin import write_cpu_twin
 from preproc_gen.spec.model import Spec
@@ -77,7 +77,7 @@ def count_wrong_and_different(spec, alone, batched, images):
 def wrong_in_process(repository, name, files, images):
     """Run the files alone and then in batches, and count the wrong and the different outputs."""
     spec = find_manifest(repository, name).spec
-    pipeline = Executor(of_repository(repository, name).pipeline(), spec)
+    pipeline = Executor(open_repository(repository, name).pipeline(), spec)
     alone = [pipeline.run(file) for file in files]
     chunks = np.split(np.arange(len(files)), np.cumsum([8, 8, 3, 8, 1, 5, 8, 3, 8]))
     batches = [pipeline.batch([files[index] for index in chunk]) for chunk in chunks if len(chunk)]

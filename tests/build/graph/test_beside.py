@@ -7,7 +7,7 @@ import pytest
 
 from preproc_gen.client import Client
 from preproc_gen.client.connection import Connection
-from preproc_gen.serving.in_process.transport import of_repository
+from preproc_gen.serving.in_process.transport import open_repository
 from tests.support.commands import generate
 
 pytestmark = pytest.mark.slow
@@ -60,7 +60,7 @@ def test_the_prefilter_keeps_the_results_the_same_at_every_threshold(models, nam
 
 
 def test_the_prefilter_passes_on_under_100_kb_and_keeps_a_row_with_nan(models, photos):
-    with closing(Connection(lambda: of_repository(models, "yolox"))) as connection:
+    with closing(Connection(lambda: open_repository(models, "yolox"))) as connection:
         for preprocessed in Client.local(models, "yolox").preprocess(photos):
             inputs = {"images": preprocessed.pixels[None]}
             (table,) = connection.infer("yolox_model", inputs).values()

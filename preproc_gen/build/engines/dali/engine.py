@@ -13,7 +13,7 @@ from preproc_gen.build.engines.dali import serialized
 from preproc_gen.build.engines.dali.inputs import graph_inputs
 from preproc_gen.build.engines.dali.stale_reads import stale_reads
 from preproc_gen.build.engines.dali.warmup import add_warmup, warmup_files
-from preproc_gen.build.engines.engine import Executed, Reader
+from preproc_gen.build.engines.engine import Executed, ReadFile
 from preproc_gen.build.step import Step, by_name
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.errors import InputError
@@ -32,7 +32,7 @@ _UNSUPPORTED_FILTERS = {
 }
 
 
-def open_graph(config: pb.ModelConfig, read: Reader) -> Run:
+def open_graph(config: pb.ModelConfig, read: ReadFile) -> Run:
     """Load a model.dali into the installed DALI. Without a GPU, it runs on the CPU."""
     from preproc_gen.build.engines.dali.runner import DALI_VERSION, Runner, gpu_available
 
@@ -87,13 +87,13 @@ class DaliEngine:
         return (spec.serving.triton < first_dali_2) == (tag < first_dali_2)
 
     def serving(self, spec: Spec) -> dict[str, object]:
-        values = spec.serving.where_open(dynamic_batching=spec.serving.device == "gpu", guard=True)
+        values = spec.serving.only_unset(dynamic_batching=spec.serving.device == "gpu", guard=True)
         # DALI crashes on some files and misreads others, and only the guard keeps those from it.
         if spec.input == "encoded":
             values["guard"] = True
         return values
 
-    def lacks(self, spec: Spec) -> str | None:
+    def unsupported_reason(self, spec: Spec) -> str | None:
         if spec.resize.filter in _UNSUPPORTED_FILTERS and spec.resize.mode != "none":
             return (
                 f"DALI cannot come within 2 grey levels of {spec.resize.filter}: "
@@ -167,7 +167,7 @@ class DaliEngine:
     def cpu_twin(self, path: str, data: bytes) -> bytes:
         return serialized.cpu_twin(data) if path.endswith("model.dali") else data
 
-    def known_faults(self, spec: Spec, read: Reader) -> list[str]:
+    def known_faults(self, spec: Spec, read: ReadFile) -> list[str]:
         affected = stale_reads(read(GRAPH))
         fault = (
             "its DALI graph reshapes after a conditional, so that an image may get wrong pixels, "

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from tritonclient.grpc import model_config_pb2 as pb
 
-from preproc_gen.build.engines.engine import Executed, Reader
+from preproc_gen.build.engines.engine import Executed, ReadFile
 from preproc_gen.build.engines.python.settings import settings_of
 from preproc_gen.build.step import Step, by_name, python_step
 from preproc_gen.protocol import configs, tensors
@@ -31,9 +31,9 @@ class PythonEngine:
 
     def serving(self, spec: Spec) -> dict[str, object]:
         """Return the serving defaults. The engine checks each request itself, so needs no guard."""
-        return spec.serving.where_open(dynamic_batching=False, guard=False)
+        return spec.serving.only_unset(dynamic_batching=False, guard=False)
 
-    def lacks(self, spec: Spec) -> str | None:
+    def unsupported_reason(self, spec: Spec) -> str | None:
         """Return None, since this engine has every feature."""
         return None
 
@@ -71,7 +71,7 @@ class PythonEngine:
         """Return the file unchanged, since nothing in it needs a GPU."""
         return data
 
-    def known_faults(self, spec: Spec, read: Reader) -> list[str]:
+    def known_faults(self, spec: Spec, read: ReadFile) -> list[str]:
         """Return no faults, since none is known in models from earlier releases."""
         return []
 
