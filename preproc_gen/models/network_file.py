@@ -170,7 +170,7 @@ def onnx_versions(path: Path) -> tuple[int, int]:
     return model.ir_version, max(standard, default=0)
 
 
-def too_new(path: Path, tag: str) -> str | None:
+def container_problem(path: Path, tag: str) -> str | None:
     """Return why the Triton container of this tag cannot load an ONNX file, or None if it can."""
     ir_version, opset = onnx_versions(path)
     runtime = targets.onnx_runtime(tag)
@@ -189,7 +189,7 @@ def for_container(file: NetworkFile, tag: str) -> tuple[NetworkFile, list[str]]:
     """
     if is_plan(file.path) or not targets.is_known(tag):
         return file, []
-    problem = too_new(file.path, tag)
+    problem = container_problem(file.path, tag)
     if not problem:
         return file, []
     runtime = targets.onnx_runtime(tag)

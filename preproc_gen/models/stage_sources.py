@@ -29,7 +29,7 @@ def sources_of(pipeline: Spec, stage: Spec) -> tuple[str | None, str | None]:
     """
     after = region_of(stage).after
     previous = stage_named(pipeline, after)
-    if after is None or kind_of(previous).locates:
+    if after is None or kind_of(previous).has_boxes:
         return after, None
     detector, _ = sources_of(pipeline, previous)
     return detector, after

@@ -21,7 +21,7 @@ from preproc_gen.build.repository.manifest import (
     known_faults,
     stray_folders,
 )
-from preproc_gen.models.network_file import too_new
+from preproc_gen.models.network_file import container_problem
 from preproc_gen.operations.findings import Checkup, Finding, count_errors, ok_or_error
 from preproc_gen.operations.host import PORTS, Host
 from preproc_gen.protocol import configs
@@ -139,7 +139,7 @@ def _check_against_tag(
             )
             yield Finding("dali", "error", message, f"{generate_again}.")
     for path in sorted(repository.glob("*/[0-9]*/model.onnx")):
-        if path.is_file() and (reason := too_new(path, tag)):
+        if path.is_file() and (reason := container_problem(path, tag)):
             fix = f"{generate_again}. If that fails, export the model with an older opset."
             # A container that is newer than this release may well load the file.
             is_certain = targets.is_known(tag)

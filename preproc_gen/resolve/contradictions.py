@@ -41,7 +41,7 @@ _UNBOUNDED_MODES = ("not_smaller", "at_least", "least_change")
 _LONGEST_KUBERNETES_NAME = 253
 
 
-def settle(settings: Settings) -> Spec:
+def complete_spec(settings: Settings) -> Spec:
     """Return a complete spec: drop the defaults that conflict, and fill in the unset keys.
 
     A setting is explicit if the user gave it. Only a setting that is not explicit can be dropped.

@@ -17,7 +17,7 @@ from preproc_gen.models.hub.files import (
 from preproc_gen.models.hub.tasks import Task, is_multi_label, task_of
 from preproc_gen.models.labels import names_in_order, read_labels
 from preproc_gen.protocol.errors import InputError
-from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.contradictions import complete_spec
 from preproc_gen.resolve.importers.configs import import_checkpoint
 from preproc_gen.resolve.importers.record import Imported, RecoverProcessor
 from preproc_gen.resolve.loading import last_value, over_preset
@@ -145,7 +145,7 @@ def _onnx_file(
     if may_use_published and (path := published_onnx(checkpoint, task)):
         return path, [f"Took the ONNX file of {name}."]
     layers = [imported.layer, *explicit] if imported else explicit
-    inputs = ExportInputs.of(settle(over_preset(layers)), task.takes_mask)
+    inputs = ExportInputs.of(complete_spec(over_preset(layers)), task.takes_mask)
     path = exported_onnx(checkpoint, task, inputs, prompts)
     return path, [f"Exported {name} to ONNX, and found its outputs equal to the original's."]
 

@@ -16,7 +16,7 @@ from preproc_gen.models.hub.files import is_checkpoint
 from preproc_gen.models.labels import names_in_order, read_labels
 from preproc_gen.models.network_file import is_plan
 from preproc_gen.protocol.errors import InputError
-from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.contradictions import complete_spec
 from preproc_gen.resolve.presets import load_preset
 from preproc_gen.resolve.settings import Layer, Settings, flatten
 from preproc_gen.spec.files import parse_yaml, read_bytes
@@ -101,7 +101,7 @@ def over_preset(layers: Sequence[Layer]) -> Settings:
 
 def spec_from(content: Mapping[str, Any]) -> Spec:
     """Resolve settings that have the shape of a spec file and no model."""
-    return settle(over_preset([user_layer(content, "the spec")]))
+    return complete_spec(over_preset([user_layer(content, "the spec")]))
 
 
 def as_yaml(spec: Spec) -> str:

@@ -20,7 +20,7 @@ from preproc_gen.models.network_file import (
 )
 from preproc_gen.protocol.errors import InputError, Reasoning, WarningNote
 from preproc_gen.resolve import network_inputs as inputs
-from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.contradictions import complete_spec
 from preproc_gen.resolve.flags import preprocessing_of
 from preproc_gen.resolve.hub_models import from_checkpoint
 from preproc_gen.resolve.importers import import_json
@@ -93,7 +93,7 @@ def resolve(
         file = read_network(Path(str(model_path)))
         resolved = _resolve_with_model(file, explicit, imported, allow_guess)
     else:
-        spec = settle(over_preset([*_base_layers(preset, imported), *explicit]))
+        spec = complete_spec(over_preset([*_base_layers(preset, imported), *explicit]))
         resolved = Resolved(spec, None, list(imported.notes) if imported else [], imported)
     _log.debug("Resolved %s", resolved.spec.model_dump_json())
     notes += [*resolved.notes, *_notes_on(resolved.spec, explicit)]
@@ -144,7 +144,7 @@ def _resolve_with_model(
         spec, notes = _with_network(file, base, explicit, family)
 
     file, container_notes = for_container(file, spec.serving.triton)
-    if imported and imported.proved:
+    if imported and imported.was_measured:
         _check_transform_is_kept(imported, spec, explicit, file.path.name)
     imported_notes = imported.notes if imported else []
     return Resolved(spec, file, [*imported_notes, *notes, *container_notes], imported)
@@ -158,7 +158,7 @@ def _with_network_of_unknown_family(
     If its outputs cannot be recognised either, the error asks for the preprocessing first, because
     a preset often settles both.
     """
-    _, spec_without_decoder, _ = settled_for(file, base, explicit)
+    _, spec_without_decoder, _ = fit_to_inputs(file, base, explicit)
     try:
         return _with_network(file, base, explicit, ())
     except InputError as error:
@@ -203,7 +203,7 @@ def _check_transform_is_kept(
 ) -> None:
     """Refuse a model whose input would change what the user's transform was measured to do."""
     final_values = preprocessing_of(spec)
-    measured_values = preprocessing_of(settle(over_preset([imported.layer, *explicit])))
+    measured_values = preprocessing_of(complete_spec(over_preset([imported.layer, *explicit])))
     sets_scale = last_value(explicit, "tensor.divide_by") is not None
     for key, measured in measured_values.items():
         final = final_values.get(key)
@@ -231,7 +231,7 @@ def _import_file(path: Path) -> Imported:
     return import_json(path)
 
 
-def settled_for(
+def fit_to_inputs(
     file: NetworkFile, base: list[Layer], explicit: Sequence[Layer]
 ) -> tuple[Settings, Spec, list[str]]:
     """Fit the preprocessing to the network's inputs, without reading its outputs.
@@ -260,7 +260,7 @@ def settled_for(
     image = inputs.find_image_input(ports["inputs"], name, with_explicit.spec.input == "signal")
     input_layer = inputs.input_layer(image, name, over_preset(base).spec, with_explicit)
     settings = over_preset([*base, input_layer, *explicit])
-    spec = settle(settings)
+    spec = complete_spec(settings)
     inputs.check_fit(settings, spec, ports["inputs"], name)
     network = declared.model_copy(update={**ports, "input_axes": spec.axes})
     notes = [
@@ -276,7 +276,7 @@ def _with_network(
 ) -> tuple[Spec, list[str]]:
     """Return the spec with its network's decoder and batch size settled, and notes."""
     name = file.path.name
-    settings, spec, input_notes = settled_for(file, base, explicit)
+    settings, spec, input_notes = fit_to_inputs(file, base, explicit)
     assert spec.model
     network, decoder_notes = with_decoder(spec, spec.model, file, family)
     if ignored := ignored_model_keys(network):
@@ -298,7 +298,7 @@ def resolve_again(stored: Spec, repository: Path) -> Resolved:
     """Check a stored spec as this release would, with the repository's copy of its model."""
     content = stored.model_dump(mode="json", exclude={"preset"})
     settings = Settings([Layer("the manifest", flatten(content, "the manifest"))])
-    spec = settle(settings).model_copy(update={"preset": stored.preset})
+    spec = complete_spec(settings).model_copy(update={"preset": stored.preset})
     if spec.model is None:
         return Resolved(spec, None, [], None)
     file = read_network(stored_network(repository, spec))

@@ -211,7 +211,7 @@ def _with_stage(pipeline: Resolved, stage: Resolved) -> Resolved:
 
 def _check_first_stage(spec: Spec) -> None:
     """Refuse a first network that returns no boxes to cut or to merge."""
-    if not kind_of(spec).locates:
+    if not kind_of(spec).has_boxes:
         raise InputError(
             "Tiles and later stages need a detector first, but this pipeline returns "
             f"{kind_of(spec).name}. Give a detector as --model and, if necessary, its --decoder."

@@ -183,7 +183,7 @@ def _unused_by_network(spec: Spec) -> Iterator[Unused]:
         used_keys = {*kind.keys, "keep_outputs", "swapped_axes"}
         if kind.has_class_names:
             used_keys.add("labels")
-        if kind.locates:
+        if kind.has_boxes:
             used_keys |= {"boxes_in", "prefilter"}
     unused_keys = [f"model.{key}" for key in _DECODER_KEYS if key not in used_keys]
     yield " ".join(unused_keys), f"this pipeline returns {kind.name}"
@@ -201,7 +201,7 @@ def _unused_by_network(spec: Spec) -> Iterator[Unused]:
 
 def _unused_by_decoder(spec: Spec, network: Network) -> Iterator[Unused]:
     kind, decoder = kind_of(spec), decoder_of(network)
-    if kind.locates:
+    if kind.has_boxes:
         if layout_of(network).extra != "keypoints":
             yield "model.keypoints", "the model has no keypoints"
         if score_prefilter(network) is None:

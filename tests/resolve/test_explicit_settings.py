@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preproc_gen.protocol.errors import InputError
-from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.contradictions import complete_spec
 from preproc_gen.resolve.loading import assignment_layer, over_preset
 from preproc_gen.resolve.presets import load_preset, preset_names
 from preproc_gen.resolve.settings import KEYS
@@ -158,7 +158,9 @@ def test_a_faulty_spec_file_is_explained(text, expected, here):
 )
 def test_any_assignment_gives_a_spec_or_a_message(assignments):
     try:
-        spec = settle(over_preset([assignment_layer(f"{key}={text}") for key, text in assignments]))
+        spec = complete_spec(
+            over_preset([assignment_layer(f"{key}={text}") for key, text in assignments])
+        )
     except InputError as error:
         assert len(str(error)) > 20
     else:

@@ -7,7 +7,7 @@ from preproc_gen.build.graph.ensemble import batch_size_of
 from preproc_gen.build.graph.stages import called_steps
 from preproc_gen.build.step import Step
 from preproc_gen.models.result_kinds.kind import decoder_of
-from preproc_gen.models.result_kinds.registry import kind_of, result_of
+from preproc_gen.models.result_kinds.registry import kind_of, pipeline_result_kind
 from preproc_gen.models.stage_sources import sources_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.contract import Contract, Fit, LaterStage, Option
@@ -31,7 +31,7 @@ def contract_of(spec: Spec, steps: Sequence[Step], fingerprint: str = "") -> Con
         result_names = [*(tensor.name for tensor in kind.outputs(network)), tensors.GEOMETRY]
     needs_full_batch = bool(network and network.batching.static_size)
     batch_size = batch_size_of(steps)
-    if kind.bulky and not needs_full_batch:
+    if kind.has_large_results and not needs_full_batch:
         # A result as large as the photo, such as a depth map, would be padded to the largest one
         # in its request. So each image is sent alone.
         batch_size = 1
@@ -67,7 +67,7 @@ def _with_stages(contract: Contract, spec: Spec, step: Step) -> Contract:
     later_stages = []
     for stage in spec.then:
         kind = kind_of(stage)
-        labels = stage.model.labels if stage.model and kind.locates else None
+        labels = stage.model.labels if stage.model and kind.has_boxes else None
         detector, _classifier = sources_of(spec, stage)
         later_stages.append(LaterStage(stage.name, kind.name, labels, detector))
     return replace(
@@ -76,7 +76,7 @@ def _with_stages(contract: Contract, spec: Spec, step: Step) -> Contract:
         batch_size=1,
         exact_batch=False,
         merges_requests=False,
-        result=result_of(spec).name,
+        result=pipeline_result_kind(spec).name,
         answer=[name for name in step.client_outputs if name != tensors.MASK],
         stages=[] if spec.reads_text else later_stages,
         calls=[called.config.name for called in called_steps(spec)],

@@ -15,7 +15,7 @@ from preproc_gen.build.graph.network import network_step, outputs_for_decoder
 from preproc_gen.build.step import Step, by_name, python_step
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.models.result_kinds.kind import postprocessor_of
-from preproc_gen.models.result_kinds.registry import kind_of, result_of
+from preproc_gen.models.result_kinds.registry import kind_of, pipeline_result_kind
 from preproc_gen.models.stage_sources import class_numbers, sources_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.tensors import Signature
@@ -76,7 +76,10 @@ def stages_step(spec: Spec) -> tuple[Step, Step]:
         results[tensors.MASK] = preprocessed[tensors.MASK]
     lines = {}
     if spec.reads_text:
-        lines = {f"lines.{output.name}": output for output in result_of(spec).outputs(spec.model)}
+        lines = {
+            f"lines.{output.name}": output
+            for output in pipeline_result_kind(spec).outputs(spec.model)
+        }
         lines[tensors.GEOMETRY] = preprocessed[tensors.GEOMETRY]
 
     (image,) = signatures.preprocess_inputs(spec)

@@ -189,7 +189,7 @@ def _postprocess_step(
 
     # A result as large as the photo, such as a depth map, takes as long as the preprocessing. So
     # it needs as many instances.
-    is_heavy = kind.bulky and spec.serving.device == "cpu"
+    is_heavy = kind.has_large_results and spec.serving.device == "cpu"
     step = python_step(
         tensors.postprocess_model(spec.stem),
         Postprocess(postprocessor_of(network)),

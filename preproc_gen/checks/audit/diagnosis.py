@@ -18,7 +18,7 @@ from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.decode import decode
 from preproc_gen.reference.pixels import preprocess, to_levels
 from preproc_gen.reference.scene import scene
-from preproc_gen.resolve.contradictions import settle
+from preproc_gen.resolve.contradictions import complete_spec
 from preproc_gen.resolve.loading import over_preset, spec_from
 from preproc_gen.resolve.presets import preset_names
 from preproc_gen.resolve.settings import NETWORK_HEIGHT, NETWORK_WIDTH, Layer
@@ -64,7 +64,7 @@ def expected_spec(observation: Observation, layers: Sequence[Layer]) -> Spec:
 
     The spec takes the model's own size and data type, unless the user set those explicitly.
     """
-    unadapted = settle(over_preset(layers))
+    unadapted = complete_spec(over_preset(layers))
     if not unadapted.takes_photos or unadapted.tensor_channels != 3:
         raise InputError(
             "An audit compares 8-bit photos with three channels, but this spec takes or returns "
@@ -85,7 +85,7 @@ def expected_spec(observation: Observation, layers: Sequence[Layer]) -> Spec:
         *(layer for layer in layers if layer.explicit),
     ]
     try:
-        return settle(over_preset(adapted_layers))
+        return complete_spec(over_preset(adapted_layers))
     except InputError:
         # The model's size or type contradicts the user's settings.
         return unadapted

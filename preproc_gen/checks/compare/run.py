@@ -25,7 +25,7 @@ from preproc_gen.client.connection import RequestFailed
 from preproc_gen.client.folders import find_images
 from preproc_gen.client.job import Job
 from preproc_gen.client.uploads import Uploader
-from preproc_gen.models.result_kinds.registry import result_of
+from preproc_gen.models.result_kinds.registry import pipeline_result_kind
 from preproc_gen.protocol.contract import read_contract
 from preproc_gen.protocol.errors import ImageError, InputError, listing
 from preproc_gen.spec.model import Spec
@@ -59,12 +59,12 @@ def find_photos(pipeline: Description, criteria: Criteria) -> list[Path]:
             f"{len(criteria.images)} paths. Give only that folder."
         )
     folder = criteria.images[0] if criteria.images else None
-    kind = result_of(pipeline.spec)
+    kind = pipeline_result_kind(pipeline.spec)
     if kind.name == "text":
         dataset = read_transcripts(folder, criteria.annotations)
     else:
         classes = model_classes(pipeline.spec, criteria.class_map)
-        dataset = read_dataset(folder, criteria.annotations, classes, kind.locates)
+        dataset = read_dataset(folder, criteria.annotations, classes, kind.has_boxes)
     if by_number := dataset.matched_by_number:
         raise InputError(
             "--annotations needs classes that are matched by name, but these could only be matched "

@@ -17,7 +17,7 @@ from preproc_gen.checks.evaluate.truncation import describe_limits, is_truncated
 from preproc_gen.client import Client, Detections, ImageError
 from preproc_gen.client.client import concurrency_of, pipeline_of, run_job
 from preproc_gen.models.result_kinds.kind import decoder_of
-from preproc_gen.models.result_kinds.registry import kind_of, result_of
+from preproc_gen.models.result_kinds.registry import kind_of, pipeline_result_kind
 from preproc_gen.protocol.contract import Contract
 from preproc_gen.protocol.errors import InputError, listing, warn
 from preproc_gen.spec.migrations import stored_spec
@@ -60,19 +60,19 @@ def evaluate(
     served = pipeline_of(client)
     name = client.name or served.contract.name
     spec = stored_spec(served.spec, f"'{name}' at {served.connection.url}")
-    kind = result_of(spec)
+    kind = pipeline_result_kind(spec)
     scorer: Any
     if kind.name == "text":
         dataset = read_transcripts(images, annotations)
         scorer = TextScorer()
     else:
-        dataset = read_dataset(images, annotations, model_classes(spec, class_map), kind.locates)
-        scorer = BoxScorer(dataset) if kind.locates else ClassScorer(dataset)
+        dataset = read_dataset(images, annotations, model_classes(spec, class_map), kind.has_boxes)
+        scorer = BoxScorer(dataset) if kind.has_boxes else ClassScorer(dataset)
     if min_score is not None:
         dataset.require_named_classes("--min")
 
     pose_stage = _pose_stage(served.contract)
-    job = served.job_for(kind.name, {"score_threshold": SCORE_THRESHOLD} if kind.locates else {})
+    job = served.job_for(kind.name, {"score_threshold": SCORE_THRESHOLD} if kind.has_boxes else {})
     paths = [photo.path for photo in dataset.photos]
     results = run_job(job, paths, concurrency_of(client), progress=True)
     # `truncated` collects the photos whose results a limit cut short. `lost_confident` collects
@@ -151,6 +151,10 @@ def _notes(dataset: Dataset, spec: Spec, contract: Contract, pose_stage: str | N
     notes = list(dataset.notes)
     if unscored := [stage.name for stage in contract.stages if stage.name != pose_stage]:
         notes.append(f"The results of {listing(unscored)} are not scored.")
-    if result_of(spec).locates and spec.model and decoder_of(spec.model).model_selects:
+    if (
+        pipeline_result_kind(spec).has_boxes
+        and spec.model
+        and decoder_of(spec.model).selects_own_boxes
+    ):
         notes.append("The model selects its own boxes. A score threshold inside it lowers its mAP.")
     return notes

@@ -21,7 +21,7 @@ from preproc_gen.client.uploads import Uploader
 from preproc_gen.models.result_kinds.registry import kind_of
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import ImageError, InputError
-from preproc_gen.resolve.resolution import resolve, settled_for
+from preproc_gen.resolve.resolution import fit_to_inputs, resolve
 from preproc_gen.resolve.settings import Layer
 from preproc_gen.runtime.operation import ModelFault
 from preproc_gen.runtime.refusals import Refused
@@ -47,14 +47,14 @@ class TrialRunner:
         self._layers, self._network = layers, network
         self.spec = resolved.spec
         self.classes = model_classes(self.spec, class_map)
-        self.is_detector = kind_of(self.spec).locates
+        self.is_detector = kind_of(self.spec).has_boxes
 
     def spec_with(self, settings: Mapping[str, Any]) -> Spec | None:
         """Return the model's spec with these settings, or None if the model cannot take them."""
         preset = Layer("the search", {"preset": self.spec.preset}, explicit=False)
         layers = [*self._layers, Layer("the search", settings)]
         try:
-            _, spec, _ = settled_for(self._network, [preset], layers)
+            _, spec, _ = fit_to_inputs(self._network, [preset], layers)
         except InputError:
             return None
         return spec.model_copy(update={"model": self.spec.model})

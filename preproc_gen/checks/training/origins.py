@@ -95,7 +95,7 @@ def _from_callable(target: str, takes: str | None) -> Imported:
             "pipeline refuses such images. To accept them, add --set decode.alpha=drop."
         )
     layer = Layer(target, preprocessing_of(recovered.spec), explicit=False)
-    return Imported(layer, notes, proved=True)
+    return Imported(layer, notes, was_measured=True)
 
 
 def _describe(recovered: "Recovered", name: str) -> list[str]:

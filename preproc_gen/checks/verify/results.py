@@ -94,7 +94,7 @@ class ResultChecker:
                 outputs, self._run_pipeline(image, {}), PIXEL_TOLERANCE, any_order=True
             )
         options = {}
-        if self._kind.locates:
+        if self._kind.has_boxes:
             # A lower threshold keeps the boxes whose scores fall by the tolerance.
             threshold = self._network.score_threshold
             options[tensors.SCORE_THRESHOLD] = max(threshold - PIXEL_TOLERANCE, threshold / 2)
@@ -137,7 +137,7 @@ class ResultChecker:
             ).unmatched
         else:
             differing = self._count_differing(image, local, prepared, {})
-            for threshold in _OTHER_THRESHOLDS if self._kind.locates else ():
+            for threshold in _OTHER_THRESHOLDS if self._kind.has_boxes else ():
                 options = {tensors.SCORE_THRESHOLD: threshold}
                 differing += self._count_differing(image, local, prepared, options)
         if differing:
@@ -213,7 +213,7 @@ class ResultChecker:
 
         This happens in a network that selects its best rows itself, with a TopK operator.
         """
-        if not self._spec.decoder or not decoder_of(self._network).model_selects:
+        if not self._spec.decoder or not decoder_of(self._network).selects_own_boxes:
             return False
         keep_all = {tensors.SCORE_THRESHOLD: 0.0}
         expected = self._decode(local, prepared, keep_all)

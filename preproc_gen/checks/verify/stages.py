@@ -209,7 +209,7 @@ class StagedResultChecker:
                 inputs[tensors.PIXELS] = pixels.reshape(inputs[tensors.PIXELS].shape)
                 tolerance = self._tolerance
             expected = _in_photo(self._run_file(stage.name, stage, inputs, {}), cut, source.rgb)
-            if kind.locates:
+            if kind.has_boxes:
                 # The boxes are in the photo's pixels, so masks must be expanded at its size.
                 height, width = source.rgb.shape[:2]
                 geometry = {tensors.GEOMETRY: np.array([height, width, height, width, 0, 0, 1, 1])}

@@ -13,7 +13,7 @@ from preproc_gen.spec.network import Port
 class Db(BoxDecoder):
     """Recognises a DB (differentiable binarization) map, which becomes a rotated box per line."""
 
-    model_selects = True
+    selects_own_boxes = True
     needs_opencv = True
     defaults: ClassVar = {"score_threshold": 0.5, "max_detections": 10_000, "labels": ("text",)}
 

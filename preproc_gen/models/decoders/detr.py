@@ -37,7 +37,7 @@ def _find_logits_and_boxes(outputs: Sequence[Port]) -> Roles | None:
 class Detr(BoxDecoder):
     """Decodes DETR and YOLOS, which score their classes with a softmax."""
 
-    model_selects = True
+    selects_own_boxes = True
 
     def roles(self, outputs: Sequence[Port]) -> Roles | None:
         """Return the logits and the boxes, or None if the network does not have them."""

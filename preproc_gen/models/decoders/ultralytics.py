@@ -31,7 +31,7 @@ class UltralyticsYolo(TableDecoder):
         """Return whether the export is a YOLO, and agrees with this decoder on needing NMS."""
         if is_rtdetr(evidence.ultralytics):
             return False
-        return selects_its_boxes(evidence) == self.model_selects
+        return selects_its_boxes(evidence) == self.selects_own_boxes
 
     def shape_problem(self, roles: Roles, evidence: Evidence) -> str | None:
         """Return a reason if the network has masks and the preprocessing crops the image."""
@@ -48,7 +48,7 @@ class UltralyticsYolo(TableDecoder):
         return {}
 
     def _objectness(self, samples: Sequence[Outputs]) -> Objectness:
-        if self.model_selects or not samples:
+        if self.selects_own_boxes or not samples:
             return Objectness.UNKNOWN
         scores = self.stacked_field(samples, "classes")
         return find_objectness(scores) if are_probabilities(scores) else Objectness.UNKNOWN
@@ -67,7 +67,7 @@ class UltralyticsYolo(TableDecoder):
         if not samples:
             return None
         is_score = [are_probabilities(column) for column in self._columns_after_box(samples)]
-        if self.model_selects:
+        if self.selects_own_boxes:
             # The keypoints follow the score and the class.
             is_score = is_score[2:]
         elif not all(is_score):
@@ -93,7 +93,7 @@ class UltralyticsYolo(TableDecoder):
 
     def doubt(self, roles: Roles, samples: Sequence[Outputs], evidence: Evidence) -> str | None:
         """Return a reason if the values look more like those of another task or another family."""
-        if self.model_selects:
+        if self.selects_own_boxes:
             rows, _ = self.table_size(roles)
             has_row_for_each_cell = fits_grid(rows, evidence.canvas, anchors=(1, 3))
             if has_row_for_each_cell and not self.rows_look_selected(samples):

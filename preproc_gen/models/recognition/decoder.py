@@ -60,7 +60,7 @@ class Decoder:
     # The `task` that Ultralytics writes into the metadata of such a model.
     task: str | None = None
     # Whether the network selects its own boxes, so that no NMS follows and their order may vary.
-    model_selects = False
+    selects_own_boxes = False
     # False where the first axis of the outputs counts detections instead of images.
     batch_axis = True
     # Whether its postprocessor needs OpenCV, which NVIDIA's image lacks.

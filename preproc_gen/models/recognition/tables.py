@@ -47,7 +47,7 @@ class TableDecoder(BoxDecoder):
         self.table, self.patterns = table, patterns
         self.anchors, self.max_rows = anchors, max_rows
         self.first_class, self.task = first_class, task
-        self.model_selects, self.batch_axis = not table.nms, table.batch_axis
+        self.selects_own_boxes, self.batch_axis = not table.nms, table.batch_axis
         # Only outputs of [batch, rows, columns] have two axes that an exporter may swap.
         ranks = {
             len(pattern.shape)

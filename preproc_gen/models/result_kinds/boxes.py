@@ -34,7 +34,7 @@ class Boxes(ResultKind):
     """Describes the settings and the tensors of detections."""
 
     name = "boxes"
-    locates = has_class_names = works_on_regions = True
+    has_boxes = has_class_names = works_on_regions = True
     keys = (
         *_THRESHOLDS,
         "class_agnostic",
@@ -52,7 +52,7 @@ class Boxes(ResultKind):
         changes: dict[str, object] = {}
         explicit_keys = network.model_fields_set
         sets_iou = tensors.IOU_THRESHOLD in explicit_keys
-        if file.ultralytics and not sets_iou and not decoder.model_selects:
+        if file.ultralytics and not sets_iou and not decoder.selects_own_boxes:
             changes[tensors.IOU_THRESHOLD] = _ULTRALYTICS_IOU_THRESHOLD
         if spec.tiles and "max_detections" not in explicit_keys:
             changes["max_detections"] = _MAX_DETECTIONS_OVER_TILES
@@ -78,7 +78,7 @@ class Boxes(ResultKind):
 
     def ignored_keys(self, decoder: Decoder) -> Collection[str]:
         """Return the keys of NMS if the network selects its own boxes."""
-        return (tensors.IOU_THRESHOLD, "class_agnostic") if decoder.model_selects else ()
+        return (tensors.IOU_THRESHOLD, "class_agnostic") if decoder.selects_own_boxes else ()
 
     def inputs(self) -> list[Signature]:
         """Return the thresholds, which a request may override."""

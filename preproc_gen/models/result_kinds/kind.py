@@ -31,13 +31,13 @@ class ResultKind:
     # Its name in a decoder's `kind` and in the contract.
     name: str
     # Whether the result has boxes.
-    locates = False
+    has_boxes = False
     # Whether the result has class names.
     has_class_names = False
     # Whether a later stage can produce it for each region of an image.
     works_on_regions = False
     # Whether the results are so large that the SDK should send one image in each request.
-    bulky = False
+    has_large_results = False
     # The spec keys under `model` that the decoders of this kind read.
     keys: tuple[str, ...] = ()
 

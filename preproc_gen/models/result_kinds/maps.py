@@ -13,7 +13,7 @@ class Segments(ResultKind):
     """Declares the tensor and the settings of a class map."""
 
     name = "segments"
-    has_class_names = bulky = True
+    has_class_names = has_large_results = True
     keys = ("softmax", "multi_label", "channels_last")
 
     def derive_settings(
@@ -37,7 +37,7 @@ class Depths(ResultKind):
     """Declares the tensor and the settings of a depth map."""
 
     name = "depth"
-    bulky = True
+    has_large_results = True
     keys = ("channels_last",)
 
     def outputs(self, network: Network) -> list[Signature]:

@@ -35,7 +35,7 @@ def kind_of(spec: Spec) -> ResultKind:
     return KINDS[Outputs.name if spec.model else Pixels.name]
 
 
-def result_of(spec: Spec) -> ResultKind:
+def pipeline_result_kind(spec: Spec) -> ResultKind:
     """Return the kind of result of the whole pipeline. For text, the last stage decides it."""
     return kind_of(spec.then[-1] if spec.reads_text else spec)
 

@@ -38,7 +38,7 @@ class Imported:
     # The decoders that this family of models uses.
     decoders: Sequence[str] = ()
     # Whether the settings were measured by running the user's own code.
-    proved: bool = False
+    was_measured: bool = False
     # Keys under `model` that the files imply. They apply only if the pipeline has a model.
     model_settings: Mapping[str, Any] = field(default_factory=dict)
 

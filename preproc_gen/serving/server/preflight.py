@@ -17,7 +17,7 @@ from preproc_gen.build.repository.manifest import (
     stray_advice,
     stray_folders,
 )
-from preproc_gen.models.network_file import too_new
+from preproc_gen.models.network_file import container_problem
 from preproc_gen.protocol.configs import read_config, runs_on_gpu
 from preproc_gen.protocol.errors import InputError, SetupError
 from preproc_gen.serving.server.installation import STAND_IN_BACKENDS
@@ -112,7 +112,7 @@ def _check_onnx_versions(repository: Path) -> None:
     if not is_known(tag):
         return
     for path in sorted(repository.glob("*/[0-9]*/model.onnx")):
-        if path.is_file() and (problem := too_new(path, tag)):
+        if path.is_file() and (problem := container_problem(path, tag)):
             raise InputError(f"{problem}. Run `preproc-gen regenerate`, or export it again.")
 
 
