@@ -62,7 +62,6 @@ def deploy(
     if not name or name not in pipeline_names(repository):
         # This finds the only pipeline or the owner of a name such as NAME_v2, or raises an error.
         name = find_manifest(repository, name).spec.name
-    # `turn` waits until no other deploy or removal is working on this pipeline.
     with pipeline_lock(repository, name), ExitStack() as stack:
         rollout = _Rollout(repository, name, connection, options)
         yield from rollout.check_files()

@@ -186,7 +186,7 @@ def test_prometheus_accepts_the_rules_and_has_data_for_every_panel(server, repos
     every_second = dict.fromkeys(["scrape_interval", "evaluation_interval"], "1s")
     config = {"global": every_second, "scrape_configs": [target], "rule_files": [str(rules)]}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
-    address = f"127.0.0.1:{claim(Ports()).http}"
+    address = f"127.0.0.1:{find_free_ports(Ports()).http}"
     flags = [
         "--config.file=config.yaml",
         "--storage.tsdb.path=data",

@@ -77,7 +77,7 @@ def test_the_probe_finds_every_model_that_a_staged_pipeline_calls(flags, here):
 
 
 def test_a_probe_fails_without_a_server_or_without_a_pipeline(tmp_path, capsys):
-    url = f"http://127.0.0.1:{claim(Ports()).http}"
+    url = f"http://127.0.0.1:{find_free_ports(Ports()).http}"
     assert watchdog.main(["--ready", f"{url}/v2/models/a/ready"]) == 1
     assert "does not respond" in capsys.readouterr().err
     assert watchdog.main(["--all-ready", url, str(tmp_path)]) == 1

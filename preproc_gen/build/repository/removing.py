@@ -46,7 +46,7 @@ def remove(repository: Path, name: str, numbers: Collection[int], force: bool) -
 def remove_while_locked(
     repository: Path, name: str, numbers: Collection[int], force: bool
 ) -> tuple[Sequence[Manifest], list[str]]:
-    """Do the work of `remove`, for a caller that already holds the pipeline's lock from `turn`.
+    """Do the work of `remove`, for a caller that already holds the pipeline's lock.
 
     Returns the manifests of the versions that were deleted, and notes for the user.
     """

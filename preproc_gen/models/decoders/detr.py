@@ -12,7 +12,7 @@ from preproc_gen.spec.network import Port
 
 
 def _find_boxes(outputs: Sequence[Port]) -> Port | None:
-    """Return the one output that holds the boxes. transformers' names settle a tie."""
+    """Return the one output that holds the boxes. transformers' output names break a tie."""
     tables = [port for port in with_rank(outputs, 3) if port.name != "logits"]
     boxes = [port for port in tables if port.name == "pred_boxes"]
     if not boxes:

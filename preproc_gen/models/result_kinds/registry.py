@@ -20,7 +20,14 @@ from preproc_gen.runtime.postprocess import NETWORK
 from preproc_gen.spec.model import Spec
 from preproc_gen.spec.network import Network
 
-__all__ = ["DECODERS", "KINDS", "decode_outputs", "decoded_outputs", "kind_of", "result_of"]
+__all__ = [
+    "DECODERS",
+    "KINDS",
+    "decode_outputs",
+    "decoded_outputs",
+    "kind_of",
+    "pipeline_result_kind",
+]
 
 KINDS: dict[str, ResultKind] = {
     kind.name: kind()
