@@ -23,9 +23,9 @@ from preproc_gen.build.repository.manifest import (
     pipeline_names,
     read_versions,
 )
+from preproc_gen.build.repository.pipeline_lock import pipeline_lock
 from preproc_gen.build.repository.removing import remove_while_locked
 from preproc_gen.build.repository.swap import locked
-from preproc_gen.build.repository.turns import pipeline_lock
 from preproc_gen.build.repository.versions import write_live_configs, write_record
 from preproc_gen.checks.compare.run import Criteria
 from preproc_gen.checks.verify.run import verify_url

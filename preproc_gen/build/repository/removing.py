@@ -14,8 +14,12 @@ from preproc_gen.build.repository.manifest import (
     pipeline_names,
     read_versions,
 )
+from preproc_gen.build.repository.pipeline_lock import (
+    finish_removals,
+    pipeline_lock,
+    removal_journal,
+)
 from preproc_gen.build.repository.swap import apply_in_place, locked
-from preproc_gen.build.repository.turns import finish_removals, pipeline_lock, removal_journal
 from preproc_gen.build.repository.versions import is_live_copy
 from preproc_gen.build.repository.writing import refuse_edited, staged_change, write_files
 from preproc_gen.protocol import configs, tensors

@@ -25,8 +25,8 @@ from preproc_gen.build.repository.manifest import (
     stray_advice,
     stray_folders,
 )
+from preproc_gen.build.repository.pipeline_lock import finish_removals
 from preproc_gen.build.repository.swap import swap_in, workspace
-from preproc_gen.build.repository.turns import finish_removals
 from preproc_gen.build.step import Content
 from preproc_gen.models.network_file import NetworkFile
 from preproc_gen.protocol.errors import InputError, SetupError, WarningNote

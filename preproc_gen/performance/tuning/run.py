@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from preproc_gen.build.repository.container import needs_gpu
-from preproc_gen.build.repository.turns import pipeline_lock
+from preproc_gen.build.repository.pipeline_lock import pipeline_lock
 from preproc_gen.build.repository.writing import write_files, write_next_version, write_pipeline
 from preproc_gen.client.folders import find_images
 from preproc_gen.performance.bench.workloads import workloads
