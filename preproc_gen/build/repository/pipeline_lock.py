@@ -1,10 +1,10 @@
 """This module lets only one deploy or removal work on a pipeline at a time.
 
-A command has its turn while it holds the pipeline's lock. That is not the repository's lock in
-swap.py, which a command holds only while it changes files.
+A command holds the pipeline's lock for its whole run. That is not the repository's lock in swap.py,
+which a command holds only while it changes files.
 
 A removal first writes a journal that lists the files to delete. If it is killed after that, the
-next command that takes a turn finishes it.
+next command that takes the pipeline's lock finishes it.
 """
 
 import fcntl
