@@ -92,7 +92,9 @@ class Uploader:
             return image.detach().clone()
         if is_pillow(image):
             return decoding.copy_pillow(self.limits, image, self.form)
-        return image.copy() if isinstance(image, np.ndarray) else self.read(image)
+        if isinstance(image, np.ndarray):
+            return image.copy()
+        return self.read(image, any_length=self.takes_arrays)
 
     def pixels(self, image: Any) -> np.ndarray | None:
         """Return the image as an array with the channels last, or None for an image file."""

@@ -85,6 +85,17 @@ def test_a_wrong_rank_type_or_channel_count_names_both_shapes(served):
             assert f"{wrong.dtype} array of shape {wrong.shape}" in str(error.value)
 
 
+def test_an_array_file_gives_the_same_result_from_a_list_and_from_a_generator(here):
+    # The file is over the size limit for image files, which does not apply to arrays.
+    flags = [*KINDS["bands"][0], "--engine=python", "--set=limits.megabytes=0.01"]
+    generate("models", "bands", *flags, FEWER_CASES)
+    np.save("a.npy", sample("bands"))
+    with Client.local("models") as client:
+        (from_list,) = client.iter_preprocess(["a.npy"])
+        (from_generator,) = client.iter_preprocess(iter(["a.npy"]))
+    assert np.array_equal(from_generator.pixels, from_list.pixels)
+
+
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "deep"])
 def test_preview_draws_every_kind_of_input(kind, here):
     flags, shape = KINDS[kind]
