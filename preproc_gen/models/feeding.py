@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from preproc_gen.models.network_file import session_run
+from preproc_gen.models.similar_outputs import Tolerance, are_similar
 from preproc_gen.protocol import tensors
 from preproc_gen.runtime.batches import fill_batch
 from preproc_gen.runtime.operation import Tensors
@@ -13,8 +14,7 @@ from preproc_gen.spec.network import Network
 
 # These tolerances are far above the rounding that batching causes, and far below the difference
 # between the outputs of two images.
-_RELATIVE_TOLERANCE = 0.05
-_ABSOLUTE_TOLERANCE = 1e-4
+_BATCHING_TOLERANCE = Tolerance(whole_output=0.05, per_value=0.1)
 
 
 def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:
@@ -47,9 +47,4 @@ def is_unchanged_by_batching(in_batch: np.ndarray, alone: np.ndarray) -> bool:
     """
     if in_batch.shape != alone.shape:
         return True
-    batch_values = np.sort(np.nan_to_num(in_batch.astype(np.float32)), axis=None)
-    alone_values = np.sort(np.nan_to_num(alone.astype(np.float32)), axis=None)
-    allowed_error = (
-        _RELATIVE_TOLERANCE * np.abs(alone_values).sum() + _ABSOLUTE_TOLERANCE * alone_values.size
-    )
-    return bool(np.abs(batch_values - alone_values).sum() <= allowed_error)
+    return are_similar(in_batch, alone, _BATCHING_TOLERANCE, any_order=True)

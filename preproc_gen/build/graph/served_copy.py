@@ -15,6 +15,7 @@ from preproc_gen.build.graph.fusing import fuse_model, fusion_of, served_network
 from preproc_gen.models.feeding import run_network
 from preproc_gen.models.network_file import NetworkFile, is_plan, open_session, read_port
 from preproc_gen.models.result_kinds.registry import decoded_outputs
+from preproc_gen.models.similar_outputs import Tolerance, are_similar
 from preproc_gen.protocol import tensors
 from preproc_gen.protocol.errors import InputError
 from preproc_gen.reference.pixels import preprocess, reference_inputs
@@ -31,10 +32,10 @@ FUSED_FILE = "fused.onnx"
 GPU_FILE = "gpu.onnx"
 REWRITTEN_FILES = (FUSED_FILE, GPU_FILE)
 
-# The largest allowed mean error of an output, relative to its mean magnitude. Fused normalising
-# differs in the last bit of a float32, and a quantised or float16 network magnifies that.
-_TOLERANCE = 1e-3
-_LOW_PRECISION_TOLERANCE = 5e-2
+# Fused normalising differs in the last bit of a float32, and a quantised or float16 network
+# magnifies that.
+_TOLERANCE = Tolerance(whole_output=1e-3, per_value=1e-2)
+_LOW_PRECISION_TOLERANCE = Tolerance(whole_output=0.05, per_value=0.1)
 
 
 class RewriteError(InputError):
@@ -149,16 +150,5 @@ def _check_outputs(spec: Spec, network: Network, file: NetworkFile, data: bytes)
     # A network that picks its best rows may put rows with nearly equal scores in another order.
     selects_rows = bool({"TopK", "NonMaxSuppression"} & set(file.operators))
     for name, values in expected.items():
-        if not _is_close(actual[name], values, tolerance, selects_rows):
+        if not are_similar(actual[name], values, tolerance, selects_rows):
             raise RuntimeError(f"on a test image, the copy's output '{name}' is different.")
-
-
-def _is_close(actual: np.ndarray, expected: np.ndarray, tolerance: float, any_order: bool) -> bool:
-    """Return whether the mean error is within `tolerance` times the mean expected magnitude."""
-    if actual.shape != expected.shape:
-        return False
-    actual, expected = np.nan_to_num(actual.astype(float)), np.nan_to_num(expected.astype(float))
-    if any_order:
-        actual, expected = np.sort(actual, axis=None), np.sort(expected, axis=None)
-    allowed_error = tolerance * np.abs(expected).sum() + 1e-6 * expected.size
-    return bool(np.abs(actual - expected).sum() <= allowed_error)
