@@ -24,9 +24,9 @@ class Step:
     """Holds one Triton model, and what is needed to wire it into an ensemble."""
 
     config: pb.ModelConfig
-    # A tensor has two names. Each key is its name in this model's config. Each value has its name
-    # in the pipeline, by which steps are connected: an input comes from the nearest earlier step
-    # that outputs a tensor of that name, or else from the request.
+    # A tensor has two names. The key is its name in this model's config, and the value's `name` is
+    # its name in the pipeline. The second connects the steps: an input comes from the nearest
+    # earlier step that outputs a tensor of that name, or else from the request.
     input_tensors: Mapping[str, Signature]
     output_tensors: Mapping[str, Signature]
     # Returns the model's files by their paths in its folder. It is a function because building a
@@ -109,7 +109,7 @@ def _runtime_files(settings: str) -> dict[str, bytes]:
     working, unchanged, when preproc-gen is upgraded.
 
     Only the modules that the step needs are copied: those whose classes its settings name, and
-    all that they import. That is why the runtime may import itself only by relative imports.
+    all that they import. That is why runtime modules must use relative imports for each other.
     """
     contents = {"1/model.py": (files("model_repo_templates") / "model.py").read_bytes()}
     # The settings name a class as ".guard:Guard". The pattern finds its module, here "guard".

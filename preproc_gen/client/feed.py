@@ -19,8 +19,8 @@ from preproc_gen.runtime.refusals import Refused
 Images = ImageInput | Iterable[ImageInput]
 
 _FEWEST_IMAGES_FOR_PROGRESS = 16
-# A source that takes longer than this for an image, such as a video decoder, has each image sent
-# at once. Waiting to fill a batch would cost it more time than a request does.
+# If a source, such as a video decoder, needs longer than this for an image, each image is sent at
+# once. Waiting to fill a batch would take more time than a request does.
 _SLOW_SOURCE_SECONDS = 0.003
 
 
@@ -46,8 +46,8 @@ class Feed:
         self.source = [images] if _is_single_image(images, job.uploader.form) else images
         # A generator may reuse one buffer or one file for all its images, so `add` copies each
         # image that it yields. The images of a list, a tuple or an array need no copy.
-        self._is_in_memory = isinstance(self.source, list | tuple | np.ndarray)
-        if self._is_in_memory:
+        self._is_list_or_array = isinstance(self.source, list | tuple | np.ndarray)
+        if self._is_list_or_array:
             self.source = [image for entry in self.source for image in self._expand(entry)]
             job.options.check_count(len(self.source))
         self._total = len(self.source) if isinstance(self.source, Sized) else None
@@ -65,7 +65,7 @@ class Feed:
     @property
     def is_one_chunk(self) -> bool:
         """Return whether all the images are known to fit in one chunk."""
-        return self._is_in_memory and len(self.source) <= self._chunk_size
+        return self._is_list_or_array and len(self.source) <= self._chunk_size
 
     @property
     def seconds_to_wait_for_result(self) -> float | None:
@@ -89,16 +89,16 @@ class Feed:
 
     def add(self, entry: Any) -> list[list[Item]]:
         """Add one entry of the source, and return the chunks that are now ready to send."""
-        if not self._is_in_memory:
+        if not self._is_list_or_array:
             self._source_seconds = time.monotonic() - self._read_started_at
         is_slow = self._is_live or self._source_seconds > _SLOW_SOURCE_SECONDS
         chunks = []
-        # The folders of a source that is in memory were expanded by the constructor.
-        images = [entry] if self._is_in_memory else self._expand(entry)
+        # The folders in a list were expanded by the constructor.
+        images = [entry] if self._is_list_or_array else self._expand(entry)
         for image in images:
             name = uploads.describe(image, self._count)
             try:
-                content = image if self._is_in_memory else self._job.uploader.snapshot(image)
+                content = image if self._is_list_or_array else self._job.uploader.snapshot(image)
             except Refused as reason:
                 # The job reports the refusal in this image's place, so results stay in order.
                 content = reason

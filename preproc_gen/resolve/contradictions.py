@@ -20,7 +20,7 @@ from preproc_gen.resolve.settings import Settings
 from preproc_gen.spec import targets
 from preproc_gen.spec.model import FORMAT, Spec
 
-# When one of these keys conflicts with another, and only a preset or a default set it, it takes
+# When one of these is the first key of a conflict, and only a preset or a default set it, it takes
 # this value. The mean and the std are not listed: dropping one would silently change the tensor.
 _NEUTRAL_VALUES: dict[str, Any] = {
     "crop": None,
@@ -118,7 +118,7 @@ def _square_conflicts(spec: Spec) -> Iterator[Conflict]:
     if spec.axes != 2:
         yield Conflict("pad.to_square", "input", "only an image can be padded to a square")
     if spec.resize.mode not in _MODES_FOR_A_SQUARE:
-        reason = "a square is resized by stretch, not_smaller or none"
+        reason = "with a square, resize.mode must be stretch (the usual one), not_smaller or none"
         yield Conflict("resize.mode", "pad.to_square", reason)
     if pad.sides == "none":
         yield Conflict("pad.to_square", "pad.sides", "the padding must be one-sided or two-sided")
@@ -128,7 +128,7 @@ def _square_conflicts(spec: Spec) -> Iterator[Conflict]:
     if pad.margins:
         yield Conflict("pad.margins", "pad.to_square", reason)
     if pad.axes != "both":
-        yield Conflict("pad.axes", "pad.to_square", reason)
+        yield Conflict("pad.axes", "pad.to_square", "with a square, pad.axes must be both")
 
 
 def _square_order_conflicts(spec: Spec) -> Iterator[Conflict]:
@@ -227,6 +227,7 @@ def _border_conflicts(spec: Spec) -> Iterator[Conflict]:
     pad = spec.pad
     if pad.border == "constant":
         return
+    # A clip or a volume whose depth has a constant border still uses the fill there.
     if pad.depth_border != "constant":
         if pad.fill:
             yield Conflict("pad.fill", "pad.border", "only a constant border has a fill")

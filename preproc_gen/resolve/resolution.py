@@ -201,7 +201,7 @@ def _notes_on(spec: Spec, explicit: Sequence[Layer]) -> list[str]:
 def _check_transform_is_kept(
     imported: Imported, spec: Spec, explicit: Sequence[Layer], model_name: str
 ) -> None:
-    """Refuse a model whose input would change what the user's transform was measured to do."""
+    """Refuse a model that needs other preprocessing than the user's transform does."""
     final_values = preprocessing_of(spec)
     measured_values = preprocessing_of(complete_spec(over_preset([imported.layer, *explicit])))
     sets_scale = last_value(explicit, "tensor.divide_by") is not None
@@ -215,7 +215,7 @@ def _check_transform_is_kept(
         # With tensor.divide_by, the user has said how uint8 pixels become floats.
         if key == "tensor.dtype" and sets_scale:
             continue
-        advice = "Name the transform that makes this model's whole input"
+        advice = "Name a transform that includes every step up to the model"
         if key == "tensor.dtype" and measured == "uint8":
             advice += ", or say what follows it, with --color and --set tensor.divide_by=255"
         raise InputError(

@@ -4,10 +4,11 @@ To shed a request is to turn it away at once, with the status UNAVAILABLE.
 
 Triton can bound a queue only with a queue policy, and any such policy can stall a request for
 500 ms in an idle server. So the steps bound the queues themselves. ledger.py counts the requests
-behind the first step, and backlog.py measures the queue in front of it.
+that have passed the first step, and backlog.py measures the queue of those that wait for it.
 
 The first step gives each request a ticket, or sheds it. The ticket is a tensor that the ensemble
-passes to the later Python steps, which tell the ledger when the request ends.
+passes to the later Python steps, which tell the ledger when the request ends. ledger.py explains
+what happens when DALI or the network fails a request, and so no Python step reports it.
 
 The wrapper also reads the thresholds that a client sends as request parameters.
 """
@@ -29,9 +30,9 @@ from .thresholds import check_parameters, thresholds_from_parameters
 
 # These are the ticket's names as a later step's input, and as the first step's output.
 TICKET, NEW_TICKET = "ticket", "new_ticket"
-# This output shows that a client has called the first step directly: such a client asks for every
-# output by default, and no ensemble asks for this one. The ledger must not count such a request,
-# because no last step will report its end.
+# This is a dummy output. No ensemble asks for it, but a client that calls the first step directly
+# asks for every output by default. The ledger does not count a request that asks for it, because no
+# last step will report that request's end.
 DIRECT_CALL = "direct_call"
 # This tensor carries the score threshold to the score prefilter, which is an ONNX graph.
 CUT_THRESHOLD = "cut_threshold"
@@ -98,7 +99,7 @@ class _AdmissionRunner:
         self._backlog: Backlog | None = None
         limits = step.queue
         has_limit = limits.max_waiting or limits.max_wait_seconds
-        # A step that does not own its process runs without a server, so it has no queue.
+        # Only under Triton does a step have its own process. Elsewhere there is no queue.
         if not host.owns_process or not has_limit:
             return
         self._ledger = Ledger(shared_path(f"pipeline {limits.pipeline}"), limits)
@@ -125,17 +126,17 @@ class _AdmissionRunner:
     ) -> Tensors:
         """Run the operation under the request's ticket, and tell the ledger how it ended."""
         step = self._step
-        tickets = inputs.pop(TICKET, None)
-        if tickets is not None:
-            ticket = Ticket(*tickets[0].tolist())
+        ticket_tensor = inputs.pop(TICKET, None)
+        if ticket_tensor is not None:
+            ticket = Ticket(*ticket_tensor[0].tolist())
         elif step.is_first:
             ticket = self._admit(request, inputs, wanted)
         else:
             ticket = Ticket()
+        is_before_network = "image" in inputs
         try:
-            # Only a step before the network receives `image`. After the network, finishing a late
-            # request costs less than the client's retry would.
-            if tickets is not None and "image" in inputs:
+            # After the network, finishing a late request costs less than the client's retry would.
+            if ticket_tensor is not None and is_before_network:
                 _shed_if_late(ticket)
             outputs = self._compute_outputs(request, ticket, inputs, wanted)
         except Exception:

@@ -25,8 +25,8 @@ from .refusals import reporting_refusal
 from .screening import screen_request
 
 _SHARED_LANE = 1
-# Two lengths in turn would be enough if requests kept their order. In case they do not on the
-# way to DALI's queue, a length is used again only after several others.
+# Alternating between two lengths would be enough if requests kept their order on the way to DALI's
+# queue. They may not, so each instance cycles through this many lengths.
 _LANES_PER_INSTANCE = 8
 
 
@@ -50,10 +50,10 @@ class Guard:
                 images = _decode_base64_files(images)
             holds_files = images.ndim == 2  # Raw pixels have more axes.
             if holds_files:
-                # Screening may rewrite a JPEG's metadata in place, to save a copy of the file.
+                # Screening may rewrite a JPEG's metadata in place, to avoid copying the file.
                 images = np.require(images, requirements="W")
-            # Without `lane`, requests are never merged. A limit of 0 then skips the costly checks
-            # that a file needs before it may share a batch.
+            # Without `lane`, requests are never merged. With 0 here no file may share a batch, so
+            # the costly checks for sharing are skipped.
             shared_pixels = self.shared_pixels if "lane" in wanted else 0
             results = screen_request(self.limits, images, inputs.get("size"), shared_pixels)
             if any(result.replacement for result in results):

@@ -83,6 +83,7 @@ def _copy_for_gpu(spec: Spec, network: Network, file: NetworkFile) -> ServedCopy
             continue
         if len(converted.cpu_operators) < len(unconverted.cpu_operators):
             return converted
+        # Only the oldest opset that the network converts to is tried.
         break
     return unconverted
 
@@ -142,6 +143,7 @@ def _check_outputs(spec: Spec, network: Network, file: NetworkFile, data: bytes)
             )
     actual = run_network(session, served, [inputs])
     if fusion.back:
+        # Fusing renames this output, so give it back the name that it has in `expected`.
         actual[decoded_outputs(network)[TABLE].name] = actual[TABLE]
 
     is_quantized = any("Quantize" in name or "Integer" in name for name in file.operators)

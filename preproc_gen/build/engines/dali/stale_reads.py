@@ -1,9 +1,11 @@
 """This module finds the operators in a graph that may return an earlier request's data.
 
-Triton runs DALI's older executor. There, an operator whose output shares its input's memory reads
-the memory of an earlier run if it follows a conditional's split or merge, and the sample is a
-little larger than the one before. Generated graphs have no conditionals. Graphs from version 0.1
-do, and this check lets `serve` and `verify` reject them.
+Some operators use their input's memory for their output. Under DALI's older executor, which Triton
+runs, such an operator can read an earlier run's data if it follows a conditional's split or merge.
+That happens when a sample is a little larger than the one before.
+
+Generated graphs have no conditionals. Graphs from version 0.1 do, and this check lets `serve` and
+`verify` reject them.
 """
 
 from preproc_gen.build.engines.dali import serialized
