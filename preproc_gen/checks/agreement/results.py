@@ -40,7 +40,7 @@ def _compare_classes(expected: Tensors, actual: Tensors, tolerance: float) -> Ag
 
 
 def _compare_vectors(expected: Tensors, actual: Tensors, tolerance: float) -> Agreement:
-    return Agreement.from_arrays(expected[tensors.VECTOR], actual[tensors.VECTOR], tolerance)
+    return _compare_finite(expected[tensors.VECTOR], actual[tensors.VECTOR], tolerance)
 
 
 def _compare_class_maps(expected: Tensors, actual: Tensors, tolerance: float) -> Agreement:
@@ -51,7 +51,14 @@ def _compare_class_maps(expected: Tensors, actual: Tensors, tolerance: float) ->
 
 
 def _compare_depth_maps(expected: Tensors, actual: Tensors, tolerance: float) -> Agreement:
-    return Agreement.from_arrays(expected[tensors.DEPTH_MAP], actual[tensors.DEPTH_MAP], tolerance)
+    return _compare_finite(expected[tensors.DEPTH_MAP], actual[tensors.DEPTH_MAP], tolerance)
+
+
+def _compare_finite(expected: np.ndarray, actual: np.ndarray, tolerance: float) -> Agreement:
+    """Compare two arrays in which a NaN or an infinity is a fault, even if both have it."""
+    if not np.isfinite(actual).all():
+        return Agreement.from_verdict(False)
+    return Agreement.from_arrays(expected, actual, tolerance)
 
 
 def _compare_text(expected: Tensors, actual: Tensors, tolerance: float) -> Agreement:

@@ -14,7 +14,7 @@ import numpy as np
 
 from preproc_gen.build.graph.fragments import TABLE
 from preproc_gen.build.graph.fusing import fusion_of, served_network
-from preproc_gen.checks.agreement.counts import Agreement
+from preproc_gen.checks.agreement.counts import Agreement, absolute_errors, finite_magnitudes
 from preproc_gen.checks.agreement.results import compare_results
 from preproc_gen.checks.verify.executors import run_to_end
 from preproc_gen.checks.verify.integrity import Problem
@@ -175,8 +175,7 @@ class ResultChecker:
             if any_order and expected.size != actual.size:
                 # A list of detections may gain or lose one that scores near the threshold.
                 continue
-            expected = np.nan_to_num(expected.astype(float)).ravel()
-            actual = np.nan_to_num(actual.astype(float)).ravel()
+            expected, actual = expected.astype(float).ravel(), actual.astype(float).ravel()
             if any_order:
                 expected, actual = np.sort(expected), np.sort(actual)
             agreement = Agreement.from_arrays(expected, actual, tolerance)
@@ -196,14 +195,14 @@ class ResultChecker:
             if remote_values.shape != local[name].shape and not is_scalar:
                 shapes = f"{list(remote_values.shape)}, not {list(local[name].shape)}"
                 return f"'{name}' has the shape {shapes}"
-            actual = np.nan_to_num(remote_values.astype(np.float64))
-            expected = np.nan_to_num(local[name].astype(np.float64)).reshape(actual.shape)
-            errors = np.abs(expected - actual)
+            actual = remote_values.astype(np.float64)
+            expected = local[name].astype(np.float64).reshape(actual.shape)
+            errors = absolute_errors(expected, actual)
             is_wrong = errors > 1e-6 + self._tolerance * _local_scale(expected)
             if is_wrong.any():
                 if self._is_only_reordered(local, remote, prepared):
                     return None
-                index = np.unravel_index(np.argmax(errors * is_wrong), errors.shape)
+                index = np.unravel_index(np.argmax(np.where(is_wrong, errors, 0)), errors.shape)
                 position = list(map(int, index))
                 return f"'{name}'{position} is {actual[index]:.4g}, not {expected[index]:.4g}"
         return None
@@ -269,7 +268,7 @@ def _local_scale(values: np.ndarray) -> np.ndarray:
     A detector's table holds pixel coordinates beside scores near 0. With one scale for the whole
     table, any error in the scores would pass.
     """
-    magnitudes = np.abs(values)
+    magnitudes = finite_magnitudes(values)
     scale = np.full(values.shape, magnitudes.max(initial=0))
     for axis in np.flatnonzero(np.array(values.shape) > 1):
         scale = np.minimum(scale, magnitudes.max(axis=axis, keepdims=True))

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from preproc_gen.serving.server.local import LocalServer
@@ -157,3 +158,24 @@ def test_tuning_a_config_is_no_fault(here):
 def test_a_run_of_no_cases_fails(here):
     cli("generate", "--set=limits.megabytes=0.000001")
     assert "limits.megabytes is 1e-06" in verdict(status=1)
+
+
+@pytest.mark.parametrize("fuse", ["--fuse", "--no-fuse"])
+def test_an_infinite_output_value_does_not_hide_a_wrong_network(fuse, here):
+    def with_masked_class(path, gain):
+        graph = """(float[N,3,32,32] x) => (float[N,3] logits) {
+            axes = Constant <value_ints = [2, 3]> ()
+            means = ReduceMean <keepdims = 0> (x, axes)
+            scaled = Mul(means, gain)
+            logits = Add(scaled, mask) }"""
+        weights = {"gain": np.float32([gain]), "mask": np.float32([0, 0, -np.inf])}
+        return networks.save(here / path, graph, weights=weights)
+
+    flags = [FEWER_CASES, "--decoder=none", "--stretch", "--engine=python", fuse]
+    generate(here / "local", "a", "--model", with_masked_class("right.onnx", 1), *flags)
+    generate(here / "other", "a", "--model", with_masked_class("wrong.onnx", 2), *flags)
+    shutil.copytree("local", "served")
+    shutil.copytree("other/a_model/1", "served/a_model/1", dirs_exist_ok=True)
+    assert cli_json("verify", "local")["ok"]
+    with LocalServer(here / "served") as server:
+        assert not cli_json("verify", "local", "--url", server.url, status=1)["ok"]
