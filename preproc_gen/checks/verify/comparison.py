@@ -142,8 +142,12 @@ def compare(
         if not decoding_tolerance:
             bias = _bias((actual - wanted)[is_content])
 
+    differences = np.abs(actual - wanted)
+    if transformed is None and spec.tensor.dtype == "float16" and spec.input_dtype != "uint8":
+        before_rounding = _errors_before_float16(spec, image, output).reshape(differences.shape)
+        differences[is_content] = np.minimum(differences, before_rounding)[is_content]
     # Reducing one channel at a time is much faster than max(axis=3).
-    errors = reduce(np.maximum, np.moveaxis(np.abs(actual - wanted), 3, 0))
+    errors = reduce(np.maximum, np.moveaxis(differences, 3, 0))
     errors = np.nan_to_num(errors, nan=255, posinf=255)
     if spec.input_dtype == "float32":
         # Floats have no grey levels, so count in 65,535 steps up to the largest value.
@@ -161,6 +165,19 @@ def compare(
         content_error=_worst_error(errors[~must_be_exact], unit, precision),
         bias=bias,
     )
+
+
+def _errors_before_float16(spec: Spec, image: Decoded, output: Output) -> np.ndarray:
+    """Return the smallest error that each value can have had before it was rounded to float16.
+
+    One step of a float16 can span dozens of a 16-bit input's levels. Two values that differ by one
+    level may round to different steps, so the rounded values overstate the error.
+    """
+    unrounded = preprocess(spec.changed("tensor", dtype="float32"), image.rgb, image.size).pixels
+    values = output.pixels.astype(np.float32)
+    half_step = np.spacing(np.abs(output.pixels)).astype(np.float32) / 2
+    nearest_possible = np.clip(unrounded, values - half_step, values + half_step)
+    return np.abs(to_levels(nearest_possible, spec.tensor) - to_levels(unrounded, spec.tensor))
 
 
 def _filter_tolerance(spec: Spec, expected: Expected) -> int:

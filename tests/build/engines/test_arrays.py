@@ -1,5 +1,7 @@
 """The Python engine handles many channels, 16-bit and float values, clips, volumes and signals."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -121,6 +123,18 @@ def test_any_valid_spec_matches_the_reference(content, shapes):
         source = sample(spec, noise(height, width), depth)
         result = compare(spec, Decoded(source), model.run(source))
         assert result.ok, result
+
+
+@pytest.mark.parametrize("input_dtype", ["uint16", "float32"])
+def test_rounding_to_float16_passes_but_an_error_of_one_float16_step_fails(input_dtype):
+    content = {"input": "volume", "channels": 1, "input_dtype": input_dtype}
+    content["resize"] = {"width": 4, "height": 17, "depth": 4}
+    spec, model = pipeline(content | {"tensor": {"mean": 0.3, "dtype": "float16"}}, "python")
+    source = sample(spec, noise(29, 3), 7)
+    output = model.run(source)
+    assert compare(spec, Decoded(source), output).ok
+    one_step_higher = replace(output, pixels=np.nextafter(output.pixels, np.float16("inf")))
+    assert not compare(spec, Decoded(source), one_step_higher).content_ok
 
 
 def test_each_channel_has_its_own_fill_mean_and_std():
