@@ -43,8 +43,13 @@ def resize_image(image: np.ndarray, size: tuple[int, int], filter_name: str) -> 
         float_filter = _FLOAT_EQUIVALENTS.get(filter_name, filter_name)
         floats = resize_image(image.astype(np.float32), size, float_filter)
         return rounded_to(image.dtype, floats)
+    if filter_name in OPENCV_FILTERS:
+        # OpenCV's area filter takes up to four channels. It rounds two channels differently from
+        # one, so they stay together, as they do in training.
+        parts = np.split(image, range(4, image.shape[2], 4), axis=2)
+        return np.dstack([_resize_with_library(part, size, filter_name) for part in parts])
     # Pillow resizes three channels together only in 8 bits.
-    if image.shape[2] == 3 and (filter_name in OPENCV_FILTERS or image.dtype == np.uint8):
+    if image.shape[2] == 3 and image.dtype == np.uint8:
         return _resize_with_library(image, size, filter_name)
     channels = np.moveaxis(image, 2, 0)
     return np.dstack([_resize_with_library(channel, size, filter_name) for channel in channels])

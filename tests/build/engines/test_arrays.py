@@ -137,6 +137,15 @@ def test_rounding_to_float16_passes_but_an_error_of_one_float16_step_fails(input
     assert not compare(spec, Decoded(source), one_step_higher).content_ok
 
 
+def test_halving_two_channels_by_area_equals_opencv_in_the_engine_and_the_reference():
+    resize = {"height": 10, "width": 10, "filter": "opencv_area"}
+    spec, model = pipeline(UNCHANGED | {"channels": 2, "resize": resize}, "python")
+    source = random_array(20, 20, 2, dtype="uint8")
+    output = model.run(source)
+    assert np.array_equal(output.pixels, cv2.resize(source, (10, 10), interpolation=cv2.INTER_AREA))
+    assert compare(spec, Decoded(source), output).ok
+
+
 def test_each_channel_has_its_own_fill_mean_and_std():
     content = {"channels": 4, "resize": {"height": 2, "width": 4}, "pad": {"fill": [1, 2, 3, 4]}}
     tensor = {"divide_by": 1, "mean": [1, 1, 1, 0], "std": [1, 1, 2, 8], "layout": "hwc"}
