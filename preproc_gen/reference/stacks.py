@@ -116,7 +116,22 @@ def pad_stack(
             if border == "constant":
                 channel = np.pad(channel, widths, constant_values=fill_value)
             else:
-                mode: Any = _NUMPY_MODES.get(border, border)
-                channel = np.pad(channel, widths, mode)
+                channel = _pad_by_copying(channel, widths, border)
         channels.append(channel)
     return np.stack(channels, axis=3)
+
+
+def _pad_by_copying(
+    values: np.ndarray, widths: Sequence[tuple[int, int]], border: str
+) -> np.ndarray:
+    """Pad each axis with a border that copies the array's own values.
+
+    numpy 1 can mirror wrongly when the two sides differ and one is wider than the array. So this
+    pads the positions equally on both sides, and then cuts off the excess.
+    """
+    mode: Any = _NUMPY_MODES.get(border, border)
+    for axis, (before, after) in enumerate(widths):
+        length, widest = values.shape[axis], max(before, after)
+        positions = np.pad(np.arange(length), widest, mode)
+        values = values.take(positions[widest - before : widest + length + after], axis)
+    return values

@@ -146,6 +146,15 @@ def test_halving_two_channels_by_area_equals_opencv_in_the_engine_and_the_refere
     assert compare(spec, Decoded(source), output).ok
 
 
+def test_a_mirrored_border_stays_periodic_when_one_side_is_much_wider():
+    pad = {"border": "symmetric", "margins": {"left": 8, "right": 1}}
+    spec, model = pipeline(UNCHANGED | {"input": "signal", "channels": 1, "pad": pad}, "python")
+    source = np.array([[1], [2]], spec.input_dtype)
+    output = model.run(source)
+    assert output.pixels.ravel().tolist() == [1, 2, 2, 1, 1, 2, 2, 1, 1, 2, 2]
+    assert compare(spec, Decoded(source), output).ok
+
+
 def test_each_channel_has_its_own_fill_mean_and_std():
     content = {"channels": 4, "resize": {"height": 2, "width": 4}, "pad": {"fill": [1, 2, 3, 4]}}
     tensor = {"divide_by": 1, "mean": [1, 1, 1, 0], "std": [1, 1, 2, 8], "layout": "hwc"}
