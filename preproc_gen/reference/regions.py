@@ -178,7 +178,9 @@ def _quad(rgb: np.ndarray, corners: np.ndarray) -> Cut | None:
     width = max(int(max(math.dist(top_left, top_right), math.dist(bottom_left, bottom_right))), 1)
     height = max(int(max(math.dist(top_left, bottom_left), math.dist(top_right, bottom_right))), 1)
     outline = np.array([top_left, top_right, bottom_right, bottom_left], np.float32)
-    if len(cv2.convexHull(outline)) < 4:
+    # Rounding the corners of a very thin box can flatten its outline, cross it or mirror it.
+    is_clockwise = cv2.contourArea(outline, oriented=True) > 0
+    if len(cv2.convexHull(outline)) < 4 or not cv2.isContourConvex(outline) or not is_clockwise:
         return None
     upright = np.array([[0, 0], [width, 0], [width, height], [0, height]], np.float32)
     matrix = cv2.getPerspectiveTransform(outline, upright)

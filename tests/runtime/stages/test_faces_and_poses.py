@@ -5,7 +5,7 @@ import json
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import preproc_gen
@@ -29,6 +29,9 @@ SMALL = {"limits": {"megapixels": 0.42}}
     st.sampled_from([0, 0.1]),
     st.integers(0, 999),
 )
+# These two boxes are less than a pixel thick.
+@example("quad", 0, 67)
+@example("quad", 0.1, 219)
 def test_every_cut_and_its_inverse_match_the_reference(cut, margin, seed):
     rng, rgb = np.random.default_rng(seed), scene(90, 120)
     start, size = rng.uniform(0, 80, 2), rng.choice([0, 1, 9, 40], 2) * rng.uniform(0.5, 1)
