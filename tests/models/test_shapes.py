@@ -49,13 +49,15 @@ def test_masks_equal_opencvs_resize_and_empty_ones_are_dropped(form, seed):
     outputs, boxes, logits = random_masks(form, seed)
     rows, columns = np.indices((128, 256))
     x1, y1, x2, y2 = ((boxes - [0, 16, 0, 16]) * 4).T[..., None, None]
-    expected = np.array([cv2.resize(item[4:12], (256, 128)) > 0 for item in logits])
-    expected &= (x1 <= columns) & (columns < x2) & (y1 <= rows) & (rows < y2)
-    expected = expected[expected.any(axis=(1, 2))]
+    resized = np.array([cv2.resize(item[4:12], (256, 128)) for item in logits])
+    expected = (resized > 0) & (x1 <= columns) & (columns < x2) & (y1 <= rows) & (rows < y2)
+    is_kept = expected.any(axis=(1, 2))
+    resized, expected = resized[is_kept], expected[is_kept]
     detections = detections_in(outputs)
     assert (detections.masks.dtype, detections.masks.shape) == (bool, expected.shape)
-    # The logits travel in 16 bits, so a pixel right on an edge may tip over.
-    assert np.count_nonzero(detections.masks != expected) <= 8
+    # The logits travel in 16 bits, so only a pixel within half a step of zero may differ.
+    half_step = np.abs(logits).max() / 32767 / 2
+    assert (np.abs(resized[detections.masks != expected]) <= half_step).all()
     assert (detections.keypoints, detections.corners) == (None, None)
     pycocotools_masks = pycocotools.mask.encode(
         np.asfortranarray(detections.masks.transpose(1, 2, 0), np.uint8)
