@@ -14,7 +14,7 @@ from preproc_gen.spec.network import Network
 
 # These tolerances are far above the rounding that batching causes, and far below the difference
 # between the outputs of two images.
-_BATCHING_TOLERANCE = Tolerance(whole_output=0.05, per_value=0.1)
+_BATCHING_TOLERANCE = Tolerance(whole_output=0.05, per_value=0.1, absolute=5e-5)
 
 
 def network_batch(network: Network, images: Sequence[Tensors]) -> Tensors:

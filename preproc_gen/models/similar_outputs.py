@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Rounding can change all of a value that is near zero, so no magnitude counts as less than this.
+# Near zero, a rounding error can be as large as the value. So `per_value` divides by at least this.
 _SMALLEST_MAGNITUDE = 1e-3
 
 
@@ -19,6 +19,8 @@ class Tolerance(NamedTuple):
     whole_output: float
     # The mean of each value's error divided by that value's own magnitude.
     per_value: float
+    # The error that `whole_output` allows for each value, however small that value is.
+    absolute: float = 1e-6
 
 
 def are_similar(
@@ -38,10 +40,11 @@ def are_similar(
         return False
     actual, expected = actual[is_finite], expected[is_finite]
     errors = np.abs(actual - expected)
-    magnitudes = np.maximum(np.abs(expected), _SMALLEST_MAGNITUDE)
+    magnitudes = np.abs(expected)
+    allowed_errors = np.maximum(tolerance.whole_output * magnitudes, tolerance.absolute)
     # The limit of 1 keeps a single value near zero from outweighing all the others.
-    relative_errors = np.minimum(errors / magnitudes, 1)
+    relative_errors = np.minimum(errors / np.maximum(magnitudes, _SMALLEST_MAGNITUDE), 1)
     return bool(
-        errors.sum() <= tolerance.whole_output * magnitudes.sum()
+        errors.sum() <= allowed_errors.sum()
         and relative_errors.sum() <= tolerance.per_value * errors.size
     )

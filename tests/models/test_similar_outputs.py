@@ -32,6 +32,12 @@ def test_wrong_scores_are_not_hidden_by_large_coordinates(any_order):
     assert not is_unchanged_by_batching(halved_scores, expected)
 
 
+def test_many_tiny_probabilities_do_not_hide_a_wrong_best_class():
+    expected = np.append(0.9, np.full(21_000, 0.1 / 21_000))
+    halved_best = np.append(0.45, expected[1:])
+    assert not are_similar(halved_best, expected, Tolerance(whole_output=0.05, per_value=0.1))
+
+
 @pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan])
 def test_a_value_that_is_not_finite_hides_no_other_error(special):
     expected = np.array([special, 1, 2])
