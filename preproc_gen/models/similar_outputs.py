@@ -48,3 +48,19 @@ def are_similar(
         errors.sum() <= allowed_errors.sum()
         and relative_errors.sum() <= tolerance.per_value * errors.size
     )
+
+
+def absolute_errors(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """Return each value's error. That of a NaN or an infinity is 0 if both arrays have it there.
+
+    If only one of them has it, the error is infinite.
+    """
+    is_same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
+    with np.errstate(invalid="ignore"):
+        errors = np.nan_to_num(np.abs(expected - actual), nan=np.inf, posinf=np.inf)
+    return np.where(is_same, 0, errors)
+
+
+def finite_magnitudes(values: np.ndarray) -> np.ndarray:
+    """Return absolute values, with 0 for NaN and infinity, which would make any error pass."""
+    return np.where(np.isfinite(values), np.abs(values), 0)

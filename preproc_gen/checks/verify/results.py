@@ -14,7 +14,7 @@ import numpy as np
 
 from preproc_gen.build.graph.fragments import TABLE
 from preproc_gen.build.graph.fusing import fusion_of, served_network
-from preproc_gen.checks.agreement.counts import Agreement, absolute_errors, finite_magnitudes
+from preproc_gen.checks.agreement.counts import Agreement
 from preproc_gen.checks.agreement.results import compare_results
 from preproc_gen.checks.verify.executors import run_to_end
 from preproc_gen.checks.verify.integrity import Problem
@@ -24,6 +24,7 @@ from preproc_gen.models.feeding import network_batch, run_network
 from preproc_gen.models.network_file import open_session
 from preproc_gen.models.result_kinds.kind import decoder_of
 from preproc_gen.models.result_kinds.registry import decode_outputs, decoded_outputs, kind_of
+from preproc_gen.models.similar_outputs import absolute_errors, finite_magnitudes
 from preproc_gen.protocol import configs, tensors
 from preproc_gen.protocol.transport import Tensors
 from preproc_gen.reference.decode import Decoded
