@@ -35,12 +35,11 @@ def are_similar(
     actual, expected = actual.astype(float).ravel(), expected.astype(float).ravel()
     if any_order:
         actual, expected = np.sort(actual), np.sort(expected)
-    is_finite = np.isfinite(actual) & np.isfinite(expected)
-    if not np.array_equal(actual[~is_finite], expected[~is_finite], equal_nan=True):
+    errors = absolute_errors(expected, actual)
+    if np.isinf(errors).any():
         return False
-    actual, expected = actual[is_finite], expected[is_finite]
-    errors = np.abs(actual - expected)
-    magnitudes = np.abs(expected)
+    is_finite = np.isfinite(expected)
+    errors, magnitudes = errors[is_finite], np.abs(expected[is_finite])
     allowed_errors = np.maximum(tolerance.whole_output * magnitudes, tolerance.absolute)
     # The limit of 1 keeps a single value near zero from outweighing all the others.
     relative_errors = np.minimum(errors / np.maximum(magnitudes, _SMALLEST_MAGNITUDE), 1)
@@ -51,9 +50,10 @@ def are_similar(
 
 
 def absolute_errors(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """Return each value's error. That of a NaN or an infinity is 0 if both arrays have it there.
+    """Return the absolute error of each value.
 
-    If only one of them has it, the error is infinite.
+    Where both arrays hold NaN, or the same infinity, the error is 0. Any other NaN or infinity has
+    an infinite error.
     """
     is_same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
     with np.errstate(invalid="ignore"):
@@ -62,5 +62,8 @@ def absolute_errors(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
 
 
 def finite_magnitudes(values: np.ndarray) -> np.ndarray:
-    """Return absolute values, with 0 for NaN and infinity, which would make any error pass."""
+    """Return the absolute values, with 0 in place of NaN and infinity.
+
+    A tolerance that is relative to an infinite value would allow any error.
+    """
     return np.where(np.isfinite(values), np.abs(values), 0)
