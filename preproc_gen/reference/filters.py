@@ -44,22 +44,24 @@ def resize_image(image: np.ndarray, size: tuple[int, int], filter_name: str) -> 
         floats = resize_image(image.astype(np.float32), size, float_filter)
         return rounded_to(image.dtype, floats)
     if filter_name in OPENCV_FILTERS:
-        # OpenCV's area filter takes up to four channels. It rounds two channels differently from
-        # one, so they stay together, as they do in training.
-        parts = np.split(image, range(4, image.shape[2], 4), axis=2)
-        return np.dstack([_resize_with_library(part, size, filter_name) for part in parts])
+        return _resize_with_opencv(image, size, filter_name)
     # Pillow resizes three channels together only in 8 bits.
     if image.shape[2] == 3 and image.dtype == np.uint8:
-        return _resize_with_library(image, size, filter_name)
+        return _resize_with_pillow(image, size, filter_name)
     channels = np.moveaxis(image, 2, 0)
-    return np.dstack([_resize_with_library(channel, size, filter_name) for channel in channels])
+    return np.dstack([_resize_with_pillow(channel, size, filter_name) for channel in channels])
 
 
-def _resize_with_library(image: np.ndarray, size: tuple[int, int], filter_name: str) -> np.ndarray:
+def _resize_with_opencv(image: np.ndarray, size: tuple[int, int], filter_name: str) -> np.ndarray:
+    # The area filter takes at most four channels, and rounds a two-channel image differently from
+    # two single channels. So up to four channels are resized together, as they are in training.
+    parts = np.split(image, range(4, image.shape[2], 4), axis=2)
+    interpolation = OPENCV_FILTERS[filter_name]
+    return np.dstack([cv2.resize(part, size[::-1], interpolation=interpolation) for part in parts])
+
+
+def _resize_with_pillow(image: np.ndarray, size: tuple[int, int], filter_name: str) -> np.ndarray:
     new_height, new_width = size
-    if filter_name in OPENCV_FILTERS:
-        return cv2.resize(image, (new_width, new_height), interpolation=OPENCV_FILTERS[filter_name])
-
     # Pillow resizes one axis at a time, and rounds in between. Pillow 12 starts with the width.
     # Pillow 13 starts with the height if that shrinks over twice as much as the width. The passes
     # are separate calls here, so that their order does not depend on the installed version.
