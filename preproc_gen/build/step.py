@@ -25,8 +25,8 @@ class Step:
 
     config: pb.ModelConfig
     # A tensor has two names. The key is its name in this model's config, and the value's `name` is
-    # its name in the pipeline. The second connects the steps: an input comes from the nearest
-    # earlier step that outputs a tensor of that name, or else from the request.
+    # its name in the pipeline. Steps are connected by the pipeline's names: an input comes from the
+    # nearest earlier step that outputs a tensor of that name, or else from the request.
     input_tensors: Mapping[str, Signature]
     output_tensors: Mapping[str, Signature]
     # Returns the model's files by their paths in its folder. It is a function because building a

@@ -201,7 +201,7 @@ def _notes_on(spec: Spec, explicit: Sequence[Layer]) -> list[str]:
 def _check_transform_is_kept(
     imported: Imported, spec: Spec, explicit: Sequence[Layer], model_name: str
 ) -> None:
-    """Refuse a model that needs other preprocessing than the user's transform does."""
+    """Refuse a model whose input needs preprocessing that differs from the user's transform."""
     final_values = preprocessing_of(spec)
     measured_values = preprocessing_of(complete_spec(over_preset([imported.layer, *explicit])))
     sets_scale = last_value(explicit, "tensor.divide_by") is not None

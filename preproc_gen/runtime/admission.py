@@ -7,8 +7,8 @@ Triton can bound a queue only with a queue policy, and any such policy can stall
 that have passed the first step, and backlog.py measures the queue of those that wait for it.
 
 The first step gives each request a ticket, or sheds it. The ticket is a tensor that the ensemble
-passes to the later Python steps, which tell the ledger when the request ends. ledger.py explains
-what happens when DALI or the network fails a request, and so no Python step reports it.
+passes to the later Python steps, which tell the ledger when the request ends. If a request fails in
+DALI or in the network, no Python step can report that. ledger.py explains how it stops counting.
 
 The wrapper also reads the thresholds that a client sends as request parameters.
 """

@@ -184,7 +184,7 @@ def read_versions(repository: Path, name: str) -> Versions | None:
     if not path.is_file():
         return None
     content = read_json(path)
-    # Version 0.3 wrote the spec's format number here, so every number up to the spec's is read.
+    # A stored file may carry the spec's format number, which is higher than _VERSIONS_FORMAT.
     check_format(content, str(path))
     try:
         return TypeAdapter(Versions).validate_python(content)
